@@ -1,0 +1,92 @@
+"""The bit-exact reference for low-precision quantization. docs/api.md lists what is public."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from .errors import RefquantError
+from .formats import Format, get_format
+from .layout import pack, swizzle, unpack, unswizzle
+from .ops import decode, dequantize, encode, fake_quantize, quantize
+from .quantized import QuantizedTensor
+from .recipes import Recipe, get_recipe
+from .version import __version__
+
+# Loaded on first use, to keep `import refquant` quick.
+_LAZY = {
+    "observers": (
+        "AmaxHistory",
+        "HistogramCalibrator",
+        "MaxCalibrator",
+        "MinMaxObserver",
+        "MovingAverageMinMaxObserver",
+    ),
+    "quantizers": (
+        "DynamicQuantize",
+        "QuantDescriptor",
+        "TensorQuantizer",
+        "fake_tensor_quant",
+        "tensor_quant",
+    ),
+    "files": ("load", "save"),
+    "vectors": ("exact_dot", "golden_vectors"),
+    "conformance": ("assert_conforms", "identify"),
+}
+
+if TYPE_CHECKING:
+    from .conformance import assert_conforms, identify
+    from .files import load, save
+    from .observers import (
+        AmaxHistory,
+        HistogramCalibrator,
+        MaxCalibrator,
+        MinMaxObserver,
+        MovingAverageMinMaxObserver,
+    )
+    from .quantizers import DynamicQuantize, QuantDescriptor, TensorQuantizer, fake_tensor_quant, tensor_quant
+    from .vectors import exact_dot, golden_vectors
+else:
+
+    def __getattr__(name: str) -> Any:
+        for module, names in _LAZY.items():
+            if name in names:
+                return getattr(importlib.import_module(f".{module}", __name__), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__
+
+
+__all__ = [
+    "AmaxHistory",
+    "DynamicQuantize",
+    "Format",
+    "HistogramCalibrator",
+    "MaxCalibrator",
+    "MinMaxObserver",
+    "MovingAverageMinMaxObserver",
+    "QuantDescriptor",
+    "QuantizedTensor",
+    "Recipe",
+    "RefquantError",
+    "TensorQuantizer",
+    "__version__",
+    "assert_conforms",
+    "decode",
+    "dequantize",
+    "encode",
+    "exact_dot",
+    "fake_quantize",
+    "fake_tensor_quant",
+    "get_format",
+    "get_recipe",
+    "golden_vectors",
+    "identify",
+    "load",
+    "pack",
+    "quantize",
+    "save",
+    "swizzle",
+    "tensor_quant",
+    "unpack",
+    "unswizzle",
+]

@@ -1,0 +1,1 @@
+"""From statistics of the data to scales."""

@@ -1,0 +1,165 @@
+"""The public operations. Each checks its arguments once, then calls a backend."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import TypeVar
+
+import numpy as np
+
+from .arrays import as_codes, as_float_dtype, as_floats, on_device, to_host
+from .backend import Backend, NumpyBackend
+from .errors import BackendError, InvalidTypeError, show
+from .floats import Array
+from .formats import Cast, Format, get_format
+from .options import check_job, check_noise
+from .quantized import Job, QuantizedTensor
+from .recipes.catalog import RecipeLike
+from .reference import tensors
+from .reference.casts import Noise
+from .registry import dispatch, get_backend
+
+_Result = TypeVar("_Result")
+
+
+class _Stochastic(NumpyBackend):
+    """The reference, with the caller's random numbers."""
+
+    def __init__(self, noise: Noise) -> None:
+        self.noise = noise
+
+    def encode(self, x: Array, cast: Cast) -> Array:
+        return tensors.encode(x, cast, self.noise)
+
+    def quantize(self, x: Array, job: Job) -> QuantizedTensor:
+        return tensors.quantize(x, job, self.noise)
+
+
+def run_on(
+    name: str, x: Array, work: Callable[[Backend, Array], _Result], noise: Noise | None = None
+) -> _Result:
+    """Do `work` on the backend `name`, with `x` moved to the host if that backend needs it there."""
+    if noise is not None:
+        if name != "auto" and get_backend(name) is not get_backend("numpy"):
+            raise BackendError(f"backend {name!r} does not offer stochastic rounding; use numpy or auto")
+        return dispatch("numpy", lambda _: work(_Stochastic(noise), to_host(x)), size=x.size)
+    return dispatch(
+        name, lambda b: work(b, x if b.takes_device_arrays else to_host(x)), size=x.size, device=on_device(x)
+    )
+
+
+def _placed(job: Job, backend: Backend) -> Job:
+    if on_device(job.scales) and not backend.takes_device_arrays:
+        return dataclasses.replace(job, scales=to_host(job.scales))
+    return job
+
+
+def encode(
+    x: object,
+    fmt: str | Format,
+    *,
+    rounding: str = "ties_even",
+    saturate: bool = True,
+    nan: str = "error",
+    random_bits: object = None,
+    random_width: int | None = None,
+    backend: str = "auto",
+) -> Array:
+    """The uint8 code of each number, rounded once from its own precision (spec chapter 2).
+
+    With `saturate`, overflow and infinity give the largest finite value; without, they follow IEEE 754 as far
+    as the format allows. Zero and NaN keep their sign where the format has one. `nan` says what a NaN becomes
+    in a format that has none: "error", "zero" or "max". `rounding="stochastic"` takes one integer of
+    `random_width` bits for each element in `random_bits`.
+    """
+    cast = Cast(get_format(fmt), rounding, saturate, nan)
+    values = as_floats(x)
+    noise = check_noise(rounding, random_bits, random_width, values.shape)
+    return run_on(backend, values, lambda b, array: b.encode(array, cast), noise)
+
+
+def decode(codes: object, fmt: str | Format, *, backend: str = "auto") -> Array:
+    """The exact value of each code, as float32 (§1.6)."""
+    found = get_format(fmt)
+    return run_on(backend, as_codes(codes, found), lambda b, array: b.decode(array, found))
+
+
+def quantize(
+    x: object,
+    recipe: RecipeLike,
+    *,
+    axis: int = -1,
+    block: object = None,
+    amax: object = None,
+    global_scale: object = None,
+    scales: object = None,
+    rounding: str | None = None,
+    random_bits: object = None,
+    random_width: int | None = None,
+    backend: str = "auto",
+) -> QuantizedTensor:
+    """Quantize `x` by blocks (spec chapter 3).
+
+    `axis` places a 1-D block; a longer block shape covers the trailing axes. `block` and `rounding` replace
+    the recipe's own. `amax` supplies the tensor's amax A, `global_scale` the recipe's g, and `scales` the
+    block scales (§3.11). A block with a NaN or an infinity gets a NaN scale and zero codes.
+    """
+    values = as_floats(x)
+    job = check_job(
+        values.shape,
+        recipe,
+        axis=axis,
+        block=block,
+        amax=amax,
+        global_scale=global_scale,
+        scales=scales,
+        rounding=rounding,
+    )
+    noise = check_noise(job.recipe.rounding, random_bits, random_width, values.shape)
+    return run_on(backend, values, lambda b, array: b.quantize(array, _placed(job, b)), noise)
+
+
+def dequantize(q: QuantizedTensor, *, dtype: object = np.float32, backend: str = "auto") -> Array:
+    """The values of `q`, computed in float32 and narrowed to `dtype` last; overflow is infinity (§3.9)."""
+    if not isinstance(q, QuantizedTensor):
+        raise InvalidTypeError(f"q must be a QuantizedTensor, not {show(q)}")
+    out = as_float_dtype(dtype)
+    if q.recipe.scale_format is not None:
+        as_codes(q.scales, q.recipe.scale_format, "scales")
+    return dispatch(
+        backend,
+        lambda b: b.dequantize(q if b.takes_device_arrays else q.to_host(), out),
+        size=math.prod(q.shape),
+        device=on_device(q.data),
+    )
+
+
+def fake_quantize(
+    x: object,
+    recipe: RecipeLike,
+    *,
+    dtype: object = np.float32,
+    axis: int = -1,
+    block: object = None,
+    amax: object = None,
+    global_scale: object = None,
+    scales: object = None,
+    rounding: str | None = None,
+    random_bits: object = None,
+    random_width: int | None = None,
+    backend: str = "auto",
+) -> Array:
+    """`dequantize(quantize(x, recipe, ...), dtype=dtype)`."""
+    values, out = as_floats(x), as_float_dtype(dtype)
+    job = check_job(
+        values.shape,
+        recipe,
+        axis=axis,
+        block=block,
+        amax=amax,
+        global_scale=global_scale,
+        scales=scales,
+        rounding=rounding,
+    )
+    noise = check_noise(job.recipe.rounding, random_bits, random_width, values.shape)
+    return run_on(backend, values, lambda b, array: b.fake_quantize(array, _placed(job, b), out), noise)

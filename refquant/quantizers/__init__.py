@@ -1,0 +1,1 @@
+"""TensorQuantizer and DynamicQuantize."""

@@ -1,0 +1,100 @@
+"""Finding a recipe: in the catalog by name, or in a user's TOML file."""
+
+import os
+import tomllib
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any, TypeAlias
+
+from ..errors import InvalidTypeError, InvalidValueError, RefquantError, show, unknown_name
+from ..formats import FORMATS, Format, find_format
+from .recipe import NOTES, Recipe
+
+RecipeLike: TypeAlias = str | os.PathLike[str] | Recipe
+
+MAX_FILE_BYTES = 2**16
+
+
+def _build(table: Mapping[str, Any], known: Mapping[str, Recipe]) -> Recipe:
+    """A recipe from its table. `base` names a recipe that supplies the arithmetic the table leaves out."""
+    fields = dict(table)
+    if "base" in fields:
+        base = fields.pop("base")
+        if not isinstance(base, str) or base.lower() not in known:
+            raise unknown_name("base recipe", base, known)
+        fields = {k: v for k, v in known[base.lower()].to_dict().items() if k not in NOTES} | fields
+    # TOML has no null, so `false` removes an optional field that the base has.
+    for key in ("global_scale", "amax_from_global", "zero_scale"):
+        if fields.get(key) is False:
+            del fields[key]
+    return Recipe.from_dict(fields)
+
+
+def _read_catalog(file: str, known: Mapping[str, Recipe]) -> Mapping[str, Recipe]:
+    recipes = dict(known)
+    for name, table in tomllib.loads(Path(__file__).with_name(file).read_text("utf-8")).items():
+        recipes[name] = _build({"name": name} | table, recipes)
+    return MappingProxyType(recipes)
+
+
+@cache
+def plain_recipes() -> Mapping[str, Recipe]:
+    """The recipes that the specification defines, by name."""
+    return _read_catalog("plain.toml", {})
+
+
+@cache
+def catalog() -> Mapping[str, Recipe]:
+    """Every built-in recipe by name: the plain ones, then other libraries' variants."""
+    return _read_catalog("variants.toml", plain_recipes())
+
+
+def _read_file(path: Path) -> Recipe:
+    try:
+        with path.open("rb") as file:
+            raw = file.read(MAX_FILE_BYTES + 1)
+        if len(raw) > MAX_FILE_BYTES:
+            raise InvalidValueError(f"a recipe file has at most {MAX_FILE_BYTES} bytes")
+        # Windows editors add a byte order mark, and PowerShell writes UTF-16.
+        text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        return _build({"name": path.stem} | tomllib.loads(text), catalog())
+    except RefquantError as error:
+        raise type(error)(f"{path}: {error}") from None
+    except OSError as error:
+        raise InvalidValueError(f"cannot read the recipe file {path}: {error.strerror}") from None
+    except (ValueError, RecursionError) as error:
+        raise InvalidValueError(f"{path} is not valid TOML in UTF-8: {error}") from None
+
+
+def _find(recipe: object) -> Recipe | None:
+    if isinstance(recipe, Recipe):
+        return recipe
+    if isinstance(recipe, str):
+        key = recipe.lower()
+        if found := plain_recipes().get(key) or catalog().get(key):
+            return found
+        if not key.endswith(".toml") and not os.path.isfile(recipe):  # noqa: PTH113 - takes any text
+            return None
+    elif not isinstance(recipe, os.PathLike):
+        raise InvalidTypeError(f"a recipe is a name, a Recipe or the path of a TOML file, not {show(recipe)}")
+    return _read_file(Path(recipe))
+
+
+def get_recipe(recipe: RecipeLike) -> Recipe:
+    """The `Recipe` that a catalog name, in any letter case, or the path of a TOML file stands for."""
+    if found := _find(recipe):
+        return found
+    if find_format(str(recipe)):
+        raise InvalidValueError(f"{show(recipe)} is a format, not a recipe; a recipe is, for example, mxfp4")
+    raise unknown_name("recipe", recipe, catalog())
+
+
+def get_scheme(scheme: RecipeLike | Format) -> Format | Recipe:
+    """A format or a recipe, whichever `scheme` stands for."""
+    if isinstance(scheme, Format):
+        return scheme
+    if found := (isinstance(scheme, str) and find_format(scheme)) or _find(scheme):
+        return found
+    raise unknown_name("format or recipe", scheme, [*FORMATS, *catalog()])

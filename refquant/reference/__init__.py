@@ -1,0 +1,1 @@
+"""The numpy definition. Each function cites the clause of spec/ that it implements."""

@@ -1,0 +1,80 @@
+"""Finding backends, and choosing one for a job."""
+
+import warnings
+from collections.abc import Callable
+from functools import cache
+from typing import TypeVar
+
+from .backend import Backend, NumpyBackend
+from .errors import BackendError, check_choice
+from .floats import require_ieee_arithmetic
+
+ENTRY_POINT_GROUP = "refquant.backends"
+
+# From this many elements on, `auto` prefers `native`. Below it numpy takes about a millisecond, which is not
+# worth a compilation.
+LARGE = 2**16
+
+_REFERENCE = NumpyBackend()
+_Result = TypeVar("_Result")
+
+
+@cache
+def _factories() -> dict[str, Callable[[], Callable[[], Backend]]]:
+    from importlib.metadata import entry_points  # slow to import, and small jobs never need it
+
+    points = sorted(entry_points(group=ENTRY_POINT_GROUP), key=lambda point: point.name)
+    return {point.name: point.load for point in points if point.name not in ("numpy", "auto")}
+
+
+def backend_names() -> list[str]:
+    """Every registered backend, available or not. The reference is first."""
+    return ["numpy", *_factories()]
+
+
+@cache
+def _load(name: str) -> Backend | str:
+    try:
+        return _factories()[name]()()
+    except Exception as error:  # a broken plug-in must not take the others with it
+        return f"it failed to load: {type(error).__name__}: {error}"
+
+
+def why_unavailable(name: str) -> str | None:
+    """Why a backend cannot run here, or None if it can."""
+    if name == "numpy":
+        return None
+    if name not in _factories():
+        return "it is not installed"
+    backend = _load(name)
+    return backend if isinstance(backend, str) else backend.unavailable()
+
+
+def get_backend(name: str) -> Backend:
+    """The backend of this name, ready to run."""
+    if name == "numpy":
+        return _REFERENCE
+    check_choice("backend", name, [*backend_names(), "auto"])
+    if reason := why_unavailable(name):
+        raise BackendError(f"backend {name!r} is not available: {reason}")
+    backend = _load(name)
+    assert not isinstance(backend, str)
+    return backend
+
+
+def dispatch(name: str, work: Callable[[Backend], _Result], *, size: int, device: bool = False) -> _Result:
+    """Do `work` on the backend `name`, for `size` elements that lie on the host or on a `device`.
+
+    A backend that is named runs or raises. Only `auto` falls back to the reference, and only on the host.
+    """
+    require_ieee_arithmetic()
+    if not isinstance(name, str) or name != "auto":
+        return work(get_backend(name))
+    if device:
+        return work(get_backend("cupy"))
+    if size >= LARGE and why_unavailable("native") is None:
+        try:
+            return work(get_backend("native"))
+        except BackendError as error:
+            warnings.warn(f"using the numpy backend, as native failed: {error}", stacklevel=3)
+    return work(_REFERENCE)

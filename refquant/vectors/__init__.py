@@ -1,0 +1,1 @@
+"""Stimulus, golden sets and testbenches."""
