@@ -2,10 +2,13 @@
 
 from typing import Protocol
 
+from .errors import BackendError
 from .floats import Array, DType
 from .formats import Cast, Format
 from .quantized import Job, QuantizedTensor
-from .reference import tensors
+from .reference import statistics, tensors
+from .reference.statistics import Bins, Scaling
+from .tiling import Shape
 
 
 class Backend(Protocol):
@@ -42,6 +45,32 @@ class Backend(Protocol):
         """`quantize`, then `dequantize`."""
         return self.dequantize(self.quantize(x, job), dtype)
 
+    # Observers and quantizers need the next three. A backend may leave them out.
+
+    def min_max(self, x: Array, keep: Shape) -> tuple[Array, Array]:
+        """The least and greatest element for each index of the axes in `keep` (§5.1). amax comes from these.
+
+        `keep` is sorted and not negative; () reduces everything. `x` may have rank 0. The results are numpy
+        arrays wherever `x` lies, of its rank, with the other axes at length 1. They are float64 for float64
+        `x`, else float32. -0 is below +0, a NaN makes both the positive quiet NaN, and no element gives +inf
+        and -inf.
+        """
+        raise BackendError(f"{type(self).__name__} does not offer min_max")
+
+    def histogram(self, x: Array, bins: Bins) -> Array:
+        """The count of |x| in each bin (§5.2), as a numpy array of int64 wherever `x` lies.
+
+        float64 is first rounded to float32. NaN and infinity are not counted.
+        """
+        raise BackendError(f"{type(self).__name__} does not offer histogram")
+
+    def scale_round_clamp(self, x: Array, scaling: Scaling, dtype: DType) -> Array:
+        """§5.3 for each element, in a new array that lies where `x` does. Every NaN is positive and quiet.
+
+        `dtype` is that of `x` in native byte order, or float32 for 16-bit `x`.
+        """
+        raise BackendError(f"{type(self).__name__} does not offer scale_round_clamp")
+
 
 class NumpyBackend(Backend):
     """The reference."""
@@ -60,3 +89,12 @@ class NumpyBackend(Backend):
 
     def dequantize(self, q: QuantizedTensor, dtype: DType) -> Array:
         return tensors.dequantize(q, dtype)
+
+    def min_max(self, x: Array, keep: Shape) -> tuple[Array, Array]:
+        return statistics.min_max(x, keep)
+
+    def histogram(self, x: Array, bins: Bins) -> Array:
+        return statistics.histogram(x, bins)
+
+    def scale_round_clamp(self, x: Array, scaling: Scaling, dtype: DType) -> Array:
+        return statistics.scale_round_clamp(x, scaling, dtype)
