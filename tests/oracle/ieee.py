@@ -1,0 +1,99 @@
+"""IEEE 754 binary floats as exact fractions, and the float32 arithmetic of §3.1."""
+
+from fractions import Fraction
+from functools import cache
+from typing import NamedTuple
+
+# The widths of the exponent and mantissa fields.
+FIELDS = {"float16": (5, 10), "bfloat16": (8, 7), "float32": (8, 23), "float64": (11, 52)}
+
+ONE = 0x3F800000
+NAN = 0x7FC00000
+SIGN = 0x80000000
+
+
+class Number(NamedTuple):
+    """A sign and a magnitude, so that -0 is not 0. `kind` is "finite", "infinity" or "nan"."""
+
+    negative: bool
+    magnitude: Fraction = Fraction(0)
+    kind: str = "finite"
+
+    @property
+    def is_zero(self):
+        return self.kind == "finite" and self.magnitude == 0
+
+
+@cache
+def power_of_two(exponent):
+    return Fraction(2) ** exponent
+
+
+def floor_log2(magnitude):
+    guess = magnitude.numerator.bit_length() - magnitude.denominator.bit_length()
+    return guess if power_of_two(guess) <= magnitude else guess - 1
+
+
+def from_bits(word, dtype="float32"):
+    width, m = FIELDS[dtype]
+    if not 0 <= word < 2 ** (1 + width + m):
+        raise ValueError(f"{word:#x} is not the bits of a {dtype}")
+    bias = 2 ** (width - 1) - 1
+    sign, rest = divmod(word, 2 ** (width + m))
+    exponent, mantissa = divmod(rest, 2**m)
+    if exponent == 2**width - 1:
+        return Number(bool(sign), kind="nan" if mantissa else "infinity")
+    if exponent == 0:
+        return Number(bool(sign), mantissa * power_of_two(1 - bias - m))
+    return Number(bool(sign), (2**m + mantissa) * power_of_two(exponent - bias - m))
+
+
+def to_bits(number, dtype="float32"):
+    """Round to nearest with ties to even. Overflow is infinity, and a NaN is the quiet one of its sign."""
+    width, m = FIELDS[dtype]
+    bias = 2 ** (width - 1) - 1
+    sign = number.negative * 2 ** (width + m)
+    infinity = (2**width - 1) * 2**m
+    if number.kind == "nan":
+        return sign + infinity + 2 ** (m - 1)
+    if number.kind == "infinity":
+        return sign + infinity
+    if number.is_zero:
+        return sign
+    exponent = max(floor_log2(number.magnitude), 1 - bias)
+    steps = round(number.magnitude / power_of_two(exponent - m))  # A Fraction's ties go to even.
+    # `steps` includes the hidden bit, so a carry out of the mantissa raises the exponent by itself.
+    return sign + min((exponent + bias - 1) * 2**m + steps, infinity)
+
+
+def from_fraction(value, dtype="float32"):
+    return to_bits(Number(value < 0, abs(Fraction(value))), dtype)
+
+
+def convert(word, source, target):
+    """The nearest `target` to a `source`."""
+    return to_bits(from_bits(word, source), target)
+
+
+def multiply(left, right):
+    """One float32 product. Every NaN is the positive one."""
+    u, v = from_bits(left), from_bits(right)
+    negative = u.negative != v.negative
+    if "nan" in (u.kind, v.kind):
+        return NAN
+    if "infinity" in (u.kind, v.kind):
+        return NAN if u.is_zero or v.is_zero else to_bits(Number(negative, kind="infinity"))
+    return to_bits(Number(negative, u.magnitude * v.magnitude))
+
+
+def divide(left, right):
+    """One float32 quotient. Every NaN is the positive one."""
+    u, v = from_bits(left), from_bits(right)
+    negative = u.negative != v.negative
+    if "nan" in (u.kind, v.kind) or u.kind == v.kind == "infinity" or (u.is_zero and v.is_zero):
+        return NAN
+    if u.kind == "infinity" or v.is_zero:
+        return to_bits(Number(negative, kind="infinity"))
+    if v.kind == "infinity":
+        return to_bits(Number(negative))
+    return to_bits(Number(negative, u.magnitude / v.magnitude))
