@@ -1,0 +1,102 @@
+"""Where independent tasks run: on this machine, or on a Dask cluster."""
+
+import logging
+import multiprocessing
+import os
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import (
+    BrokenExecutor,
+    CancelledError,
+    Executor,
+    ProcessPoolExecutor,
+    ThreadPoolExecutor,
+    as_completed,
+)
+from contextlib import contextmanager
+from typing import TypeVar
+
+from .errors import InvalidValueError, RefquantError, show
+
+CONNECT_SECONDS = 5
+WORKER_SECONDS = 30
+# Each local task holds a chunk, and the compiled backend has threads of its own.
+MAX_THREADS = 4
+
+_Task = TypeVar("_Task")
+_Result = TypeVar("_Result")
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@contextmanager
+def _local(workers: int | None, processes: bool) -> Iterator[Executor]:
+    pool: Executor
+    if processes:
+        pool = ProcessPoolExecutor(workers or _cores(), multiprocessing.get_context("spawn"))
+    else:
+        pool = ThreadPoolExecutor(workers or min(_cores(), MAX_THREADS))
+    try:
+        yield pool
+    except BrokenExecutor as error:
+        raise RefquantError(f"a worker process died: {error}") from None
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def _cluster(address: str) -> Iterator[Executor]:
+    try:
+        import distributed
+    except ImportError:
+        raise InvalidValueError("--scheduler needs Dask: pip install 'refquant[dask]'") from None
+    if not address.strip():  # Dask would start a cluster of its own
+        raise InvalidValueError("--scheduler is empty; give an address such as tcp://127.0.0.1:8786")
+    logging.getLogger("distributed.client").setLevel(logging.CRITICAL)  # its failures are raised below
+    try:
+        client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError, TypeError, RuntimeError, AssertionError) as error:
+        raise InvalidValueError(f"no Dask scheduler answers at {show(address)}: {error}") from None
+    with client:
+        try:
+            client.wait_for_workers(1, timeout=WORKER_SECONDS)
+        except TimeoutError:
+            raise InvalidValueError(
+                f"the scheduler has no workers; start one: dask worker {address}"
+            ) from None
+        try:
+            # Tasks read and write files, so equal arguments do not make a result reusable.
+            yield client.get_executor(pure=False)
+        except distributed.KilledWorker:
+            raise RefquantError(
+                "a task killed every Dask worker that tried it; each needs this refquant and enough memory"
+            ) from None
+        except (CancelledError, distributed.comm.CommClosedError):
+            raise RefquantError(f"the Dask scheduler at {address} went away or cancelled the work") from None
+
+
+@contextmanager
+def open_executor(
+    scheduler: str | None = None, *, workers: int | None = None, processes: bool = False
+) -> Iterator[Executor]:
+    """An executor on the Dask cluster at the address `scheduler`, or else on this machine.
+
+    Local `workers` are threads, or with `processes` new interpreters. Tasks that have not started when the
+    block ends are dropped. A task must be picklable and safe to repeat: Dask reruns those of a lost worker.
+    """
+    with _local(workers, processes) if scheduler is None else _cluster(scheduler) as executor:
+        yield executor
+
+
+def run_tasks(
+    executor: Executor, work: Callable[[_Task], _Result], tasks: Iterable[_Task]
+) -> Iterator[tuple[int, _Result]]:
+    """The position and result of each task as it finishes. The first failure is raised, and ends the rest."""
+    positions = {executor.submit(work, task): position for position, task in enumerate(tasks)}
+    try:
+        for future in as_completed(positions):
+            yield positions[future], future.result()
+    finally:
+        for future in positions:
+            future.cancel()

@@ -1,0 +1,64 @@
+"""Finding the shards of a model folder, by its index if it has one."""
+
+import re
+from pathlib import Path, PurePosixPath, PureWindowsPath
+
+from ..errors import InvalidValueError, show
+from .safetensors import MAX_HEADER_BYTES, is_unicode, parse_json
+
+INDEX = "model.safetensors.index.json"
+
+_NUMBERED = re.compile(r"(.*-)([0-9]{1,6})(-of-([0-9]{1,6})\.safetensors)")
+
+
+def visible(folder: Path, pattern: str) -> list[Path]:
+    """The matching entries of a folder, without hidden ones such as macOS's ._ companions."""
+    return sorted(path for path in folder.glob(pattern) if not path.name.startswith("."))
+
+
+def find_index(folder: Path) -> Path | None:
+    """The folder's index, if it has one."""
+    found = visible(folder, "*.safetensors.index.json")
+    if len(found) > 1 and folder / INDEX not in found:
+        names = ", ".join(path.name for path in found)
+        raise InvalidValueError(f"it has several indexes ({names}); give the path of one")
+    return folder / INDEX if len(found) > 1 else next(iter(found), None)
+
+
+def _shard_path(folder: Path, name: object) -> Path:
+    if not isinstance(name, str) or not name or "\0" in name or not is_unicode(name):
+        raise InvalidValueError(f"{show(name)} is not the name of a shard")
+    # The name is judged, not where links lead: the Hugging Face cache keeps every shard behind a link.
+    if any(parts.anchor or ".." in parts.parts for parts in (PurePosixPath(name), PureWindowsPath(name))):
+        raise InvalidValueError(f"the shard {show(name)} lies outside the index's folder")
+    if not (folder / name).is_file():
+        raise InvalidValueError(f"the shard {show(name)} is missing")
+    return folder / name
+
+
+def read_index(index: Path) -> dict[str, Path]:
+    """The shard that holds each tensor."""
+    if index.stat().st_size > MAX_HEADER_BYTES:
+        raise InvalidValueError(f"an index has at most {MAX_HEADER_BYTES} bytes")
+    places = parse_json(index.read_bytes(), "the index").get("weight_map")
+    if not isinstance(places, dict) or not all(isinstance(name, str) for name in places.values()):
+        raise InvalidValueError("an index needs a weight_map, from tensor names to file names")
+    paths = {name: _shard_path(index.parent, name) for name in dict.fromkeys(places.values())}
+    return {tensor: paths[name] for tensor, name in places.items()}
+
+
+def list_shards(folder: Path) -> list[Path]:
+    """The safetensors files of a folder that has no index."""
+    paths = visible(folder, "*.safetensors")
+    if not paths:
+        raise InvalidValueError(
+            "the folder has no .safetensors file; to read another kind, give its own path"
+        )
+    names = {path.name for path in paths}
+    matches = filter(None, map(_NUMBERED.fullmatch, names))
+    for head, width, tail, count in sorted({(m[1], len(m[2]), m[3], int(m[4])) for m in matches}):
+        # gpt-oss counts its shards from 0, and most models from 1.
+        from_zero = f"{head}{0:0{width}}{tail}" in names
+        for number in range(1, count + (not from_zero)):
+            _shard_path(folder, f"{head}{number:0{width}}{tail}")
+    return [_shard_path(folder, path.name) for path in paths]
