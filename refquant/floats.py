@@ -37,6 +37,11 @@ def float_name(dtype: DType) -> str | None:
     return _NAMES.get(dtype.type)
 
 
+def native_order(dtype: DType) -> DType:
+    """`dtype` in this machine's byte order."""
+    return dtype if dtype.isnative else dtype.newbyteorder("=")
+
+
 def bits_of(x: Array) -> Array:
     """A view of the same bytes as unsigned integers."""
     return x.view(np.dtype(f"u{x.itemsize}").newbyteorder(x.dtype.byteorder))

@@ -1,1 +1,33 @@
-"""x"""
+"""The CPU backend: the recipe rendered to C, compiled on first use with the system's compiler, on threads."""
+
+from refquant.floats import Array, DType, native_order
+from refquant.formats import Cast, Format
+from refquant.quantized import Job, QuantizedTensor
+
+from . import cache, kernels, operations
+from .compiler import find_compiler
+from .statistics import NativeStatistics
+from .threads import thread_count
+
+
+class NativeBackend(NativeStatistics):
+    def unavailable(self) -> str | None:
+        compiler = find_compiler()
+        return compiler if isinstance(compiler, str) else None
+
+    def describe(self) -> str:
+        compiler = find_compiler()
+        name = compiler if isinstance(compiler, str) else compiler.describe()
+        return f"{name}, {thread_count()} threads, kernels cached in {cache.folder() or 'memory only'}"
+
+    def encode(self, x: Array, cast: Cast) -> Array:
+        return operations.encode(kernels.encoder(cast, native_order(x.dtype)), x, cast)
+
+    def decode(self, codes: Array, fmt: Format) -> Array:
+        return operations.decode(kernels.decoder(fmt), codes)
+
+    def quantize(self, x: Array, job: Job) -> QuantizedTensor:
+        return operations.quantize(kernels.quantizer(job.recipe, native_order(x.dtype)), x, job)
+
+    def dequantize(self, q: QuantizedTensor, dtype: DType) -> Array:
+        return operations.dequantize(kernels.dequantizer(q.recipe, dtype), q, dtype)

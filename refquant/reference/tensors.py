@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from ..floats import FLOAT32, FLOAT_DTYPES, Array, DType, float_name, widen
+from ..floats import FLOAT32, Array, DType, native_order, widen
 from ..formats import Cast, Format
 from ..layout import pack_region, unpack_region
 from ..quantized import Job, QuantizedTensor, packed_shape, scale_dtype
@@ -60,7 +60,7 @@ def quantize(x: Array, job: Job, noise: Noise | None = None) -> QuantizedTensor:
     recipe, block, amax = job.recipe, job.block, job.amax
     if recipe.global_scale and amax is None and job.global_scale is None:
         amax = tensor_amax(x)
-    steps = Steps(recipe, FLOAT_DTYPES[float_name(x.dtype) or ""], job.global_scale, amax)
+    steps = Steps(recipe, native_order(x.dtype), job.global_scale, amax)
     data = np.zeros(packed_shape(x.shape, recipe), np.uint8)
     scales = np.empty(scale_shape(x.shape, block), scale_dtype(recipe))
 

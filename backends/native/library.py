@@ -1,0 +1,87 @@
+"""From C text to functions that Python can call: compiled or cached, and checked before first use."""
+
+import contextlib
+import ctypes
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+
+from refquant.errors import BackendError
+from refquant.floats import Array
+from refquant.version import __version__
+
+from ..kernels.render import source
+from . import cache as disk
+from .compiler import find_compiler
+from .geometry import Geometry
+from .threads import share_out
+
+
+class Library:
+    """Loaded C functions. Each returns an rq_i64, and takes pointers and rq_i64."""
+
+    def __init__(self, path: Path) -> None:
+        self._library = ctypes.CDLL(str(path))
+
+    def _bind(
+        self, name: str, arguments: tuple[Array | int | None, ...]
+    ) -> tuple[Callable[..., int], list[object]]:
+        function = getattr(self._library, name)
+        function.restype = ctypes.c_int64
+        # data_as keeps its array alive for as long as the pointer is.
+        return function, [
+            a if a is None else ctypes.c_int64(a) if isinstance(a, int) else a.ctypes.data_as(ctypes.c_void_p)
+            for a in arguments
+        ]
+
+    def call(self, name: str, *arguments: Array | int | None) -> int:
+        """Call a function once. An array is passed as its address, and None as a null pointer."""
+        function, values = self._bind(name, arguments)
+        return function(*values)
+
+    def run(self, name: str, geometry: Geometry, *arguments: Array | int | None) -> list[int]:
+        """Call name(geometry, first, end, arguments...) on threads until all items are done."""
+        function, (record, *values) = self._bind(name, (geometry.record, *arguments))
+        return share_out(
+            lambda first, end: function(record, ctypes.c_int64(first), ctypes.c_int64(end), *values),
+            geometry.items,
+            geometry.elements,
+        )
+
+
+@cache
+def local_source(name: str) -> str:
+    """The text of a C file in this folder."""
+    return Path(__file__).with_name(name).read_text("utf-8")
+
+
+# By key: a library, or why it could not be had, so that a failure is not compiled again on every call.
+_loaded: dict[str, Library | str] = {}
+
+
+def load(text: str, check: Callable[[Library], None]) -> Library:
+    """The library of `text`, compiled after arithmetic.h and walk.h. `check` refuses with a BackendError."""
+    compiler = find_compiler()
+    if isinstance(compiler, str):
+        raise BackendError(compiler)
+    whole = "\n".join([source("arithmetic.h"), local_source("walk.h"), text])
+    key = disk.digest(repr((__version__, compiler, whole)).encode())
+    if key not in _loaded and (path := disk.find(key)):
+        with contextlib.suppress(OSError):
+            _loaded[key] = Library(path)
+    if key not in _loaded:
+        try:
+            with disk.workshop() as folder:
+                compiler.build(whole, folder / f"{key}.so")
+                library = Library(folder / f"{key}.so")
+                check(library)
+                disk.keep(key, folder / f"{key}.so")
+            _loaded[key] = library
+        except BackendError as error:
+            _loaded[key] = str(error)
+        except OSError as error:
+            raise BackendError(f"cannot build a kernel: {error}") from None
+    found = _loaded[key]
+    if isinstance(found, str):
+        raise BackendError(found)
+    return found

@@ -1,0 +1,61 @@
+"""Sharing a kernel's work items among threads. ctypes releases the GIL while C runs."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from functools import cache
+from typing import TypeVar
+
+from refquant.errors import InvalidValueError, show
+
+# Waking a thread costs about as much as this many elements do.
+_ELEMENTS_PER_THREAD = 2**18
+# More shares than threads let the others make up for one that is held up.
+_SHARES_PER_THREAD = 4
+
+_Result = TypeVar("_Result")
+
+
+def thread_count() -> int:
+    """REFQUANT_THREADS, or the number of CPUs that this process may use."""
+    setting = os.environ.get("REFQUANT_THREADS")
+    if not setting:
+        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if not setting.isdecimal() or len(setting) > 4 or int(setting) < 1:
+        raise InvalidValueError(f"REFQUANT_THREADS must be a number from 1 to 9999, not {show(setting)}")
+    return int(setting)
+
+
+@cache
+def _pool(workers: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(workers, "refquant")
+
+
+if hasattr(os, "register_at_fork"):  # a forked child has the pool but none of its threads
+    os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+def share_out(work: Callable[[int, int], _Result], items: int, elements: int) -> list[_Result]:
+    """Call `work(first, end)` on ranges that cover `items`. The results come in no particular order."""
+    available = thread_count()
+    threads = min(available, items, elements // _ELEMENTS_PER_THREAD)
+    if threads <= 1:
+        return [work(0, items)]
+    shares = min(threads * _SHARES_PER_THREAD, items)
+    pending = iter([(items * k // shares, items * (k + 1) // shares) for k in range(shares)])
+
+    def drain() -> list[_Result]:
+        return [work(first, end) for first, end in pending]
+
+    helpers: list[Future[list[_Result]]] = []
+    try:
+        for _ in range(threads - 1):
+            helpers.append(_pool(available - 1).submit(drain))
+    except RuntimeError:  # no thread can be started, as at interpreter exit; this one does the rest
+        pass
+    try:
+        results = drain()
+    finally:  # even after an interrupt, nothing may still be writing when the caller frees its arrays
+        helpers = [helper for helper in helpers if not helper.cancel()]
+        wait(helpers)
+    return results + [result for helper in helpers for result in helper.result()]
