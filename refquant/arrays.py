@@ -3,11 +3,10 @@
 import sys
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from .errors import BackendError, InvalidTypeError, InvalidValueError, show
-from .floats import FLOAT_DTYPES, Array, DType, float_name
+from .floats import FLOAT_TYPES, Array, DType, float_dtype, float_name
 from .formats import Format, find_format
 
 
@@ -28,6 +27,8 @@ def to_host(x: Any) -> Any:
 
 
 def _from_torch(tensor: Any, torch: Any) -> Any:
+    import ml_dtypes
+
     tensor = tensor.detach().resolve_neg()
     # numpy has no bfloat16 or float8 of its own, so these cross as integers.
     borrowed = getattr(ml_dtypes, str(tensor.dtype).removeprefix("torch."), None)
@@ -101,12 +102,12 @@ def as_codes(codes: object, fmt: Format, name: str = "codes") -> Array:
 def as_float_dtype(dtype: object, name: str = "dtype") -> DType:
     """One of the four floating-point dtypes, given by name or as a numpy or torch type."""
     key = str(dtype).removeprefix("torch.")
-    if key not in FLOAT_DTYPES and dtype is not None:
+    if key not in FLOAT_TYPES and dtype is not None:
         try:
             resolved = np.dtype(dtype)  # type: ignore[call-overload]
             key = resolved.name if resolved.isnative else key
         except (TypeError, ValueError, SyntaxError):
             pass
-    if key not in FLOAT_DTYPES:
+    if key not in FLOAT_TYPES:
         raise InvalidTypeError(f"{name} must be float32, bfloat16, float16 or float64, not {show(dtype)}")
-    return FLOAT_DTYPES[key]
+    return float_dtype(key)

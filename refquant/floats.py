@@ -2,9 +2,9 @@
 
 import math
 from fractions import Fraction
-from typing import Any, TypeAlias
+from functools import cache
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -13,14 +13,11 @@ from .errors import BackendError
 Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
 
-FLOAT_DTYPES: dict[str, DType] = {
-    "float32": np.dtype(np.float32),
-    "bfloat16": np.dtype(ml_dtypes.bfloat16),
-    "float16": np.dtype(np.float16),
-    "float64": np.dtype(np.float64),
-}
-FLOAT32, BFLOAT16, FLOAT16, FLOAT64 = FLOAT_DTYPES.values()
-_NAMES = {dtype.type: name for name, dtype in FLOAT_DTYPES.items()}
+# By name: the mantissa bits and the largest exponent.
+FLOAT_TYPES = {"float32": (23, 127), "bfloat16": (7, 127), "float16": (10, 15), "float64": (52, 1023)}
+FLOAT32: DType = np.dtype(np.float32)
+FLOAT16: DType = np.dtype(np.float16)
+FLOAT64: DType = np.dtype(np.float64)
 
 # Bit patterns of float32.
 SIGN = 0x80000000
@@ -32,9 +29,33 @@ NAN = np.uint32(QUIET_NAN).view(np.float32)
 FLT_MAX = float.fromhex("0x1.fffffep127")
 
 
+@cache
+def float_dtype(name: str) -> DType:
+    """The dtype of a key of FLOAT_TYPES."""
+    if name != "bfloat16":
+        return np.dtype(name)
+    import ml_dtypes  # this can take most of a second, so only bfloat16's users pay for it
+
+    return np.dtype(ml_dtypes.bfloat16)
+
+
+if TYPE_CHECKING:
+    BFLOAT16: DType
+    FLOAT_DTYPES: dict[str, DType]
+else:
+
+    def __getattr__(name: str) -> Any:
+        if name == "BFLOAT16":
+            return float_dtype("bfloat16")
+        if name == "FLOAT_DTYPES":
+            return {key: float_dtype(key) for key in FLOAT_TYPES}
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
 def float_name(dtype: DType) -> str | None:
-    """The key of `dtype` in FLOAT_DTYPES, in either byte order, or None."""
-    return _NAMES.get(dtype.type)
+    """The key of `dtype` in FLOAT_TYPES, in either byte order, or None."""
+    name = dtype.type.__name__
+    return name if name in FLOAT_TYPES else None
 
 
 def native_order(dtype: DType) -> DType:
@@ -49,7 +70,7 @@ def bits_of(x: Array) -> Array:
 
 def widen(x: Array) -> Array:
     """`x` as float32. This is exact, except that float64 is rounded to nearest (§3.1)."""
-    if x.dtype.type is BFLOAT16.type:
+    if float_name(x.dtype) == "bfloat16":
         return (bits_of(x).astype(np.uint32) << 16).view(np.float32)
     if x.dtype == FLOAT32:
         return x
@@ -60,24 +81,24 @@ def widen(x: Array) -> Array:
 def narrow(x: Array, dtype: DType) -> Array:
     """float32 `x` rounded to `dtype`: ties to even, overflow to infinity, and any NaN positive (§3.9)."""
     x = np.where(np.isnan(x), NAN, x)
-    if dtype == BFLOAT16:
+    if float_name(dtype) == "bfloat16":
         bits = x.view(np.uint32)
         rounded = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
-        return np.asarray(rounded).astype(np.uint16).view(BFLOAT16)
+        return np.asarray(rounded).astype(np.uint16).view(dtype)
     with np.errstate(all="ignore"):
         return x.astype(dtype, copy=False)
 
 
 def round_exact(value: Fraction, dtype: DType = FLOAT32) -> float:
     """An exact number rounded once to `dtype`, ties to even. Going through float64 would round twice."""
-    info = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+    mantissa_bits, emax = FLOAT_TYPES[dtype.name]
     size = abs(value)
     exponent = size.numerator.bit_length() - size.denominator.bit_length()
     if size < Fraction(2) ** exponent:
         exponent -= 1
-    step = Fraction(2) ** (max(exponent, int(info.minexp)) - int(info.nmant))
+    step = Fraction(2) ** (max(exponent, 1 - emax) - mantissa_bits)
     rounded = round(size / step) * step
-    result = math.inf if rounded > Fraction(float(info.max)) else float(rounded)
+    result = math.inf if rounded >= 2 ** (emax + 1) else float(rounded)
     return -result if value < 0 else result
 
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from refquant.errors import BackendError
-from refquant.floats import BFLOAT16, FLOAT32, Array, DType, bits_of, narrow, widen
+from refquant.floats import FLOAT32, Array, DType, bits_of, narrow, widen
 from refquant.formats import Cast, Format
 from refquant.layout import pack_bits
 from refquant.quantized import Job, QuantizedTensor
@@ -42,7 +42,7 @@ def _cast_inputs(dtype: DType) -> Array:
     if dtype.itemsize == 2:
         return patterns.view(dtype)
     with np.errstate(invalid="ignore"):
-        bits = bits_of(widen(patterns.view(BFLOAT16)).astype(dtype))
+        bits = bits_of((patterns.astype(np.uint32) << 16).view(FLOAT32).astype(dtype))
     return np.concatenate([bits - 1, bits, bits + 1]).view(dtype)
 
 
