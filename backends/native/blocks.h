@@ -14,21 +14,17 @@ static rq_blocks rq_find_blocks(const rq_geometry *t, rq_item item) {
   return b;
 }
 
+/* Whether the tile starts on a block, of one of the two sizes that have loops of their own. */
+RQ_FN int rq_is_common(rq_blocks b) { return (b.size == 16 || b.size == 32) && !b.head; }
+
 /* The end, within a tile of `count` columns, of its block `i`. */
 RQ_FN int rq_block_end(rq_blocks b, int i, int count) { return (int)rq_least((i + 1) * b.size - b.head, count); }
-
-RQ_FN void rq_repeat(const rq_u32 *restrict from, rq_u32 *restrict to, int blocks, const int size) {
-  for (int i = 0; i < blocks; i++) {
-    const rq_u32 value = from[i];
-    for (int j = 0; j < size; j++) to[i * size + j] = value;
-  }
-}
 
 /* One value a block becomes one a column, so that the loop over elements is flat. */
 RQ_LOOP void rq_spread(const rq_u32 *restrict from, rq_u32 *restrict to, rq_blocks b, int count) {
   if (b.size == 1) RQ_COPY(to, from, 4 * (rq_u64)count);
-  else if (b.size == 16 && !b.head) rq_repeat(from, to, b.count, 16);
-  else if (b.size == 32 && !b.head) rq_repeat(from, to, b.count, 32);
+  else if (rq_is_common(b) && b.size == 16) rq_repeat(from, to, b.count, 16);
+  else if (rq_is_common(b)) rq_repeat(from, to, b.count, 32);
   else
     for (int i = 0, j = 0; i < b.count; i++)
       for (const int end = rq_block_end(b, i, count); j < end; j++) to[j] = from[i];

@@ -12,12 +12,18 @@ from . import operations
 from .library import Library, load, local_source
 
 
+def _files(*names: str) -> str:
+    return "".join(map(local_source, names))
+
+
 @lru_cache(maxsize=512)
 def encoder(cast: Cast, dtype: DType) -> Library:
     def check(library: Library) -> None:
         selfcheck.check_encode(lambda x: operations.encode(library, x, cast), cast, dtype)
 
-    return load(render_input(dtype, for_cast=True) + render_encode(cast) + local_source("encode.c"), check)
+    return load(
+        render_input(dtype, for_cast=True) + render_encode(cast) + _files("lanes.h", "encode.c"), check
+    )
 
 
 @lru_cache(maxsize=512)
@@ -25,7 +31,7 @@ def decoder(fmt: Format) -> Library:
     def check(library: Library) -> None:
         selfcheck.check_decode(lambda codes: operations.decode(library, codes), fmt)
 
-    return load(render_decode(fmt) + local_source("decode.c"), check)
+    return load(render_decode(fmt) + _files("decode.c"), check)
 
 
 @lru_cache(maxsize=512)
@@ -34,7 +40,7 @@ def quantizer(recipe: Recipe, dtype: DType) -> Library:
         selfcheck.check_quantize(lambda x, job: operations.quantize(library, x, job), recipe, dtype)
 
     steps = render_input(dtype) + render_recipe(recipe)
-    return load(steps + local_source("blocks.h") + local_source("quantize.c"), check)
+    return load(steps + _files("lanes.h", "blocks.h", "quantize.c"), check)
 
 
 @lru_cache(maxsize=512)
@@ -43,4 +49,4 @@ def dequantizer(recipe: Recipe, dtype: DType) -> Library:
         selfcheck.check_dequantize(lambda q: operations.dequantize(library, q, dtype), recipe, dtype)
 
     steps = render_input(FLOAT32) + render_output(dtype) + render_recipe(recipe)
-    return load(steps + local_source("blocks.h") + local_source("dequantize.c"), check)
+    return load(steps + _files("lanes.h", "blocks.h", "dequantize.c"), check)

@@ -1,8 +1,6 @@
 /* Block quantization. Each stage is a flat loop over one tile, which the compiler vectorises and the cache holds:
  * the amax of each column, of each block, the scales, their factors, the codes, and packing. */
 
-#define RQ_RUN 256
-
 /* ---- Amax ---- */
 
 RQ_LOOP rq_i32 rq_tile_amax(const rq_input *x, int count) {
@@ -26,27 +24,26 @@ rq_i64 rq_amax_items(const rq_geometry *t, rq_i64 first, rq_i64 end, const char 
   return largest;
 }
 
+/* The amax of each of `groups` runs of 16 or 32 inputs, or of sizes. `groups` is a multiple of 8. */
+RQ_LOOP void rq_group_amax(const void *from, int raw, rq_i32 *amax, int groups, int size) {
+  if (raw && size == 16) rq_fold_groups(from, 1, amax, groups, 16);
+  else if (raw) rq_fold_groups(from, 1, amax, groups, 32);
+  else if (size == 16) rq_fold_groups(from, 0, amax, groups, 16);
+  else rq_fold_groups(from, 0, amax, groups, 32);
+}
+
 RQ_LOOP void rq_column_amax(const rq_input *restrict x, rq_i32 *restrict sizes, int count, int first_row) {
   if (first_row) for (int i = 0; i < count; i++) sizes[i] = rq_size(rq_load(x[i]));
   else for (int i = 0; i < count; i++) sizes[i] = rq_imax(sizes[i], rq_size(rq_load(x[i])));
 }
 
-RQ_FN void rq_halve(const rq_i32 *restrict from, rq_i32 *restrict to, int count) {
-  for (int i = 0; i < count; i++) to[i] = rq_imax(from[2 * i], from[2 * i + 1]);
-}
-
-/* The amax of each block, from that of each column. `sizes` is used up. */
+/* The amax of each block, from that of each column. */
 RQ_LOOP void rq_block_amax(rq_i32 *restrict sizes, rq_i32 *restrict amax, rq_blocks b, int count) {
   if (b.size == 1) {
     RQ_COPY(amax, sizes, 4 * (rq_u64)count);
-  } else if ((b.size == 16 || b.size == 32) && !b.head) {
-    /* Folding neighbours across the whole tile vectorises; a short reduction for each block does not. */
-    for (int i = count; i < b.count * b.size; i++) sizes[i] = 0;
-    for (int left = (int)b.size; left > 1; left /= 4) {
-      rq_halve(sizes, amax, b.count * left / 2);
-      if (left > 2) rq_halve(amax, sizes, b.count * left / 4);
-    }
-    if (b.size == 16) RQ_COPY(amax, sizes, 4 * (rq_u64)b.count);
+  } else if (rq_is_common(b)) {
+    for (int i = count; i % (8 * b.size); i++) sizes[i] = 0;
+    rq_group_amax(sizes, 0, amax, (b.count + 7) / 8 * 8, (int)b.size);
   } else {
     for (int i = 0, j = 0; i < b.count; i++) {
       rq_i32 largest = 0;
@@ -60,8 +57,12 @@ static void rq_item_amax(const rq_geometry *t, rq_item item, rq_blocks b, const 
   rq_input spare[RQ_BUFFER] RQ_ALIGNED;
   rq_i32 sizes[RQ_BUFFER] RQ_ALIGNED;
   for (rq_i64 r = 0; r < item.rows; r++) {
-    const char *from = x + rq_find_row(t, item, r).offset;
-    rq_column_amax(rq_fetch(t, from, item.count, sizeof(rq_input), spare), sizes, item.count, r == 0);
+    const rq_input *tile = rq_fetch(t, x + rq_find_row(t, item, r).offset, item.count, sizeof(rq_input), spare);
+    if (item.rows == 1 && rq_is_common(b) && item.count % (8 * b.size) == 0) {
+      rq_group_amax(tile, 1, amax, b.count, (int)b.size);
+      return;
+    }
+    rq_column_amax(tile, sizes, item.count, r == 0);
   }
   rq_block_amax(sizes, amax, b, item.count);
 }
@@ -118,39 +119,26 @@ RQ_LOOP void rq_factor_tile(const rq_u32 *restrict scales, rq_u32 g, rq_u32 A, r
 
 /* ---- Elements ---- */
 
-RQ_FN void rq_code_run(const rq_input *restrict x, rq_u32 (*restrict factors)[RQ_BUFFER], rq_u8 *restrict codes,
-                       int start, const int count) {
-  for (int i = start; i < start + count; i++) {
+/* Codes stay 32 bits wide until they are packed: given a narrow result, gcc narrows every step on its own. */
+RQ_FN void rq_code_run(const rq_input *restrict x, const rq_u32 *restrict factors, rq_u32 *restrict codes, const int count) {
+  for (int i = 0; i < count; i++) {
     rq_u32 f[RQ_FACTORS];
-    for (int k = 0; k < RQ_FACTORS; k++) f[k] = factors[k][i];
-    codes[i] = (rq_u8)rq_element(rq_load(x[i]), f);
+    for (int k = 0; k < RQ_FACTORS; k++) f[k] = factors[k * RQ_BUFFER + i];
+    codes[i] = rq_element(rq_load(x[i]), f);
   }
 }
 
 /* `next` is what the following item will read. */
-RQ_LOOP void rq_code_tile(const rq_input *x, rq_u32 (*factors)[RQ_BUFFER], rq_u8 *codes, int count, const char *next) {
+RQ_LOOP void rq_code_tile(const rq_input *x, const rq_u32 *factors, rq_u8 *data, int count, const char *next) {
+  rq_u32 codes[RQ_RUN] RQ_ALIGNED;
   int i = 0;
   for (; i + RQ_RUN <= count; i += RQ_RUN) {
     rq_prefetch(next, i * (rq_i64)sizeof(rq_input), RQ_RUN * sizeof(rq_input));
-    rq_code_run(x, factors, codes, i, RQ_RUN);
+    rq_code_run(x + i, factors + i, codes, RQ_RUN);
+    rq_pack_run(codes, data + i / 8 * RQ_BITS, RQ_BITS);
   }
-  rq_code_run(x, factors, codes, i, count - i);
-}
-
-/* 4.1. `codes` has room to be padded to a multiple of 8. */
-RQ_LOOP void rq_pack(rq_u8 *restrict codes, rq_u8 *restrict data, int count) {
-  const int bytes = (int)rq_packed_bytes(count);
-  for (int i = count; i % 8; i++) codes[i] = 0;
-  if (RQ_BITS == 4) {
-    for (int i = 0; i < bytes; i++) data[i] = (rq_u8)(codes[2 * i] | codes[2 * i + 1] << 4);
-    return;
-  }
-  for (int i = 0, at = 0; at < bytes; i += 8, at += RQ_BITS) {
-    rq_u64 word = 0;
-    for (int j = 0; j < 8; j++) word |= (rq_u64)codes[i + j] << (j * RQ_BITS);
-    for (int j = 0; j < RQ_BITS; j++)
-      if (at + j < bytes) data[at + j] = (rq_u8)(word >> (8 * j));
-  }
+  rq_code_run(x + i, factors + i, codes, count - i);
+  rq_pack(codes, data + i / 8 * RQ_BITS, count - i, RQ_BITS);
 }
 
 /* `measured` holds each block's amax, or is null if every item holds whole blocks. `given` are the caller's
@@ -160,7 +148,6 @@ rq_i64 rq_quantize_items(const rq_geometry *t, rq_i64 first, rq_i64 end, const c
   rq_input spare[RQ_BUFFER] RQ_ALIGNED;
   rq_i32 amax[RQ_BUFFER] RQ_ALIGNED;
   rq_u32 scales[RQ_BUFFER] RQ_ALIGNED, by_block[RQ_FACTORS][RQ_BUFFER] RQ_ALIGNED, by_column[RQ_FACTORS][RQ_BUFFER] RQ_ALIGNED;
-  rq_u8 codes[RQ_BUFFER] RQ_ALIGNED;
   const rq_mode mode = rq_enter();
   for (rq_i64 number = first; number < end; number++) {
     const rq_item item = rq_find_item(t, number);
@@ -180,9 +167,8 @@ rq_i64 rq_quantize_items(const rq_geometry *t, rq_i64 first, rq_i64 end, const c
     for (rq_i64 r = 0; r < item.rows; r++) {
       if (r) row = rq_find_row(t, item, r);
       const rq_input *tile = rq_fetch(t, x + row.offset, item.count, sizeof(rq_input), spare);
-      rq_u8 *to = data + rq_packed_offset(t, item, row);
-      rq_code_tile(tile, by_column, RQ_BITS == 8 ? to : codes, item.count, x + rq_find_row(t, following, r).offset);
-      if (RQ_BITS != 8) rq_pack(codes, to, item.count);
+      const char *next = x + rq_find_row(t, following, r).offset;
+      rq_code_tile(tile, by_column[0], data + rq_packed_offset(t, item, row), item.count, next);
     }
   }
   rq_leave(mode);

@@ -12,8 +12,8 @@
 
 #define RQ_MAX_RANK 64
 #define RQ_MAX_TILE 4096
-/* Room for a tile that is rounded up to whole blocks of a specialised size, or to whole bytes. */
-#define RQ_BUFFER (RQ_MAX_TILE + 32)
+/* Room for a tile that is rounded up to eight blocks of 32, and to keep buffers in different cache sets. */
+#define RQ_BUFFER (RQ_MAX_TILE + 256)
 #define RQ_ALIGNED __attribute__((aligned(64)))
 #define RQ_LOOP static __attribute__((noinline, unused))
 
