@@ -1,4 +1,4 @@
-"""From a number to a code and back (spec chapter 2, §1.6). Neighbours are looked up in a list of all values."""
+"""From a number to a code and back (§1.6, spec chapter 2), by search in a list of all values."""
 
 from bisect import bisect_right
 from fractions import Fraction
