@@ -5,13 +5,15 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
+import numpy as np
+
 from .errors import InvalidTypeError, InvalidValueError, check_integer, show
 
 Shape: TypeAlias = tuple[int, ...]
 Region: TypeAlias = tuple[slice, ...]
 
 # Elements in a piece. numpy's temporaries then stay in the cache, and memory does not follow the tensor.
-PIECE = 2**15
+PIECE = 2**16
 
 WHOLE_TENSOR = "tensor"
 
@@ -65,6 +67,9 @@ def _cut(region: Region, unit: Shape, limit: int) -> Iterator[Region]:
         return iter(())
     if math.prod(sizes) <= limit:
         return iter((region,))
+    # Freeing one large block raises glibc's threshold for returning memory to the system. Otherwise each
+    # piece's temporaries are returned and faulted in again, which takes longer than the arithmetic.
+    np.empty(2**24, np.uint8)
     steps = list(map(min, unit, sizes))
     for axis in reversed(range(len(steps))):
         steps[axis] = min(steps[axis] * max(limit // math.prod(steps), 1), sizes[axis])

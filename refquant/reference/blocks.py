@@ -7,22 +7,21 @@ import numpy as np
 
 from ..floats import FLOAT32, FLT_MAX, INFINITY, MAGNITUDE, NAN, Array, DType, narrow, widen
 from ..recipes import Recipe
-from ..recipes.expressions import Call, Constant, Symbol, Tree, exact_divisor, parse
+from ..recipes.expressions import Constant, Symbol, Tree, parse
 from .casts import Noise, decode, encode
 
 
 def evaluate(tree: Tree, symbols: dict[str, Any], dtype: DType = FLOAT32) -> Any:
     """An expression's value, each operation rounded to float32 (§3.1). `dtype` is the input's, for w."""
-    match tree:
-        case Constant(value):
-            return np.float32(value)
-        case Symbol(name):
-            return symbols[name]
-        case Call("exact") if divisor := exact_divisor(tree):
-            # A quotient of two float32 is a power of two or at least 2**-25 of its size away from one, so in
-            # float64 it still lies between the same two scales.
-            return symbols["a"].astype(np.float64) / np.float64(evaluate(divisor, symbols))
-    u, *rest = (evaluate(argument, symbols, dtype) for argument in tree.arguments)
+    if isinstance(tree, Symbol):
+        return symbols[tree.name]
+    if isinstance(tree, Constant):
+        return np.float32(tree.value)
+    if tree.function == "exact":
+        # A quotient of two float32 is a power of two or at least 2**-25 of its size away from one, so in
+        # float64 it still lies between the same two scales.
+        return evaluate(tree.arguments[0], symbols | {"a": symbols["a"].astype(np.float64)})
+    u, *rest = [evaluate(argument, symbols, dtype) for argument in tree.arguments]
     match tree.function:
         case "*":
             return u * rest[0]
@@ -85,7 +84,7 @@ class Steps:
     def scale_input(self, a: Array) -> Array:
         """Step 2: t for each block amax."""
         t = self.value(self.recipe.scale_input, a=a)
-        return np.where(np.isnan(t), np.zeros_like(a), t)
+        return np.where(np.isnan(t), np.zeros(a.shape, np.float32), t)
 
     def scales(self, a: Array, given: Array | None = None) -> Array:
         """Steps 2 to 5: the stored scale of each block. `given` are the caller's scales (§3.11)."""

@@ -51,25 +51,28 @@ def round_magnitude(x: Array, fmt: Format, rounding: str, noise: Noise | None = 
     anything below code 0.
     """
     precision, bias = (52, 1023) if x.itemsize == 8 else (23, 127)
-    bits = x.view(f"i{x.itemsize}")
-    field = (bits >> precision) & (2 * bias + 1)
+    bits = x.view(np.int64 if x.itemsize == 8 else np.int32)
+    size = bits & (2 ** (8 * x.itemsize - 1) - 1)
+    field = size >> precision
 
-    # |x| = significand * 2**exponent
-    significand = (bits & (2**precision - 1)) | (np.minimum(field, 1) << precision)
-    exponent = np.maximum(field, 1) - (bias + precision)
+    # |x| = significand * 2**(exponent - bias - precision). Subnormals have exponent 1 and no leading one.
+    exponent = np.maximum(field, 1)
+    significand = size - ((exponent - 1) << precision)
 
-    # Around |x|, the format's values are 2**(binade - mantissa_bits) apart.
-    binade = np.maximum(field - bias, fmt.emin)
-    dropped = binade - fmt.mantissa_bits - exponent
+    # Around |x|, the format's values are 2**(emin + binade - mantissa_bits) apart.
+    binade = np.maximum(field - (bias + fmt.emin), 0)
+    dropped = binade - exponent + (fmt.emin - fmt.mantissa_bits + bias + precision)
     shift = np.minimum(dropped, precision + 2)  # dropping more still leaves less than half a step
     steps = significand >> shift
     rest = significand - (steps << shift)  # f = rest / 2**dropped
     half = 1 << (shift - 1)
-    lower: Array = ((binade - fmt.emin) << fmt.mantissa_bits) + steps - (0 if fmt.has_zero else 1)
+    lower: Array = (binade << fmt.mantissa_bits) + steps  # c
+    if not fmt.has_zero:
+        lower -= 1
 
     match rounding:
         case "ties_even":
-            away = (rest > half) | ((rest == half) & ((lower & 1) == 1))
+            away = rest + (lower & 1) > half  # an odd c tips a tie
         case "ties_away":
             away = rest >= half
         case "ties_zero":
@@ -122,10 +125,10 @@ def encode(x: Array, cast: Cast, noise: Noise | None = None) -> Array:
     sign = negative * np.uint8(fmt.sign_bit)
     if fmt.is_integer:  # §1.5
         codes = np.where(negative, -codes & (2**fmt.bits - 1), codes)
-    else:  # §2.4
+    elif fmt.signed:  # §2.4
         codes |= sign if fmt.has_negative_zero else sign * (codes != 0)
 
-    if nan.any():  # §2.5
+    if np.count_nonzero(nan):  # §2.5
         if cast.refuses_nan:
             raise cast.nan_error()
         if fmt.nan_code is not None:
