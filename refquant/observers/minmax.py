@@ -1,0 +1,239 @@
+"""The min/max observers of dmx-compressor and torch.ao (§5.4 to §5.6)."""
+
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any, Self, TypeVar
+
+import numpy as np
+
+from ..arrays import as_floats
+from ..errors import InvalidTypeError, check_choice, check_flag, check_integer, show
+from ..floats import FLT_MAX, NAN, Array, require_ieee_arithmetic, widen
+from ..formats import Format
+from . import extremes
+from .checks import StateError, check_backend, check_real, resolve_axes
+from .factory import Factory
+from .ranges import QSCHEMES, IntegerRange, plain_name, qparams, resolve_target
+from .state import State, as_float32, read_state, shaped
+
+_Input = TypeVar("_Input")
+
+
+def _unobserved(low: Array, high: Array) -> bool:
+    return bool((low == np.inf).all() and (high == -np.inf).all())
+
+
+class _RangeObserver:
+    """Everything but the way in which a batch's range joins the range so far."""
+
+    def __init__(
+        self,
+        dtype: object = "XP[8,0](CSN)",
+        qscheme: object = "per_tensor_affine",
+        ch_axis: int = -1,
+        eps: float = 2**-23,
+        quant_min: int | None = None,
+        quant_max: int | None = None,
+        reduce_range: bool = False,
+        *,
+        backend: str = "auto",
+    ) -> None:
+        self._dtype = plain_name(dtype)
+        self._qscheme = check_choice("qscheme", plain_name(qscheme), QSCHEMES)
+        self._ch_axis = check_integer("ch_axis", ch_axis)
+        self._reduce_range = check_flag("reduce_range", reduce_range)
+        self._target = resolve_target(self._dtype, self._qscheme, quant_min, quant_max, self._reduce_range)
+        self._backend = check_backend(backend)
+        self.eps: Array = np.array([check_real("eps", eps, 0, FLT_MAX)], np.float32)
+        self.min_val: Array = np.array(np.inf, np.float32)
+        self.max_val: Array = np.array(-np.inf, np.float32)
+
+    @property
+    def dtype(self) -> object:
+        return self._dtype
+
+    @property
+    def qscheme(self) -> str:
+        return self._qscheme
+
+    @property
+    def ch_axis(self) -> int:
+        return self._ch_axis
+
+    @property
+    def reduce_range(self) -> bool:
+        return self._reduce_range
+
+    @property
+    def quant_min(self) -> float:
+        """The lowest code of an integer dtype, or the lowest value of another format."""
+        target = self._target
+        return target.low if isinstance(target, IntegerRange) else -target.max * target.signed
+
+    @property
+    def quant_max(self) -> float:
+        """The highest code of an integer dtype, or Q."""
+        return self._target.high if isinstance(self._target, IntegerRange) else self._target.max
+
+    @property
+    def _channel_axis(self) -> int | None:
+        return self._ch_axis if self._qscheme.startswith("per_channel") else None
+
+    @classmethod
+    def with_args(cls, **values: Any) -> Factory[Self]:
+        """A factory: each call of it builds a new observer with these keywords."""
+        return Factory(cls).with_args(**values)
+
+    @classmethod
+    def with_callable_args(cls, **makers: Callable[[], Any]) -> Factory[Self]:
+        """A factory that calls these functions at each build, and passes their results as keywords."""
+        return Factory(cls).with_callable_args(**makers)
+
+    def forward(self, x: _Input) -> _Input:
+        """Observe a batch, and return it untouched. An empty one changes nothing; a NaN sticks."""
+        values = as_floats(x)
+        if values.size == 0:
+            return x
+        keep = resolve_axes(self._channel_axis, values.shape, "ch_axis")
+        low, high = extremes.min_max(values, keep, self._backend)
+        shape = (-1,) if keep else ()
+        self._add(widen(low).reshape(shape), widen(high).reshape(shape), "the batch")
+        if np.isnan(low).any():
+            warnings.warn(
+                "the batch holds a NaN, which stays in min_val and max_val until a reset", stacklevel=2
+            )
+        return x
+
+    __call__ = forward
+
+    def _add(self, low: Array, high: Array, source: str) -> None:
+        if _unobserved(self.min_val, self.max_val):
+            self.min_val, self.max_val = low.copy(), high.copy()
+        elif low.shape != self.min_val.shape:
+            raise StateError(
+                f"{source} has {low.size} channels on axis {self._ch_axis}, but {self.min_val.size} were "
+                "observed before; reset_min_max_vals() starts afresh"
+            )
+        else:
+            self.min_val, self.max_val = self._joined(low, high)
+
+    def _joined(self, low: Array, high: Array) -> tuple[Array, Array]:
+        return extremes.lower(self.min_val, low), extremes.upper(self.max_val, high)
+
+    def calculate_qparams(self) -> tuple[Array, Array]:
+        """The scale and the zero point, each of shape (1,) or (channels,) (§5.5). The scale divides."""
+        require_ieee_arithmetic()
+        if _unobserved(self.min_val, self.max_val):
+            warnings.warn("nothing has been observed, so the scale is 1 and the zero point 0", stacklevel=2)
+            return np.ones(1, np.float32), np.zeros(1, np.int64)
+        low, high, eps = (as_float32(np.atleast_1d(v)) for v in (self.min_val, self.max_val, self.eps))
+        return qparams(low, high, self._target, self._qscheme, eps)
+
+    def reset_min_max_vals(self) -> None:
+        """Forget the data. The state keeps its shape, but the next batch may have any channel count."""
+        self.min_val = np.full(self.min_val.shape, np.inf, np.float32)
+        self.max_val = np.full(self.max_val.shape, -np.inf, np.float32)
+
+    def state_dict(self) -> State:
+        """Copies of `eps`, `min_val` and `max_val`."""
+        return {key: np.array(getattr(self, key)) for key in ("eps", "min_val", "max_val")}
+
+    def load_state_dict(self, state: Mapping[str, object]) -> None:
+        """Take over a state, ours or upstream's. One that does not fit changes nothing."""
+        found = read_state(state, ("eps", "min_val", "max_val"))
+        eps, low = as_float32(shaped(found, "eps", (1,))), as_float32(found["min_val"])
+        high = as_float32(shaped(found, "max_val", low.shape))
+        if not 0 <= eps[0] < np.inf:
+            raise StateError(f"the state's eps must be finite and not negative, not {eps[0]}")
+        if low.size == 0:  # how torch.ao's per-channel observers start
+            low, high = np.array(np.inf, np.float32), np.array(-np.inf, np.float32)
+        if low.ndim or not _unobserved(low, high):
+            self._check_loaded(low, high)
+        self.eps, self.min_val, self.max_val = eps, low, high
+
+    def _check_loaded(self, low: Array, high: Array) -> None:
+        if low.ndim != (self._channel_axis is not None):
+            raise StateError(f"the state's min_val has shape {low.shape}, which does not fit {self._qscheme}")
+        if (low > high).any() and not _unobserved(low, high):
+            first = np.argmax(low > high)
+            raise StateError(f"the state's min_val {low.flat[first]} is above its max_val {high.flat[first]}")
+        if low.shape != self.min_val.shape and not _unobserved(self.min_val, self.max_val):
+            raise StateError(
+                f"the state has {low.size} channels, but {self.min_val.size} were observed; "
+                "call reset_min_max_vals() first"
+            )
+
+    def _settings(self) -> list[str]:
+        dtype = self._dtype.name if isinstance(self._dtype, Format) else self._dtype
+        settings = [f"dtype={dtype!r}", f"qscheme={self._qscheme!r}"]
+        if self._channel_axis is not None:
+            settings.append(f"ch_axis={self._ch_axis}")
+        return [*settings, f"quant_min={self.quant_min}", f"quant_max={self.quant_max}"]
+
+    def __repr__(self) -> str:
+        seen = [
+            f"{key}={np.array2string(np.asarray(getattr(self, key)), threshold=6, max_line_width=10**4)}"
+            for key in ("min_val", "max_val")
+        ]
+        return f"{type(self).__name__}({', '.join(self._settings() + seen)})"
+
+
+class MinMaxObserver(_RangeObserver):
+    """Tracks the running minimum and maximum, for the tensor or for each channel.
+
+    `dtype` is dmx's shorthand, a PyTorch name such as "qint8", or a format. A format that is not a plain
+    integer is always symmetric.
+    """
+
+    def merge(self, other: "MinMaxObserver") -> Self:
+        """Add what `other` has observed, as if its batches had come here. Returns this observer."""
+        if not isinstance(other, MinMaxObserver):
+            raise InvalidTypeError(f"a MinMaxObserver merges with another one only, not {show(other)}")
+        if other._channel_axis != self._channel_axis:
+            raise StateError(
+                f"cannot merge {other.qscheme} on axis {other.ch_axis} "
+                f"into {self.qscheme} on axis {self.ch_axis}"
+            )
+        if not _unobserved(other.min_val, other.max_val):
+            self._add(other.min_val, other.max_val, "the other observer")
+        return self
+
+
+class MovingAverageMinMaxObserver(_RangeObserver):
+    """Tracks moving averages of each batch's minimum and maximum (§5.6), for the tensor or for each channel.
+
+    `averaging_constant` comes first, as in torch.ao. The other arguments are `MinMaxObserver`'s.
+    """
+
+    def __init__(
+        self,
+        averaging_constant: float = 0.01,
+        dtype: object = "XP[8,0](CSN)",
+        qscheme: object = "per_tensor_affine",
+        ch_axis: int = -1,
+        eps: float = 2**-23,
+        quant_min: int | None = None,
+        quant_max: int | None = None,
+        reduce_range: bool = False,
+        *,
+        backend: str = "auto",
+    ) -> None:
+        self.averaging_constant = check_real("averaging_constant", averaging_constant, 0, 1)
+        super().__init__(dtype, qscheme, ch_axis, eps, quant_min, quant_max, reduce_range, backend=backend)
+
+    def _joined(self, low: Array, high: Array) -> tuple[Array, Array]:
+        return self._average(self.min_val, low), self._average(self.max_val, high)
+
+    def _average(self, old: Array, new: Array) -> Array:
+        with np.errstate(all="ignore"):
+            mean = old + np.float32(self.averaging_constant) * (new - old)
+        if (np.isnan(mean) & ~np.isnan(old) & ~np.isnan(new)).any():
+            warnings.warn("an infinity has turned the moving average into NaN, until a reset", stacklevel=5)
+        return np.where(np.isnan(mean), NAN, mean)
+
+    def _check_loaded(self, low: Array, high: Array) -> None:
+        # Rounding can put the two averages of near-constant data out of order, so a saved state may be too.
+        super()._check_loaded(np.minimum(low, high), np.maximum(low, high))
+
+    def _settings(self) -> list[str]:
+        return [f"averaging_constant={self.averaging_constant}", *super()._settings()]
