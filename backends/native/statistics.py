@@ -1,7 +1,154 @@
-"""The observers' operations on the CPU."""
+"""The observers' operations on the CPU: the Python half of statistics.c, and its check before first use."""
+
+import threading
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Literal
+
+import numpy as np
 
 from refquant.backend import Backend
+from refquant.floats import FLOAT64, Array, DType, bits_of, narrow, native_order
+from refquant.reference import statistics as reference
+from refquant.reference.statistics import Bins, Scaling, kept_shape, working, working_dtype
+from refquant.tiling import Shape
+
+from ..kernels.render import render_input, render_output, source
+from ..kernels.selfcheck import require_same
+from .geometry import plan
+from .library import Library, load, local_source
+from .threads import share_out
+
+
+def _channel_block(shape: Shape, channels: Shape) -> Shape:
+    """The block that is one channel, given the shape of an array with one entry for each."""
+    return tuple(n if count == 1 else 1 for n, count in zip(shape, channels, strict=True))
+
+
+def _memory_order(x: Array) -> list[int]:
+    """The axes from the longest stride to the shortest. A reduction may walk them in any order."""
+    return sorted(range(x.ndim), key=lambda axis: -abs(x.strides[axis]))
+
+
+def _values(keys: Array, dtype: DType) -> Array:
+    """The numbers that statistics.h gives these keys."""
+    flipped = keys ^ ((keys >> (8 * keys.itemsize - 1)) & (2 ** (8 * keys.itemsize - 1) - 1))
+    return working(flipped.view(dtype))
+
+
+def _min_max(library: Library, x: Array, keep: Shape) -> tuple[Array, Array]:
+    order, shape = _memory_order(x), kept_shape(x.shape, keep)
+    walked, channels = x.transpose(order), tuple(shape[axis] for axis in order)
+    largest = 2 ** (8 * x.itemsize - 1) - 1
+    keys = np.empty((2, *channels), f"i{x.itemsize}")
+    keys[0], keys[1] = largest, -largest - 1
+    library.run("rq_min_max_items", plan(walked, _channel_block(walked.shape, channels)), walked, *keys)
+    found = _values(keys, native_order(x.dtype))
+    found = np.where(np.isnan(found).any(0), np.nan, found)
+    back = [order.index(axis) for axis in range(x.ndim)]
+    return found[0].transpose(back), found[1].transpose(back)
+
+
+def _histogram(library: Library, x: Array, bins: Bins) -> Array:
+    walked = x.transpose(_memory_order(x))
+    geometry, fraction = plan(walked), np.array([bins.factor, bins.divisor], np.float32)
+    by_thread: dict[int, Array] = {}
+
+    def count(first: int, end: int) -> None:
+        thread = threading.get_ident()
+        if thread not in by_thread:
+            by_thread[thread] = np.zeros(bins.count + 1, np.int64)
+        settings = fraction, bins.count, int(bins.skip_zeros)
+        library.call("rq_histogram_items", geometry.record, first, end, walked, *settings, by_thread[thread])
+
+    share_out(count, geometry.items, geometry.elements)
+    counts: Array = np.sum(list(by_thread.values()), axis=0)
+    return counts[:-1]
+
+
+def _scale(library: Library, x: Array, scaling: Scaling, dtype: DType) -> Array:
+    factors = [
+        np.require(a, working_dtype(x.dtype), ("C", "A")) for a in (scaling.multiplier, scaling.divisor)
+    ]
+    y, bounds = np.empty(x.shape, dtype), np.array([scaling.low, scaling.high], np.float32)
+    library.run("rq_scale_items", plan(x, _channel_block(x.shape, factors[0].shape)), x, *factors, bounds, y)
+    return y
+
+
+def _probe(dtype: DType) -> Array:
+    """Rows of rising size and either sign, with ties, subnormals, zeros, infinities and NaNs."""
+    patterns = np.arange(0, 2**16, 4, dtype=np.uint16).reshape(128, 128)
+    if dtype.itemsize == 2:
+        return patterns.view(dtype)
+    x = narrow((patterns.astype(np.uint32) << 16).view(np.float32), dtype)
+    bits_of(x)[:, 1::3] += 1
+    return x
+
+
+def _build(defines: str, dtype: DType, check: Callable[[Library], None]) -> Library:
+    return load(render_input(dtype) + source("statistics.h") + defines + local_source("statistics.c"), check)
+
+
+@lru_cache(maxsize=16)
+def _min_max_kernel(dtype: DType) -> Library:
+    def check(library: Library) -> None:
+        x = _probe(dtype)
+        for part, keep in ((x, (0,)), (x, (1,)), (x[::64], (1,)), (x[:60], ()), (x[64:120], (1,))):
+            require_same("extremes", _min_max(library, part, keep), reference.min_max(part, keep))
+
+    bits = 8 * dtype.itemsize
+    key = "short" if bits == 16 else f"rq_i{bits}"
+    return _build(f"#define RQ_MIN_MAX\n#define RQ_KEY rq_key{bits}\ntypedef {key} rq_key;\n", dtype, check)
+
+
+@lru_cache(maxsize=16)
+def _histogram_kernel(dtype: DType) -> Library:
+    def check(library: Library) -> None:
+        x = _probe(dtype)
+        for count, factor, divisor in ((300, 300, 7.5), (2048, 2048, 1e-38), (7, 1, 2.0**-133)):
+            bins = Bins(count, np.float32(factor), np.float32(divisor), skip_zeros=count == 7)
+            require_same("counts", _histogram(library, x, bins), reference.histogram(x, bins))
+
+    return _build("#define RQ_HISTOGRAM\n", dtype, check)
+
+
+@lru_cache(maxsize=64)
+def _scale_kernel(
+    dtype: DType, out: DType, rounding: Literal["integer", "e4m3", "none"], half: bool
+) -> Library:
+    def check(library: Library) -> None:
+        x = _probe(dtype)
+        factors = np.resize([1, 4, 127 / 3.3, 0, 1e-40, 3e38, 70000, 0.37, np.inf], 128)
+        for shape in ((128, 1), (1, 128)):
+            multiplier = factors.astype(working_dtype(dtype)).reshape(shape)
+            scaling = Scaling(multiplier, multiplier, rounding, -128, 4095, half)
+            wanted = reference.scale_round_clamp(x, scaling, out)
+            require_same("values", _scale(library, x, scaling, out), wanted)
+
+    defines = (
+        f"#define RQ_ROUNDING RQ_ROUND_{rounding.upper()}\n#define RQ_HALF_DIVISION {half:d}\n"
+        f"#define RQ_FLOAT64 {dtype == FLOAT64:d}\n"
+    )
+    return _build(render_output(out) + defines, dtype, check)
 
 
 class NativeStatistics(Backend):
     """The part of `NativeBackend` that observers and quantizers use."""
+
+    def min_max(self, x: Array, keep: Shape) -> tuple[Array, Array]:
+        shape, dtype = kept_shape(x.shape, keep), native_order(x.dtype)
+        if x.size == 0:
+            return np.full(shape, np.inf, working_dtype(dtype)), np.full(shape, -np.inf, working_dtype(dtype))
+        low, high = _min_max(_min_max_kernel(dtype), np.atleast_1d(x), keep)
+        return low.reshape(shape), high.reshape(shape)
+
+    def histogram(self, x: Array, bins: Bins) -> Array:
+        if x.size == 0:
+            return np.zeros(bins.count, np.int64)
+        return _histogram(_histogram_kernel(native_order(x.dtype)), x, bins)
+
+    def scale_round_clamp(self, x: Array, scaling: Scaling, dtype: DType) -> Array:
+        if x.size == 0:
+            return np.empty(x.shape, dtype)
+        library = _scale_kernel(native_order(x.dtype), dtype, scaling.rounding, scaling.half_division)
+        return _scale(library, x, scaling, dtype)
