@@ -189,6 +189,10 @@ class Recipe:
             k: v for k, v in fields.items() if v not in (None, "", [])
         }
 
+    def to_toml(self) -> str:
+        """The whole recipe as the text of a recipe file."""
+        return "".join(f"{key} = {_toml(value)}\n" for key, value in self.to_dict().items())
+
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "Recipe":
         """The inverse of `to_dict`."""
@@ -220,3 +224,15 @@ def _format_field(field: str, value: Any) -> Format:
 
 def _format_data(fmt: Format) -> str | dict[str, Any]:
     return fmt.name if FORMATS.get(fmt.name) == fmt else fmt.to_dict()
+
+
+def _toml(value: object) -> str:
+    match value:
+        case str():
+            escaped = (c if " " <= c <= "~" and c not in '"\\' else f"\\U{ord(c):08X}" for c in value)
+            return f'"{"".join(escaped)}"'
+        case dict():
+            return f"{{ {', '.join(f'{key} = {_toml(item)}' for key, item in value.items())} }}"
+        case [str(), *_]:
+            return "[\n" + "".join(f"    {_toml(item)},\n" for item in value) + "]"
+    return str(value).lower()

@@ -1,0 +1,67 @@
+"""Discovery and choice of backends."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import refquant as rq
+from refquant import registry
+from refquant.errors import BackendError
+
+PLUGIN = """
+from refquant.backend import NumpyBackend
+
+class Loud(NumpyBackend):
+    def encode(self, x, cast):
+        print("plug-in ran")
+        return super().encode(x, cast)
+"""
+
+
+def test_a_plug_in_registers_by_entry_point_and_a_broken_one_harms_no_other(tmp_path):
+    (tmp_path / "plugin.py").write_text(PLUGIN)
+    info = tmp_path / "plugin-1.dist-info"
+    info.mkdir()
+    (info / "METADATA").write_text("Name: plugin\nVersion: 1\n")
+    (info / "entry_points.txt").write_text(
+        "[refquant.backends]\nloud = plugin:Loud\nbroken = absent:Nothing\n"
+    )
+    done = subprocess.run(
+        [sys.executable, "-m", "refquant", "backends"], cwd=tmp_path, capture_output=True, text=True
+    )
+    rows = {line.split()[0]: line for line in done.stdout.splitlines()}
+    assert done.returncode == 0
+    assert "plug-in ran" in done.stdout
+    assert rows["loud"].split()[1] == "yes"
+    assert "No module named 'absent'" in rows["broken"]
+
+
+@pytest.fixture
+def failing_native(monkeypatch):
+    class Failing:
+        takes_device_arrays = False
+
+        def unavailable(self):
+            return None
+
+        def encode(self, x, cast):
+            raise BackendError("it broke")
+
+    monkeypatch.setattr(registry, "_load", lambda name: Failing())
+
+
+def test_auto_leaves_small_arrays_to_numpy(failing_native, recwarn):
+    assert rq.encode(np.ones(registry.LARGE - 1), "e2m1")[0] == 2
+    assert not recwarn
+
+
+def test_auto_falls_back_with_a_warning(failing_native):
+    with pytest.warns(UserWarning, match="it broke"):
+        assert rq.encode(np.ones(registry.LARGE), "e2m1")[0] == 2
+
+
+def test_a_named_backend_never_hands_over(failing_native):
+    with pytest.raises(rq.RefquantError, match="it broke"):
+        rq.encode([1.0], "e2m1", backend="native")
