@@ -1,0 +1,153 @@
+"""refquant vectors"""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ..errors import InvalidValueError
+from ..files import open_tensors
+from ..registry import get_backend
+from ..vectors.coverage import Coverage
+from ..vectors.dumps import Layout
+from ..vectors.lines import format_lines
+from ..vectors.manifest import Manifest
+from ..vectors.sample import common_dtype, sampled_batches
+from ..vectors.stimulus import batches, parse_shard
+from ..vectors.subject import Subject, make_subject
+from ..vectors.writer import write_set
+from .console import print_table, printable, progress
+from .inputs import DtypeOption, ForceOption, ShapeOption, TensorOption
+
+
+def _option(name: str, metavar: str, text: str) -> Any:
+    return typer.Option(name, metavar=metavar, help=text, show_default=False)
+
+
+def _flag(name: str, text: str) -> Any:
+    return typer.Option(name, help=text)
+
+
+def _refuse(when: str, options: dict[str, object]) -> None:
+    for name, value in options.items():
+        if value:
+            raise InvalidValueError(f"{name} has no use {when}")
+
+
+def _c_model(subject: Subject) -> dict[str, str]:
+    from ..vectors.c_model import c_model_files  # it loads the kernels' renderer
+
+    return c_model_files(subject.scheme, subject.dtype)
+
+
+def _print_summary(out: Path, manifest: Manifest, coverage: Coverage) -> None:
+    print(printable(f"Wrote {manifest.count} vectors of {manifest.subject.describe()} to {out}"))
+    print(f"Files: {' '.join(manifest.files)} manifest.json")
+    print(f"Coverage: {coverage.bins - coverage.holes} of {coverage.bins} bins, {coverage.holes} holes")
+    rows = []
+    for name, group in coverage.to_dict().items():
+        more = ["..."] * (group["bins"] - group["reached"] > 6)
+        rows.append((name, group["bins"], group["reached"], ", ".join(group["holes"][:6] + more)))
+    print_table(("kind", "bins", "reached", "holes"), rows, right=("bins", "reached"))
+
+
+def command(
+    scheme: Annotated[str, typer.Argument(metavar="SCHEME", help="A format, a recipe or a recipe's file.")],
+    out: Annotated[str, _option("--out", "DIR", "The folder to write, or - for lines on standard output.")],
+    op: Annotated[
+        str | None, _option("--op", "OP", "encode or decode for a format; quantize, dequantize or dot.")
+    ] = None,
+    input_type: Annotated[
+        str | None, _option("--input", "TYPE", "float32, bfloat16 or float16. For dequantize, the output's.")
+    ] = None,
+    level: Annotated[
+        str | None, _option("--level", "LEVEL", "smoke, standard (default) or exhaustive.")
+    ] = None,
+    seed: Annotated[int, _option("--seed", "N", "Chooses the random vectors, or the sample.")] = 0,
+    count: Annotated[int | None, _option("--count", "N", "Write this many vectors.")] = None,
+    shard: Annotated[str | None, _option("--shard", "K/N", "Write only the Kth of N shares.")] = None,
+    lanes: Annotated[
+        int | None, _option("--lanes", "N", "Elements in a vector; by default 1, or a block.")
+    ] = None,
+    rounding: Annotated[str | None, _option("--rounding", "MODE", "The rounding mode of the cast.")] = None,
+    saturate: Annotated[
+        bool | None, _flag("--saturate/--no-saturate", "Whether overflow gives the largest value.")
+    ] = None,
+    nan: Annotated[str | None, _option("--nan", "POLICY", "zero or max, for a format without NaN.")] = None,
+    second: Annotated[
+        str | None, _option("--second", "RECIPE", "The second operand's, for --op dot.")
+    ] = None,
+    source: Annotated[Path | None, _option("--from", "FILE", "Sample the blocks of these tensors.")] = None,
+    tensor: TensorOption = None,
+    dtype: DtypeOption = None,
+    shape: ShapeOption = None,
+    backend: Annotated[str, _option("--backend", "NAME", "Compute here, not on the reference.")] = "numpy",
+    reverse_lanes: Annotated[bool, _flag("--reverse-lanes", "Put lane 0 in the highest bits.")] = False,
+    element_per_line: Annotated[
+        bool, _flag("--element-per-line", "Write each lane on its own line.")
+    ] = False,
+    flags: Annotated[bool, _flag("--flags", "Also write exception flags.")] = False,
+    intermediates: Annotated[
+        bool, _flag("--intermediates", "Also write amax and the scaled values.")
+    ] = False,
+    json: Annotated[bool, _flag("--json", "Also write vectors.json.")] = False,
+    c_header: Annotated[bool, _flag("--c-header", "Also write vectors.h.")] = False,
+    lines: Annotated[bool, _flag("--lines", "Also write vectors.txt, in TestFloat's style.")] = False,
+    c_model: Annotated[bool, _flag("--c-model", "Also write a C model with DPI-C imports.")] = False,
+    force: ForceOption = False,
+) -> None:
+    """Write golden vectors for a testbench."""
+    optional = {"json": json, "c-header": c_header, "lines": lines}
+    if source is None:
+        _refuse("without --from; the vectors' type is --input", {"--dtype": dtype})
+        _refuse("without --from", {"--tensor": tensor, "--shape": shape})
+    else:
+        _refuse("with --from", {"--level": level, "--shard": shard})
+    if out in ("-", ""):
+        for_files = {"--json": json, "--c-header": c_header, "--c-model": c_model, "an empty --out": not out}
+        _refuse(
+            "here", for_files | {"--reverse-lanes": reverse_lanes, "--element-per-line": element_per_line}
+        )
+
+    tensors = [] if source is None else open_tensors(source, dtype=dtype, shape=shape).select(tensor)
+    input_type = input_type or ("float32" if op in ("decode", "dequantize", "dot") else common_dtype(tensors))
+    subject = make_subject(
+        scheme,
+        op=op,
+        dtype=input_type,
+        lanes=lanes,
+        rounding=rounding,
+        saturate=saturate,
+        nan=nan,
+        second=second,
+    )
+    fields, engine = (
+        subject.chosen_fields(flags, intermediates),
+        get_backend("numpy" if backend == "auto" else backend),
+    )
+
+    with progress("vectors") as advance:
+        origin: dict[str, Any]
+        if source is None:
+            share, level = parse_shard(shard or "1/1"), level or "standard"
+            origin = {"level": level, "seed": seed} | ({"shard": list(share)} if shard else {})
+            stream = batches(subject, level, seed, count=count, shard=share, backend=engine, progress=advance)
+        else:
+            origin = {"source": source.absolute().name, "seed": seed}
+            stream = sampled_batches(tensors, subject, count, seed, backend=engine, progress=advance)
+        if out == "-":
+            sys.stdout.buffer.writelines(format_lines(batch.with_fields(fields), fields) for batch in stream)
+            return
+        written = write_set(
+            Path(out),
+            subject,
+            stream,
+            origin,
+            fields=fields,
+            layout=Layout(reverse_lanes, element_per_line),
+            optional=[name for name, wanted in optional.items() if wanted],
+            texts=_c_model(subject) if c_model else None,
+            force=force,
+        )
+    _print_summary(Path(out), *written)

@@ -1,0 +1,126 @@
+"""The exact dot product (§6.3 to §6.5).
+
+Each q * S is exact in float64. Cut into slices of a few bits, they multiply and add in float64 without any
+rounding, in whatever order a matrix product takes them. Only the final result is rounded.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from fractions import Fraction
+
+import numpy as np
+
+from ..errors import InvalidValueError, show
+from ..floats import FLOAT32, Array, narrow, round_exact, widen
+from ..quantized import QuantizedTensor
+from ..recipes.expressions import Call, Constant, Symbol, Tree, parse
+from .blocks import Steps
+from .casts import decode
+from .tensors import spread
+
+
+def _factors(tree: Tree, power: int = 1) -> Iterator[tuple[Tree, int]]:
+    """The leaves of a product, each with 1 if it multiplies and -1 if it divides."""
+    if isinstance(tree, Call):
+        yield from _factors(tree.arguments[0], power)
+        yield from _factors(tree.arguments[1], -power if tree.function == "/" else power)
+    else:
+        yield tree, power
+
+
+def _tensor_factor(steps: Steps) -> Fraction:
+    """G: the recipe's `decode` at q = S = 1, in real arithmetic (§6.3)."""
+    recipe, factor = steps.recipe, Fraction(1)
+    leaves = list(_factors(parse(recipe.decode)))
+    if [power for leaf, power in leaves if leaf == Symbol("S")] != [1]:
+        raise InvalidValueError(
+            f"a dot product needs S to multiply once, and recipe {show(recipe.name)} "
+            f"decodes as {show(recipe.decode)}"
+        )
+    known = steps.symbols | {"q": 1, "S": 1}
+    for leaf, power in leaves:
+        assert isinstance(leaf, Constant | Symbol)
+        value = float(leaf.value if isinstance(leaf, Constant) else known[leaf.name])
+        if not 0 <= value < np.inf or (value == 0 and power < 0):
+            raise InvalidValueError(
+                f"{show(recipe.decode)} has no real value, as one of its factors is {value}"
+            )
+        factor *= Fraction(value) ** power
+    return factor
+
+
+@dataclass(frozen=True)
+class Operand:
+    """The real values of a quantized tensor: `terms`, which are each q * S in float64, times `factor`."""
+
+    terms: Array
+    factor: Fraction
+
+    @classmethod
+    def of(cls, q: QuantizedTensor) -> "Operand":
+        steps = Steps(q.recipe, FLOAT32, q.global_scale, q.amax)
+        with np.errstate(invalid="ignore"):
+            scales = spread(steps.scale_values(q.scales).astype(np.float64), q.block, q.shape)
+            return cls(decode(q.codes, q.recipe.element) * scales, _tensor_factor(steps))
+
+
+def _slices(terms: Array, width: int) -> list[Array]:
+    """Arrays that add up to `terms`. In each, a row is integers below 2**width times one power of two."""
+    slices = []
+    while terms.any():
+        unit = np.ldexp(1.0, np.frexp(np.abs(terms).max(axis=-1, keepdims=True))[1] - width)
+        slices.append(np.trunc(terms / unit) * unit)
+        terms = terms - slices[-1]
+    return slices
+
+
+def _times(a: Array, b: Array) -> Array:
+    product: Array = a @ b.swapaxes(-1, -2)
+    return product
+
+
+def _not_finite(a: Array, b: Array) -> Array:
+    """The sum of the products that are infinite or NaN, or 0 where there are none (§6.5)."""
+
+    def meet(left: Array, right: Array) -> Array:
+        return _times(left.astype(np.float32), right.astype(np.float32)) > 0
+
+    def infinite(sign: int) -> Array:
+        pairs = ((a, sign * b), (-a, -sign * b))
+        found: Array = np.any([meet(u == np.inf, v > 0) | meet(u > 0, v == np.inf) for u, v in pairs], axis=0)
+        return found
+
+    nan = np.isnan(a).any(axis=-1, keepdims=True) | np.isnan(b).any(axis=-1, keepdims=True).swapaxes(-1, -2)
+    nan = nan | meet(np.isinf(a), b == 0) | meet(a == 0, np.isinf(b))
+    return np.where(nan, np.nan, np.where(infinite(1), np.inf, 0) - np.where(infinite(-1), np.inf, 0))
+
+
+def _round_sum(partials: list[Array], factor: Fraction, addend: Array) -> Array:
+    """factor * sum(partials) + addend, rounded once to float32."""
+    # float64 is within `doubt` of the exact result, which settles nearly every case.
+    scale = float(factor) if 2**-300 < factor < 2**300 else np.nan
+    estimate = scale * sum(partials) + addend
+    doubt = (scale * sum(map(np.abs, partials)) + np.abs(addend)) * (len(partials) + 4) * 2.0**-51
+    low, result = widen(estimate - doubt), widen(estimate + doubt + 0.0)
+    unsettled = (low.view(np.uint32) != result.view(np.uint32)) | np.isnan(estimate)
+    columns = [partial[unsettled].tolist() for partial in partials]
+    result[unsettled] = [
+        round_exact(factor * sum(map(Fraction, parts)) + Fraction(extra))
+        for extra, *parts in zip(addend[unsettled].tolist(), *columns, strict=True)
+    ]
+    return result
+
+
+def dot(a: Operand, b: Operand, addend: Array) -> Array:
+    """float32 [..., M, N] from operands [..., M, K] and [..., N, K] and a float32 addend of that shape."""
+    width = (53 - a.terms.shape[-1].bit_length()) // 2  # K products of two slices then stay below 2**53
+    factor = a.factor * b.factor
+    with np.errstate(all="ignore"):
+        special = np.where(np.isfinite(addend), 0.0, addend.astype(np.float64))
+        if not (np.isfinite(a.terms).all() and np.isfinite(b.terms).all()):
+            special = special + _not_finite(a.terms * bool(factor), b.terms * bool(factor))
+        left, right, extra = (np.where(np.isfinite(x), x, 0.0) for x in (a.terms, b.terms, addend))
+        right_slices = _slices(right, width)
+        partials = [_times(u, v) for u in _slices(left, width) for v in right_slices]
+        result = _round_sum(partials, factor, extra.astype(np.float64))
+        return narrow(np.where(special == 0, result, widen(special)), FLOAT32)

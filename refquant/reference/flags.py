@@ -1,0 +1,42 @@
+"""Exception flags (§6.1 and §6.2), in the bit positions that Berkeley TestFloat uses."""
+
+import numpy as np
+
+from ..floats import BFLOAT16, Array, bits_of, widen
+from ..formats import Cast
+from .casts import decode, encode, round_magnitude
+
+INEXACT, UNDERFLOW, OVERFLOW, INVALID = 0x01, 0x02, 0x04, 0x10
+
+
+def _signalling(x: Array) -> Array:
+    """Where the top mantissa bit of a NaN would be clear. Widening may set it, so `x` is read as it came."""
+    precision = 7 if x.dtype == BFLOAT16 else np.finfo(x.dtype).nmant
+    clear: Array = (bits_of(x) >> (precision - 1)) & 1 == 0
+    return clear
+
+
+def cast_flags(x: Array, cast: Cast) -> Array:
+    """The uint8 flags of casting each element of `x` (§6.1)."""
+    fmt = cast.format
+    signalling = _signalling(x)
+    x = x if x.itemsize == 8 else widen(x)
+    with np.errstate(invalid="ignore"):
+        result = decode(encode(x, Cast(fmt, cast.rounding, cast.saturate, "zero")), fmt)
+        limit = np.where(np.signbit(x), fmt.max_negative_magnitude, fmt.max_code)
+        beyond = round_magnitude(x, fmt, cast.rounding) > limit
+
+        invalid = np.isnan(x) & (signalling | (fmt.nan_code is None))
+        invalid |= np.isinf(x) & (result != x)
+        if not fmt.has_zero:  # §2.6
+            invalid |= (x <= 0) & np.isnan(result)
+        inexact = np.isfinite(x) & ~invalid & (result != x)
+        overflow = inexact & beyond
+        underflow = inexact & ~overflow & (np.abs(x) < 2.0**fmt.emin) & (not fmt.is_integer)
+    flags: Array = inexact * INEXACT | underflow * UNDERFLOW | overflow * OVERFLOW | invalid * INVALID
+    return flags.astype(np.uint8)
+
+
+def element_flags(y: Array, cast: Cast) -> Array:
+    """The flags of each element of a block, from its scaled value y (§6.2)."""
+    return np.where(np.isnan(y), np.uint8(INVALID), cast_flags(y, cast))

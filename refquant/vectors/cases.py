@@ -1,0 +1,66 @@
+"""What the makers of stimulus share: the size of a level, and operands that have no results yet."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from ..floats import Array
+from .draws import Draws
+from .patterns import thin
+from .subject import Subject
+
+LEVELS = ("smoke", "standard", "exhaustive")
+
+BATCH_ELEMENTS = 2**18
+MAX_PROBED_LANES = 256
+
+
+@dataclass(frozen=True)
+class Cases:
+    """Operands as integers, shaped vectors x lanes, and the tags that they were built for.
+
+    amax: the pattern of the A that they were aimed at.
+    """
+
+    operands: dict[str, Array]
+    tags: tuple[str, ...]
+    amax: int | None = None
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What one part is made from."""
+
+    subject: Subject
+    smoke: bool
+    draws: Draws
+
+    @property
+    def lanes(self) -> int:
+        return self.subject.lanes
+
+    def limit(self, smoke: int, standard: int) -> int:
+        """How many vectors to make, given the numbers for 32 lanes. Wider vectors come in smaller numbers."""
+        return max((smoke if self.smoke else standard) * 32 // max(self.lanes, 32), 2)
+
+    def some(self, items: Array, smoke: int, standard: int) -> Array:
+        """`items`, thinned out to `limit`."""
+        return items.take(thin(len(items), self.limit(smoke, standard)), axis=0)
+
+    def rows(self, items: Array) -> Array:
+        """A flat array as vectors. The last is filled by starting again."""
+        return np.resize(items, (-(-len(items) // self.lanes), self.lanes))
+
+
+Maker: TypeAlias = Callable[[Plan], Iterable[Cases]]
+
+
+def probed_lanes(subject: Subject) -> Array:
+    """The lanes that get a maximum and a special of their own: all, or 32 along a large block's diagonal."""
+    if subject.lanes <= MAX_PROBED_LANES:
+        return np.arange(subject.lanes)
+    columns = subject.shape[-1]
+    steps = np.arange(32)
+    return np.unique(steps * (subject.lanes // columns - 1) // 31 * columns + steps * (columns - 1) // 31)

@@ -1,0 +1,132 @@
+"""Vectors from a user's own tensors: a seeded sample of their blocks."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from ..backend import Backend
+from ..errors import InvalidValueError, check_integer, show
+from ..files import LazyTensor
+from ..floats import Array, DType, bits_of, narrow, widen
+from ..reference.tensors import tensor_amax
+from ..tiling import Region, Shape, blocks_of, regions, scale_shape
+from .batch import REFERENCE, Batch, solve
+from .cases import BATCH_ELEMENTS
+from .draws import Draws
+from .subject import DTYPES, Subject
+from .tags import tag_mask
+from .traits import measured_tags
+
+DEFAULT_COUNT = 4096
+MAX_COUNT = 2**24
+
+_CHUNK = 2**20
+_SOURCE_OPS = {"decode": "encode", "dequantize": "quantize"}
+
+
+def common_dtype(tensors: Sequence[LazyTensor]) -> str:
+    """The tensors' own type if they share one that vectors can have, or else float32."""
+    names = {tensor.dtype.name for tensor in tensors}
+    return names.pop() if len(names) == 1 and names <= set(DTYPES) else "float32"
+
+
+def _converted(values: Array, dtype: DType) -> Array:
+    return values if values.dtype == dtype else narrow(widen(values), dtype)
+
+
+def _gather(values: Array, region: Region, block: Shape, places: tuple[Array, ...]) -> Array:
+    """The blocks at `places` as rows of patterns. A short block is filled with +0."""
+    padded = np.pad(
+        bits_of(values), [(0, -n % extent) for n, extent in zip(values.shape, block, strict=True)]
+    )
+    tiles = padded.reshape(
+        [n for size, extent in zip(padded.shape, block, strict=True) for n in (size // extent, extent)]
+    )
+    index = [
+        i
+        for place, s in zip(places, blocks_of(region, block), strict=True)
+        for i in (place - s.start, slice(None))
+    ]
+    picked: Array = tiles[tuple(index)]
+    return picked.reshape(len(places[0]), -1)
+
+
+def _blocks(tensor: LazyTensor, subject: Subject, numbers: Array) -> Iterator[tuple[Array, Array]]:
+    """Runs of the wanted block numbers, each with its blocks. Only the chunks that hold some are read."""
+    block = (1,) * (len(tensor.shape) - len(subject.shape)) + subject.shape
+    grid = scale_shape(tensor.shape, block)
+    with tensor.reading() as read:
+        for region in regions(tensor.shape, block, _CHUNK):
+            spans = blocks_of(region, block)
+            ends = np.ravel_multi_index([[s.start, s.stop - 1] for s in spans], grid)
+            here = numbers[np.searchsorted(numbers, ends[0]) : np.searchsorted(numbers, ends[1], "right")]
+            if len(here):
+                values = _converted(read(region), subject.float_dtype)
+                yield here, _gather(values, region, block, np.unravel_index(here, grid))
+
+
+def _joined(runs: Iterator[tuple[Array, Array]], size: int) -> Iterator[tuple[Array, Array]]:
+    """The same rows in groups of `size`, and then the rest."""
+    held: tuple[Array, Array] | None = None
+    for run in runs:
+        held = run if held is None else (np.concatenate([held[0], run[0]]), np.concatenate([held[1], run[1]]))
+        while len(held[0]) >= size:
+            yield held[0][:size], held[1][:size]
+            held = held[0][size:], held[1][size:]
+    if held is not None and len(held[0]):
+        yield held
+
+
+def _tensor_batches(
+    tensor: LazyTensor, subject: Subject, numbers: Array, backend: Backend
+) -> Iterator[Batch]:
+    source = subject
+    if subject.op in _SOURCE_OPS:  # codes come from quantizing the tensor in its own type
+        source = dataclasses.replace(subject, op=_SOURCE_OPS[subject.op], dtype=common_dtype([tensor]))
+    amax = None
+    if subject.has_global:
+        chunks = (_converted(values, source.float_dtype) for _, values in tensor.chunks(limit=_CHUNK))
+        amax = max(map(tensor_amax, chunks))
+    for here, rows in _joined(_blocks(tensor, source, numbers), max(BATCH_ELEMENTS // subject.lanes, 1)):
+        operands = {"input": rows}
+        data = solve(source, operands, amax, backend)
+        if source is not subject:
+            operands = {field.name: data[field.name] for field in subject.operands}
+            data = solve(subject, operands, backend=backend)
+        tags = measured_tags(subject, operands, amax) | tag_mask("real")
+        yield Batch(subject, tensor.name, here.astype(np.uint64), tags, data, amax)
+
+
+def sampled_batches(
+    tensors: Sequence[LazyTensor],
+    subject: Subject,
+    count: int | None = None,
+    seed: int = 0,
+    *,
+    backend: Backend = REFERENCE,
+    progress: Callable[[int, int], None] = lambda done, total: None,
+) -> Iterator[Batch]:
+    """`count` blocks, or all if there are fewer, each as likely as any other. g is that of the whole tensor.
+
+    A vector's id is its tensor's name and the block's number in row-major order.
+    """
+    if subject.op == "dot":
+        raise InvalidValueError("--from gives vectors for one tensor at a time, so not for op dot")
+    wanted = max(DEFAULT_COUNT * 256 // max(subject.lanes, 256), 1) if count is None else count
+    wanted = check_integer("count", wanted, 1, MAX_COUNT)
+    rank = len(subject.shape)
+    usable = [tensor for tensor in tensors if len(tensor.shape) >= rank and tensor.size]
+    if not usable:
+        found = f"{show(tensors[0].name)} has shape {tensors[0].shape}"
+        raise InvalidValueError(f"no tensor holds a block of shape {subject.shape}: {found}")
+    sizes = [math.prod(t.shape[:-rank] + scale_shape(t.shape[-rank:], subject.shape)) for t in usable]
+    picks = Draws("sample", check_integer("seed", seed, 0, 2**63 - 1)).sample(sum(sizes), wanted)
+    start = 0
+    for tensor, size in zip(usable, sizes, strict=True):
+        first, last = np.searchsorted(picks, [start, start + size])
+        if last > first:
+            yield from _tensor_batches(tensor, subject, picks[first:last] - start, backend)
+        progress(int(last), len(picks))
+        start += size

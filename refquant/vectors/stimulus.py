@@ -1,0 +1,158 @@
+"""The stream of vectors for a subject, a level and a seed. Its parts can be made in any order or place."""
+
+import itertools
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ..backend import Backend
+from ..errors import InvalidValueError, check_choice, check_integer, show
+from ..floats import Array, require_ieee_arithmetic
+from . import block_cases, cast_cases, code_cases, dot_cases
+from .batch import REFERENCE, Batch, solve
+from .cases import BATCH_ELEMENTS, LEVELS, Cases, Maker, Plan
+from .draws import Draws
+from .patterns import Patterns
+from .subject import Subject
+from .tags import tag_mask
+from .traits import measured_tags
+
+# For each op: its directed parts, its random part, and how many of those `standard` has.
+_MAKERS: dict[str, tuple[Callable[[Subject, str], dict[str, Maker]], Maker, int]] = {
+    "encode": (cast_cases.encode_makers, cast_cases.random_inputs, 1),
+    "decode": (cast_cases.decode_makers, cast_cases.random_codes, 0),
+    "quantize": (block_cases.quantize_makers, block_cases.random_blocks, 2),
+    "dequantize": (code_cases.dequantize_makers, code_cases.random_blocks, 2),
+    "dot": (dot_cases.dot_makers, dot_cases.random_dots, 2),
+}
+_EXHAUSTIVE_RANDOM_PARTS = 256
+
+
+def _kinds(tags: Array) -> Array:
+    """0 for an ordinary vector, 1 near an end of the range, 2 with an infinity and 3 with a NaN."""
+    kinds: Array = (tags & tag_mask("range-end") != 0).astype(np.uint8)
+    kinds[tags & tag_mask("infinity") != 0] = 2
+    kinds[tags & tag_mask("nan") != 0] = 3
+    return kinds
+
+
+def _anchored(subject: Subject, rows: Array, amax: int) -> Array:
+    """`rows`, led by a copy of the first that holds A. A block that is not finite stays so."""
+    grid, anchor = Patterns(subject.float_dtype), rows[:1].copy()
+    sizes = anchor[0] & (grid.sign - 1)
+    if sizes.min() > grid.top and subject.lanes == 1:
+        return rows
+    anchor[0, sizes.argmin()] = amax | (len(rows) % 2 * grid.sign)
+    return np.concatenate([anchor, rows])
+
+
+@dataclass(frozen=True)
+class Part:
+    """A piece of the stream that needs no other. It can be pickled."""
+
+    subject: Subject
+    name: str
+    smoke: bool
+    seed: int
+    maker: Maker = field(repr=False, compare=False)
+
+    def batches(self, backend: Backend = REFERENCE) -> Iterator[Batch]:
+        require_ieee_arithmetic()
+        made = 0
+        for cases in self.maker(Plan(self.subject, self.smoke, Draws(self.name, self.seed))):
+            for operands, tags, amax in self._split(cases):
+                numbers = np.arange(made, made + len(tags), dtype=np.uint64)
+                made += len(tags)
+                data = solve(self.subject, operands, backend=backend)
+                yield Batch(self.subject, self.name, numbers, tags, data, amax)
+
+    def _split(self, cases: Cases) -> Iterator[tuple[dict[str, Array], Array, np.float32 | None]]:
+        """Batches of bounded size and of one kind, since in some libraries one NaN spoils a whole tensor."""
+        subject, built = self.subject, tag_mask(*cases.tags)
+        operands = {name: a.astype(subject.fields[name].storage) for name, a in cases.operands.items()}
+        if not len(next(iter(operands.values()))):
+            return
+        shared = cases.amax if subject.stacks else None
+        amax = None if shared is None else Patterns(subject.float_dtype).values(shared)[0]
+        tags = measured_tags(subject, operands, amax) | built
+        kinds, size = _kinds(tags), max(BATCH_ELEMENTS // subject.lanes, 1)
+        for kind in range(4):
+            rows = np.flatnonzero(kinds == kind)
+            for start in range(0, len(rows), size):
+                chosen = rows[start : start + size]
+                piece, piece_tags = {name: a[chosen] for name, a in operands.items()}, tags[chosen]
+                if shared:
+                    piece["input"] = _anchored(subject, piece["input"], shared)
+                    anchors = {"input": piece["input"][: -len(chosen)]}
+                    lead = measured_tags(subject, anchors, amax) | tag_mask("global")
+                    piece_tags = np.concatenate([lead, piece_tags])
+                yield piece, piece_tags, amax
+
+
+def _random_parts(subject: Subject, level: str, seed: int, numbers: Iterable[int]) -> Iterator[Part]:
+    return (Part(subject, f"random-{n}", level == "smoke", seed, _MAKERS[subject.op][1]) for n in numbers)
+
+
+def _random_count(subject: Subject, level: str) -> int:
+    standard = _MAKERS[subject.op][2]
+    if level == "exhaustive":
+        return 0 if subject.op in ("encode", "decode") else _EXHAUSTIVE_RANDOM_PARTS
+    return min(standard, 1) if level == "smoke" else standard
+
+
+def parse_shard(text: str) -> tuple[int, int]:
+    """K and N from "K/N", where K counts from 1."""
+    match = re.fullmatch(r"(\d{1,9})/(\d{1,9})", text.strip(), re.ASCII)
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise InvalidValueError(f"a shard is K/N with K from 1 to N, such as 2/8, not {show(text)}")
+    return int(match[1]), int(match[2])
+
+
+def parts(
+    subject: Subject, level: str = "standard", seed: int = 0, shard: tuple[int, int] = (1, 1)
+) -> list[Part]:
+    """The directed parts, which are the same for every seed, then the random ones; or shard K of N."""
+    check_choice("level", level, LEVELS)
+    seed = check_integer("seed", seed, 0, 2**63 - 1)
+    require_ieee_arithmetic()
+    makers = _MAKERS[subject.op][0](subject, level)
+    found = [Part(subject, name, level == "smoke", 0, maker) for name, maker in makers.items()]
+    found += _random_parts(subject, level, seed, range(_random_count(subject, level)))
+    return found[shard[0] - 1 :: shard[1]]
+
+
+def batches(
+    subject: Subject,
+    level: str = "standard",
+    seed: int = 0,
+    *,
+    count: int | None = None,
+    shard: tuple[int, int] = (1, 1),
+    backend: Backend = REFERENCE,
+    progress: Callable[[int, int], None] = lambda done, total: None,
+) -> Iterator[Batch]:
+    """The batches of `parts`. With `count` they are cut short, or continued at random, to that length."""
+    listed = parts(subject, level, seed, shard)
+    if count is None:
+        return _all(listed, backend, progress)
+    numbers = itertools.count(_random_count(subject, level) + shard[0] - 1, shard[1])
+    endless = itertools.chain(listed, _random_parts(subject, "standard", seed, numbers))
+    stream = (batch for part in endless for batch in part.batches(backend))
+    return _first(stream, check_integer("count", count, 1), progress)
+
+
+def _all(listed: list[Part], backend: Backend, progress: Callable[[int, int], None]) -> Iterator[Batch]:
+    for done, part in enumerate(listed, 1):
+        yield from part.batches(backend)
+        progress(done, len(listed))
+
+
+def _first(stream: Iterator[Batch], count: int, progress: Callable[[int, int], None]) -> Iterator[Batch]:
+    done = 0
+    while done < count:
+        batch = next(stream).take(slice(count - done))
+        done += len(batch)
+        yield batch
+        progress(done, count)

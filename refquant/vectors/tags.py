@@ -1,0 +1,47 @@
+"""Tags say which faults a vector catches. A vector's tags are a bit mask, in the order of TAGS."""
+
+import numpy as np
+
+from ..floats import Array
+
+# Golden sets store these bits, so new tags go at the end.
+TAGS = {
+    "code": "a code that is never produced, or has the wrong value",
+    "tie": "ties that go the wrong way; a rounding boundary that is one input off",
+    "sticky": "low bits lost before rounding; rounding twice",
+    "binade": "a lost carry into the exponent; an inexact log2",
+    "overflow": "no saturation, or the wrong result beyond the largest value",
+    "underflow": "subnormal codes flushed, or rounded at the wrong bit",
+    "subnormal": "subnormal inputs flushed, or read as normal",
+    "zero": "the sign of zero dropped or invented",
+    "nan": "a NaN that is lost, or taken for a number",
+    "infinity": "an infinity that is lost, or taken for a number",
+    "lane": "a lane that is ignored, swapped or unlike the others",
+    "scale-step": "another scale rule; a scale that steps one input early or late",
+    "scale-floor": "a smallest or subnormal scale that wraps, is clamped up or is taken for zero",
+    "scale-ceiling": "a largest scale that wraps or overflows",
+    "zero-block": "0 / 0, or a stand-in scale that overflows",
+    "order": "another order of operations; a reciprocal in place of a division",
+    "global": "a global scale that is ignored, inverted or computed otherwise",
+    "range-end": "an intermediate that overflows or underflows float32",
+    "cancellation": "an accumulator that is too narrow, or rounds along the way",
+    "random": "whatever nobody thought of",
+    "sweep": "any fault at all, among the inputs swept",
+    "real": "faults that matter on a user's own tensors",
+}
+_BITS = {name: 1 << position for position, name in enumerate(TAGS)}
+
+
+def tag_mask(*names: str) -> np.uint32:
+    """The mask with these tags set."""
+    return np.uint32(sum(_BITS[name] for name in set(names)))
+
+
+def tag_names(mask: int) -> tuple[str, ...]:
+    return tuple(name for name, bit in _BITS.items() if mask & bit)
+
+
+def tag_where(conditions: dict[str, Array]) -> Array:
+    """For each vector, the mask of the tags whose condition holds."""
+    masks: Array = sum(holds * tag_mask(name) for name, holds in conditions.items())  # type: ignore[assignment]
+    return masks
