@@ -1,1 +1,1 @@
-"""Jobs on whole checkpoints: quantize and audit."""
+"""Whole checkpoints, a chunk at a time: quantizing them, and auditing what other tools wrote."""

@@ -20,6 +20,15 @@ def check_output(path: Path, *, force: bool, inputs: Iterable[Path] = ()) -> Non
         raise InvalidValueError(f"{path} exists already; pass --force to replace it")
 
 
+def check_distinct(*outputs: Path | None) -> None:
+    """Refuse two outputs of one command that are the same file. Those not asked for are None."""
+    seen = set()
+    for path in filter(None, outputs):
+        if os.path.realpath(path) in seen:
+            raise InvalidValueError(f"{path} is given for two outputs; choose another for one of them")
+        seen.add(os.path.realpath(path))
+
+
 @contextmanager
 def atomic_file(path: Path, *, force: bool) -> Iterator[BinaryIO]:
     """An open file that takes the place of `path` once the block ends without an error."""

@@ -79,6 +79,10 @@ class LazyTensor:
         """Whether it is float32, bfloat16, float16 or float64, and so can be quantized."""
         return float_name(self.dtype) is not None
 
+    def anchored(self) -> "LazyTensor":
+        """This tensor with an absolute path, for a process that works in another folder."""
+        return dataclasses.replace(self, path=self.path.absolute())
+
     def transposed(self) -> "LazyTensor":
         """This tensor with its last two axes exchanged."""
         *rest, rows, columns = self.shape

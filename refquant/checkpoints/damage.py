@@ -1,0 +1,133 @@
+"""Telling damage from honest differences, by the rule in docs/checkpoints.md."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..floats import Array, bits_of, widen
+from ..layout import unpack_bits
+from ..reference.blocks import Steps
+from ..reference.casts import code_values
+from ..tiling import Region
+from .candidates import Candidate
+from .chunked import Piece
+from .reading import Reading
+
+# Another order of operations, even in bfloat16, moves a quotient by less than this part of itself.
+TOLERANCE = 2.0**-7
+# Stray codes, or scales, are damage if they are no more than one in this many. Tuning moves far more.
+RARE = 1000
+# That is judged only if the recipe is near: no more than one in this many of the other codes differ.
+NEAR = 200
+# Runs of this many elements are overwritten if their RMS error is this many times the recipe's.
+RUN = 32
+OVERWRITTEN = 4
+
+_NUDGES = (np.float32(1 - TOLERANCE), np.float32(1 + TOLERANCE))
+
+
+def count_unusable(reading: Reading, region: Region, x: Array, piece: Piece) -> tuple[int, int]:
+    """The NaN, infinite or negative scales, and the codes that are not finite, where the original is."""
+    source, recipe = reading.source, reading.packed.recipe
+    scale = Steps(recipe, global_scale=np.float32(1)).scale_values(piece.scales)
+    bad_scales = ~np.isfinite(scale) | (scale < 0)
+    if bad_scales.any():
+        bad_scales &= np.isfinite(source.block_amax(region, x))
+    special = ~np.isfinite(code_values(recipe.element))
+    codes = 0
+    if special.any():
+        bad_codes = special[unpack_bits(piece.data, recipe.element.bits, x.shape[-1])]
+        codes = int(np.count_nonzero(np.isfinite(widen(x[bad_codes]))))
+    return int(np.count_nonzero(bad_scales[source.first_seen(region)])), codes
+
+
+def _between(value: Array, bounds: list[Array]) -> Array:
+    inside: Array = (np.minimum(*bounds) <= value) & (value <= np.maximum(*bounds))
+    return inside
+
+
+def _stray_codes(steps: Steps, x: Array, codes: Array, scale: Array, keeps_sign: bool) -> int:
+    """Those of the differing codes that no rounding of x, under the stored scale, would give."""
+    table = code_values(steps.recipe.element)
+    value = table[codes]
+    bounds = [table[steps.codes(x * nudge, scale)] for nudge in _NUDGES]
+    wrong_zero = (value == 0) & (x != 0) & (np.signbit(value) != np.signbit(x)) & keeps_sign
+    return int(np.count_nonzero((~_between(value, bounds) | wrong_zero) & np.isfinite(x)))
+
+
+def _run_noise(x: Array, values: Array) -> Array:
+    squares = np.square(np.subtract(values, x, dtype=np.float64)).reshape(-1)
+    squares[~np.isfinite(squares)] = 0
+    noise: Array = np.add.reduceat(squares, np.arange(0, squares.size, RUN))
+    return noise
+
+
+@dataclass
+class Differences:
+    """What sets a stored tensor apart from the nearest recipe's."""
+
+    reading: Reading
+    nearest: Candidate
+    stray_codes: int = 0
+    stray_scales: int = 0
+    runs: int = 0
+    differing_runs: int = 0
+    stored_noise: float = 0.0
+    recipe_noise: float = 0.0
+
+    def _add_strays(self, region: Region, x: Array, stored: Piece, made: Piece) -> None:
+        source, job = self.reading.source, self.nearest.job
+        steps, element = source.steps(job), job.recipe.element
+        codes = unpack_bits(stored.data, element.bits, x.shape[-1])
+        where = np.nonzero(codes != unpack_bits(made.data, element.bits, x.shape[-1]))
+        blocks = tuple(
+            (i + s.start) // b - s.start // b for i, s, b in zip(where, region, job.block, strict=True)
+        )
+        scale = steps.scale_values(stored.scales)
+        keeps_sign = element.has_negative_zero and bool((codes == element.sign_bit).any())
+        self.stray_codes += _stray_codes(steps, x[where], codes[where], scale[blocks], keeps_sign)
+
+        # A block that was rounded anew for another scale is a choice. One that kept its codes was hit later.
+        a = source.block_amax(region, x)
+        stray = (bits_of(stored.scales) != bits_of(made.scales)) & (a > 0) & np.isfinite(a)
+        stray[blocks] = False
+        stray &= ~_between(scale, [steps.scale_values(steps.scales(a * nudge)) for nudge in _NUDGES])
+        self.stray_scales += int(np.count_nonzero(stray[source.first_seen(region)]))
+
+    def add(self, region: Region, original: Array) -> None:
+        reading, source, job = self.reading, self.reading.source, self.nearest.job
+        stored, made = reading.repaired(reading.stored(region)), source.quantize(job, region, original)
+        x = widen(original)
+        self._add_strays(region, x, stored, made)
+        # Both are decoded alike, so that only codes and scales set them apart.
+        stored = stored._replace(global_scale=made.global_scale, amax=made.amax)
+        theirs, ours = (
+            source.values(source.as_tensor(job.recipe, region, piece)) for piece in (stored, made)
+        )
+        unequal = (bits_of(theirs) != bits_of(ours)).reshape(-1)
+        differing = np.logical_or.reduceat(unequal, np.arange(0, x.size, RUN))
+        self.runs += differing.size
+        self.differing_runs += int(np.count_nonzero(differing))
+        self.stored_noise += float(_run_noise(x, theirs)[differing].sum())
+        self.recipe_noise += float(_run_noise(x, ours)[differing].sum())
+
+    def verdict(self) -> str | None:
+        packed, nearest = self.reading.packed, self.nearest
+        size = self.reading.source.tensor.size
+        rare_codes = self.stray_codes <= max(size // RARE, 2)
+        rare_scales = self.stray_scales <= max(packed.scales.size // RARE, 1)
+        others = nearest.codes - self.stray_codes
+        if self.stray_codes + self.stray_scales and rare_codes and rare_scales and others <= size // NEAR:
+            return "isolated values that no rounding gives"
+        if 2 * self.differing_runs <= self.runs and self.stored_noise > OVERWRITTEN**2 * self.recipe_noise:
+            return "part of it is overwritten"
+        return None
+
+
+def find_damage(reading: Reading, nearest: Candidate) -> str | None:
+    """What is wrong with a tensor that `nearest` does not reproduce, or None if it is just different."""
+    differences = Differences(reading, nearest)
+    with np.errstate(all="ignore"):
+        for region, x in reading.source.chunks(reading.source.limit // 8 or 1):
+            differences.add(region, x)
+    return differences.verdict()

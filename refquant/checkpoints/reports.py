@@ -1,0 +1,137 @@
+"""What `quantize` and `audit` tell the user: tables, summaries and JSON."""
+
+import json
+import math
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from ..files.atomic import atomic_file
+from ..tiling import Shape
+from ..version import __version__
+from .auditing import Audit
+from .comparing import COPIED, MATCH, Finding
+from .measure import SAMPLE_STEP, Error
+from .quantizing import Outcome
+from .shards import Quantized
+
+FORMAT_VERSION = 1
+
+QUANTIZE_COLUMNS = ("tensor", "shape", "dtype", "bits", "error", "SQNR dB", "max error")
+AUDIT_COLUMNS = ("tensor", "verdict", "recipe", "codes off", "scales off", "error", "notes")
+NUMERIC_COLUMNS = ("bits", "error", "SQNR dB", "max error", "codes off", "scales off")
+
+
+def _shape(shape: Shape) -> str:
+    return "x".join(map(str, shape))
+
+
+def _percent(error: Error) -> str:
+    if not error.count:
+        return "-"
+    return f"{error.relative:.2%}" if error.relative < 100 else f"{100 * error.relative:.1e}%"
+
+
+def _size(count: float) -> str:
+    for unit in ("bytes", "kB", "MB", "GB"):
+        if count < 999.5:
+            return f"{count:.3g} {unit}"
+        count /= 1000
+    return f"{count:.3g} TB"
+
+
+def _plural(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def quantize_row(row: Quantized) -> list[str]:
+    size, error = math.prod(row.shape), row.error
+    figures = [_percent(error), f"{error.sqnr:.2f}", f"{error.largest:.3g}"] if error.count else ["-"] * 3
+    bits = f"{8 * row.bytes_after / size:.2f}" if size else "-"
+    return [row.name, _shape(row.shape), row.dtype, bits, *("~" * row.sampled + text for text in figures)]
+
+
+def quantize_summary(outcome: Outcome, recipe: str, out: Path) -> list[str]:
+    rows = outcome.tensors
+    before, after = sum(row.bytes_before for row in rows), sum(row.bytes_after for row in rows)
+    lines = [
+        f"Wrote {out}: {_plural(len(rows), 'tensor')} in {recipe}, {_size(before)} to {_size(after)}; "
+        f"{outcome.copied} copied unchanged."
+    ]
+    if outcome.resumed:
+        lines.append(f"Kept {_plural(outcome.resumed, 'finished shard')} from an earlier run.")
+    if any(row.sampled for row in rows):
+        lines.append(f"~ measured on one element in {SAMPLE_STEP}; --exact-error measures all.")
+    return lines
+
+
+def quantize_warnings(outcome: Outcome) -> list[str]:
+    return [
+        f"{row.name} has a NaN or an infinity in {_plural(row.nan_blocks, 'block')}, which will decode to NaN"
+        for row in outcome.tensors
+        if row.nan_blocks
+    ]
+
+
+def _audit_row(finding: Finding) -> list[str]:
+    names = finding.recipes
+    recipe = ("tied: " if len(names) > 1 else "") + ", ".join(names)
+    counts = ["-" if count is None else str(count) for count in (finding.codes, finding.scales)]
+    notes = list(finding.notes)
+    if finding.first is not None:
+        notes.append(f"first code off at {list(finding.first)}")
+    return [finding.name, finding.verdict, recipe or "-", *counts, _percent(finding.error), "; ".join(notes)]
+
+
+def audit_rows(audit: Audit) -> list[list[str]]:
+    """Tensors that were copied unchanged are only counted."""
+    return [_audit_row(finding) for finding in audit.findings if finding.verdict != COPIED]
+
+
+def audit_summary(audit: Audit) -> list[str]:
+    verdicts = Counter(finding.verdict for finding in audit.findings)
+    layouts = ", ".join(sorted({finding.layout for finding in audit.findings if finding.layout}))
+    counts = ", ".join(f"{verdict} {count}" for verdict, count in verdicts.most_common())
+    lines = [f"{_plural(len(audit.findings), 'tensor')}, layout {layouts}: {counts}."]
+    names = audit.common_recipes
+    if names and all(finding.verdict == MATCH for finding in audit.findings if finding.layout):
+        tied = " (tied: these weights cannot tell them apart)" if len(names) > 1 else ""
+        lines.append(f"Every quantized tensor matches {', '.join(names)}{tied}.")
+    return lines
+
+
+def _finite(number: float) -> float | None:
+    return number if math.isfinite(number) else None
+
+
+def _record(finding: Finding) -> dict[str, Any]:
+    error = finding.error
+    return {
+        "name": finding.name,
+        "verdict": finding.verdict,
+        "layout": finding.layout,
+        "shape": finding.shape,
+        "recipes": finding.recipes,
+        "codes_differing": finding.codes,
+        "scales_differing": finding.scales,
+        "first_difference": finding.first,
+        "relative_error": _finite(error.relative),
+        "sqnr_db": _finite(error.sqnr),
+        "max_error": _finite(error.largest) if error.count else None,
+        "notes": finding.notes,
+    }
+
+
+def write_audit(path: Path, audit: Audit, original: Path, quantized: Path, *, force: bool) -> None:
+    """The audit as JSON. A figure that is not finite is null."""
+    report = {
+        "format_version": FORMAT_VERSION,
+        "refquant": __version__,
+        "original": str(original),
+        "quantized": str(quantized),
+        "recipe": audit.asked.name if audit.asked else None,
+        "passed": audit.passed,
+        "tensors": [_record(finding) for finding in audit.findings],
+    }
+    with atomic_file(path, force=force) as file:
+        file.write(json.dumps(report, indent=2, allow_nan=False).encode() + b"\n")

@@ -1,0 +1,65 @@
+"""Running a checkpoint's tasks, with one progress figure for all of them."""
+
+import functools
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError
+from typing import TypeAlias, TypeVar
+
+from ..executors import open_executor, run_tasks
+from ..registry import get_backend
+
+# Called with the bytes of input that are done, and their total.
+Progress: TypeAlias = Callable[[int, int], None]
+# Called by a task with the bytes that it has just done.
+Advance: TypeAlias = Callable[[int], None]
+
+_Task = TypeVar("_Task")
+_Result = TypeVar("_Result")
+
+
+def ignore(*_: int) -> None:
+    """Progress that nobody watches."""
+
+
+def check_backend(name: str, scheduler: str | None) -> None:
+    """Refuse a backend that cannot run, before any work is done. A cluster's workers judge for themselves."""
+    if name != "auto" and scheduler is None:
+        get_backend(name)
+
+
+class _Meter:
+    def __init__(self, total: int, progress: Progress) -> None:
+        self.done, self.total, self.progress = 0, total, progress
+        self.stopped = False
+        self.lock = threading.Lock()
+
+    def advance(self, count: int) -> None:
+        # A thread cannot be interrupted from outside, so it ends itself here and removes its partial output.
+        if self.stopped:
+            raise CancelledError
+        with self.lock:
+            self.done += count
+            self.progress(self.done, self.total)
+
+
+def run_all(
+    work: Callable[..., _Result],
+    tasks: Sequence[_Task],
+    sizes: Sequence[int],
+    scheduler: str | None,
+    progress: Progress,
+) -> list[_Result]:
+    """`work(task, advance=...)` for each task, in order. A cluster's progress moves a task at a time."""
+    meter = _Meter(sum(sizes), progress)
+    local = scheduler is None
+    results = {}
+    with open_executor(scheduler) as executor:
+        try:
+            bound = functools.partial(work, advance=meter.advance if local else ignore)
+            for position, result in run_tasks(executor, bound, tasks):
+                results[position] = result
+                meter.advance(0 if local else sizes[position])
+        finally:
+            meter.stopped = True
+    return [results[position] for position in range(len(tasks))]

@@ -1,0 +1,153 @@
+"""Where a folder's shards wait until all are done, so that an interrupted run can resume."""
+
+import dataclasses
+import hashlib
+import json
+import os
+import shutil
+import sys
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from ..errors import InvalidValueError, RefquantError
+from ..files.atomic import atomic_file
+from ..files.folders import visible
+from ..files.safetensors import read_safetensors
+from ..files.stored import KEY
+from ..version import __version__
+from .measure import Error
+from .running import Advance
+from .shards import Quantized, ShardTask, write_shard
+
+_INSIDE = ".refquant-partial"
+_LOCK = "refquant.lock"
+
+
+def staging_path(out: Path) -> Path:
+    """Beside the output, or inside it if it exists, since it may be a file system of its own."""
+    return out / _INSIDE if out.is_dir() else out.with_name(f"{out.name}.partial")
+
+
+def _is_ours(path: Path) -> bool:
+    try:
+        return KEY in read_safetensors(path).metadata
+    except (RefquantError, OSError):
+        return False
+
+
+def check_folder(out: Path, names: Collection[str], *, force: bool, inputs: Collection[Path]) -> None:
+    """Refuse, before any work is done, an output folder that would destroy or confuse the user's files."""
+    if out.exists() and not out.is_dir():
+        raise InvalidValueError(f"{out} is a file; give a folder, or a name that ends in .safetensors")
+    for folder in (out, staging_path(out)):
+        if any(folder.resolve() in (*path.resolve().parents, path.parent.resolve()) for path in inputs):
+            raise InvalidValueError(f"{folder} holds the input; choose another output")
+    if out.is_dir() and not force and any(path.name != _INSIDE for path in out.iterdir()):
+        raise InvalidValueError(f"{out} exists already and is not empty; pass --force to write into it")
+    for path in visible(out, "*.safetensors"):
+        if path.name not in names and not _is_ours(path):
+            raise InvalidValueError(f"{path} would be mixed up with the new shards; choose another output")
+
+
+def _lock(descriptor: int, folder: Path) -> None:
+    if sys.platform == "win32":
+        return
+    import fcntl
+
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise InvalidValueError(f"another run is writing to {folder}") from None
+    except OSError:  # some network file systems have no locks
+        pass
+
+
+@contextmanager
+def staging(out: Path) -> Iterator[Path]:
+    """The folder to write the files of `out` into. It is kept only after a failure with shards finished."""
+    folder = staging_path(out)
+    if folder.exists() and not (folder / _LOCK).exists() and (folder.is_file() or any(folder.iterdir())):
+        raise InvalidValueError(f"{folder} is in the way, and is not from an earlier run; move it")
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / _LOCK).open("ab") as lock:
+        _lock(lock.fileno(), folder)
+        for leftover in folder.rglob(".*.partial"):  # of a run that was killed
+            leftover.unlink()
+        try:
+            yield folder / "files"
+        except BaseException:
+            if not any(folder.rglob("*.receipt")):
+                shutil.rmtree(folder, ignore_errors=True)
+            raise
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def publish(staged: Path, out: Path, names: Collection[str]) -> None:
+    """Make the staged files `names` the output. Of what is there already, other models' files are left."""
+    wanted = {staged / name for name in names}
+    for path in list(staged.rglob("*")):
+        if path.is_file() and path not in wanted:
+            path.unlink()
+    if not out.exists():
+        staged.rename(out)
+        return
+    # The old model goes first, so that an interruption leaves shards missing and never two models mixed.
+    for path in visible(out, "*.safetensors") + visible(out, "*.safetensors.index.json"):
+        if path.name in names or path.suffix == ".json" or _is_ours(path):
+            path.unlink()
+    for name in names:
+        (out / name).parent.mkdir(parents=True, exist_ok=True)
+        (staged / name).replace(out / name)
+
+
+def _identity(path: Path) -> list[object]:
+    """Enough to tell that a file was not replaced or written to. A copy can keep mtime, but not ctime."""
+    status = path.stat()
+    return [os.fspath(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino]
+
+
+@dataclasses.dataclass(frozen=True)
+class StagedTask:
+    """A shard to write, and the receipt that says what it was made from."""
+
+    task: ShardTask
+    receipt: Path
+    fingerprint: str
+
+
+def stage(task: ShardTask, staged: Path) -> StagedTask:
+    """The header names every tensor and holds the whole recipe, so it stands for all the options."""
+    sources = [_identity(path) for path in sorted({tensor.path for tensor in task.sources})]
+    facts = json.dumps([__version__, sources, task.exact_error]).encode()
+    name = hashlib.sha256(os.fsencode(task.out.relative_to(staged))).hexdigest()[:16]
+    fingerprint = hashlib.sha256(facts + task.plan.header).hexdigest()
+    return StagedTask(task, staged.with_name(f"{name}.receipt"), fingerprint)
+
+
+def _seal(staged: StagedTask) -> list[object]:
+    status = staged.task.out.stat()
+    return [staged.fingerprint, status.st_size, status.st_mtime_ns]
+
+
+def finished(staged: StagedTask) -> list[Quantized] | None:
+    """The results of an earlier run, if it wrote this very shard. Anything doubtful is simply done again."""
+    try:
+        receipt = json.loads(staged.receipt.read_bytes())
+        if receipt["seal"] != _seal(staged):
+            return None
+        return [
+            Quantized(**row | {"shape": tuple(row["shape"]), "error": Error(**row["error"])})
+            for row in receipt["tensors"]
+        ]
+    except (OSError, ValueError, TypeError, KeyError, RecursionError):
+        return None
+
+
+def write_staged(staged: StagedTask, *, advance: Advance) -> list[Quantized]:
+    staged.receipt.unlink(missing_ok=True)
+    rows = write_shard(staged.task, advance=advance)
+    receipt = {"seal": _seal(staged), "tensors": [dataclasses.asdict(row) for row in rows]}
+    with atomic_file(staged.receipt, force=True) as file:
+        file.write(json.dumps(receipt).encode())
+    return rows

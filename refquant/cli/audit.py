@@ -1,0 +1,65 @@
+"""`refquant audit`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ..checkpoints import reports
+from ..checkpoints.auditing import Settings, audit_checkpoint
+from ..checkpoints.comparing import DAMAGED
+from ..checkpoints.plot import Point, plot_errors
+from ..files import open_tensors
+from ..files.atomic import check_distinct, check_output
+from ..files.plots import check_plot
+from ..recipes import get_recipe
+from .console import print_table, printable, progress
+from .inputs import BackendOption, DtypeOption, ForceOption, SchedulerOption, ShapeOption, TensorOption
+
+
+def command(
+    original: Annotated[Path, typer.Argument(metavar="ORIGINAL", help="The weights before quantization.")],
+    quantized: Annotated[
+        Path,
+        typer.Argument(
+            metavar="QUANTIZED", help="A checkpoint of ModelOpt, compressed-tensors, gpt-oss or refquant."
+        ),
+    ],
+    recipe: Annotated[
+        str | None,
+        typer.Option(metavar="R", help="Fail unless this recipe reproduces every quantized tensor."),
+    ] = None,
+    tensor: TensorOption = None,
+    dtype: DtypeOption = None,
+    shape: ShapeOption = None,
+    json: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the findings as JSON.")] = None,
+    plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw the error by layer.")] = None,
+    backend: BackendOption = "auto",
+    scheduler: SchedulerOption = None,
+    force: ForceOption = False,
+) -> None:
+    """Say which recipe made each tensor of a quantized checkpoint, and find damage.
+
+    Exits with 1 if a tensor is damaged, or differs from --recipe. --dtype and --shape describe ORIGINAL.
+    """
+    settings = Settings(None if recipe is None else get_recipe(recipe), tensor or (), backend, scheduler)
+    before, after = open_tensors(original, dtype=dtype, shape=shape), open_tensors(quantized)
+    check_distinct(json, plot)
+    if json:
+        check_output(json, force=force, inputs=before.files + after.files)
+    if plot:
+        check_plot(plot, force=force, inputs=before.files + after.files)
+    with progress("Auditing") as update:
+        audit = audit_checkpoint(before, after, settings, update)
+    if json:
+        reports.write_audit(json, audit, original, quantized, force=force)
+    if plot:
+        points = [Point(f.name, f.error.relative, f.verdict == DAMAGED) for f in audit.findings if f.layout]
+        plot_errors(
+            plot, points, f"{quantized.absolute().name} against {original.absolute().name}", force=force
+        )
+    print_table(reports.AUDIT_COLUMNS, reports.audit_rows(audit), right=reports.NUMERIC_COLUMNS)
+    for line in reports.audit_summary(audit):
+        print(printable(line))
+    if not audit.passed:
+        raise typer.Exit(1)

@@ -1,0 +1,68 @@
+"""`refquant quantize`."""
+
+import warnings
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ..checkpoints import reports
+from ..checkpoints.plot import Point, plot_errors
+from ..checkpoints.quantizing import Settings, quantize_checkpoint
+from ..files import open_tensors
+from ..files.atomic import check_distinct
+from ..files.plots import check_plot
+from ..recipes import get_recipe
+from .console import print_table, printable, progress
+from .inputs import BackendOption, DtypeOption, ForceOption, SchedulerOption, ShapeOption, TensorOption
+
+
+def command(
+    file: Annotated[
+        Path,
+        typer.Argument(metavar="FILE", help="safetensors, a model folder, .npy, .npz, raw binary or text."),
+    ],
+    recipe: Annotated[
+        str, typer.Option(metavar="R", help="A name that `refquant recipes` lists, or a TOML file.")
+    ],
+    out: Annotated[
+        Path, typer.Option(metavar="PATH", help="A .safetensors file, or for a folder, a folder.")
+    ],
+    tensor: TensorOption = None,
+    exclude: Annotated[
+        list[str] | None, typer.Option(metavar="GLOB", help="Copy these tensors unchanged. May be repeated.")
+    ] = None,
+    dtype: DtypeOption = None,
+    shape: ShapeOption = None,
+    exact_error: Annotated[
+        bool,
+        typer.Option("--exact-error", help="Measure large tensors' error on every element, not a sample."),
+    ] = False,
+    plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw the error by layer.")] = None,
+    backend: BackendOption = "auto",
+    scheduler: SchedulerOption = None,
+    force: ForceOption = False,
+) -> None:
+    """Quantize a file or a model folder, and print each tensor's error.
+
+    Floating-point tensors with two or more axes are quantized, or those that --tensor names. The rest are
+    copied. If a run on a folder is interrupted, the same command resumes it.
+    """
+    found = get_recipe(recipe)
+    source = open_tensors(file, dtype=dtype, shape=shape)
+    check_distinct(out, plot)
+    if plot:
+        check_plot(plot, force=force, inputs=source.files)
+    settings = Settings(found, tensor or (), exclude or (), backend, scheduler, exact_error, force)
+    with progress("Quantizing") as update:
+        outcome = quantize_checkpoint(source, out, settings, update)
+    if plot:
+        points = [Point(row.name, row.error.relative) for row in outcome.tensors]
+        plot_errors(plot, points, f"{file.absolute().name} in {found.name}", force=force)
+    print_table(
+        reports.QUANTIZE_COLUMNS, map(reports.quantize_row, outcome.tensors), right=reports.NUMERIC_COLUMNS
+    )
+    for line in reports.quantize_summary(outcome, found.name, out):
+        print(printable(line))
+    for line in reports.quantize_warnings(outcome):
+        warnings.warn(line, stacklevel=1)
