@@ -2,15 +2,15 @@
 
 from bisect import bisect_right
 from fractions import Fraction
-from functools import lru_cache
 
 from .formats import FORMATS
-from .ieee import from_bits, to_bits
+from .ieee import from_bits, remembered, to_bits
 
 MODES = ("ties_even", "ties_away", "ties_zero", "toward_zero", "toward_positive", "toward_negative")
 HALF = Fraction(1, 2)
 
 
+@remembered
 def decode(code, fmt):
     """The float32 bits of a code. `fmt` is a name or a Format."""
     return to_bits(FORMATS.get(fmt, fmt).value(code))
@@ -60,7 +60,7 @@ def encode(
     return _nan(fmt, x.negative)
 
 
-@lru_cache(maxsize=2**14)  # Tests cast the same numbers in every mode.
+@remembered
 def _neighbour(fmt, word, dtype):
     """c and f of §2.2."""
     magnitude = from_bits(word, dtype).magnitude

@@ -1,7 +1,7 @@
 """IEEE 754 binary floats as exact fractions, and the float32 arithmetic of §3.1."""
 
 from fractions import Fraction
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 # The widths of the exponent and mantissa fields.
@@ -10,6 +10,9 @@ FIELDS = {"float16": (5, 10), "bfloat16": (8, 7), "float32": (8, 23), "float64":
 ONE = 0x3F800000
 NAN = 0x7FC00000
 SIGN = 0x80000000
+
+# Fractions are slow, and tests meet the same numbers again and again.
+remembered = lru_cache(maxsize=2**15)
 
 
 class Number(NamedTuple):
@@ -34,6 +37,7 @@ def floor_log2(magnitude):
     return guess if power_of_two(guess) <= magnitude else guess - 1
 
 
+@remembered
 def from_bits(word, dtype="float32"):
     width, m = FIELDS[dtype]
     if not 0 <= word < 2 ** (1 + width + m):
@@ -70,11 +74,13 @@ def from_fraction(value, dtype="float32"):
     return to_bits(Number(value < 0, abs(Fraction(value))), dtype)
 
 
+@remembered
 def convert(word, source, target):
     """The nearest `target` to a `source`."""
     return to_bits(from_bits(word, source), target)
 
 
+@remembered
 def multiply(left, right):
     """One float32 product. Every NaN is the positive one."""
     u, v = from_bits(left), from_bits(right)
@@ -86,6 +92,7 @@ def multiply(left, right):
     return to_bits(Number(negative, u.magnitude * v.magnitude))
 
 
+@remembered
 def divide(left, right):
     """One float32 quotient. Every NaN is the positive one."""
     u, v = from_bits(left), from_bits(right)

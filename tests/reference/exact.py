@@ -34,7 +34,8 @@ def word(value):
 
 
 def encode(x, fmt, **options):
-    return array([oracle.encode(w, fmt, dtype=x.dtype.name, **options) for w in words(x)], np.uint8, x.shape)
+    dtype = x.dtype.name
+    return array([oracle.encode(w, fmt, dtype=dtype, **options) for w in words(x)], np.uint8, x.shape)
 
 
 def decode(codes, fmt):
