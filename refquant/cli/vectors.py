@@ -59,7 +59,10 @@ def command(
         str | None, _option("--op", "OP", "encode or decode for a format; quantize, dequantize or dot.")
     ] = None,
     input_type: Annotated[
-        str | None, _option("--input", "TYPE", "float32, bfloat16 or float16. For dequantize, the output's.")
+        str | None,
+        _option(
+            "--input", "TYPE", "float32, bfloat16 or float16 (dequantize: the output's); float64 for encode."
+        ),
     ] = None,
     level: Annotated[
         str | None, _option("--level", "LEVEL", "smoke, standard (default) or exhaustive.")

@@ -90,8 +90,8 @@ def _not_finite(a: Array, b: Array) -> Array:
         found: Array = np.any([meet(u == np.inf, v > 0) | meet(u > 0, v == np.inf) for u, v in pairs], axis=0)
         return found
 
-    nan = np.isnan(a).any(axis=-1, keepdims=True) | np.isnan(b).any(axis=-1, keepdims=True).swapaxes(-1, -2)
-    nan = nan | meet(np.isinf(a), b == 0) | meet(a == 0, np.isinf(b))
+    nan = meet(np.isnan(a), np.ones_like(b)) | meet(np.ones_like(a), np.isnan(b))
+    nan |= meet(np.isinf(a), b == 0) | meet(a == 0, np.isinf(b))
     return np.where(nan, np.nan, np.where(infinite(1), np.inf, 0) - np.where(infinite(-1), np.inf, 0))
 
 

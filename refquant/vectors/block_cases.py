@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from ..floats import Array
-from .cases import BATCH_ELEMENTS, Cases, Maker, Plan, probed_lanes
+from .cases import BATCH_ELEMENTS, MAXIMUM_DIAGONAL, Cases, Maker, Plan, probed_lanes
 from .landmarks import Landmarks, odd_part, tensor_amaxes
 from .patterns import Patterns, thin
 from .subject import Subject
@@ -105,7 +105,7 @@ def _ties(b: Blocks) -> Iterator[Cases]:
 
 def _sticky(b: Blocks) -> Iterator[Cases]:
     """Elements one bit away from a tie."""
-    amax = np.union1d(b.marks.ordinary_amax, b.some(b.marks.tops[1:], 2, 4)[:4])
+    amax = np.union1d(b.marks.ordinary_amax, b.some(b.marks.tops, 2, 6)[:6])
     elements = b.grid.sticky(b.marks.element_steps(amax)).reshape(len(amax), -1)
     elements = np.concatenate([elements, elements | b.grid.sign], axis=1)
     yield b.cases(b.some(b.holding(amax, elements), 16, 2048), "sticky")
@@ -134,7 +134,7 @@ def _orders(b: Blocks) -> Iterator[Cases]:
 def _lanes(b: Blocks) -> Iterator[Cases]:
     """The maximum in each lane: far above the rest, alone, and just one step of the scale above the rest."""
     grid, top = b.grid, int(b.marks.ordinary_amax[0])
-    lanes = probed_lanes(b.plan.subject)
+    lanes = probed_lanes(b.plan.subject, MAXIMUM_DIAGONAL)
     lanes = b.some(lanes, 32, 2**20) if b.plan.smoke else lanes
     small = np.full(len(lanes), max(top - 3 * grid.normal, 0))
     yield b.cases(b.place(b.under(small), top | np.arange(len(lanes)) % 2 * grid.sign, lanes), "lane")

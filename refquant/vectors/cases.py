@@ -15,6 +15,7 @@ LEVELS = ("smoke", "standard", "exhaustive")
 
 BATCH_ELEMENTS = 2**18
 MAX_PROBED_LANES = 256
+MAXIMUM_DIAGONAL = 128  # so that every row and column of a 128 x 128 block holds the maximum once
 
 
 @dataclass(frozen=True)
@@ -57,10 +58,10 @@ class Plan:
 Maker: TypeAlias = Callable[[Plan], Iterable[Cases]]
 
 
-def probed_lanes(subject: Subject) -> Array:
-    """The lanes that get a maximum and a special of their own: all, or 32 along a large block's diagonal."""
+def probed_lanes(subject: Subject, diagonal: int = 32) -> Array:
+    """The lanes that get a vector of their own: all, or `diagonal` of them across a large block."""
     if subject.lanes <= MAX_PROBED_LANES:
         return np.arange(subject.lanes)
     columns = subject.shape[-1]
-    steps = np.arange(32)
-    return np.unique(steps * (subject.lanes // columns - 1) // 31 * columns + steps * (columns - 1) // 31)
+    steps, last = np.arange(diagonal), diagonal - 1
+    return np.unique(steps * (subject.lanes // columns - 1) // last * columns + steps * (columns - 1) // last)

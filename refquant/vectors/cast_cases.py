@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from ..errors import InvalidValueError
 from ..floats import Array
 from ..formats import Cast
 from .cases import BATCH_ELEMENTS, Cases, Maker, Plan, probed_lanes
@@ -25,7 +26,7 @@ def _grid(plan: Plan) -> Patterns:
 def _cases(plan: Plan, patterns: Array, *tags: str, smoke: int = 64) -> Iterator[Cases]:
     grid = _grid(plan)
     if plan.subject.cast.refuses_nan:
-        patterns = patterns[patterns & (grid.sign - 1) <= grid.infinity]
+        patterns = patterns[patterns & grid.mask <= grid.infinity]
     if plan.smoke:
         patterns = patterns[thin(len(patterns), smoke)]
     yield Cases({"input": plan.rows(patterns)}, tags)
@@ -89,11 +90,11 @@ def _lanes(plan: Plan) -> Iterator[Cases]:
 
 
 def _halves(plan: Plan) -> Iterator[Cases]:
-    """Every 16-bit input; for float32, every upper half, with random low bits."""
-    patterns = np.arange(2**16)
-    if plan.subject.dtype != "float32":
+    """Every 16-bit input; for wider ones, every value of the top 16 bits, with random bits below."""
+    patterns, rest = np.arange(2**16), 8 * plan.subject.float_dtype.itemsize - 16
+    if not rest:
         return _cases(plan, patterns, "sweep")
-    return _cases(plan, patterns << 16 | plan.draws.below(2**16, 2**16), "sticky")
+    return _cases(plan, patterns << rest | plan.draws.below(2**rest, 2**16), "sticky")
 
 
 def random_inputs(plan: Plan) -> Iterator[Cases]:
@@ -113,6 +114,8 @@ def _sweep(start: int, stop: int, plan: Plan) -> Iterator[Cases]:
 
 def encode_makers(subject: Subject, level: str) -> dict[str, Maker]:
     if level == "exhaustive":
+        if subject.dtype == "float64":
+            raise InvalidValueError("float64 has too many inputs for level exhaustive; use standard")
         total = 2 ** (8 * subject.float_dtype.itemsize)
         size = min(total, 4 * BATCH_ELEMENTS)
         return {f"sweep-{at:08X}": partial(_sweep, at, at + size) for at in range(0, total, size)}

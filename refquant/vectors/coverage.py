@@ -14,7 +14,7 @@ from ..floats import Array, bits_of, widen
 from ..formats import Format
 from ..reference.casts import code_values, encode
 from .batch import Batch
-from .cases import probed_lanes
+from .cases import MAXIMUM_DIAGONAL, probed_lanes
 from .cast_cases import boundaries
 from .landmarks import Landmarks, scale_ends, tensor_amaxes
 from .patterns import Patterns
@@ -48,24 +48,24 @@ def _named(tests: dict[str, Callable[[Batch], Array]]) -> Group:
     )
 
 
-def _by_lane(subject: Subject, test: Callable[[Batch], Array]) -> Group:
-    return Group(probed_lanes(subject), lambda batch: np.flatnonzero(test(batch).any(axis=0)), str)
+def _by_lane(subject: Subject, test: Callable[[Batch], Array], *diagonal: int) -> Group:
+    return Group(probed_lanes(subject, *diagonal), lambda batch: np.flatnonzero(test(batch).any(axis=0)), str)
 
 
 def _sizes(batch: Batch) -> Array:
-    return batch.data["input"] & (Patterns(batch.subject.float_dtype).sign - 1)
+    return batch.data["input"] & Patterns(batch.subject.float_dtype).mask
 
 
 def _input_classes(subject: Subject, grid: Patterns) -> Group:
     kinds = {"zero": (0, 0), "subnormal": (1, grid.normal - 1), "largest": (grid.top, grid.top)}
     kinds["infinity"] = (grid.infinity, grid.infinity)
     if not subject.cast.refuses_nan:
-        kinds["NaN"] = (grid.infinity + 1, grid.sign - 1)
+        kinds["NaN"] = (grid.infinity + 1, grid.mask)
 
     def within(low: int, high: int) -> Callable[[Batch], Array]:
         return lambda batch: (batch.data["input"] >= low) & (batch.data["input"] <= high)
 
-    signs = {"+": 0, "-": grid.sign}
+    signs = {"+": 0, "-": grid.mask + 1}
     return _named(
         {s + kind: within(a | bit, b | bit) for kind, (a, b) in kinds.items() for s, bit in signs.items()}
     )
@@ -75,8 +75,12 @@ def _ties(fmt: Format, reachable: Array, scaled: Callable[[Batch], Array]) -> Gr
     """The midpoints of the format, in both signs, as far as they are among the `reachable` values."""
     middles = np.array([(fmt.magnitude(c) + fmt.magnitude(c + 1)) / 2 for c in range(fmt.max_code + 1)])
     middles = np.concatenate([middles, -middles])
-    keys = bits_of(widen(middles[np.isin(middles, reachable)]))
-    return Group(keys, lambda batch: bits_of(scaled(batch)), lambda key: str(np.uint32(key).view(np.float32)))
+    keys = bits_of(middles[np.isin(middles, reachable)].astype(reachable.dtype))
+    return Group(
+        keys,
+        lambda batch: bits_of(scaled(batch)),
+        lambda key: str(keys.dtype.type(key).view(reachable.dtype)),
+    )
 
 
 def _encode_groups(subject: Subject) -> dict[str, Group]:
@@ -91,8 +95,8 @@ def _encode_groups(subject: Subject) -> dict[str, Group]:
     middles = grid.signed(grid.nearest((np.array(steps[1:]) + steps[:-1]) / 2))
     return {
         "code": Group(encode(grid.values(inputs), cast), lambda batch: batch.data["codes"]),
-        "tie": _ties(cast.format, grid.values(middles), lambda batch: widen(batch.typed("input"))),
-        "input beside a step": Group(edges, lambda batch: batch.data["input"]),
+        "tie": _ties(cast.format, grid.values(middles), lambda batch: grid.values(batch.data["input"])),
+        "input beside a step": Group(grid.stored(edges), lambda batch: batch.data["input"]),
         "input class": _input_classes(subject, grid),
         "infinity in lane": _by_lane(subject, lambda batch: _sizes(batch) == grid.infinity),
     }
@@ -149,7 +153,7 @@ def _quantize_groups(subject: Subject) -> dict[str, Group]:
         **_scale_groups(subject, marks),
         "input class": _input_classes(subject, grid),
         "zero block": _named({"zero block": lambda batch: _sizes(batch).max(axis=1) == 0}),
-        "maximum in lane": _by_lane(subject, _sole_maximum),
+        "maximum in lane": _by_lane(subject, _sole_maximum, MAXIMUM_DIAGONAL),
         "special in lane": _by_lane(subject, lambda batch: _sizes(batch) >= grid.infinity),
     }
 

@@ -123,12 +123,16 @@ def _ties(a: Side, b: Side) -> Iterator[Cases]:
     yield _cases(operands, "tie", "sticky", addend=addend)
 
 
+def _shuffled(plan: Plan, items: Array) -> Array:
+    return items.take(np.argsort(plan.draws.words(len(items)), kind="stable"))
+
+
 def _extremes(a: Side, b: Side) -> Iterator[Cases]:
     """Scales at both ends and far apart, so that results overflow, underflow or come back into range."""
     plan, count = a.plan, a.plan.limit(48, 2048)
     left, right = finite_scales(a.recipe), finite_scales(b.recipe)
-    u, v = plan.draws.choose(left, count), plan.draws.choose(right, count)
     corners = min(count, 16)
+    u, v = (np.roll(np.resize(_shuffled(plan, scales), count), corners) for scales in (left, right))
     u[:corners] = np.resize(left[[0, -1, -1, 0]], corners)
     v[:corners] = np.resize(right[[0, -1, 0, -1]], corners)
     x, y = _cancelling(a, b, count)

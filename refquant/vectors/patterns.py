@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..floats import BFLOAT16, FLOAT16, FLOAT32, Array, DType, bits_of, narrow, widen
+from ..floats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, Array, DType, bits_of, narrow, widen
 from ..formats import Cast
 from ..reference.casts import round_magnitude
 
@@ -17,11 +17,17 @@ class Patterns:
     @property
     def precision(self) -> int:
         """The number of mantissa bits."""
-        return {FLOAT32: 23, BFLOAT16: 7, FLOAT16: 10}[self.dtype]
+        return {FLOAT32: 23, BFLOAT16: 7, FLOAT16: 10, FLOAT64: 52}[self.dtype]
+
+    @property
+    def mask(self) -> int:
+        """All bits but the sign."""
+        return (1 << (8 * self.dtype.itemsize - 1)) - 1
 
     @property
     def sign(self) -> int:
-        return 1 << (8 * self.dtype.itemsize - 1)
+        """For float64 this is int64's own sign bit."""
+        return ~self.mask if self.dtype == FLOAT64 else self.mask + 1
 
     @property
     def normal(self) -> int:
@@ -30,7 +36,7 @@ class Patterns:
 
     @property
     def infinity(self) -> int:
-        return self.sign - self.normal
+        return self.mask + 1 - self.normal
 
     @property
     def top(self) -> int:
@@ -49,12 +55,14 @@ class Patterns:
         return patterns.astype(f"u{self.dtype.itemsize}", copy=False)
 
     def values(self, patterns: object) -> Array:
-        """As float32."""
-        return widen(self.stored(np.atleast_1d(np.asarray(patterns))).view(self.dtype))
+        """Exactly, as float32 or float64."""
+        floats = self.stored(np.atleast_1d(np.asarray(patterns))).view(self.dtype)
+        return floats if self.dtype == FLOAT64 else widen(floats)
 
     def nearest(self, values: object) -> Array:
         """The pattern of a finite number near each magnitude."""
-        rounded = narrow(widen(np.abs(np.atleast_1d(np.asarray(values, np.float64)))), self.dtype)
+        sizes = np.abs(np.atleast_1d(np.asarray(values, np.float64)))
+        rounded = sizes if self.dtype == FLOAT64 else narrow(widen(sizes), self.dtype)
         near: Array = np.minimum(bits_of(rounded).astype(np.int64), self.top)
         return near
 
@@ -78,7 +86,7 @@ def first_reaching(rank: Callable[[Array], Array], targets: Array, low: int, hig
     """For each target, the least pattern from `low` to `high` whose rank reaches it, or `high` + 1."""
     below, above = np.broadcast_arrays(np.full(targets.shape, low - 1), np.asarray(high, np.int64) + 1)
     while (unsettled := above - below > 1).any():
-        middle = np.maximum((below + above) // 2, low)
+        middle = np.maximum(below + (above - below) // 2, low)
         reached = rank(middle) >= targets
         above = np.where(unsettled & reached, middle, above)
         below = np.where(unsettled & ~reached, middle, below)

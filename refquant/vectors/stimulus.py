@@ -10,6 +10,7 @@ import numpy as np
 from ..backend import Backend
 from ..errors import InvalidValueError, check_choice, check_integer, show
 from ..floats import Array, require_ieee_arithmetic
+from ..reference.tensors import tensor_amax
 from . import block_cases, cast_cases, code_cases, dot_cases
 from .batch import REFERENCE, Batch, solve
 from .cases import BATCH_ELEMENTS, LEVELS, Cases, Maker, Plan
@@ -38,14 +39,33 @@ def _kinds(tags: Array) -> Array:
     return kinds
 
 
-def _anchored(subject: Subject, rows: Array, amax: int) -> Array:
-    """`rows`, led by a copy of the first that holds A. A block that is not finite stays so."""
-    grid, anchor = Patterns(subject.float_dtype), rows[:1].copy()
-    sizes = anchor[0] & (grid.sign - 1)
-    if sizes.min() > grid.top and subject.lanes == 1:
-        return rows
-    anchor[0, sizes.argmin()] = amax | (len(rows) % 2 * grid.sign)
-    return np.concatenate([anchor, rows])
+def _split(subject: Subject, cases: Cases) -> Iterator[tuple[dict[str, Array], Array]]:
+    """Operands and tags in bounded groups of one kind, since in some libraries a NaN spoils a tensor."""
+    operands = {name: array.astype(subject.fields[name].storage) for name, array in cases.operands.items()}
+    if not len(next(iter(operands.values()))):
+        return
+    shared = cases.amax is not None and subject.stacks
+    amax = Patterns(subject.float_dtype).values(cases.amax)[0] if shared else None
+    tags = measured_tags(subject, operands, amax) | tag_mask(*cases.tags)
+    kinds, size = _kinds(tags), BATCH_ELEMENTS // subject.lanes
+    for kind in range(4):
+        rows = np.flatnonzero(kinds == kind)
+        for start in range(0, len(rows), size):
+            chosen = rows[start : start + size]
+            yield {name: array[chosen] for name, array in operands.items()}, tags[chosen]
+
+
+def _with_amax(subject: Subject, rows: Array, tags: Array, amax: int, draws: Draws) -> tuple[Array, Array]:
+    """Blocks as a tensor that holds A. If none has it, a copy of one gets it: first, last or between."""
+    grid = Patterns(subject.float_dtype)
+    sizes = rows & grid.mask
+    if (sizes == amax).any() or (subject.lanes == 1 and sizes[0, 0] > grid.top):
+        return rows, tags
+    anchor, (sign, place, between) = rows[:1].copy(), draws.below(np.array([2, 3, len(rows)]), 3)
+    anchor[0, sizes[0].argmin()] = amax | sign * grid.sign  # a block that is not finite stays so
+    own = measured_tags(subject, {"input": anchor}, grid.values(amax)[0]) | tag_mask("global")
+    at = (0, len(rows), between)[place]
+    return np.insert(rows, at, anchor, axis=0), np.insert(tags, at, own)
 
 
 @dataclass(frozen=True)
@@ -60,35 +80,18 @@ class Part:
 
     def batches(self, backend: Backend = REFERENCE) -> Iterator[Batch]:
         require_ieee_arithmetic()
-        made = 0
-        for cases in self.maker(Plan(self.subject, self.smoke, Draws(self.name, self.seed))):
-            for operands, tags, amax in self._split(cases):
+        subject, made, draws = self.subject, 0, Draws(self.name, self.seed)
+        for cases in self.maker(Plan(subject, self.smoke, draws)):
+            for operands, tags in _split(subject, cases):
+                amax = None
+                if cases.amax is not None and subject.stacks:
+                    operands["input"], tags = _with_amax(subject, operands["input"], tags, cases.amax, draws)
+                    amax = tensor_amax(operands["input"].view(subject.float_dtype))
                 numbers = np.arange(made, made + len(tags), dtype=np.uint64)
                 made += len(tags)
-                data = solve(self.subject, operands, backend=backend)
-                yield Batch(self.subject, self.name, numbers, tags, data, amax)
-
-    def _split(self, cases: Cases) -> Iterator[tuple[dict[str, Array], Array, np.float32 | None]]:
-        """Batches of bounded size and of one kind, since in some libraries one NaN spoils a whole tensor."""
-        subject, built = self.subject, tag_mask(*cases.tags)
-        operands = {name: a.astype(subject.fields[name].storage) for name, a in cases.operands.items()}
-        if not len(next(iter(operands.values()))):
-            return
-        shared = cases.amax if subject.stacks else None
-        amax = None if shared is None else Patterns(subject.float_dtype).values(shared)[0]
-        tags = measured_tags(subject, operands, amax) | built
-        kinds, size = _kinds(tags), max(BATCH_ELEMENTS // subject.lanes, 1)
-        for kind in range(4):
-            rows = np.flatnonzero(kinds == kind)
-            for start in range(0, len(rows), size):
-                chosen = rows[start : start + size]
-                piece, piece_tags = {name: a[chosen] for name, a in operands.items()}, tags[chosen]
-                if shared:
-                    piece["input"] = _anchored(subject, piece["input"], shared)
-                    anchors = {"input": piece["input"][: -len(chosen)]}
-                    lead = measured_tags(subject, anchors, amax) | tag_mask("global")
-                    piece_tags = np.concatenate([lead, piece_tags])
-                yield piece, piece_tags, amax
+                yield Batch(
+                    subject, self.name, numbers, tags, solve(subject, operands, backend=backend), amax
+                )
 
 
 def _random_parts(subject: Subject, level: str, seed: int, numbers: Iterable[int]) -> Iterator[Part]:

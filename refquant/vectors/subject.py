@@ -10,13 +10,14 @@ import numpy as np
 
 from ..arrays import as_float_dtype
 from ..errors import InvalidValueError, check_choice, check_integer, show
-from ..floats import FLOAT32, FLOAT_DTYPES, Array, DType, widen
+from ..floats import FLOAT32, FLOAT_DTYPES, Array, DType
 from ..formats import Cast, Format
 from ..recipes import Recipe, get_recipe, get_scheme
 from ..recipes.catalog import RecipeLike
 from ..recipes.expressions import parse, symbols
 from ..reference.casts import decode
 from ..tiling import Shape
+from .patterns import Patterns
 
 CAST_OPS = ("encode", "decode")
 RECIPE_OPS = ("quantize", "dequantize", "dot")
@@ -24,7 +25,8 @@ OPS = (*CAST_OPS, *RECIPE_OPS)
 DTYPES = ("float32", "bfloat16", "float16")
 
 MAX_LANES = 2**16
-OPEN_LANES = 32  # the length given to an axis that the recipe's block covers whole
+# The length given to an axis that a block covers whole: more than the usual blocks, and no power of two.
+OPEN_LANES = 192
 
 
 @dataclass(frozen=True)
@@ -51,12 +53,12 @@ class Field:
         return np.dtype(f"u{next(size for size in (1, 2, 4, 8) if 8 * size >= self.bits)}")
 
     def values(self, patterns: Array) -> Array:
-        """The float32 values of bit patterns. Flags have none, and stand for themselves."""
+        """The exact values of bit patterns. Flags have none, and stand for themselves."""
         if self.kind is None:
             return patterns
         if isinstance(self.kind, Format):
             return decode(patterns, self.kind)
-        return widen(patterns.view(self.kind))
+        return Patterns(self.kind).values(patterns)
 
 
 def _field(name: str, kind: Format | DType | None, lanes: int = 1) -> Field:
@@ -72,7 +74,10 @@ def _stored(recipe: Recipe, lanes: int, prefix: str = "") -> tuple[Field, ...]:
 
 def _vector_shape(block: Shape, lanes: int | None) -> Shape:
     """The shape of one vector: a whole block, or with fewer `lanes` a short one (§3.2)."""
-    extents = list(block or (-1,))
+    if not block:  # a whole tensor has several rows, if its lanes allow
+        total = lanes or OPEN_LANES
+        return (1, total) if total % 2 else (2, total // 2)
+    extents = list(block)
     if -1 in extents:
         last = len(extents) - 1 - extents[::-1].index(-1)
         extents = [2 if extent == -1 else extent for extent in extents]
@@ -110,7 +115,9 @@ class Subject:
                 f"{show(self.name)} is a {'format' if is_cast else 'recipe'}, "
                 f"so op is {' or '.join(ops)}, not {self.op}"
             )
-        check_choice("input type", self.dtype, DTYPES)
+        check_choice("input type", self.dtype, FLOAT_DTYPES)
+        if self.dtype == "float64" and self.op != "encode":
+            raise InvalidValueError(f"float64 is an input of encode only, as {self.op} computes in float32")
         check_integer("lanes", self.lanes, 1, MAX_LANES)
         if self.op in ("decode", "dot") and self.dtype != "float32":
             raise InvalidValueError(

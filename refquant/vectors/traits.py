@@ -19,7 +19,7 @@ def _extreme(sizes: Array) -> Array:
 
 def _encode(subject: Subject, patterns: Array) -> dict[str, Array]:
     grid, fmt = Patterns(subject.float_dtype), subject.cast.format
-    sizes = patterns & (grid.sign - 1)
+    sizes = patterns & grid.mask
     values, finite, zero = grid.values(sizes), sizes < grid.infinity, sizes == 0
     lanes = {
         "nan": sizes > grid.infinity,
@@ -34,7 +34,7 @@ def _encode(subject: Subject, patterns: Array) -> dict[str, Array]:
 
 def _quantize(subject: Subject, patterns: Array, amax: np.float32 | None) -> dict[str, Array]:
     grid, recipe = Patterns(subject.float_dtype), subject.recipe
-    sizes = patterns & (grid.sign - 1)
+    sizes = patterns & grid.mask
     largest = sizes.max(axis=1)
     a, finite = grid.values(largest), largest < grid.infinity
     steps = Steps(recipe, grid.dtype, amax=a if amax is None else amax)
