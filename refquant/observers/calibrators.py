@@ -50,6 +50,18 @@ def _target(num_bits: object, unsigned: object) -> int | Format:
     return max_bound(fmt.bits, bool(unsigned) or not fmt.signed) if fmt.is_integer else fmt
 
 
+def finite_amax(x: Array, backend: str) -> float:
+    """The amax of a batch that a histogram can count."""
+    largest = extremes.amax(x, None, backend)
+    amax = float(widen(largest))
+    if not math.isfinite(amax):
+        what = "a NaN" if math.isnan(amax) else "an infinity" if np.isinf(largest) else f"{largest}"
+        raise InvalidValueError(
+            f"the batch holds {what}, and a histogram counts only numbers that are finite in float32"
+        )
+    return amax
+
+
 class _Calibrator:
     def __init__(self, num_bits: NumBits, unsigned: bool, backend: str) -> None:
         _target(num_bits, unsigned)
@@ -182,13 +194,7 @@ class HistogramCalibrator(_Calibrator):
         values = as_floats(x)
         if values.size == 0:
             return
-        largest = extremes.amax(values, None, self._backend)
-        amax = float(widen(largest))
-        if not math.isfinite(amax):
-            what = "a NaN" if math.isnan(amax) else "an infinity" if np.isinf(largest) else f"{largest}"
-            raise InvalidValueError(
-                f"the batch holds {what}, and a histogram counts only numbers that are finite in float32"
-            )
+        amax = finite_amax(values, self._backend)
         histogram = self._so_far().covering(amax, self._grid, self._num_bins)
         bins = histogram.bins(self._grid, self._skip_zeros)
         self._histogram = histogram.plus(run_on(self._backend, values, lambda b, x: b.histogram(x, bins)))

@@ -41,6 +41,11 @@ def check_num_bits(num_bits: object) -> int | tuple[int, int]:
     return FP8
 
 
+def _check_keywords(keywords: Mapping[str, Any]) -> None:
+    if unknown := [key for key in keywords if key not in _DEFAULTS]:
+        raise UnsuitableError(f"unknown keyword {show(unknown[0])}; choose from {', '.join(_DEFAULTS)}")
+
+
 def _fixed_amax(value: object) -> Array:
     amax = widen(as_amax(value))
     if amax.size == 0 or not np.isfinite(amax).all():
@@ -81,8 +86,7 @@ class QuantDescriptor:
     recipe: Recipe | None
 
     def __init__(self, num_bits: int | tuple[int, int] = 8, name: str | None = None, **keywords: Any) -> None:
-        if unknown := [key for key in keywords if key not in _DEFAULTS]:
-            raise UnsuitableError(f"unknown keyword {show(unknown[0])}; choose from {', '.join(_DEFAULTS)}")
+        _check_keywords(keywords)
         if name is not None and not isinstance(name, str):
             raise InvalidTypeError(f"name must be text or None, not {show(name)}")
         given = {"num_bits": check_num_bits(num_bits), "name": name, **_DEFAULTS, **keywords}
@@ -132,9 +136,9 @@ class QuantDescriptor:
         """The inverse of `to_yaml`."""
         given = yaml_text.load(text)
         check_version(given.pop(VERSION_KEY, VERSION), "the descriptor")
-        if isinstance(given.get("num_bits"), list):
-            given["num_bits"] = tuple(given["num_bits"])
-        return cls(**given)
+        num_bits, name = given.pop("num_bits", 8), given.pop("name", None)
+        _check_keywords(given)
+        return cls(tuple(num_bits) if isinstance(num_bits, list) else num_bits, name, **given)
 
     def __eq__(self, other: object) -> bool:
         return self.dict() == other.dict() if isinstance(other, QuantDescriptor) else NotImplemented

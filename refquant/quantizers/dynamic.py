@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from ..arrays import as_array, as_floats, to_host
+from ..arrays import as_array, as_floats, to_host, working_on
 from ..errors import InvalidTypeError, InvalidValueError, check_choice, check_integer, show
 from ..floats import Array, widen
 from ..formats import FORMATS
@@ -159,13 +159,15 @@ class DynamicQuantize:
         return q
 
     def _zeroed_blocks(self, x: Array, q: QuantizedTensor) -> int:
-        zero = q.scales == 0  # integers, so this is exact on a GPU too
+        zero = to_host(q.scales) == 0
         if not zero.any():
             return 0
         # Each axis splits into the block's index and the index within it, which never needs a copy.
         split = [n for pair in zip(zero.shape, q.block, strict=True) for n in pair]
-        amax = extremes.amax(x.reshape(split), tuple(range(0, len(split), 2)), self._backend)
-        return int(np.count_nonzero(to_host(zero) & (widen(amax).reshape(zero.shape) > 0)))
+        with working_on(x):
+            blocks = x.reshape(split)
+        amax = extremes.amax(blocks, tuple(range(0, len(split), 2)), self._backend)
+        return int(np.count_nonzero(zero & (widen(amax).reshape(zero.shape) > 0)))
 
     def __repr__(self) -> str:
         block = f"axis={self._axis}, block_size={self._block_size}"

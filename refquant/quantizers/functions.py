@@ -82,12 +82,18 @@ def _bounds(x: Array, num_bits: int, unsigned: bool, narrow_range: bool, backend
     return 0.0, float(np.float32(high))
 
 
+def _placed_amax(x: Array, amax: Array) -> Array:
+    """`against`, in the precision in which s is computed: float64 only if x and amax both are."""
+    placed = against(x, amax, "amax")
+    return placed if amax.dtype == FLOAT64 else widen(placed)
+
+
 def _scales(x: Array, amax: Array, bound: float) -> tuple[Array, Array]:
     """The s that multiplies and the s that divides. They differ where amax is tiny."""
     require_ieee_arithmetic()
-    placed = against(x, amax, "amax")
+    placed = _placed_amax(x, amax)
     with np.errstate(all="ignore"):
-        scale = bound / placed
+        scale = np.asarray(bound / placed, working_dtype(x.dtype))
     return np.where(placed <= TINY, 0, scale), np.where(placed <= TINY, 1, scale)
 
 
@@ -136,7 +142,7 @@ def scaled_e4m3(x: Array, amax: Array, backend: str) -> Array:
     """`x` scaled so that amax is 448, cast to E4M3, and scaled back (§5.14)."""
     require_ieee_arithmetic()
     with np.errstate(all="ignore"):
-        scale = np.asarray((1 / against(x, amax, "amax")) * FP8_MAX)
+        scale = np.asarray((1 / _placed_amax(x, amax)) * FP8_MAX, working_dtype(x.dtype))
     return apply(x, Scaling(scale, scale, "e4m3"), backend)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import as_floats, namespace, to_host
+from ..arrays import as_floats, namespace, to_host, working_on
 from ..errors import InvalidTypeError, InvalidValueError, check_flag, show
 from ..floats import Array, native_order, require_ieee_arithmetic
 from ..observers import HistogramCalibrator, MaxCalibrator, extremes
@@ -208,7 +208,11 @@ class TensorQuantizer:
 
     def load_calib_amax(self, *arguments: Any, strict: bool = True, **keywords: Any) -> None:
         """Store the calibrator's `compute_amax(...)` as amax. No data is an error, or NaN if not `strict`."""
-        self._check_method(arguments[0] if arguments else keywords.get("method"))
+        if self._desc.calib_method == "histogram":
+            self._check_method(arguments[0] if arguments else keywords.get("method"))
+        elif arguments or keywords:
+            given = show([*arguments, *keywords])
+            raise UnsuitableError(f"the arguments {given} need a descriptor with calib_method='histogram'")
         amax = self._calibrator.compute_amax(*arguments, **keywords)
         if amax is None and check_flag("strict", strict):
             raise StateError(
@@ -220,9 +224,7 @@ class TensorQuantizer:
         self.amax = amax
 
     def _check_method(self, method: object) -> None:
-        if self._desc.calib_method == "max" and method is not None:
-            raise UnsuitableError(f"method {show(method)} needs a descriptor with calib_method='histogram'")
-        if self._desc.calib_method == "histogram" and method is None:
+        if method is None:
             raise UnsuitableError("a histogram calibrator needs a method: entropy, percentile or mse")
         if self._desc.recipe and method in ("entropy", "mse"):
             raise UnsuitableError(
@@ -312,7 +314,8 @@ class TensorQuantizer:
             grad = found.x
             if self._pre_quant_scale is not None:
                 grad = np.asarray(grad * functions.against(values, self._pre_quant_scale, "pre_quant_scale"))
-        grad = namespace(values).asarray(functions.rounded_to(grad, native_order(values.dtype)))
+        with working_on(values):
+            grad = namespace(values).asarray(functions.rounded_to(grad, native_order(values.dtype)))
         return Gradients(grad, found.clip_min, found.clip_max) if self._if_clip else Gradients(grad)
 
     def _gradients(self, x: Array, grad: Array) -> Gradients:

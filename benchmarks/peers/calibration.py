@@ -1,0 +1,72 @@
+"""Calibration against nvidia-modelopt and torch.ao, in one run. It needs both, and checks that answers agree.
+
+python benchmarks/peers/calibration.py
+"""
+
+import time
+import warnings
+
+import numpy as np
+import torch
+from modelopt.torch.quantization.calib import HistogramCalibrator
+from torch.ao import quantization as ao
+
+import refquant as rq
+
+
+def seconds(work):
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def compare(label, ours, theirs, repeats):
+    """The best time of each. They take turns, so that a busy machine slows both."""
+    ours(), theirs()
+    mine, other = np.min([(seconds(ours), seconds(theirs)) for _ in range(repeats)], axis=0)
+    print(f"{label:44} {1e3 * mine:10.3f} {1e3 * other:10.3f} {other / mine:7.1f}x", flush=True)
+
+
+def histograms(rng):
+    x = rng.standard_t(6, 2**22).astype(np.float32)
+    tensor, ours, theirs = torch.from_numpy(x), rq.HistogramCalibrator(), HistogramCalibrator(8, None, False)
+    compare("histogram of 4 Mi values, modelopt", lambda: ours.collect(x), lambda: theirs.collect(tensor), 3)
+    assert np.isclose(ours.compute_amax("entropy"), float(theirs.compute_amax("entropy")), rtol=1e-6)
+    compare(
+        "entropy at 2048 bins, modelopt",
+        lambda: ours.compute_amax("entropy"),
+        lambda: theirs.compute_amax("entropy"),
+        2,
+    )
+    ours.collect(np.linspace(0, 15.999 * np.abs(x).max(), 2**17, dtype=np.float32))
+    elapsed = seconds(lambda: ours.compute_amax("entropy"))
+    print(f"{f'entropy at the cap: {len(ours.hist)} full bins':44} {1e3 * elapsed:10.3f}")
+
+
+def min_max(rng, side, axis):
+    tensor = torch.from_numpy(rng.standard_normal((side, side), np.float32))
+    if axis is None:
+        ours, theirs = rq.MinMaxObserver("quint8"), ao.MinMaxObserver()
+    else:
+        ours, theirs = (
+            rq.MinMaxObserver("quint8", "per_channel_affine", axis),
+            ao.PerChannelMinMaxObserver(axis),
+        )
+    kind = "tensor" if axis is None else f"axis {axis}"
+    compare(f"min/max of {side} x {side}, {kind}, torch.ao", lambda: ours(tensor), lambda: theirs(tensor), 30)
+    for mine, other in zip(ours.calculate_qparams(), theirs.calculate_qparams(), strict=True):
+        assert np.array_equal(mine, other.numpy())
+
+
+def main():
+    warnings.simplefilter("ignore", DeprecationWarning)
+    rng = np.random.default_rng(0)
+    print(f"{'':44} {'ours, ms':>10} {'theirs, ms':>10} {'ratio':>8}")
+    histograms(rng)
+    for side in (64, 256, 1024, 4096):
+        for axis in (None, 0, 1):
+            min_max(rng, side, axis)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,107 @@
+"""`refquant calibrate`: each calibration method's amax, and what it costs."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import typer
+
+from ..errors import InvalidValueError, show
+from ..files import LazyTensor, open_tensors
+from ..files.plots import check_plot, figure, plot_label
+from ..floats import Array
+from ..formats import get_format
+from ..observers.comparison import Comparison
+from .console import print_table, progress
+from .inputs import BackendOption, DtypeOption, ForceOption, ShapeOption, TensorOption
+
+_HEADER = ("method", "amax", "scale", "clipped", "rms error", "SQNR dB")
+
+
+def _each_chunk(label: str, tensors: Sequence[LazyTensor], use: Callable[[Array], None]) -> None:
+    done, total = 0, sum(tensor.size for tensor in tensors)
+    with progress(label) as report:
+        for tensor in tensors:
+            for _, chunk in tensor.chunks():
+                try:
+                    use(chunk)
+                except InvalidValueError as error:
+                    raise InvalidValueError(f"{tensor.path}: tensor {show(tensor.name)}: {error}") from None
+                done += chunk.size
+                report(done, total)
+
+
+def _draw(path: Path, force: bool, comparison: Comparison, title: str) -> None:
+    hist, edges = comparison.histogram.hist, comparison.histogram.edges
+    assert hist is not None and edges is not None
+    counts = np.trim_zeros(hist, "b")
+    with figure(path, force=force) as drawing:
+        axes = drawing.subplots()
+        axes.stairs(counts, edges[: len(counts) + 1].astype(float), baseline=0.5, fill=True, color="0.75")
+        for index, choice in enumerate(comparison.choices):
+            share, noise = choice.clipped / comparison.count, comparison.sqnr(choice)
+            label = f"{choice.method}: {choice.amax:.4g}, clips {100 * share:.3g}%, SQNR {noise:.1f} dB"
+            # Dashes of different lengths keep cuts visible where they coincide.
+            axes.axvline(float(choice.amax), color=f"C{index}", dashes=(2 + 2 * (index % 4), 2), label=label)
+        axes.set(yscale="log", xlabel="|x|", ylabel="values in the bin", title=title)
+        axes.set_xlim(left=0)
+        axes.set_ylim(bottom=0.5)
+        drawing.legend(loc="outside lower center", ncols=2, frameon=False)
+
+
+def command(
+    files: Annotated[
+        list[Path], typer.Argument(metavar="FILE...", help="Files of tensors, or model folders.")
+    ],
+    fmt: Annotated[
+        str, typer.Option("--format", metavar="FORMAT", help="The format to calibrate for, such as e4m3.")
+    ] = "int8",
+    percentile: Annotated[
+        list[float] | None,
+        typer.Option(metavar="P", help="A percentile to try, instead of 99.99. May be repeated."),
+    ] = None,
+    bins: Annotated[int, typer.Option(metavar="N", min=2, max=2**16, help="Bins of the histogram.")] = 2048,
+    plot: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Draw the histogram and the cuts: .png, .svg or .pdf.")
+    ] = None,
+    tensor: TensorOption = None,
+    dtype: DtypeOption = None,
+    shape: ShapeOption = None,
+    backend: BackendOption = "auto",
+    force: ForceOption = False,
+) -> None:
+    """Compare the calibration methods on your data.
+
+    All the chosen tensors count as batches of one tensor. Each method's row has its amax, the scale that
+    divides, the share of values beyond the amax, and the error of quantizing with that scale.
+    """
+    comparison = Comparison(get_format(fmt), bins, percentile or [99.99], backend)
+    opened = [open_tensors(path, dtype=dtype, shape=shape) for path in files]
+    tensors = [chosen for source in opened for chosen in source.select(tensor)]
+    if plot is not None:
+        check_plot(plot, force=force, inputs=[file for source in opened for file in source.files])
+
+    _each_chunk("finding the range", tensors, comparison.survey)
+    comparison.fix_grid()
+    _each_chunk("counting", tensors, comparison.histogram.collect)
+    comparison.choose()
+    _each_chunk("measuring", tensors, comparison.measure)
+
+    source = plot_label(tensors[0].name) if len(tensors) == 1 else f"{len(tensors)} tensors"
+    title = f"{comparison.count:,} values of {source}, for {comparison.format.name}"
+    if plot is not None:
+        _draw(plot, force, comparison, title)
+    rows = [
+        (
+            choice.method,
+            str(choice.amax),
+            str(choice.scale),
+            f"{100 * choice.clipped / comparison.count:.3g}%",
+            f"{comparison.rms_error(choice):.4g}",
+            f"{comparison.sqnr(choice):.2f}",
+        )
+        for choice in comparison.choices
+    ]
+    print(title)
+    print_table(_HEADER, rows, right=_HEADER[1:])

@@ -1,0 +1,5 @@
+num_bits: 4
+name: "fc"
+axis: [0]
+amax: [[1.5], [2.0]]
+calib_method: "histogram"
