@@ -1,12 +1,16 @@
 """Turning what callers pass into arrays, on the host or on a GPU, without copying them."""
 
 import sys
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cache
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from .errors import BackendError, InvalidTypeError, InvalidValueError, show
-from .floats import FLOAT_TYPES, Array, DType, float_dtype, float_name
+from .floats import FLOAT_TYPES, Array, DType, bits_of, float_dtype, float_name
 from .formats import Format, find_format
 
 
@@ -23,7 +27,69 @@ def namespace(x: object) -> Any:
 
 def to_host(x: Any) -> Any:
     """A numpy copy of a CuPy array; anything else as it is."""
-    return x.get() if on_device(x) else x
+    if not on_device(x):
+        return x
+    with working_on(x):
+        # CuPy gathers a strided array with a kernel, which it may lack for a type of ml_dtypes.
+        raw: Any = bits_of(x) if x.itemsize <= 8 else x
+        return raw.get().view(x.dtype)
+
+
+def common_device(*arrays: Any) -> int | None:
+    """The number of the GPU on which the CuPy arrays among `arrays` lie, or None if there are none."""
+    devices = sorted({array.device.id for array in arrays if on_device(array)})
+    if len(devices) > 1:
+        raise InvalidValueError(
+            f"the arrays lie on different GPUs, {' and '.join(map(str, devices))}; move them to one"
+        )
+    return devices[0] if devices else None
+
+
+@cache
+def _foreign_stream(cupy: Any, device: int, handle: int) -> Any:
+    """A stream of the current device as CuPy's own. torch never destroys its streams."""
+    return cupy.cuda.Stream.from_external(SimpleNamespace(__cuda_stream__=lambda: (0, handle)))
+
+
+@contextmanager
+def _callers_stream(cupy: Any, device: int) -> Iterator[None]:
+    """Switch to torch's current stream, if the caller has chosen one, and else stay on CuPy's."""
+    torch, own = sys.modules.get("torch"), cupy.cuda.get_current_stream()
+    handle = torch.cuda.current_stream(device).cuda_stream if torch and torch.cuda.is_initialized() else 0
+    if handle in (0, own.ptr):
+        yield
+        return
+    # Results are CuPy arrays, so both libraries may go on to use them. Each stream waits for the other.
+    stream = _foreign_stream(cupy, device, handle)
+    stream.wait_event(own.record())
+    stream.use()  # leaving a `with` block would undo the caller's own use() as well
+    try:
+        yield
+    finally:
+        own.use()
+        own.wait_event(stream.record())
+
+
+@contextmanager
+def using_device(device: int | None) -> Iterator[None]:
+    """Work on this GPU, or else the current one, and on the caller's stream. CuPy has been imported."""
+    cupy = sys.modules["cupy"]
+    cuda = cupy.cuda
+    try:
+        with cuda.Device(device) as current, _callers_stream(cupy, current.id):
+            yield
+    except cuda.memory.OutOfMemoryError as error:
+        raise BackendError(f"the GPU is out of memory: {error}") from None
+    except (cuda.runtime.CUDARuntimeError, cuda.driver.CUDADriverError) as error:
+        raise BackendError(f"CUDA failed: {error}") from None
+
+
+_ON_HOST = nullcontext()
+
+
+def working_on(x: Any) -> AbstractContextManager[None]:
+    """The context for work on `x`: `using_device` for a CuPy array, and nothing for any other."""
+    return using_device(x.device.id) if on_device(x) else _ON_HOST
 
 
 def _from_torch(tensor: Any, torch: Any) -> Any:
@@ -39,7 +105,8 @@ def _from_torch(tensor: Any, torch: Any) -> Any:
             import cupy
         except ImportError:
             raise BackendError("a CUDA tensor needs CuPy: install the extra cuda12 or cuda13") from None
-        array = cupy.from_dlpack(tensor)
+        with torch.cuda.device(tensor.device):  # torch exports from its current device only
+            array = cupy.from_dlpack(tensor)
     else:
         array = tensor.cpu().numpy()
     return array if borrowed is None else array.view(borrowed)
@@ -81,12 +148,22 @@ def as_unsigned(x: object, bits: int, name: str) -> Array:
         return array.astype(np.uint8)
     if array.dtype.kind not in "iu":
         raise InvalidTypeError(f"{name} must be integers, not {array.dtype}")
-    if array.size:
-        low = int(array.min()) if array.dtype.kind == "i" else 0
-        high = int(array.max()) if array.itemsize * 8 > bits else 0
+    if array.size and (array.dtype.kind == "i" or array.itemsize * 8 > bits):
+        with working_on(array):
+            low = int(array.min()) if array.dtype.kind == "i" else 0
+            high = int(array.max()) if array.itemsize * 8 > bits else 0
         if low < 0 or high >> bits:
             raise InvalidValueError(f"{name} must be from 0 to {2**bits - 1}, not {low if low < 0 else high}")
     return array
+
+
+def as_bytes(x: object, bits: int, name: str) -> Array:
+    """`x` as uint8, if its values are integers that fit in `bits` bits, which are at most 8."""
+    array = as_unsigned(x, bits, name)
+    if array.dtype == np.uint8:
+        return array
+    with working_on(array):
+        return array.astype(np.uint8)
 
 
 def as_codes(codes: object, fmt: Format, name: str = "codes") -> Array:
@@ -96,7 +173,7 @@ def as_codes(codes: object, fmt: Format, name: str = "codes") -> Array:
         codes = array.view(np.uint8)
     elif array.size:
         codes = array
-    return as_unsigned(codes, fmt.bits, f"{name} of {fmt.name}").astype(np.uint8, copy=False)
+    return as_bytes(codes, fmt.bits, f"{name} of {fmt.name}")
 
 
 def as_float_dtype(dtype: object, name: str = "dtype") -> DType:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from .arrays import as_array, as_codes, as_unsigned, namespace
+from .arrays import as_array, as_bytes, as_codes, namespace, working_on
 from .errors import InvalidTypeError, InvalidValueError, check_integer, show
 from .floats import Array
 from .formats import Format, get_format
@@ -28,22 +28,24 @@ def _overlaps(bits: int) -> Iterator[tuple[slice, slice, int]]:
 def pack_bits(codes: Array, bits: int) -> Array:
     """§4.1, for uint8 codes that are known to fit."""
     shape = (*codes.shape[:-1], packed_length(codes.shape[-1], bits))
-    data: Array = namespace(codes).zeros(shape, np.uint8)
-    for lanes, places, shift in _overlaps(bits):
-        part = codes[..., lanes]
-        target = data[..., places][..., : part.shape[-1]]
-        target |= part << shift if shift >= 0 else part >> -shift
+    with working_on(codes):
+        data: Array = namespace(codes).zeros(shape, np.uint8)
+        for lanes, places, shift in _overlaps(bits):
+            part = codes[..., lanes]
+            target = data[..., places][..., : part.shape[-1]]
+            target |= part << shift if shift >= 0 else part >> -shift
     return data
 
 
 def unpack_bits(data: Array, bits: int, count: int) -> Array:
     """The first `count` codes of each row."""
-    codes: Array = namespace(data).zeros((*data.shape[:-1], count), np.uint8)
-    for lanes, places, shift in _overlaps(bits):
-        target = codes[..., lanes]
-        part = data[..., places][..., : target.shape[-1]]
-        target |= part >> shift if shift >= 0 else part << -shift
-    codes &= 2**bits - 1
+    with working_on(data):
+        codes: Array = namespace(data).zeros((*data.shape[:-1], count), np.uint8)
+        for lanes, places, shift in _overlaps(bits):
+            target = codes[..., lanes]
+            part = data[..., places][..., : target.shape[-1]]
+            target |= part >> shift if shift >= 0 else part << -shift
+        codes &= 2**bits - 1
     return codes
 
 
@@ -82,7 +84,7 @@ def pack(codes: object, fmt: str | Format) -> Array:
 def unpack(data: object, fmt: str | Format, *, count: int | None = None) -> Array:
     """The inverse of `pack`. `count` is the number of codes in a row; by default, as many as fit."""
     bits = get_format(fmt).bits
-    packed = _with_rows(as_unsigned(data, 8, "data").astype(np.uint8, copy=False), "data")
+    packed = _with_rows(as_bytes(data, 8, "data"), "data")
     room = packed.shape[-1] * 8 // bits
     return unpack_bits(packed, bits, room if count is None else check_integer("count", count, 0, room))
 
@@ -91,7 +93,7 @@ def _scale_bytes(scales: object, name: str) -> Array:
     array = as_array(scales, name)
     if array.dtype.name.startswith("float8"):
         return array.view(np.uint8)
-    return as_unsigned(array, 8, name).astype(np.uint8, copy=False)
+    return as_bytes(array, 8, name)
 
 
 def swizzle(scales: object) -> Array:
@@ -101,9 +103,10 @@ def swizzle(scales: object) -> Array:
         raise InvalidValueError(f"scales must be a matrix, not of shape {matrix.shape}")
     rows, columns = matrix.shape
     down, across = -(-rows // 128), -(-columns // 4)
-    padded: Array = namespace(matrix).zeros((down * 128, across * 4), np.uint8)
-    padded[:rows, :columns] = matrix
-    return padded.reshape(down, 4, 32, across, 4).transpose(0, 3, 2, 1, 4).reshape(-1)
+    with working_on(matrix):
+        padded: Array = namespace(matrix).zeros((down * 128, across * 4), np.uint8)
+        padded[:rows, :columns] = matrix
+        return padded.reshape(down, 4, 32, across, 4).transpose(0, 3, 2, 1, 4).reshape(-1)
 
 
 def unswizzle(data: object, shape: Sequence[int]) -> Array:
@@ -117,5 +120,6 @@ def unswizzle(data: object, shape: Sequence[int]) -> Array:
         raise InvalidValueError(
             f"{rows} x {columns} swizzled scales take {down * across * 512} bytes, not {tiles.size}"
         )
-    padded = tiles.reshape(down, across, 32, 4, 4).transpose(0, 3, 2, 1, 4).reshape(down * 128, across * 4)
-    return padded[:rows, :columns].copy()
+    with working_on(tiles):
+        padded = tiles.reshape(down, across, 32, 4, 4).transpose(0, 3, 2, 1, 4)
+        return padded.reshape(down * 128, across * 4)[:rows, :columns].copy()

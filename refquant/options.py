@@ -57,13 +57,18 @@ def _check_scales(value: object, recipe: Recipe, shape: Shape) -> Array:
     scales = as_scales(value, recipe)
     if scales.shape != shape:
         raise InvalidValueError(f"scales has shape {scales.shape}, but the blocks need {shape}")
-    host, fmt = to_host(scales), recipe.scale_format
+    fmt = recipe.scale_format
     if fmt is None:
+        host = to_host(scales)
         bits = host.view(np.uint32)
         bad = (bits & SIGN != 0) | (bits & MAGNITUDE == INFINITY)
     else:
         table = code_values(fmt)
-        bad = (np.signbit(table) | np.isinf(table))[host]
+        bad_codes = np.signbit(table) | np.isinf(table)
+        if not bad_codes.any():  # as in E8M0, whose scales then need not come back from a GPU
+            return scales
+        host = to_host(scales)
+        bad = bad_codes[host]
     if bad.any():
         first = host[bad][0]
         shown = first if fmt is None else f"code {first} (0x{first:02X})"

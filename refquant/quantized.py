@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import as_array, as_codes, as_floats, on_device, to_host
+from .arrays import as_array, as_codes, as_floats, common_device, on_device, to_host
 from .errors import InvalidTypeError, InvalidValueError, check_integer, show
 from .floats import Array, DType, widen
 from .layout import pack, packed_length, unpack_bits
@@ -45,6 +45,11 @@ def as_scalar(value: object, name: str) -> np.float32:
         raise InvalidTypeError(f"{name} must be a number, not {show(value)}") from None
 
 
+def _is_device_scalar(value: Any) -> bool:
+    """Whether a kernel can read this A or g where it lies."""
+    return on_device(value) and value.shape == () and value.dtype == np.float32 and value.data.ptr % 4 == 0
+
+
 @dataclass(frozen=True)
 class Job:
     """What a backend is asked to quantize with. Every field has been checked already."""
@@ -63,7 +68,7 @@ class QuantizedTensor:
     data: the codes, packed along the last axis (§4.1).
     scales: uint8 codes or float32, one for each block.
     global_scale: the recipe's own g as a float32, or None.
-    amax: the A that g came from, or None.
+    amax: the A that g came from, or None. Where a GPU measured it, A and g are 0-d arrays there.
     block: the extent of a block along every axis.
     """
 
@@ -94,8 +99,10 @@ class QuantizedTensor:
                 raise InvalidValueError(
                     f"recipe {show(self.recipe.name)} has no use for {name}={show(value)}"
                 )
-            if value is not None and type(value) is not np.float32 and not on_device(value):
+            if value is not None and type(value) is not np.float32 and not _is_device_scalar(value):
                 fields[name] = as_scalar(value, name)
+        if type(self.data) is not np.ndarray or type(self.scales) is not np.ndarray:
+            common_device(self.data, self.scales, self.global_scale, self.amax)
 
     def _check(self, name: str, dtype: DType, shape: Shape) -> None:
         array = getattr(self, name)

@@ -1,0 +1,86 @@
+"""Finding CuPy and a GPU, and moving arrays there. CuPy itself only allocates and copies."""
+
+import importlib
+import sys
+from functools import cache
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from refquant.arrays import on_device
+from refquant.errors import BackendError
+from refquant.floats import Array, DType, bits_of, native_order
+from refquant.tiling import Shape
+
+DeviceArray: TypeAlias = Any
+
+ALIGNMENT = 16  # of the widest load
+_NO_DEVICE = 100  # cudaErrorNoDevice
+
+
+def cupy() -> Any:
+    return sys.modules.get("cupy") or importlib.import_module("cupy")
+
+
+def first_line(error: BaseException) -> str:
+    return next((line.strip() for line in str(error).splitlines() if line.strip(" =")), type(error).__name__)
+
+
+@cache
+def _what_is_missing(cupy: Any) -> str | None:
+    runtime = cupy.cuda.runtime
+    if int(cupy.__version__.split(".")[0]) < 14:
+        return f"CuPy {cupy.__version__} is too old; install the extra cuda12 or cuda13"
+    try:
+        if not runtime.driverGetVersion():
+            return "there is no NVIDIA driver"
+        if not runtime.getDeviceCount():
+            return "there is no CUDA device"
+    except runtime.CUDARuntimeError as error:
+        return "there is no CUDA device" if error.status == _NO_DEVICE else f"CUDA failed: {error}"
+    try:
+        cupy.cuda.nvrtc.getVersion()
+    except Exception as error:  # its type depends on how CuPy looks for the library
+        return f"NVIDIA's compiler NVRTC is missing; install the CUDA Toolkit ({first_line(error)})"
+    return None
+
+
+def why_unavailable() -> str | None:
+    try:
+        return _what_is_missing(cupy())
+    except Exception as error:  # a CuPy built for another CUDA can fail in many ways
+        if isinstance(error, ModuleNotFoundError) and error.name == "cupy":
+            return "CuPy is not installed; install the extra cuda12 or cuda13"
+        return f"CuPy failed to load: {first_line(error)}"
+
+
+def describe() -> str:
+    cuda = cupy().cuda
+    current = cuda.Device()
+    name = cuda.runtime.getDeviceProperties(current.id)["name"].decode()
+    nvrtc = ".".join(map(str, cuda.nvrtc.getVersion()))
+    return f"{name} (sm_{current.compute_capability}), CuPy {cupy().__version__}, NVRTC {nvrtc}"
+
+
+def empty(shape: Shape, dtype: DType) -> DeviceArray:
+    """CuPy is shown integers only, so it does not matter which floating-point types it knows."""
+    return cupy().empty(shape, f"u{dtype.itemsize}").view(dtype)
+
+
+def upload(x: Array) -> DeviceArray:
+    """`x` on the device. A CuPy array is returned as it is, with any strides."""
+    if not on_device(x):
+        bits = np.asarray(bits_of(x), f"u{x.itemsize}", order="C")
+        return cupy().asarray(bits).view(native_order(x.dtype))
+    if not x.dtype.isnative:
+        raise BackendError(f"an array on a GPU must be little-endian, not {x.dtype.str}")
+    return x
+
+
+def dense(x: Array, alignment: int) -> DeviceArray:
+    """`x`, which has an axis, as a C array on the device whose address is a multiple of `alignment`."""
+    array = upload(x)
+    if array.flags.c_contiguous and array.data.ptr % alignment == 0:
+        return array
+    # Byte by byte, because CuPy's own copy of misaligned elements would fault.
+    return array[..., None].view(np.uint8).copy().view(array.dtype).reshape(array.shape)

@@ -1,0 +1,102 @@
+"""The Python half of reduce.cu, and its check before first use."""
+
+import dataclasses
+import math
+
+import numpy as np
+
+from refquant.arrays import to_host
+from refquant.floats import FLOAT32, INFINITY, Array, DType, widen
+from refquant.reference import statistics, tensors
+from refquant.reference.blocks import magnitudes
+from refquant.tiling import Shape, scale_shape
+
+from ..kernels.selfcheck import require_same
+from . import device, sources
+from .device import DeviceArray
+from .geometry import CHUNK, Axis, Layout, in_memory_order, lay_out
+from .module import THREADS, Check, Module, checked
+
+_SHORTEST_SPAN = THREADS * CHUNK  # a shorter one leaves threads of a thread block idle
+_PART = 16 * _SHORTEST_SPAN
+_DEEPEST_STRIP = 32
+
+
+def _reduce_strips(module: Module, x: DeviceArray, layout: Layout, results: DeviceArray) -> None:
+    row, rows, *others = layout.axes if len(layout.axes) > 1 else (*layout.axes, Axis(1, 0, 1))
+    depth = _DEEPEST_STRIP if rows.blocks == 1 else math.gcd(rows.block, _DEEPEST_STRIP)
+    strips = Axis(-(-rows.extent // depth), rows.stride * depth, -(-rows.block // depth))
+    walked = dataclasses.replace(layout, axes=(row, strips, *others))
+    sizes = map(np.int64, (rows.extent, rows.stride, depth))
+    module.launch("rq_reduce_strips", walked.chunks, x, walked.record(), *sizes, results)
+
+
+def reduce(module: Module, x: DeviceArray, block: Shape, keys: int = 1, key_size: int = 4) -> DeviceArray:
+    """The largest keys of each block of a non-empty `x`, with the blocks in order."""
+    blocks = math.prod(scale_shape(x.shape, block))
+    results = device.cupy().zeros((blocks, keys), f"u{key_size}")
+    layout = lay_out(in_memory_order(x)) if blocks == 1 else lay_out(x, block)
+    span = layout.axes[0].block
+    whole_spans = blocks == 1 or (span % CHUNK == 0 and x.size == blocks * span)
+    if len(layout.axes) == 1 and layout.is_aligned_matrix and whole_spans and span >= _SHORTEST_SPAN:
+        parts = -(-span // _PART)
+        sizes = np.int64(span), np.uint32(parts), np.int64(_PART)
+        module.launch("rq_reduce_spans", blocks * parts * THREADS, x, *sizes, results)
+    else:
+        _reduce_strips(module, x, layout, results)
+    return results
+
+
+def tensor_amax(x: DeviceArray) -> DeviceArray:
+    """A (§3.3), as a 0-d array on the device."""
+    return reduce(reducer("finite_amax", x.dtype), x, x.shape).view(FLOAT32).reshape(())
+
+
+def channel_block(shape: Shape, keep: Shape) -> Shape:
+    """The block that is one channel."""
+    return tuple(1 if axis in keep else n for axis, n in enumerate(shape))
+
+
+def min_max(module: Module, x: DeviceArray, keep: Shape) -> tuple[Array, Array]:
+    """§5.1, on the host, for a non-empty `x`."""
+    found = reduce(module, x, channel_block(x.shape, keep), 2, max(x.itemsize, 4))
+    keys = to_host(found).astype(f"u{x.itemsize}")
+    ordered, sign = np.stack([~keys[:, 1], keys[:, 0]]), 2 ** (8 * x.itemsize - 1)
+    values = statistics.working(np.where(ordered & sign, ordered ^ sign, ~ordered).view(x.dtype))
+    low, high = np.where(np.isnan(values).any(0), np.nan, values)
+    shape = statistics.kept_shape(x.shape, keep)
+    return low.reshape(shape), high.reshape(shape)
+
+
+def probe(dtype: DType) -> Array:
+    """32 shuffled rows that cover the type's range in order. The last of each sign is not all finite."""
+    index = np.arange(2**16, dtype=np.uint64).reshape(32, 2048)
+    top = (index & 0xF800) | (index * 725 + index // 2048 * 97) % 2048
+    spare = 8 * dtype.itemsize - 16
+    bits = (top << spare) | (index % 3 if spare else 0)
+    return np.asarray(bits, f"u{dtype.itemsize}").view(dtype)
+
+
+def _check_amax(module: Module, x: Array, finite_only: bool) -> None:
+    sizes = magnitudes(widen(x))
+    counted = (sizes * (sizes < INFINITY) if finite_only else sizes).view(FLOAT32)
+    for block in ((1, 2048), (32, 2048), (4, 1), (3, 7)):
+        found = to_host(reduce(module, device.upload(x), block)).ravel()
+        expected = tensors.block_amax(counted, block).view(np.uint32).ravel()
+        require_same("maxima", np.minimum(found, INFINITY), np.minimum(expected, INFINITY))
+
+
+def _check_min_max(module: Module, x: Array) -> None:
+    for part, keep in ((x, (0,)), (x[:15], ()), (x[::2], (1,))):
+        require_same("extremes", min_max(module, device.upload(part), keep), statistics.min_max(part, keep))
+
+
+@checked
+def reducer(reduction: str, dtype: DType) -> tuple[str, Check]:
+    def check(module: Module) -> None:
+        if reduction == "min_max":
+            _check_min_max(module, probe(dtype))
+        else:
+            _check_amax(module, probe(dtype), reduction == "finite_amax")
+
+    return sources.reducer(reduction, dtype), check

@@ -1,0 +1,109 @@
+"""The CUDA text of each module, and the choice of its fast paths. Nothing here needs CuPy or a device."""
+
+import dataclasses
+from functools import cache
+from pathlib import Path
+
+from refquant.floats import FLOAT16, FLOAT32, FLOAT64, DType
+from refquant.formats import FORMATS, NEAREST_ROUNDINGS, Cast, Format
+from refquant.recipes import Recipe
+
+from ..kernels import render
+
+_FAST_FORMATS = ("e2m1", "e4m3", "e5m2")
+_READING = ("shortcuts.cuh", "inputs.cuh", "walk.cuh")
+
+
+@cache
+def _file(name: str) -> str:
+    return Path(__file__).with_name(name).read_text("utf-8")
+
+
+def assemble(rendered: str, *files: str, **defines: str | int) -> str:
+    """The shared arithmetic, the C that was rendered for one job, some macros, and files of this folder."""
+    macros = [f"#define {name} {value}" for name, value in defines.items()]
+    return "\n".join([render.source("arithmetic.h"), rendered, *macros, *map(_file, ("runs.cuh", *files))])
+
+
+def _input(dtype: DType, *, for_cast: bool = False) -> str:
+    return render.render_input(dtype, for_cast=for_cast) + f"#define RQ_FLOAT16 {dtype == FLOAT16:d}\n"
+
+
+def fast_encoder(cast: Cast, zero_sign: str = "keep") -> str:
+    """The fast path of shortcuts.cuh that computes this cast, or RQ_PLAIN. A format's name plays no part."""
+    saturates = cast.saturate or cast.format.nan_code is None
+    if cast.rounding == "ties_even" and saturates and zero_sign == "keep":
+        for name in _FAST_FORMATS:
+            if dataclasses.replace(cast.format, name=name) == FORMATS[name]:
+                return f"RQ_{name.upper()}"
+    return "RQ_PLAIN"
+
+
+def uses_reciprocal(recipe: Recipe, dtype: DType) -> bool:
+    """Whether y is one division of a 16-bit x, and every y up to 2^-30 has the zero code of its sign."""
+    element = recipe.element
+    return (
+        dtype.itemsize == 2
+        and render.split_factors(recipe, recipe.element_input, "x")[1] == "rq_div(x, f[0])"
+        and recipe.rounding in NEAREST_ROUNDINGS
+        and recipe.zero_sign in ("keep", "positive")
+        and element.magnitude(1) > 2.0**-29
+    )
+
+
+def encoder(cast: Cast, dtype: DType) -> str:
+    rendered = _input(dtype, for_cast=True) + render.render_encode(cast)
+    return assemble(rendered, *_READING, "encode.cu", RQ_ENCODER=fast_encoder(cast))
+
+
+def decoder(fmt: Format) -> str:
+    return assemble(render.render_decode(fmt), "walk.cuh", "decode.cu")
+
+
+def _quantizer(recipe: Recipe, dtype: DType, file: str, **defines: int) -> str:
+    return assemble(
+        _input(dtype) + render.render_recipe(recipe),
+        *_READING,
+        *("globals.cuh", "elements.cuh", file),
+        RQ_ENCODER=fast_encoder(recipe.element_cast, recipe.zero_sign),
+        RQ_RECIPROCAL=int(uses_reciprocal(recipe, dtype)),
+        **defines,
+    )
+
+
+def fused_quantizer(recipe: Recipe, dtype: DType, run: int, teams: bool) -> str:
+    return _quantizer(recipe, dtype, "fused.cu", RQ_RUN=run, RQ_TEAMS=int(teams))
+
+
+def general_quantizer(recipe: Recipe, dtype: DType) -> str:
+    return _quantizer(recipe, dtype, "general.cu")
+
+
+def dequantizer(recipe: Recipe, dtype: DType) -> str:
+    rendered = render.render_input(FLOAT32) + render.render_output(dtype) + render.render_recipe(recipe)
+    return assemble(rendered, "walk.cuh", "globals.cuh", "dequantize.cu")
+
+
+def _statistic(dtype: DType, file: str, rendered: str = "", **defines: str | int) -> str:
+    return assemble(_input(dtype) + rendered + render.source("statistics.h"), *_READING, file, **defines)
+
+
+def reducer(reduction: str, dtype: DType) -> str:
+    """`reduction` is amax, finite_amax or min_max."""
+    key = f"rq_key{8 * dtype.itemsize}"
+    return _statistic(dtype, "reduce.cu", RQ_REDUCTION=f"RQ_{reduction.upper()}", RQ_SIGNED_KEY=key)
+
+
+def counter(dtype: DType) -> str:
+    return _statistic(dtype, "histogram.cu")
+
+
+def scaler(dtype: DType, output: DType, rounding: str, half_division: bool) -> str:
+    return _statistic(
+        dtype,
+        "scale.cu",
+        render.render_output(output),
+        RQ_ROUNDING=f"RQ_ROUND_{rounding.upper()}",
+        RQ_HALF_DIVISION=int(half_division),
+        RQ_FLOAT64=int(dtype == FLOAT64),
+    )

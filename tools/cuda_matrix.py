@@ -1,0 +1,222 @@
+"""`make cuda-matrix`: build every GPU kernel with NVRTC, audit it, and count instructions. It needs no GPU.
+
+Each module is compiled as CuPy would compile it. Its PTX must have no flushing or approximate arithmetic and
+no multiply-add that the source did not ask for, and its machine code no spills.
+"""
+
+import argparse
+import itertools
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from refquant.floats import FLOAT16, FLOAT32, FLOAT_TYPES, float_dtype
+from refquant.formats import DETERMINISTIC_ROUNDINGS, FORMATS, Cast
+from refquant.recipes import get_recipe
+from refquant.recipes.catalog import catalog
+from refquant_backends.cuda import sources, sweeps
+from refquant_backends.cuda.module import OPTIONS
+
+ARCHITECTURES = (80, 90, 100)
+# The most instructions an element that the main path from bfloat16 may take on sm_90.
+BUDGETS = {"mxfp8_e4m3": 8, "mxfp4": 14, "nvfp4": 20}
+
+# Everything in SASS that is not floating point, memory or control runs on the integer units.
+_NOT_INTEGER = re.compile(r"F|H|D|MUFU|I2F|LD|ULD|ST|S2|CS2R|SHFL|BRA|BSSY|BSYNC|BAR|EXIT|NOP|WARPSYNC")
+# rq_bin truncates a position to an integer. A subnormal one is in bin 0 whether or not it is flushed.
+_HARMLESS = "cvt.rzi.ftz.s32.f32"
+_UNUSED_FUNCTIONS = "--diag-suppress=177"
+
+
+def find_nvdisasm():
+    import nvidia
+
+    bundled = [path for root in nvidia.__path__ for path in Path(root).glob("*/bin/nvdisasm")]
+    return str(bundled[0]) if bundled else shutil.which("nvdisasm")
+
+
+def why_unavailable():
+    """What is missing of CuPy, NVRTC and the disassembler, or None."""
+    try:
+        nvrtc_version()
+        return None if find_nvdisasm() else "nvdisasm is missing; install the extra test-cuda"
+    except Exception as error:
+        return f"CuPy or NVRTC is missing; install the extra test-cuda ({type(error).__name__})"
+
+
+def nvrtc_version():
+    from cupy_backends.cuda.libs import nvrtc
+
+    return ".".join(map(str, nvrtc.getVersion()))
+
+
+def cupy_options(architecture):
+    """What CuPy passes to NVRTC for our modules on such a device."""
+    from cupy._core.core import assemble_cupy_compiler_options
+
+    added = "-ftz=true", f"-arch=sm_{architecture}", "--device-as-default-execution-space"
+    return (*assemble_cupy_compiler_options(OPTIONS), *added)
+
+
+@dataclass(frozen=True)
+class Build:
+    ptx: str
+    cubin: bytes
+    log: str
+
+
+@cache
+def build(text, architecture):
+    from cupy_backends.cuda.libs import nvrtc
+
+    program = nvrtc.createProgram(text, "refquant.cu", (), ())
+    try:
+        nvrtc.compileProgram(program, (*cupy_options(architecture), "--ptxas-options=-v", _UNUSED_FUNCTIONS))
+        # CuPy drops the last byte of both, taking it for a string's end.
+        return Build(
+            nvrtc.getPTX(program).decode(), nvrtc.getCUBIN(program) + b"\0", nvrtc.getProgramLog(program)
+        )
+    except nvrtc.NVRTCError:
+        raise RuntimeError(nvrtc.getProgramLog(program)) from None
+    finally:
+        nvrtc.destroyProgram(program)
+
+
+def audit(built):
+    """What is wrong with a build, as a list of texts."""
+    problems = [line for line in built.log.splitlines() if "warning" in line]
+    problems += re.findall(r"[1-9]\d* bytes (?:stack frame|spill stores|spill loads)", built.log)
+    problems += re.findall(r"\S+\.(?:ftz|approx|full)\b\S*", built.ptx.replace(_HARMLESS, ""))
+    not_asked_for = re.sub(r"// begin inline asm.*?// end inline asm", "", built.ptx, flags=re.DOTALL)
+    # The assembler is free to fuse a sum or product that names no rounding mode.
+    problems += re.findall(r"\b(?:fma|mad)\S*\.b?f\d\d\S*|\b(?:add|sub|mul)\.f\d\d", not_asked_for)
+    return sorted(set(problems))
+
+
+def disassemble(built, kernel):
+    """The kernel's instructions in order, and the position of each label."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "module.cubin"
+        path.write_bytes(built.cubin)
+        listing = subprocess.run([find_nvdisasm(), "-c", path], capture_output=True, text=True, check=True)
+    body = listing.stdout.split(f"\n.text.{kernel}:")[1].split("//-----")[0]
+    instructions, labels = [], {}
+    for label, instruction in re.findall(r"^(\S+):$|^\s+/\*\w+\*/\s+(.*?)\s*;", body, re.MULTILINE):
+        if label:
+            labels[label] = len(instructions)
+        else:
+            instructions.append(instruction)
+    return instructions, labels
+
+
+def main_path(instructions, labels):
+    """The opcodes on the longest path from entry to exit that makes no call. The kernel must have no loop.
+
+    Calls lead to the rare cases: blocks that the fast paths refuse, and the slow half of a division.
+    """
+    paths = {}  # from each position; None where every path makes a call
+    for position, instruction in reversed(list(enumerate(instructions))):
+        guarded, opcode, operands = re.match(r"(@\S+\s+)?(\S+)(.*)", instruction).groups()
+        onward = [paths.get(position + 1)]
+        if opcode.startswith("BRA"):
+            target = labels[re.search(r"`\((.*)\)", operands)[1]]
+            onward = [paths.get(target), *(onward if guarded or "," in operands else [])]
+        elif opcode == "EXIT":
+            onward = [(), *(onward if guarded else [])]
+        elif opcode.startswith(("CALL", "RET")) and not guarded:
+            onward = []
+        longest = max((path for path in onward if path is not None), key=len, default=None)
+        paths[position] = None if longest is None else (opcode, *longest)
+    return paths[0]
+
+
+def count_instructions(recipe_name, dtype_name="bfloat16"):
+    """sm_90 instructions an element on the fused kernel's main path: all, and the integer ones."""
+    recipe = get_recipe(recipe_name)
+    (run,) = recipe.block
+    built = build(sources.fused_quantizer(recipe, float_dtype(dtype_name), run, False), 90)
+    path = main_path(*disassemble(built, "rq_quantize_runs"))
+    return len(path) / run, sum(not _NOT_INTEGER.match(opcode) for opcode in path) / run
+
+
+def all_modules():
+    """The name and text of every module that the built-in formats and recipes can ask for."""
+    dtypes = [float_dtype(name) for name in FLOAT_TYPES]
+    yield "sweeps", sweeps.source()
+    for fmt in FORMATS.values():
+        yield f"decode {fmt.name}", sources.decoder(fmt)
+    for fmt, rounding, saturate, dtype in itertools.product(
+        FORMATS.values(), DETERMINISTIC_ROUNDINGS, (True, False), dtypes
+    ):
+        name = f"encode {fmt.name} {rounding} saturate={saturate} {dtype}"
+        yield name, sources.encoder(Cast(fmt, rounding, saturate), dtype)
+    for recipe, dtype in itertools.product(catalog().values(), dtypes):
+        yield f"dequantize {recipe.name} {dtype}", sources.dequantizer(recipe, dtype)
+        yield f"general {recipe.name} {dtype}", sources.general_quantizer(recipe, dtype)
+        for run, teams in itertools.product((16, 32), (False, True)) if dtype.itemsize < 8 else ():
+            name = f"fused {recipe.name} {dtype} run={run} teams={teams}"
+            yield name, sources.fused_quantizer(recipe, dtype, run, teams)
+    for dtype in dtypes:
+        yield f"histogram {dtype}", sources.counter(dtype)
+        for reduction in ("amax", "finite_amax", "min_max"):
+            yield f"{reduction} {dtype}", sources.reducer(reduction, dtype)
+        outputs = {dtype, FLOAT32} if dtype.itemsize == 2 else {dtype}
+        for options in itertools.product(outputs, ("none", "integer", "e4m3"), {False, dtype == FLOAT16}):
+            yield f"scale {dtype} {options}", sources.scaler(dtype, *options)
+
+
+def _problems(text, architecture):
+    try:
+        return audit(build.__wrapped__(text, architecture))
+    except RuntimeError as error:
+        return [str(error)]
+
+
+def check_matrix(pattern, architectures):
+    """Build and audit the modules whose names match. Returns whether all are sound."""
+    names = {text: name for name, text in all_modules() if re.search(pattern, name)}
+    jobs = list(itertools.product(names, architectures))
+    print(f"building {len(names)} modules for {len(architectures)} architectures", file=sys.stderr)
+    failed = 0
+    with ProcessPoolExecutor() as pool:
+        for (text, architecture), problems in zip(
+            jobs, pool.map(_problems, *zip(*jobs, strict=True)), strict=True
+        ):
+            if problems:
+                failed += 1
+                print(f"{names[text]}, sm_{architecture}: {'; '.join(problems)}", flush=True)
+    print(f"{len(jobs)} builds, {failed} with problems")
+    return bool(jobs) and not failed
+
+
+def print_counts():
+    """Returns whether the counts are within their budgets."""
+    print(f"sm_90 instructions an element (integer ones in brackets), NVRTC {nvrtc_version()}")
+    for name, budget in BUDGETS.items():
+        counts = {dtype: count_instructions(name, dtype) for dtype in ("bfloat16", "float16", "float32")}
+        cells = [f"{dtype} {total:.1f} ({integer:.1f})" for dtype, (total, integer) in counts.items()]
+        print(f"{name}: {', '.join(cells)}; budget from bfloat16 {budget}")
+    return all(count_instructions(name)[0] <= budget for name, budget in BUDGETS.items())
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--counts", action="store_true", help="only count instructions")
+    parser.add_argument("--only", default="", metavar="REGEX", help="only modules whose names match")
+    parser.add_argument("--arch", type=int, action="append", help="such as 90; may be repeated")
+    options = parser.parse_args()
+    if reason := why_unavailable():
+        print(reason, file=sys.stderr)
+        return 2
+    sound = options.counts or check_matrix(options.only, options.arch or ARCHITECTURES)
+    return int(not (print_counts() and sound))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
