@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 from ..errors import InvalidTypeError, InvalidValueError, RefquantError, show, unknown_name
 from ..formats import FORMATS, Format, find_format
+from ..toml_files import read_toml
 from .recipe import NOTES, Recipe
 
 RecipeLike: TypeAlias = str | os.PathLike[str] | Recipe
@@ -52,20 +53,11 @@ def catalog() -> Mapping[str, Recipe]:
 
 
 def _read_file(path: Path) -> Recipe:
+    table = read_toml(path, "recipe file", MAX_FILE_BYTES)
     try:
-        with path.open("rb") as file:
-            raw = file.read(MAX_FILE_BYTES + 1)
-        if len(raw) > MAX_FILE_BYTES:
-            raise InvalidValueError(f"a recipe file has at most {MAX_FILE_BYTES} bytes")
-        # Windows editors add a byte order mark, and PowerShell writes UTF-16.
-        text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-        return _build({"name": path.stem} | tomllib.loads(text), catalog())
+        return _build({"name": path.stem} | table, catalog())
     except RefquantError as error:
         raise type(error)(f"{path}: {error}") from None
-    except OSError as error:
-        raise InvalidValueError(f"cannot read the recipe file {path}: {error.strerror}") from None
-    except (ValueError, RecursionError) as error:
-        raise InvalidValueError(f"{path} is not valid TOML in UTF-8: {error}") from None
 
 
 def _find(recipe: object) -> Recipe | None:

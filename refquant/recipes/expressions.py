@@ -152,3 +152,22 @@ def exact_divisor(tree: Tree) -> Tree | None:
         case Call("exact", (Call("/", (Symbol("a"), Constant() | Symbol("Q" | "P") as divisor)),)):
             return divisor
     return None
+
+
+def unparse(tree: Tree) -> str:
+    """Text that parses to `tree`, with every inner product in brackets."""
+    if isinstance(tree, Symbol):
+        return tree.name
+    if isinstance(tree, Constant):
+        named = [name for name, value in _CONSTANTS.items() if value == tree.value]
+        if tree.value < 1 and math.frexp(tree.value)[0] == 0.5:
+            return f"0x1p{math.frexp(tree.value)[1] - 1}"
+        return named[0] if named else f"{tree.value:.9g}"
+    if tree.function in FUNCTIONS:
+        return f"{tree.function}({', '.join(map(unparse, tree.arguments))})"
+    bare = [not isinstance(part, Call) or part.function in FUNCTIONS for part in tree.arguments]
+    parts = [
+        unparse(part) if plain else f"({unparse(part)})"
+        for part, plain in zip(tree.arguments, bare, strict=True)
+    ]
+    return f" {tree.function} ".join(parts)

@@ -1,0 +1,98 @@
+"""`refquant conform`."""
+
+import contextlib
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ..conformance.plan import choose_subjects, default_jobs, observed_types
+from ..conformance.run import conform
+from ..conformance.targets import find_target
+from ..conformance.waivers import read_waivers
+from ..errors import check_integer
+from ..executors import open_executor
+from ..vectors.stimulus import parse_shard
+from .console import progress
+from .inputs import ForceOption, SchedulerOption
+from .reports import JsonOption, JunitOption, check_reports, write_reports
+
+_CLUSTER_WINDOW = 256  # tasks under way at once
+
+
+def _option(name: str, metavar: str, text: str) -> Any:
+    return typer.Option(name, metavar=metavar, help=text, show_default=False)
+
+
+def command(
+    target: Annotated[
+        str,
+        typer.Argument(metavar="TARGET", help="A backend, file.py:function, module:function or a program."),
+    ],
+    arguments: Annotated[
+        list[str] | None, typer.Argument(metavar="[-- ARGUMENT...]", help="A program's.")
+    ] = None,
+    scheme: Annotated[
+        list[str] | None, _option("--scheme", "SCHEME", "A format or recipe; may be repeated.")
+    ] = None,
+    op: Annotated[list[str] | None, _option("--op", "OP", "encode, decode, quantize or dequantize.")] = None,
+    input_type: Annotated[
+        list[str] | None,
+        _option("--input", "TYPE", "float32, bfloat16 or float16 (dequantize: the output's)."),
+    ] = None,
+    level: Annotated[
+        str, _option("--level", "LEVEL", "smoke, standard (default) or exhaustive.")
+    ] = "standard",
+    rounding: Annotated[str | None, _option("--rounding", "MODE", "The target's rounding mode.")] = None,
+    no_saturate: Annotated[bool, typer.Option("--no-saturate", help="The target does not saturate.")] = False,
+    nan: Annotated[str | None, _option("--nan", "POLICY", "zero or max, for a format without NaN.")] = None,
+    strict: Annotated[bool, typer.Option("--strict", help="Fail on any difference in bits.")] = False,
+    waivers: Annotated[Path | None, _option("--waivers", "FILE", "Known differences, with reasons.")] = None,
+    seed: Annotated[int, _option("--seed", "N", "Chooses the random vectors.")] = 0,
+    shard: Annotated[str, _option("--shard", "K/N", "Run only the Kth of N shares.")] = "1/1",
+    timeout: Annotated[
+        float, _option("--timeout", "SECONDS", "For each call of the target; default 120.")
+    ] = 120,
+    jobs: Annotated[
+        int | None, _option("--jobs", "N", "Run this many tasks at once on this machine.")
+    ] = None,
+    scheduler: SchedulerOption = None,
+    limit: Annotated[int, _option("--limit", "N", "List at most this many mismatches; default 10.")] = 10,
+    json: JsonOption = None,
+    junit: JunitOption = None,
+    force: ForceOption = False,
+) -> None:
+    """Test an implementation against the reference, and name the cause if it differs."""
+    found = find_target(target, arguments or (), timeout)
+    cast = {"rounding": rounding, "saturate": False if no_saturate else None, "nan": nan}
+    subjects = choose_subjects(found, scheme or (), op or (), input_type or (), level, **cast)  # type: ignore[arg-type]
+    accepted = read_waivers(waivers) if waivers else []
+    part = parse_shard(shard)
+    workers = default_jobs(found, level) if jobs is None else check_integer("--jobs", jobs, 1, 1024)
+    check_reports(json, junit, force=force, inputs=[*filter(None, [waivers]), *found.files])
+
+    pool = (
+        contextlib.nullcontext()
+        if scheduler is None and workers == 1
+        else open_executor(scheduler, workers=workers)
+    )
+    with pool as executor, progress("conform") as advance:
+        report = conform(
+            found,
+            subjects,
+            level=level,
+            seed=seed,
+            shard=part,
+            strict=strict,
+            limit=limit,
+            waivers=accepted,
+            observed=[] if scheme or op else observed_types(found, subjects),
+            executor=executor,
+            window=2 * workers if scheduler is None else _CLUSTER_WINDOW,
+            progress=advance,
+        )
+
+    print(report.as_text(), end="")
+    write_reports({json: report.as_json, junit: report.as_junit}, force=force)
+    if not report.passed:
+        raise typer.Exit(1)

@@ -1,0 +1,133 @@
+"""A whole run: share out the tasks, gather what they find in order, and diagnose the failures."""
+
+import itertools
+import secrets
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Executor, Future
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ..vectors.compare import WAIVED
+from ..vectors.stimulus import parts
+from ..vectors.subject import Subject
+from .checks import Check
+from .diagnosis import diagnose
+from .report import Report, WaiverUse
+from .targets import BackendTarget, Target
+from .tasks import Findings, Settings, borrow_worker, close_workers, run_checks, run_parts
+from .waivers import Waiver
+
+_PARTS_PER_TASK = 16  # of a sweep: about a second's work
+_MAX_PROBLEMS = 5
+
+
+# A subject, or the input type of the observers' checks.
+_Topic: TypeAlias = Subject | str
+_Task: TypeAlias = tuple[_Topic, Callable[[], Findings | list[Check]]]
+
+
+def _tasks(
+    settings: Settings, topics: Sequence[_Topic], level: str, seed: int, shard: tuple[int, int]
+) -> Iterator[_Task]:
+    """A shard takes every Nth part, counting on from one subject to the next, so that shards are even."""
+    first, every = shard[0] - 1, shard[1]
+    for topic in topics:
+        if isinstance(topic, Subject):
+            listed = parts(topic, level, seed)
+            mine, first = listed[first::every], (first - len(listed)) % every
+            size = _PARTS_PER_TASK if level == "exhaustive" else len(listed)
+            for start in range(0, len(mine), size):
+                yield topic, partial(run_parts, settings, mine[start : start + size])
+        if isinstance(settings.target, BackendTarget):
+            if first == 0:
+                yield topic, partial(run_checks, settings, topic)
+            first = (first - 1) % every
+
+
+def _in_order(executor: Executor | None, tasks: Iterable[_Task], window: int) -> Iterator[tuple[_Topic, Any]]:
+    """The result of each task. Only `window` are under way at once, so memory does not follow the run."""
+    if executor is None:
+        yield from ((topic, call()) for topic, call in tasks)
+        return
+    pending: deque[tuple[_Topic, Future[Any]]] = deque()
+    try:
+        for topic, call in tasks:
+            pending.append((topic, executor.submit(call)))
+            if len(pending) >= window:
+                topic, future = pending.popleft()
+                yield topic, future.result()
+        while pending:
+            topic, future = pending.popleft()
+            yield topic, future.result()
+    finally:
+        for _, future in pending:
+            future.cancel()
+
+
+def _conclude(settings: Settings, findings: Findings) -> None:
+    tally, target = findings.tally, settings.target
+    problems = [
+        f"the target {message} (first at {first}; {count} vectors have no answer)"
+        for message, (first, count) in findings.unanswered.items()
+    ]
+    tally.problems += problems[:_MAX_PROBLEMS]
+    if len(problems) > _MAX_PROBLEMS:
+        tally.problems.append(f"and {len(problems) - _MAX_PROBLEMS} more failures of that kind")
+    if tally.checked and tally.counts[WAIVED] == tally.checked:
+        tally.problems.append("every vector was waived, so nothing was checked")
+    if tally.failures():
+        with borrow_worker(settings.run) as worker:
+            ask = None if findings.fatal else lambda batch: next(target.answers([batch], worker))
+            diagnose(tally, fed_global=target.is_fed_global, ask=ask)
+    tally.evidence.clear()
+
+
+def conform(
+    target: Target,
+    subjects: Sequence[Subject],
+    *,
+    level: str = "standard",
+    seed: int = 0,
+    shard: tuple[int, int] = (1, 1),
+    strict: bool = False,
+    limit: int = 10,
+    waivers: Sequence[Waiver] = (),
+    observed: Sequence[str] = (),
+    executor: Executor | None = None,
+    window: int = 8,
+    progress: Callable[[int, int], None] = lambda done, total: None,
+) -> Report:
+    """Test `target` on `subjects`, and a backend's observer operations on the input types `observed`."""
+    # A backend promises the reference's very bits, so no choice is open to it.
+    strict = strict or isinstance(target, BackendTarget)
+    settings = Settings(secrets.token_hex(8), target, strict, limit, tuple(waivers))
+    findings = {subject: Findings.empty(settings, subject) for subject in subjects}
+    tasks = list(_tasks(settings, [*subjects, *observed], level, seed, shard))
+    report, done = Report(target.label, level, shard), 0
+
+    # After a crash or a hang, the rest of that subject is not tried.
+    wanted = (task for task in tasks if isinstance(task[0], str) or not findings[task[0]].fatal)
+    try:
+        for topic, results in itertools.groupby(_in_order(executor, wanted, window), lambda pair: pair[0]):
+            found = None
+            for _, result in results:
+                if isinstance(result, Findings):
+                    found = findings[result.tally.subject]
+                    found.merge(result)
+                else:
+                    report.checks[f"observers on {topic}" if isinstance(topic, str) else topic.describe()] = (
+                        result
+                    )
+                progress(done := done + 1, len(tasks))
+            if found is not None:
+                _conclude(settings, found)
+                report.tallies.append(found.tally)
+    finally:
+        close_workers(settings.run)
+
+    counts = sum((each.waiver_counts for each in findings.values()), np.zeros((len(waivers), 2), int))
+    report.waivers += [WaiverUse(waiver, *row) for waiver, row in zip(waivers, counts.tolist(), strict=True)]
+    return report

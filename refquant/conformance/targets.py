@@ -1,0 +1,238 @@
+"""The things that can be tested: a backend, a Python function, or a program."""
+
+import importlib
+import importlib.util
+import os
+import re
+import shlex
+import shutil
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any, ClassVar, TypeAlias, TypeVar
+
+import numpy as np
+
+from .. import ops, registry
+from ..errors import InvalidValueError, show, unknown_name
+from ..floats import Array
+from ..quantized import QuantizedTensor
+from ..vectors.batch import Batch
+from ..vectors.lines import operand_lines, parse_results
+from ..vectors.subject import Subject
+from .processes import Worker, run_program
+from .tensors import TargetFailure, answer
+
+_Result = TypeVar("_Result")
+
+# A batch's results and its masks of x and z digits, or why there are none.
+Answer: TypeAlias = tuple[dict[str, Array], dict[str, Array]] | TargetFailure
+
+
+@dataclass(frozen=True)
+class Target:
+    """Something that answers batches. Apart from a `CallableTarget` it can be pickled."""
+
+    label: str
+    timeout: float
+
+    # Whether it is handed g with each vector, as hardware is. Otherwise it derives g from the tensor.
+    is_fed_global: ClassVar[bool] = False
+
+    @property
+    def isolated(self) -> bool:
+        """Whether its Python code runs in a worker process."""
+        return False
+
+    @property
+    def files(self) -> list[Path]:
+        """The user's files that it consists of, which a report must not replace."""
+        return []
+
+    def function(self, subject: Subject) -> Callable[..., Any]:
+        raise NotImplementedError
+
+    def call(self, worker: Worker, function: Callable[..., _Result], *arguments: object) -> _Result:
+        """Call one of our functions in the process where this target runs."""
+        return worker.call(self.timeout, function, *arguments) if self.isolated else function(*arguments)
+
+    def answers(self, batches: Sequence[Batch], worker: Worker) -> Iterator[Answer]:
+        """An answer for each batch. They are all of one subject."""
+        for batch in batches:
+            try:
+                yield self.call(worker, _answer, self, batch), {}
+            except TargetFailure as failure:
+                yield failure
+
+
+def _answer(target: Target, batch: Batch) -> dict[str, Array]:
+    return answer(target.function(batch.subject), batch)
+
+
+@dataclass(frozen=True)
+class CallableTarget(Target):
+    """A function of this process."""
+
+    callable: Callable[..., Any] = field(repr=False)
+
+    def function(self, subject: Subject) -> Callable[..., Any]:
+        return self.callable
+
+
+@cache
+def _import_function(place: str, name: str, folder: str) -> Callable[..., Any]:
+    try:
+        if place.endswith(".py"):
+            path = Path(folder, place)
+            sys.path.insert(
+                0, str(path.parent)
+            )  # as when Python runs the file, its neighbours can be imported
+            spec = importlib.util.spec_from_file_location("refquant_target", path)
+            assert spec and spec.loader
+            found: Any = importlib.util.module_from_spec(spec)
+            sys.modules[spec.name] = found
+            spec.loader.exec_module(found)
+        else:
+            sys.path.insert(0, folder)
+            found = importlib.import_module(place)
+    except (Exception, SystemExit) as error:
+        raise InvalidValueError(f"cannot import {place}: {type(error).__name__}: {error}") from None
+    for part in name.split("."):
+        if not hasattr(found, part):
+            known = [key for key in dir(found) if not key.startswith("_") and callable(getattr(found, key))]
+            raise InvalidValueError(f"{place}: {unknown_name('function', part, known)}")
+        found = getattr(found, part)
+    if not callable(found):
+        raise InvalidValueError(f"{place}:{name} is {show(found)}, not a function")
+    function: Callable[..., Any] = found
+    return function
+
+
+@dataclass(frozen=True)
+class FunctionTarget(Target):
+    """`name` in the file or module `place`, looked for from `folder`."""
+
+    place: str
+    name: str
+    folder: str
+
+    @property
+    def isolated(self) -> bool:
+        return True
+
+    @property
+    def files(self) -> list[Path]:
+        return [Path(self.folder, self.place)]
+
+    def function(self, subject: Subject) -> Callable[..., Any]:
+        return _import_function(self.place, self.name, self.folder)
+
+
+@dataclass(frozen=True)
+class BackendTarget(Target):
+    """The backend named `label`, through the public functions."""
+
+    @property
+    def isolated(self) -> bool:
+        return self.label not in registry.BUILT_IN
+
+    def function(self, subject: Subject) -> Callable[..., Any]:
+        backend, cast = self.label, subject.cast
+
+        def encode(x: Array) -> Array:
+            return ops.encode(
+                x, cast.format, rounding=cast.rounding, saturate=cast.saturate, nan=cast.nan, backend=backend
+            )
+
+        def decode(codes: Array) -> Array:
+            return ops.decode(codes, cast.format, backend=backend)
+
+        def quantize(x: Array) -> tuple[Array, Array, Any]:
+            q = ops.quantize(x, subject.recipe, backend=backend).to_host()
+            return q.codes, q.scales, q.global_scale
+
+        def dequantize(codes: Array, scales: Array, g: np.float32 | None = None) -> Array:
+            q = QuantizedTensor.from_codes(codes, scales, subject.recipe, global_scale=g)
+            return ops.dequantize(q, dtype=subject.float_dtype, backend=backend)
+
+        functions: list[Callable[..., Any]] = [encode, decode, quantize, dequantize]
+        return next(function for function in functions if function.__name__ == subject.op)
+
+
+@dataclass(frozen=True)
+class ProgramTarget(Target):
+    """A program that reads a line of operands for each vector, and prints a line of results."""
+
+    arguments: tuple[str, ...]
+    is_fed_global: ClassVar[bool] = True
+
+    @property
+    def files(self) -> list[Path]:
+        return [Path(self.arguments[0])]
+
+    def _run(self, batches: Sequence[Batch]) -> tuple[dict[str, Array], dict[str, Array]]:
+        subject, count = batches[0].subject, sum(map(len, batches))
+        given = b"".join(map(operand_lines, batches))
+        variables = {
+            "REFQUANT_SCHEME": subject.name.replace("\0", ""),
+            "REFQUANT_OP": subject.op,
+            "REFQUANT_INPUT": subject.dtype,
+            "REFQUANT_LANES": str(subject.lanes),
+        }
+        limit = 2 * (len(given) + count * sum(f.digits + 8 for f in subject.results)) + 2**16
+        printed = run_program(self.arguments, variables, given, limit, self.timeout)
+        lines = [line for line in printed.splitlines() if line.strip()]
+        try:
+            results = parse_results(subject, lines) if lines else ({}, {})
+        except InvalidValueError as error:
+            raise TargetFailure(f"printed something other than results: {error}", fatal=True) from None
+        if len(lines) != count:
+            raise TargetFailure(f"printed {len(lines)} lines for {count} vectors", fatal=True)
+        return results
+
+    def answers(self, batches: Sequence[Batch], worker: Worker) -> Iterator[Answer]:
+        try:
+            results, unknown = self._run(batches)
+        except TargetFailure as failure:
+            yield from [failure] * len(batches)
+            return
+        start = 0
+        for batch in batches:
+            rows = slice(start, start := start + len(batch))
+            yield {k: v[rows] for k, v in results.items()}, {k: v[rows] for k, v in unknown.items()}
+
+
+def _program(text: str, arguments: Sequence[str], timeout: float) -> ProgramTarget:
+    try:
+        words = [text] if os.path.isfile(text) else shlex.split(text)  # noqa: PTH113 - takes any text
+    except ValueError as error:
+        raise InvalidValueError(f"target {show(text)} is not a command: {error}") from None
+    name = words[0] if words else ""
+    path = shutil.which(name) or shutil.which(os.path.join(".", name))  # noqa: PTH118 - Path drops the dot
+    if path:
+        return ProgramTarget(
+            shlex.join([*words, *arguments]), timeout, (str(Path(path).absolute()), *words[1:], *arguments)
+        )
+    if name.endswith(".py"):
+        raise InvalidValueError(f"name the function to test, as in {name}:function")
+    if os.path.exists(name):  # noqa: PTH110
+        raise InvalidValueError(f"target {show(name)} is not an executable file")
+    hint = unknown_name("target", text, registry.backend_names())
+    raise InvalidValueError(f"{hint} (a target is a backend, file.py:function, module:function or a program)")
+
+
+def find_target(text: str, arguments: Sequence[str] = (), timeout: float = 120) -> Target:
+    """The target that a user's TARGET stands for. `arguments` are for a program."""
+    if not 0 < timeout <= 10**6:
+        raise InvalidValueError(f"the timeout must be above 0 and at most a million seconds, not {timeout}")
+    function = re.fullmatch(r"(.+\.py|[\w.]+):([\w.]+)", text)
+    if text not in registry.backend_names() and not function:
+        return _program(text, arguments, timeout)
+    if arguments:
+        raise InvalidValueError(f"only a program takes arguments, but {text} was given {show(arguments[0])}")
+    if function:
+        return FunctionTarget(text, timeout, function[1], function[2], str(Path.cwd()))
+    registry.get_backend(text)
+    return BackendTarget(text, timeout)

@@ -1,0 +1,173 @@
+"""Hypotheses that are schemes: the catalog, and each change of one field."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+from ..errors import RefquantError
+from ..formats import DETERMINISTIC_ROUNDINGS, FORMATS, Cast, Format
+from ..recipes import Recipe, catalog
+from ..recipes.expressions import Call, Constant, Symbol, Tree, parse, symbols, unparse
+from ..recipes.recipe import FIELDS, NOTES, ZERO_SIGNS
+
+_ROUNDING = {
+    "ties_even": "ties go to even",
+    "ties_away": "ties go away from zero",
+    "ties_zero": "ties go toward zero",
+    "toward_zero": "values are truncated toward zero",
+    "toward_positive": "values are rounded up",
+    "toward_negative": "values are rounded down",
+}
+_ZERO_SIGN = {
+    "keep": "the sign of zero is kept",
+    "below_zero": "-0 loses its sign",
+    "not_above_zero": "+0 is stored as -0",
+    "positive": "there is no negative zero",
+}
+_EXPRESSIONS = {
+    "global_scale": "the global scale is",
+    "scale_input": "the scale comes from",
+    "element_input": "elements are scaled as",
+    "decode": "values are decoded as",
+}
+_OP_FIELDS = {"decode": ("format",), "dequantize": ("element", "decode")}
+
+
+def describe(field: str, value: Any) -> str:
+    """One field's new value in words."""
+    match field:
+        case "rounding":
+            return _ROUNDING[value]
+        case "scale_rounding":
+            return f"in the scale, {_ROUNDING[value]}"
+        case "saturate":
+            return "overflow saturates" if value else "no saturation"
+        case "zero_sign":
+            return _ZERO_SIGN[value]
+        case "zero_scale":
+            return f"a zero scale becomes {value}" if value else "a zero scale stays zero"
+        case "element" | "format":
+            return f"the codes are {value.name}"
+        case "nan":
+            return f"a NaN becomes {'the largest value' if value == 'max' else 'zero'}"
+    return f"{_EXPRESSIONS.get(field, field + ' is')} {value or 'absent'}"
+
+
+def differences(scheme: Recipe, other: Recipe, op: str) -> list[str]:
+    """In words, what `other` does differently in this op."""
+    fields = _OP_FIELDS.get(op, [f for f in FIELDS if f not in (*NOTES, "decode", "amax_from_global")])
+    return [describe(f, getattr(other, f)) for f in fields if getattr(other, f) != getattr(scheme, f)]
+
+
+def relatives(recipe: Recipe) -> list[Recipe]:
+    """The catalog's other recipes with the same formats and block."""
+
+    def family(one: Recipe) -> object:
+        return one.element, one.scale_format, one.block
+
+    return [other for other in catalog().values() if family(other) == family(recipe) and other != recipe]
+
+
+def _times(u: Tree, v: Tree) -> Tree:
+    return Call("*", (u, v))
+
+
+def _over(u: Tree, v: Tree) -> Tree:
+    return Call("/", (u, v))
+
+
+def _rewrites(tree: Tree) -> Iterator[Tree]:
+    """The trees that one slip gives: a reciprocal, another bracketing, or a step in the input's own type."""
+    match tree:
+        case Call("/", (u, v)):
+            yield _times(u, _over(Constant(1), v))
+            yield _over(Constant(1), _over(v, u))
+            if isinstance(v, Call) and v.function == "*":
+                for first, second in (v.arguments, v.arguments[::-1]):
+                    yield _over(_over(u, first), second)
+                    yield _times(_over(u, first), _over(Constant(1), second))
+        case Call("*", (u, Call("*", factors))):
+            for first, second in (factors, factors[::-1]):
+                yield _times(_times(u, first), second)
+        case Call("exact", (inner,)):
+            yield inner
+    if isinstance(tree, Call) and tree.function in "*/":
+        yield Call("w", (tree,))
+    for index, argument in enumerate(tree.arguments) if isinstance(tree, Call) else ():
+        assert isinstance(tree, Call)
+        for changed in _rewrites(argument):
+            yield Call(tree.function, (*tree.arguments[:index], changed, *tree.arguments[index + 1 :]))
+
+
+def _map(tree: Tree, old: Tree, new: Tree) -> Tree:
+    if tree == old or not isinstance(tree, Call):
+        return new if tree == old else tree
+    return Call(tree.function, tuple(_map(argument, old, new) for argument in tree.arguments))
+
+
+def _unguarded(tree: Tree) -> Tree:
+    """Without §3.4's nonzero(d, inf), which hides a divisor's own structure."""
+    if not isinstance(tree, Call):
+        return tree
+    if tree.function == "nonzero" and tree.arguments[1] == parse("inf"):
+        return _unguarded(tree.arguments[0])
+    return Call(tree.function, tuple(map(_unguarded, tree.arguments)))
+
+
+def _guarded(tree: Tree) -> Tree:
+    if not isinstance(tree, Call):
+        return tree
+    arguments = [_guarded(argument) for argument in tree.arguments]
+    if tree.function == "/" and "S" in symbols(arguments[1]) and "x" not in symbols(arguments[1]):
+        arguments[1] = Call("nonzero", (arguments[1], parse("inf")))
+    return Call(tree.function, tuple(arguments))
+
+
+def _expressions(recipe: Recipe, field: str) -> Iterator[Tree]:
+    tree = parse(getattr(recipe, field))
+    bare = _unguarded(tree)
+    yield from _rewrites(tree) if bare == tree else map(_guarded, _rewrites(bare))
+    if field == "element_input":  # a guard against dividing by a tiny or subnormal scale
+        yield _map(tree, Symbol("S"), parse("max(S, 0x1p-126)"))
+    if field == "scale_input" and recipe.scale_format and recipe.scale_format.has_zero:
+        fmt = recipe.scale_format
+        yield from (Call("max", (tree, Constant(fmt.magnitude(c)))) for c in (1, 1 << fmt.mantissa_bits))
+
+
+def _formats(fmt: Format) -> Iterator[Format]:
+    yield from (other for other in FORMATS.values() if other.bits == fmt.bits)
+    for shift in (-1, 1):
+        with contextlib.suppress(RefquantError):
+            yield dataclasses.replace(
+                fmt, name=f"{fmt.name} with bias {fmt.bias + shift}", bias=fmt.bias + shift
+            )
+    if fmt.is_integer and fmt.signed:
+        reach = "with" if fmt.symmetric else "without"
+        name = f"{fmt.name} {reach} its most negative code"
+        yield dataclasses.replace(fmt, name=name, symmetric=not fmt.symmetric)
+
+
+def _options(scheme: Cast | Recipe) -> Iterator[tuple[str, Any]]:
+    yield from (("rounding", mode) for mode in DETERMINISTIC_ROUNDINGS)
+    yield "saturate", not scheme.saturate
+    if isinstance(scheme, Cast):
+        yield from (("nan", policy) for policy in ("zero", "max"))
+        yield from (("format", fmt) for fmt in _formats(scheme.format))
+        return
+    yield from (("scale_rounding", mode) for mode in DETERMINISTIC_ROUNDINGS)
+    yield from (("zero_sign", rule) for rule in ZERO_SIGNS)
+    yield from (("element", fmt) for fmt in _formats(scheme.element))
+    for other in relatives(scheme):
+        yield from ((field, getattr(other, field)) for field in (*_EXPRESSIONS, "zero_scale"))
+    for field in filter(lambda field: getattr(scheme, field), _EXPRESSIONS):
+        yield from ((field, unparse(tree)) for tree in _expressions(scheme, field))
+
+
+def variations(scheme: Cast | Recipe, op: str) -> Iterator[tuple[str, Cast | Recipe]]:
+    """Each valid scheme that differs in one field which matters to `op`, with that difference in words."""
+    for field, value in dict.fromkeys(_options(scheme)):
+        matters = field in _OP_FIELDS[op] if op in _OP_FIELDS else field != "decode"
+        if matters and value != getattr(scheme, field):
+            with contextlib.suppress(RefquantError):
+                yield describe(field, value), dataclasses.replace(scheme, **{field: value})
