@@ -1,5 +1,6 @@
 """Quantizing a tensor that stays in its file, a chunk at a time, to the bits that it would get whole."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -17,7 +18,10 @@ from ..quantized import Job, QuantizedTensor
 from ..recipes import Recipe
 from ..reference.blocks import Steps, magnitudes
 from ..reference.tensors import block_amax, tensor_amax
-from ..tiling import Region, Shape, blocks_of, regions, scale_shape
+from ..tiling import Region, Shape, blocks_of, scale_shape
+
+# Elements in the sample on which an audit tries mistakes and recipes first.
+SAMPLE = 2**13
 
 
 class Piece(NamedTuple):
@@ -72,8 +76,11 @@ class Chunked:
     def chunks(self, limit: int | None = None) -> Iterator[tuple[Region, Array]]:
         return self.tensor.chunks(self.unit, limit or self.limit)
 
-    def regions(self) -> Iterator[Region]:
-        return regions(self.tensor.shape, self.unit, self.limit)
+    @cached_property
+    def sample(self) -> list[tuple[Region, Array]]:
+        """The first small region that is not all zeros, if there is one."""
+        found = (chunk for chunk in self.chunks(min(SAMPLE, self.limit)) if widen(chunk[1]).any())
+        return list(itertools.islice(found, 1))
 
     @cached_property
     def amax(self) -> np.float32:

@@ -87,7 +87,7 @@ def _survivors(candidates: list[Candidate], asked: Recipe | None) -> list[Candid
 
 def _shortlist(reading: Reading, candidates: list[Candidate], asked: Recipe | None) -> list[Candidate]:
     trials = [replace(candidate) for candidate in candidates]
-    for region, x in reading.sample():
+    for region, x in reading.source.sample:
         stored = reading.repaired(reading.stored(region))
         for trial in trials:
             _compare(trial, reading.source, region, x, stored)

@@ -40,7 +40,8 @@ def _by_layer(axes: "Axes", points: Sequence[Point]) -> _Series:
     axes.set_xlabel("layer")
     axes.locator_params(axis="x", integer=True, min_n_ticks=1)
     outside = any(place < 0 for members in series.values() for place, _ in members)
-    axes.xaxis.set_major_formatter(lambda x, _: f"{x:.0f}" if x >= 0 else "none" * (outside and x == -1))
+    before = {-1: "none"} if outside else {}
+    axes.xaxis.set_major_formatter(lambda x, _: f"{x:.0f}" if x >= 0 else before.get(x, ""))
     return series
 
 

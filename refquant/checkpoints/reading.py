@@ -1,7 +1,7 @@
 """Reading a stored tensor beside its original, as it is or with a known mistake undone."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,9 +11,6 @@ from ..tiling import Region, blocks_of
 from .chunked import Chunked, Piece, packed_region
 from .layouts import Packed
 from .measure import measure
-
-# Elements in the sample on which mistakes and recipes are tried first.
-SAMPLE = 2**13
 
 # Undoing a mistake must at least halve the relative error, and bring it under this.
 _SOUND = 0.35
@@ -49,16 +46,9 @@ class Reading:
         """What a loader decodes a region to."""
         return self.source.values(self.source.as_tensor(self.packed.recipe, region, piece))
 
-    def sample(self) -> Iterator[tuple[Region, Array]]:
-        """The first small region that is not all zeros, if there is one."""
-        regions = (
-            chunk for chunk in self.source.chunks(min(SAMPLE, self.source.limit)) if widen(chunk[1]).any()
-        )
-        return itertools.islice(regions, 1)
-
 
 def _sample_error(reading: Reading) -> float:
-    for region, x in reading.sample():
+    for region, x in reading.source.sample:
         error = measure(x, reading.values(region, reading.repaired(reading.stored(region))))
         return error.relative if error.count else np.inf
     return 0.0

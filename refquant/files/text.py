@@ -26,6 +26,9 @@ _MARKS = (
 _TYPOGRAPHY = {"\u2212": "-", "\u221e": "inf", "\ufeff": "", "\u200b": "", "\x1a": ""}
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x19\x1c-\x1f\x7f]")
 _THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}")
+_HOLDS_COMMA = re.compile(r"[-+]?(?:[0-9]+,[0-9]+|[1-9][0-9]{0,2}(?:,[0-9]{3})+\.[0-9]+)")
+_STARTS_AS_NUMBER = re.compile(r"\W*+(?:\d[\w.,+-]*|(?:nan|inf)\W*)", re.IGNORECASE)
+_NO_VALUE = re.compile(r"#.*|n/?a|null|none|[-?]", re.IGNORECASE)
 _SPACES = " "
 
 
@@ -58,11 +61,13 @@ def _lines(text: str) -> list[_Line]:
     # A # that touches a word is not a comment within a line: spreadsheets write #N/A and #DIV/0!.
     comment = re.compile(r"^\s*#(?![A-Z/0]+[!?]|N/A).*|\s#(\s.*)?$")
     lines = (comment.sub("", line) if "#" in line else line for line in re.split(r"\r\n|\r|\n", text))
-    return [_Line(number, line) for number, line in enumerate(lines, 1) if re.search(r'[^\s,;"]', line)]
+    filled = re.compile(r'[^\s,;"]|^""$')  # "" is how a single column shows an empty cell
+    return [_Line(number, line) for number, line in enumerate(lines, 1) if filled.search(line)]
 
 
 def _is_numeric(line: _Line) -> bool:
-    return all(is_number(word) for word in re.findall(r'[^\s,;"]+', line.text))
+    words = re.findall(r'[^\s,;"]+', line.text)
+    return bool(words) and all(map(is_number, words))
 
 
 def _delimiter(lines: list[_Line]) -> str:
@@ -71,7 +76,7 @@ def _delimiter(lines: list[_Line]) -> str:
     if ";" in body:
         return ";"
     # A comma that has no digit on one side, or that shares a word with a point or a comma, separates.
-    if re.search(r",(?![0-9])|^\s*,|\.\w*,|,\w*[-+]?\w*[.,]", body, re.MULTILINE):
+    if re.search(r",(?![0-9])|^\s*,|\.\w*+,|,\w*+[-+]?\w*+[.,]", body, re.MULTILINE):
         return ","
     if re.search(r"\t\t|\S *\t *\S", body):
         return "\t"
@@ -90,17 +95,24 @@ def _split(line: _Line, delimiter: str) -> _Row:
     return _Row(line.number, [cell.strip() for cell in cells])
 
 
+def _resembles_number(cell: str) -> bool:
+    """Whether a cell is a number, or is more likely a spoiled one than a name."""
+    has_letter, has_digit = any(map(str.isalpha, cell)), any(map(str.isdigit, cell))
+    return is_number(cell) or (has_digit and not has_letter) or _STARTS_AS_NUMBER.fullmatch(cell) is not None
+
+
 def _is_heading(row: _Row, width: int) -> bool:
     """Whether a line above the numbers is a title or a header, and not a row with a mistake in it."""
     cells = [cell for cell in row.cells if cell]
-    numeric = [
-        bool(re.fullmatch(r"[^a-z]*[0-9][^a-z]*|\W*[0-9][\w.,+-]*|\W*(nan|inf)\W*", c, re.I)) for c in cells
-    ]
-    if any(re.fullmatch(r"#.*|n/?a|null|none|[-?]", cell, re.IGNORECASE) for cell in cells[:1]):
+    if not cells or (len(cells) == width and all(map(_NO_VALUE.fullmatch, cells))):
         return False
+    numeric = list(map(_resembles_number, cells))
     if not any(numeric):
         return True
-    return not numeric[0] and len(cells) != width and 2 * sum(numeric) <= len(cells)
+    has_fraction = any(re.search(r"\d[.,]\d", cell) for cell in cells if _resembles_number(cell))
+    if numeric[0] or len(cells) == width or (width == 1 and has_fraction):
+        return False
+    return 2 * sum(numeric) <= len(cells)
 
 
 def _trim(rows: list[_Row]) -> list[_Row]:
@@ -111,11 +123,11 @@ def _trim(rows: list[_Row]) -> list[_Row]:
         end = len(cells)
         while end and not cells[end - 1]:
             end -= 1
-        trimmed.append(_Row(number, cells[margin:end]))
+        trimmed.append(_Row(number, cells[margin:end] or [""]))
     # Where another row fills the place, what looked like a last separator is an empty cell.
     width = max(len(row.cells) for row in trimmed)
     if any(row.cells[-1] for row in rows if len(row.cells) == margin + width):
-        return [_Row(number, cells[margin : margin + width]) for number, cells in rows]
+        return [_Row(number, cells[margin : margin + width] or [""]) for number, cells in rows]
     return trimmed
 
 
@@ -152,37 +164,55 @@ def _check_commas(rows: list[_Row], delimiter: str) -> None:
         )
 
 
-def _readings(text: str) -> tuple[list[list[_Row]], str]:
-    """Each way to read the text as rows of numbers, and what the doubt is if there are several."""
+def _table(text: str) -> tuple[list[_Row], list[_Row], str]:
+    """The headings, the rows of numbers, and the delimiter."""
     lines = _lines(text)
-    first = next((i for i, line in enumerate(lines) if _is_numeric(line)), max(len(lines) - 1, 0))
-    delimiter = _delimiter([line for line in lines if _is_numeric(line)] or lines[first:])
+    numeric = [line for line in lines if _is_numeric(line)] or lines[-1:]
+    delimiter = _delimiter(numeric)
     rows = [_split(line, delimiter) for line in lines]
-    width = sum(map(bool, rows[first].cells)) if rows else 0
+    width = sum(map(bool, _split(numeric[0], delimiter).cells)) if lines else 0
     start = next((i for i, row in enumerate(rows) if not _is_heading(row, width)), None)
     if start is None:
         raise InvalidValueError("it holds no numbers")
-    rows, lines = _trim(rows[start:]), lines[start:]
-    _check_cells(rows)
-    _check_commas(rows, delimiter)
+    body = _trim(rows[start:])
+    _check_cells(body)
+    _check_commas(body, delimiter)
+    if delimiter == ",":
+        _check_spaced_commas(lines[start:])
+    return rows[:start], body, delimiter
 
-    column = [_Row(number, [line.strip()]) for number, line in lines]
-    # A header of two names settles that there are two columns.
-    named = start > 0 and width == 2 and len(_split(_lines(text)[start - 1], delimiter).cells) == 2
-    if delimiter == "," and not named and all(is_number(row.cells[0]) for row in column):
-        example = next(row for row in column if "," in row.cells[0])
-        doubt = (
-            f"line {example.number}: {show(example.cells[0])} may be two numbers, or one with a decimal comma"
-        )
-        return [rows, column], doubt
-    counting = any(rows[0].cells == [str(n + base) for n in range(width)] for base in (0, 1))
-    if counting and not start and width > 1 and rows[1:] and not any(map(_has_integer, rows[1:])):
-        return [rows, rows[1:]], f"line {rows[0].number} may be values, or may number the columns"
-    return [rows], ""
+
+def _check_spaced_commas(lines: list[_Line]) -> None:
+    """Refuse "1,5, 2,5" and "1,000.5, 2,000.5", where only the commas before a space separate."""
+    for number, text in lines:
+        words = text.strip().split(", ")
+        if len(words) > 1 and all(map(_HOLDS_COMMA.fullmatch, words)):
+            raise InvalidValueError(
+                f"line {number}: {show(words[0])} may be one number or two; "
+                "write every number with a decimal point and no grouping"
+            )
 
 
 def _has_integer(row: _Row) -> bool:
     return any(re.fullmatch(r"[-+]?[0-9]+", cell) for cell in row.cells)
+
+
+def _readings(text: str) -> tuple[list[list[_Row]], str]:
+    """Each way to read the text as rows of numbers, and the doubt if there is one."""
+    headings, rows, delimiter = _table(text)
+    width = len(rows[0].cells)
+    two_names = bool(headings) and len(headings[-1].cells) == 2
+    if delimiter == "," and not two_names and not re.search(r'[0-9],[ \t"]+[-+]?[0-9]', text):
+        column = [_Row(number, [",".join(cells)]) for number, cells in rows]
+        pairs = [row for row in column if "," in row.cells[0]]
+        if pairs and all(is_number(row.cells[0]) for row in column):
+            doubt = f"line {pairs[0].number}: {show(pairs[0].cells[0])} may be two numbers or one"
+            grouped = all(_THOUSANDS.fullmatch(row.cells[0]) for row in pairs)
+            return [rows] if grouped else [rows, column], doubt
+    counting = any(rows[0].cells == [str(n + base) for n in range(width)] for base in (0, 1)[:width])
+    if counting and not headings and rows[1:] and not any(map(_has_integer, rows[1:])):
+        return [rows, rows[1:]], f"line {rows[0].number} may be values, or may number the columns"
+    return [rows], ""
 
 
 def _count(rows: list[_Row]) -> int:
@@ -202,7 +232,7 @@ def _own_shape(rows: list[_Row]) -> Shape:
 
 def _choose(text: str, shape: Shape | None) -> tuple[list[_Row], Shape]:
     readings, doubt = _readings(text)
-    if shape is None and len(readings) == 1:
+    if shape is None and not doubt:
         return readings[0], _own_shape(readings[0])
     counts = " or ".join(str(_count(rows)) for rows in readings)
     fits = [(rows, fit) for rows in readings if shape and (fit := fit_shape(shape, _count(rows)))]
