@@ -106,8 +106,7 @@ class Globals:
 
     def stored_for(self, recipe: Recipe) -> np.float32:
         """The stored global scale in the recipe's sense."""
-        with np.errstate(all="ignore"):
-            return 1 / self.stored if self.is_reciprocal(recipe) else self.stored
+        return 1 / self.stored if self.is_reciprocal(recipe) else self.stored
 
     def candidates(self, recipe: Recipe) -> list[Candidate]:
         block = self.packed.block

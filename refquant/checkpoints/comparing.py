@@ -199,8 +199,7 @@ def _audit_plain(task: PlainTask, advance: Advance) -> Finding:
         equal = original.dtype == stored.dtype and x.tobytes() == y.tobytes()
         same &= equal
         if original.is_float and y.dtype.kind != "c":
-            with np.errstate(all="ignore"):
-                before, after = (values.reshape(-1).astype(np.float64) for values in (x, y))
+            before, after = (values.reshape(-1).astype(np.float64) for values in (x, y))
             error += measure(before, after)
             lost += 0 if equal else int(np.count_nonzero(np.isfinite(before) & np.isnan(after)))
         advance(x.nbytes)
@@ -214,4 +213,5 @@ def _audit_plain(task: PlainTask, advance: Advance) -> Finding:
 
 def audit_tensor(task: PackedTask | PlainTask, *, advance: Advance) -> Finding:
     """Audit one tensor. It only reads."""
-    return _audit_packed(task, advance) if isinstance(task, PackedTask) else _audit_plain(task, advance)
+    with np.errstate(all="ignore"):  # a damaged file may hold any bits
+        return _audit_packed(task, advance) if isinstance(task, PackedTask) else _audit_plain(task, advance)

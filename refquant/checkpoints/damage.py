@@ -127,7 +127,6 @@ class Differences:
 def find_damage(reading: Reading, nearest: Candidate) -> str | None:
     """What is wrong with a tensor that `nearest` does not reproduce, or None if it is just different."""
     differences = Differences(reading, nearest)
-    with np.errstate(all="ignore"):
-        for region, x in reading.source.chunks(reading.source.limit // 8 or 1):
-            differences.add(region, x)
+    for region, x in reading.source.chunks(reading.source.limit // 8 or 1):  # its temporaries are wide
+        differences.add(region, x)
     return differences.verdict()

@@ -38,8 +38,7 @@ class Reading:
         if self.swapped:
             piece = piece._replace(data=(piece.data >> 4) | (piece.data << 4))
         if self.inverted and piece.global_scale is not None:
-            with np.errstate(all="ignore"):
-                piece = piece._replace(global_scale=1 / piece.global_scale, amax=None)
+            piece = piece._replace(global_scale=1 / piece.global_scale, amax=None)
         return piece
 
     def values(self, region: Region, piece: Piece) -> Array:

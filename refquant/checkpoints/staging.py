@@ -12,7 +12,7 @@ from pathlib import Path
 
 from ..errors import InvalidValueError, RefquantError
 from ..files.atomic import atomic_file
-from ..files.folders import visible
+from ..files.folders import INDEX, read_index, visible
 from ..files.safetensors import read_safetensors
 from ..files.stored import KEY
 from ..version import __version__
@@ -29,11 +29,14 @@ def staging_path(out: Path) -> Path:
     return out / _INSIDE if out.is_dir() else out.with_name(f"{out.name}.partial")
 
 
-def _is_ours(path: Path) -> bool:
+def _earlier_shards(out: Path) -> set[Path]:
+    """The shards of an earlier output in this folder, which a new one replaces whatever their names."""
     try:
-        return KEY in read_safetensors(path).metadata
+        return {
+            path for path in set(read_index(out / INDEX).values()) if KEY in read_safetensors(path).metadata
+        }
     except (RefquantError, OSError):
-        return False
+        return set()
 
 
 def check_folder(out: Path, names: Collection[str], *, force: bool, inputs: Collection[Path]) -> None:
@@ -45,8 +48,8 @@ def check_folder(out: Path, names: Collection[str], *, force: bool, inputs: Coll
             raise InvalidValueError(f"{folder} holds the input; choose another output")
     if out.is_dir() and not force and any(path.name != _INSIDE for path in out.iterdir()):
         raise InvalidValueError(f"{out} exists already and is not empty; pass --force to write into it")
-    for path in visible(out, "*.safetensors"):
-        if path.name not in names and not _is_ours(path):
+    for path in sorted(set(visible(out, "*.safetensors")) - _earlier_shards(out)):
+        if path.name not in names:
             raise InvalidValueError(f"{path} would be mixed up with the new shards; choose another output")
 
 
@@ -84,7 +87,7 @@ def staging(out: Path) -> Iterator[Path]:
 
 
 def publish(staged: Path, out: Path, names: Collection[str]) -> None:
-    """Make the staged files `names` the output. Of what is there already, other models' files are left."""
+    """Make the staged files `names` the output. The user's other files there are left alone."""
     wanted = {staged / name for name in names}
     for path in list(staged.rglob("*")):
         if path.is_file() and path not in wanted:
@@ -93,9 +96,8 @@ def publish(staged: Path, out: Path, names: Collection[str]) -> None:
         staged.rename(out)
         return
     # The old model goes first, so that an interruption leaves shards missing and never two models mixed.
-    for path in visible(out, "*.safetensors") + visible(out, "*.safetensors.index.json"):
-        if path.name in names or path.suffix == ".json" or _is_ours(path):
-            path.unlink()
+    for path in (*_earlier_shards(out), out / INDEX, *(out / name for name in names)):
+        path.unlink(missing_ok=True)
     for name in names:
         (out / name).parent.mkdir(parents=True, exist_ok=True)
         (staged / name).replace(out / name)

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,6 +19,9 @@ def check_output(path: Path, *, force: bool, inputs: Iterable[Path] = ()) -> Non
         raise InvalidValueError(f"cannot write {path}: it is a folder or a device, not a regular file")
     if path.exists() and not force:
         raise InvalidValueError(f"{path} exists already; pass --force to replace it")
+    folder = next(parent for parent in Path(os.path.realpath(path)).parents if parent.exists())
+    if not folder.is_dir() or not os.access(folder, os.W_OK | os.X_OK):
+        raise InvalidValueError(f"cannot write {path}: {folder} is not a folder that may be written to")
 
 
 def check_distinct(*outputs: Path | None) -> None:
@@ -32,10 +36,10 @@ def check_distinct(*outputs: Path | None) -> None:
 @contextmanager
 def atomic_file(path: Path, *, force: bool) -> Iterator[BinaryIO]:
     """An open file that takes the place of `path` once the block ends without an error."""
-    check_output(path, force=force)
-    target = path.resolve()  # write through a link, not over it
-    partial = target.with_name(f".{target.name[:64]}.{secrets.token_hex(4)}.partial")
+    target = Path(os.path.realpath(path))  # write through a link, not over it
+    partial = target.parent / f".{target.name[:48]}.{secrets.token_hex(4)}.partial"
     try:
+        check_output(path, force=force)
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
             with partial.open("xb") as file:
@@ -43,6 +47,8 @@ def atomic_file(path: Path, *, force: bool) -> Iterator[BinaryIO]:
                 file.flush()
                 os.fsync(file.fileno())
             check_output(path, force=force)
+            if target.exists():
+                shutil.copymode(target, partial)  # a private file stays private
             partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)

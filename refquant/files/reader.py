@@ -27,7 +27,7 @@ _SUFFIXES = {
 }
 _UNREADABLE = {
     b"version https://git-lfs": "it is a Git LFS pointer, not the file itself; fetch that with git lfs pull",
-    b"GGUF": "it is a GGUF file, which cannot be read; convert it to safetensors",
+    b"GGUF\x03\0": "it is a GGUF file, which cannot be read; convert it to safetensors",
 }
 
 

@@ -33,6 +33,21 @@ def test_outputs_that_would_destroy_something(tmp_path):
         check_distinct(file, None, link)
 
 
+def test_a_replaced_file_keeps_its_mode_and_its_links(tmp_path):
+    (tmp_path / "f").touch(mode=0o600)
+    (tmp_path / "link").symlink_to("f")
+    with atomic_file(tmp_path / "link", force=True) as file:
+        file.write(b"new")
+    assert ((tmp_path / "f").read_text(), (tmp_path / "f").stat().st_mode & 0o777) == ("new", 0o600)
+
+
+@pytest.mark.parametrize("name", ["f/below", "x" * 300, "/"])
+def test_a_path_that_cannot_be_written(tmp_path, name):
+    (tmp_path / "f").touch()
+    with pytest.raises(RefquantError, match="cannot write"), atomic_file(tmp_path / name, force=True):
+        pass
+
+
 def test_text_in_a_plot_stays_text(tmp_path):
     for name in ("a.svg", "b.svg"):
         with figure(tmp_path / name, force=False) as drawing:

@@ -1,0 +1,101 @@
+"""Each Dask cluster here is started by its test, on the loopback interface."""
+
+import os
+import signal
+import socket
+import sys
+
+import pytest
+from distributed import Client, LocalCluster
+
+from refquant import RefquantError, executors
+from refquant.executors import open_executor, run_tasks
+from tests.checkpoints.support import folder_bytes, make_model
+
+
+def local_cluster(tmp_path, workers):
+    return LocalCluster(
+        n_workers=workers,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        scheduler_port=0,
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+        local_directory=str(tmp_path / "dask"),
+    )
+
+
+@pytest.mark.parametrize("processes", [False, True])
+def test_local_tasks(processes):
+    with open_executor(workers=1, processes=processes) as executor:
+        assert dict(run_tasks(executor, abs, [-3, 4, -5])) == {0: 3, 1: 4, 2: 5}
+        with pytest.raises(ValueError, match="'x'"):
+            list(run_tasks(executor, int, ["1", "x"]))
+
+
+def test_a_local_worker_that_dies():
+    with pytest.raises(RefquantError, match="died"), open_executor(workers=1, processes=True) as executor:
+        list(run_tasks(executor, os._exit, [1]))
+
+
+def test_a_worker_killed_midway_changes_no_byte(refquant, tmp_path, monkeypatch):
+    marker = str(tmp_path / "killed")
+
+    def arm():
+        from refquant.checkpoints import shards
+
+        convert = shards._convert
+
+        def deadly(task, conversion, file, advance):
+            row = convert(task, conversion, file, advance)
+            if conversion.name == "layers.3.weight" and not os.path.exists(marker):  # noqa: PTH110
+                os.mkdir(marker)  # noqa: PTH102
+                os.kill(os.getpid(), signal.SIGKILL)  # with its shard half written
+            return row
+
+        shards._convert = deadly
+
+    make_model(tmp_path / "model", shards=8)
+    with local_cluster(tmp_path, 2) as cluster, monkeypatch.context() as patch:
+        with Client(cluster, set_as_default=False) as client:
+            client.run(arm)
+        patch.chdir(tmp_path)  # and not the workers' folder
+        remote = "--scheduler", cluster.scheduler_address
+        quantize = "quantize", "model", "--recipe", "nvfp4", "--out"
+        assert refquant(*quantize, "there", *remote).status == 0
+        assert (tmp_path / "killed").exists()
+        assert refquant(*quantize, "here").status == 0
+        assert folder_bytes(tmp_path / "there") == folder_bytes(tmp_path / "here")
+
+        audits = [refquant("audit", "model", "there", *options) for options in (remote, ())]
+        assert audits[0].out == audits[1].out
+        assert "match 8" in audits[0].out
+        failed = refquant(*quantize, "never", "--backend", "nmupy", *remote)
+        assert failed.status == 2
+        assert "did you mean numpy" in failed.err
+
+
+def test_a_scheduler_that_does_not_answer(monkeypatch):
+    monkeypatch.setattr(executors, "CONNECT_SECONDS", 0.3)
+    with socket.socket() as closed:  # bound, so that nothing else can have the port, and not listening
+        closed.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"
+        with pytest.raises(RefquantError, match="no Dask scheduler answers"), open_executor(address):
+            pass
+
+
+def test_a_scheduler_without_workers(tmp_path, monkeypatch):
+    monkeypatch.setattr(executors, "WORKER_SECONDS", 0.2)
+    with local_cluster(tmp_path, 0) as cluster, pytest.raises(RefquantError, match="no workers"):
+        open_executor(cluster.scheduler_address).__enter__()
+
+
+def test_an_empty_address():
+    with pytest.raises(RefquantError, match="is empty"), open_executor(""):
+        pass
+
+
+def test_dask_is_optional(monkeypatch):
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    with pytest.raises(RefquantError, match=r"refquant\[dask\]"), open_executor("unused"):
+        pass
