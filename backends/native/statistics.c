@@ -42,6 +42,20 @@ RQ_LOOP void rq_extend_one(const rq_input *x, rq_key *low, rq_key *high, int cou
   rq_publish(high, greatest, 1);
 }
 
+/* Three of x[first] to x[end - 1], among which are the least and the greatest, and a NaN if there is one. As
+ * signed and unsigned integers they need no keys, so this is three instructions a vector. */
+rq_i64 rq_min_max_candidates(const rq_input *x, rq_i64 first, rq_i64 end, rq_input *found) {
+  rq_key least = (rq_key)x[first], greatest = least;
+  rq_input highest = x[first];
+  for (rq_i64 i = first; i < end; i++) {
+    least = (rq_key)x[i] < least ? (rq_key)x[i] : least;
+    greatest = (rq_key)x[i] > greatest ? (rq_key)x[i] : greatest;
+    highest = x[i] > highest ? x[i] : highest;
+  }
+  found[0] = (rq_input)least, found[1] = (rq_input)greatest, found[2] = highest;
+  return 0;
+}
+
 rq_i64 rq_min_max_items(const rq_geometry *t, rq_i64 first, rq_i64 end, const char *x, rq_key *low, rq_key *high) {
   rq_input spare[RQ_BUFFER] RQ_ALIGNED;
   for (rq_i64 number = first; number < end; number++) {

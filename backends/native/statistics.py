@@ -36,7 +36,22 @@ def _values(keys: Array, dtype: DType) -> Array:
     return working(flipped.view(dtype))
 
 
+def _dense_min_max(library: Library, x: Array) -> tuple[Array, Array]:
+    """The commonest case needs no geometry: each share finds a few candidates, and the reference decides."""
+
+    def candidates(first: int, end: int) -> Array:
+        found = np.empty(3, x.dtype)
+        library.call("rq_min_max_candidates", x, first, end, found)
+        return found
+
+    # Reading is about four times quicker than the work that `share_out` weighs a thread against.
+    found = np.concatenate(share_out(candidates, x.size, x.size // 4))
+    return reference.min_max(found.reshape(-1, *[1] * (x.ndim - 1)), ())
+
+
 def _min_max(library: Library, x: Array, keep: Shape) -> tuple[Array, Array]:
+    if not keep and x.flags.forc and x.flags.aligned and x.dtype.isnative:
+        return _dense_min_max(library, x)
     order, shape = _memory_order(x), kept_shape(x.shape, keep)
     walked, channels = x.transpose(order), tuple(shape[axis] for axis in order)
     largest = 2 ** (8 * x.itemsize - 1) - 1
@@ -93,7 +108,8 @@ def _build(defines: str, dtype: DType, check: Callable[[Library], None]) -> Libr
 def _min_max_kernel(dtype: DType) -> Library:
     def check(library: Library) -> None:
         x = _probe(dtype)
-        for part, keep in ((x, (0,)), (x, (1,)), (x[::64], (1,)), (x[:60], ()), (x[64:120], (1,))):
+        whole = [(part, ()) for part in (x, x[:60], x[64:120], x[5::64], x[5::64].copy())]
+        for part, keep in (*whole, (x, (0,)), (x, (1,)), (x[::64], (1,)), (x[64:120], (1,))):
             require_same("extremes", _min_max(library, part, keep), reference.min_max(part, keep))
 
     bits = 8 * dtype.itemsize
@@ -136,11 +152,11 @@ class NativeStatistics(Backend):
     """The part of `NativeBackend` that observers and quantizers use."""
 
     def min_max(self, x: Array, keep: Shape) -> tuple[Array, Array]:
-        shape, dtype = kept_shape(x.shape, keep), native_order(x.dtype)
         if x.size == 0:
-            return np.full(shape, np.inf, working_dtype(dtype)), np.full(shape, -np.inf, working_dtype(dtype))
-        low, high = _min_max(_min_max_kernel(dtype), np.atleast_1d(x), keep)
-        return low.reshape(shape), high.reshape(shape)
+            shape, dtype = kept_shape(x.shape, keep), working_dtype(x.dtype)
+            return np.full(shape, np.inf, dtype), np.full(shape, -np.inf, dtype)
+        low, high = _min_max(_min_max_kernel(native_order(x.dtype)), x if x.ndim else x.reshape(1), keep)
+        return (low, high) if x.ndim else (low.reshape(()), high.reshape(()))
 
     def histogram(self, x: Array, bins: Bins) -> Array:
         if x.size == 0:

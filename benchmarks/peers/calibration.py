@@ -20,10 +20,14 @@ def seconds(work):
     return time.perf_counter() - start
 
 
+def best(work, repeats):
+    time.sleep(0.05)  # torch's threads spin for a while after their last job
+    return min(seconds(work) for _ in range(repeats))
+
+
 def compare(label, ours, theirs, repeats):
     """The best time of each. They take turns, so that a busy machine slows both."""
-    ours(), theirs()
-    mine, other = np.min([(seconds(ours), seconds(theirs)) for _ in range(repeats)], axis=0)
+    mine, other = np.min([(best(ours, repeats), best(theirs, repeats)) for _ in range(3)], axis=0)
     print(f"{label:44} {1e3 * mine:10.3f} {1e3 * other:10.3f} {other / mine:7.1f}x", flush=True)
 
 
@@ -36,7 +40,7 @@ def histograms(rng):
         "entropy at 2048 bins, modelopt",
         lambda: ours.compute_amax("entropy"),
         lambda: theirs.compute_amax("entropy"),
-        2,
+        1,
     )
     ours.collect(np.linspace(0, 15.999 * np.abs(x).max(), 2**17, dtype=np.float32))
     elapsed = seconds(lambda: ours.compute_amax("entropy"))
@@ -53,7 +57,7 @@ def min_max(rng, side, axis):
             ao.PerChannelMinMaxObserver(axis),
         )
     kind = "tensor" if axis is None else f"axis {axis}"
-    compare(f"min/max of {side} x {side}, {kind}, torch.ao", lambda: ours(tensor), lambda: theirs(tensor), 30)
+    compare(f"min/max of {side} x {side}, {kind}, torch.ao", lambda: ours(tensor), lambda: theirs(tensor), 15)
     for mine, other in zip(ours.calculate_qparams(), theirs.calculate_qparams(), strict=True):
         assert np.array_equal(mine, other.numpy())
 

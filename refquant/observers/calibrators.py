@@ -98,7 +98,7 @@ class MaxCalibrator(_Calibrator):
             return
         amax = extremes.amax(values, self._axis, self._backend)
         self._check_shape(amax, f"a batch of shape {values.shape}")
-        self._amax = amax.copy() if self._amax is None else extremes.upper(self._amax, amax)
+        self._amax = amax.copy() if self._amax is None else np.asarray(np.maximum(self._amax, amax))
         if self._track_amax:
             self.amaxs.append(amax)
         if np.isnan(amax).any():

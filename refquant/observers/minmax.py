@@ -1,13 +1,14 @@
 """The min/max observers of dmx-compressor and torch.ao (§5.4 to §5.6)."""
 
+import math
 import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from ..arrays import as_floats
-from ..errors import InvalidTypeError, check_choice, check_flag, check_integer, show
+from ..arrays import as_floats, to_host
+from ..errors import InvalidTypeError, InvalidValueError, check_choice, check_flag, check_integer, show
 from ..floats import FLT_MAX, NAN, Array, require_ieee_arithmetic, widen
 from ..formats import Format
 from . import extremes
@@ -20,7 +21,14 @@ _Input = TypeVar("_Input")
 
 
 def _unobserved(low: Array, high: Array) -> bool:
-    return bool((low == np.inf).all() and (high == -np.inf).all())
+    return low.item(0) == np.inf and bool((low == np.inf).all() and (high == -np.inf).all())
+
+
+def _as_extreme(value: object, name: str) -> Array:
+    array = as_float32(to_host(as_floats(value, name)))
+    if array.ndim > 1 or array.size == 0:
+        raise InvalidValueError(f"{name} must be a number, or one for each channel, not {show(value)}")
+    return array
 
 
 class _RangeObserver:
@@ -45,8 +53,26 @@ class _RangeObserver:
         self._target = resolve_target(self._dtype, self._qscheme, quant_min, quant_max, self._reduce_range)
         self._backend = check_backend(backend)
         self.eps: Array = np.array([check_real("eps", eps, 0, FLT_MAX)], np.float32)
-        self.min_val: Array = np.array(np.inf, np.float32)
-        self.max_val: Array = np.array(-np.inf, np.float32)
+        self._low: Array = np.array(np.inf, np.float32)
+        self._high: Array = np.array(-np.inf, np.float32)
+
+    @property
+    def min_val(self) -> Array:
+        """The minimum so far, as float32 of shape () or (channels,). It starts as +inf."""
+        return self._low
+
+    @min_val.setter
+    def min_val(self, value: object) -> None:
+        self._low = _as_extreme(value, "min_val")
+
+    @property
+    def max_val(self) -> Array:
+        """The maximum so far. It starts as -inf."""
+        return self._high
+
+    @max_val.setter
+    def max_val(self, value: object) -> None:
+        self._high = _as_extreme(value, "max_val")
 
     @property
     def dtype(self) -> object:
@@ -98,7 +124,7 @@ class _RangeObserver:
         low, high = extremes.min_max(values, keep, self._backend)
         shape = (-1,) if keep else ()
         self._add(widen(low).reshape(shape), widen(high).reshape(shape), "the batch")
-        if np.isnan(low).any():
+        if math.isnan(low.min() if keep else low.item()):
             warnings.warn(
                 "the batch holds a NaN, which stays in min_val and max_val until a reset", stacklevel=2
             )
@@ -107,32 +133,32 @@ class _RangeObserver:
     __call__ = forward
 
     def _add(self, low: Array, high: Array, source: str) -> None:
-        if _unobserved(self.min_val, self.max_val):
-            self.min_val, self.max_val = low.copy(), high.copy()
-        elif low.shape != self.min_val.shape:
+        if _unobserved(self._low, self._high):
+            self._low, self._high = low.copy(), high.copy()
+        elif low.shape != self._low.shape:
             raise StateError(
-                f"{source} has {low.size} channels on axis {self._ch_axis}, but {self.min_val.size} were "
+                f"{source} has {low.size} channels on axis {self._ch_axis}, but {self._low.size} were "
                 "observed before; reset_min_max_vals() starts afresh"
             )
         else:
-            self.min_val, self.max_val = self._joined(low, high)
+            self._low, self._high = self._joined(low, high)
 
     def _joined(self, low: Array, high: Array) -> tuple[Array, Array]:
-        return extremes.lower(self.min_val, low), extremes.upper(self.max_val, high)
+        return extremes.lower(self._low, low), extremes.upper(self._high, high)
 
     def calculate_qparams(self) -> tuple[Array, Array]:
         """The scale and the zero point, each of shape (1,) or (channels,) (§5.5). The scale divides."""
         require_ieee_arithmetic()
-        if _unobserved(self.min_val, self.max_val):
+        if _unobserved(self._low, self._high):
             warnings.warn("nothing has been observed, so the scale is 1 and the zero point 0", stacklevel=2)
             return np.ones(1, np.float32), np.zeros(1, np.int64)
-        low, high, eps = (as_float32(np.atleast_1d(v)) for v in (self.min_val, self.max_val, self.eps))
+        low, high, eps = (as_float32(np.atleast_1d(v)) for v in (self._low, self._high, self.eps))
         return qparams(low, high, self._target, self._qscheme, eps)
 
     def reset_min_max_vals(self) -> None:
         """Forget the data. The state keeps its shape, but the next batch may have any channel count."""
-        self.min_val = np.full(self.min_val.shape, np.inf, np.float32)
-        self.max_val = np.full(self.max_val.shape, -np.inf, np.float32)
+        self._low = np.full(self._low.shape, np.inf, np.float32)
+        self._high = np.full(self._high.shape, -np.inf, np.float32)
 
     def state_dict(self) -> State:
         """Copies of `eps`, `min_val` and `max_val`."""
@@ -149,7 +175,7 @@ class _RangeObserver:
             low, high = np.array(np.inf, np.float32), np.array(-np.inf, np.float32)
         if low.ndim or not _unobserved(low, high):
             self._check_loaded(low, high)
-        self.eps, self.min_val, self.max_val = eps, low, high
+        self.eps, self._low, self._high = eps, low, high
 
     def _check_loaded(self, low: Array, high: Array) -> None:
         if low.ndim != (self._channel_axis is not None):
@@ -157,9 +183,9 @@ class _RangeObserver:
         if (low > high).any() and not _unobserved(low, high):
             first = np.argmax(low > high)
             raise StateError(f"the state's min_val {low.flat[first]} is above its max_val {high.flat[first]}")
-        if low.shape != self.min_val.shape and not _unobserved(self.min_val, self.max_val):
+        if low.shape != self._low.shape and not _unobserved(self._low, self._high):
             raise StateError(
-                f"the state has {low.size} channels, but {self.min_val.size} were observed; "
+                f"the state has {low.size} channels, but {self._low.size} were observed; "
                 "call reset_min_max_vals() first"
             )
 
@@ -194,8 +220,8 @@ class MinMaxObserver(_RangeObserver):
                 f"cannot merge {other.qscheme} on axis {other.ch_axis} "
                 f"into {self.qscheme} on axis {self.ch_axis}"
             )
-        if not _unobserved(other.min_val, other.max_val):
-            self._add(other.min_val, other.max_val, "the other observer")
+        if not _unobserved(other._low, other._high):
+            self._add(other._low, other._high, "the other observer")
         return self
 
 
@@ -222,7 +248,7 @@ class MovingAverageMinMaxObserver(_RangeObserver):
         super().__init__(dtype, qscheme, ch_axis, eps, quant_min, quant_max, reduce_range, backend=backend)
 
     def _joined(self, low: Array, high: Array) -> tuple[Array, Array]:
-        return self._average(self.min_val, low), self._average(self.max_val, high)
+        return self._average(self._low, low), self._average(self._high, high)
 
     def _average(self, old: Array, new: Array) -> Array:
         with np.errstate(all="ignore"):

@@ -1,5 +1,6 @@
 """The three passes over a tensor that observers and quantizers need (§5.1 to §5.3), in bounded memory."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -63,25 +64,59 @@ def facing(region: Region, shape: Shape) -> Region:
     return tuple(slice(None) if n == 1 else s for s, n in zip(region, shape, strict=True))
 
 
-def min_max(x: Array, keep: Shape) -> tuple[Array, Array]:
-    """The least and greatest element for each index of the axes in `keep` (§5.1)."""
-    source = np.atleast_1d(x)
-    shape, dtype = kept_shape(source.shape, keep), working_dtype(x.dtype)
-    axes = tuple(axis for axis in range(source.ndim) if axis not in keep)
+def lower(a: float, b: float) -> float:
+    """The minimum of two numbers (§5.1)."""
+    return b if math.isnan(b) or b < a or (b == a and math.copysign(1, b) < 0) else a
+
+
+def upper(a: float, b: float) -> float:
+    """The maximum of two numbers (§5.1)."""
+    return b if math.isnan(b) or b > a or (b == a and math.copysign(1, b) > 0) else a
+
+
+def _overall_min_max(x: Array) -> tuple[float, float]:
+    """In Python's floats, which cost a small batch far less than numpy's arrays do."""
+    low, high = math.inf, -math.inf
+    for region in regions(x.shape):
+        part = working(x[region])
+        least, greatest = float(np.minimum.reduce(part, None)), float(np.maximum.reduce(part, None))
+        if math.isnan(least):
+            return math.nan, math.nan
+        if least == 0:  # numpy returns either zero where both occur, so the sign comes from the sign bits
+            least = -0.0 if np.signbit(part).any() else 0.0
+        if greatest == 0:
+            greatest = -0.0 if np.signbit(part).all() else 0.0
+        low, high = lower(low, least), upper(high, greatest)
+    return low, high
+
+
+def _channel_min_max(x: Array, keep: Shape) -> tuple[Array, Array]:
+    shape, dtype = kept_shape(x.shape, keep), working_dtype(x.dtype)
+    axes = tuple(axis for axis in range(x.ndim) if axis not in keep)
     low, high = np.full(shape, np.inf, dtype), np.full(shape, -np.inf, dtype)
     any_negative, all_negative = np.zeros(shape, bool), np.ones(shape, bool)
     with np.errstate(invalid="ignore"):
-        for region in regions(source.shape):
-            part, here = working(source[region]), facing(region, shape)
+        for region in regions(x.shape):
+            part, here = working(x[region]), facing(region, shape)
             low[here] = np.minimum(low[here], part.min(axes, keepdims=True))
             high[here] = np.maximum(high[here], part.max(axes, keepdims=True))
-            # numpy returns either zero where both occur, so the signs come from the sign bits.
-            signed = part.view(f"i{part.itemsize}")
-            any_negative[here] |= signed.min(axes, keepdims=True) < 0
-            all_negative[here] &= signed.max(axes, keepdims=True) < 0
-    low = np.where(np.isnan(low), np.nan, np.where(any_negative, -abs(low), abs(low)))
-    high = np.where(np.isnan(high), np.nan, np.where(all_negative, -abs(high), abs(high)))
-    return low.reshape(kept_shape(x.shape, keep)), high.reshape(kept_shape(x.shape, keep))
+            negative = np.signbit(part)
+            any_negative[here] |= negative.any(axes, keepdims=True)
+            all_negative[here] &= negative.all(axes, keepdims=True)
+        low, high = np.abs(low), np.abs(high)
+    low, high = np.where(any_negative, -low, low), np.where(all_negative, -high, high)
+    nan = np.isnan(low)
+    low[nan] = high[nan] = np.nan
+    return low, high
+
+
+def min_max(x: Array, keep: Shape) -> tuple[Array, Array]:
+    """The least and greatest element for each index of the axes in `keep` (§5.1)."""
+    if keep:
+        return _channel_min_max(x, keep)
+    low, high = _overall_min_max(x if x.ndim else x.reshape(1))
+    dtype = working_dtype(x.dtype)
+    return np.array(low, dtype, ndmin=x.ndim), np.array(high, dtype, ndmin=x.ndim)
 
 
 def histogram(x: Array, bins: Bins) -> Array:

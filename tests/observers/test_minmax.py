@@ -191,6 +191,15 @@ def test_an_empty_state_loads(empty):
     assert observer.min_val.tolist() == [7]
 
 
+def test_the_range_can_be_assigned():
+    observer = rq.MinMaxObserver(qscheme="per_tensor_symmetric")
+    observer.min_val, observer.max_val = -254, 3.0
+    observer(floats(9))
+    assert (observer.max_val, observer.calculate_qparams()[0].tolist()) == (9, [2])
+    with pytest.raises(rq.RefquantError, match="min_val must be"):
+        observer.min_val = []
+
+
 def test_states_share_no_memory():
     first, second = per_row(floats([1], [2])), per_row()
     state = first.state_dict()

@@ -60,6 +60,23 @@ def test_min_max_of_every_triple_of_special_values(backend, dtype):
     assert_same_bits(np.hstack([low, high]), wanted)
     low, high = registry.get_backend(backend).min_max(np.ascontiguousarray(x.T), (1,))
     assert_same_bits(np.vstack([low, high]).T, wanted)
+    assert_same_bits([np.concatenate(registry.get_backend(backend).min_max(row, ())) for row in x], wanted)
+
+
+@each_dtype
+def test_min_max_finds_one_odd_element_anywhere_in_a_large_tensor(backend, dtype, monkeypatch):
+    monkeypatch.setenv("REFQUANT_THREADS", "3")
+    for rest, odd, at in (
+        (0.0, -0.0, 0),
+        (-0.0, 0.0, 77777),
+        (-1, -3, -1),
+        (2, 1, 2**20 + 1),
+        (1, -math.nan, -2),
+    ):
+        x = np.full(2**21 + 37, rest, dtype)
+        x[at] = odd
+        wanted = np.array(extremes([rest, odd]), working(dtype))
+        assert_same_bits(np.concatenate(registry.get_backend(backend).min_max(x, ())), wanted)
 
 
 def test_min_max_of_nothing_and_of_a_scalar(backend):
