@@ -1,0 +1,113 @@
+"""A cast or a recipe as one stand-alone C file, and its DPI-C imports.
+
+A user's text appears in one place only: the scheme's name, escaped, in a comment.
+"""
+
+import re
+from collections.abc import Mapping
+
+from refquant.floats import Array, DType
+from refquant.formats import Cast
+from refquant.recipes import Recipe
+from refquant.vectors.headers import quoted
+
+from .render import render_decode, render_encode, render_input, render_output, render_recipe, source
+
+_FLOAT_OPERATIONS = re.compile(r"(?:^RQ_OPERATION\(rq_(?:mul|div|add),.*\n){3}", re.MULTILINE)
+_INTERFACE = re.compile(r"^/\* (.*) \*/\nRQ_EXPORT (\w+) (\w+)\(([\w, ]*)\)", re.MULTILINE)
+
+_C_NOTES = """\
+//
+// It needs no other file or library, and compiles as C99 or as C++. The interface is at the end.
+// Numbers in brackets are clauses of refquant's specification. To check a build:
+//
+//     cc -DRQ_MODEL_MAIN model.c -o model && ./model
+"""
+_SV_NOTES = """\
+//
+// Include this inside a module, and give model.c to the simulator. Every number is a bit pattern.
+"""
+_MACROS = """\
+#ifdef __cplusplus
+#define RQ_EXPORT extern "C"
+#else
+#define RQ_EXPORT
+#endif
+#define RQ_ROWS(table) ((int)(sizeof(table) / sizeof((table)[0])))
+"""
+_MAIN = """\
+#ifdef RQ_MODEL_MAIN
+#include <stdio.h>
+
+int main(void) {
+  const int wrong = rq_model_self_test();
+  if (wrong) printf("FAIL: %d results differ from the reference\\n", wrong);
+  else printf("PASS: the model agrees with its reference vectors\\n");
+  return wrong != 0;
+}
+#endif
+"""
+
+
+def _heading(scheme: Cast | Recipe, dtype: DType) -> str:
+    is_cast = isinstance(scheme, Cast)
+    name = scheme.format.name if isinstance(scheme, Cast) else scheme.name
+    choices = [scheme.rounding, "saturating" if scheme.saturate else "not saturating"]
+    if isinstance(scheme, Cast) and scheme.format.nan_code is None:
+        choices.append(f"nan={scheme.nan}")
+    return (
+        f"// A bit-exact model of the {'format' if is_cast else 'recipe'} {quoted(name[:200])}, "
+        f"for {dtype.name} input ({', '.join(choices)}).\n"
+        "// Written by `refquant vectors --c-model`.\n"
+    )
+
+
+def _arithmetic() -> str:
+    """arithmetic.h with integer operations, since the user's flags and process are not ours to choose."""
+    before, after = _FLOAT_OPERATIONS.split(source("arithmetic.h"))
+    return str(before + source("model_operations.h") + after)
+
+
+def _steps(scheme: Cast | Recipe, dtype: DType) -> str:
+    if isinstance(scheme, Recipe):
+        return render_input(dtype) + render_output(dtype) + render_recipe(scheme)
+    # Both define RQ_BITS, and alike, which C allows.
+    return render_input(dtype, for_cast=True) + render_encode(scheme) + render_decode(scheme.format)
+
+
+def _table(name: str, rows: Array) -> str:
+    lines = (f"  {{{','.join(map(hex, row))}}},\n" for row in rows.tolist())
+    return f"static const rq_word rq_{name}_tests[][{rows.shape[1]}] = {{\n{''.join(lines)}}};\n"
+
+
+def _imports(interface: str, word_bits: int) -> str:
+    """A DPI-C import for each function of the interface that takes integers only."""
+    word = "longint unsigned" if word_bits == 64 else "int unsigned"
+    types = {"int": "int", "rq_u32": "int unsigned", "rq_word": word}
+    text = ""
+    for comment, result, name, parameters in _INTERFACE.findall(interface):
+        pairs = [] if parameters == "void" else [part.split() for part in parameters.split(",")]
+        inputs = ", ".join(f"input {types[kind]} {argument}" for kind, argument in pairs)
+        text += f'\n// {comment}\nimport "DPI-C" function {types[result]} {name}({inputs});\n'
+    return text
+
+
+def render_model(scheme: Cast | Recipe, dtype: DType, tests: Mapping[str, Array]) -> dict[str, str]:
+    """The texts of model.c and model.svh.
+
+    tests: the self-test's tables of bit patterns, by op. model_cast.h and model_recipe.h give their columns.
+    """
+    interface = source("model_cast.h" if isinstance(scheme, Cast) else "model_recipe.h")
+    heading, word_bits = _heading(scheme, dtype), max(8 * dtype.itemsize, 32)
+    parts = [
+        heading + _C_NOTES,
+        _arithmetic(),
+        "/* ---- This scheme ---- */\n",
+        _steps(scheme, dtype),
+        f"typedef rq_u{word_bits} rq_word;\n{_MACROS}",
+        "/* ---- The self-test's vectors, computed by the reference ---- */\n",
+        *(_table(name, rows) for name, rows in tests.items()),
+        interface,
+        _MAIN,
+    ]
+    return {"model.c": "\n".join(parts), "model.svh": heading + _SV_NOTES + _imports(interface, word_bits)}
