@@ -1,0 +1,164 @@
+"""One cast in words: the neighbours, the decision and its clause (spec chapter 2)."""
+
+import math
+from collections.abc import Iterator
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..floats import Array, bits_of, widen
+from ..formats import NEAREST_ROUNDINGS, Cast, Format
+from ..reference.casts import code_value, encode, round_magnitude
+from ..reference.flags import INEXACT, INVALID, OVERFLOW, UNDERFLOW
+
+_FLAGS = {INEXACT: "inexact", UNDERFLOW: "underflow", OVERFLOW: "overflow", INVALID: "invalid"}
+_TIES = {
+    "ties_even": "the even code",
+    "ties_away": "the larger magnitude",
+    "ties_zero": "the smaller magnitude",
+}
+
+
+class Step(NamedTuple):
+    """One line of an explanation."""
+
+    clause: str
+    name: str
+    text: str
+
+
+def _wide(x: Any) -> Array:
+    """One value, exactly, as an array of float32 or float64."""
+    array = np.atleast_1d(x)
+    return array if array.itemsize == 8 else widen(array)
+
+
+def number(x: Any) -> str:
+    """A value in full if that is short, and else with enough digits to identify it."""
+    scalar = _wide(x)[0]
+    if np.isnan(scalar):
+        return "-nan" if np.signbit(scalar) else "nan"
+    full = repr(float(scalar))
+    return (full if len(full) <= 14 else str(scalar)).removesuffix(".0")
+
+
+def with_bits(x: Any) -> str:
+    array = np.atleast_1d(x)
+    return f"{number(array)} ({bits_of(array)[0]:0{2 * array.itemsize}X})"
+
+
+def code_text(code: Any, fmt: Format) -> str:
+    return f"{code:0{-(-fmt.bits // 4)}X}"
+
+
+def flag_steps(flags: Array, clause: str) -> list[Step]:
+    names = [name for bit, name in _FLAGS.items() if flags[0] & bit]
+    return [Step(clause, "flags", ", ".join(names))] if names else []
+
+
+def _fraction(f: Fraction) -> str:
+    """f, which is never shown as 0, 1/2 or 1 unless it is that."""
+    if f.denominator <= 1024:
+        return f"f = {f}"
+    for text in (f"{float(f):.6g}", repr(float(f))):
+        if float(text) not in (0, 0.5, 1):
+            return f"f is about {text}"
+    return "f is just above 0"
+
+
+def _decision(f: Fraction, rounding: str, negative: bool) -> str:
+    if f == 0:
+        return "exact"
+    if rounding in NEAREST_ROUNDINGS:
+        if f == Fraction(1, 2):
+            return f"a tie, and {rounding} takes {_TIES[rounding]}"
+        return f"{'above' if 2 * f > 1 else 'below'} the midpoint, so the nearer one"
+    return f"{rounding}, for a {'negative' if negative else 'positive'} value"
+
+
+def _neighbour(code: int, limit: int, fmt: Format) -> str:
+    place = "beyond the limit" if code > limit else f"magnitude code {code_text(code, fmt)}"
+    return f"{number(fmt.magnitude(code))} ({place})"
+
+
+def _overflow(what: str, result: float, cast: Cast) -> Step:
+    """§2.3. Whether the cast stopped at the limit is read from its result."""
+    if cast.saturate:
+        outcome = f"saturates to the limit, {number(result)}"
+    elif math.isinf(result):
+        outcome = "gives infinity, as the cast does not saturate"
+    elif math.isnan(result):
+        outcome = "gives NaN, as the cast does not saturate and the format has no infinity"
+    elif cast.format.nan_code is None:
+        outcome = f"gives the limit, {number(result)}, as the format has neither infinity nor NaN"
+    else:
+        outcome = f"gives the limit, {number(result)}, as {cast.rounding} rounds this sign toward zero"
+    return Step("§2.3", "decision", f"{what} {outcome}")
+
+
+def _special(value: float, result: float, cast: Cast) -> Step | None:
+    """The decision for a value that is not rounded between two neighbours."""
+    fmt = cast.format
+    if math.isnan(value):
+        if fmt.nan_code is None:
+            return Step(
+                "§2.5", "decision", f"the format has no NaN, and --nan {cast.nan} gives {number(result)}"
+            )
+        kept = "keeps its sign and " if fmt.has_negative_zero else ""
+        return Step("§2.5", "decision", f"a NaN {kept}loses its payload")
+    if not fmt.signed and value < 0:
+        return Step(
+            "§2.6", "decision", f"the format has no sign, and a negative value gives {number(result)}"
+        )
+    if not fmt.has_zero and value == 0:
+        outcome = "its smallest value when saturating" if cast.saturate else "NaN when not saturating"
+        return Step("§2.6", "decision", f"the format has no zero, so zero gives {outcome}")
+    if not fmt.has_zero and value < fmt.magnitude(0):
+        return Step(
+            "§2.6", "decision", f"anything below the smallest value, {number(result)}, gives that value"
+        )
+    return _overflow("infinity", result, cast) if math.isinf(value) else None
+
+
+def _rounding(x: Array, result: float, cast: Cast, name: str) -> Iterator[Step]:
+    """§2.2 and §2.3 for a finite value."""
+    fmt, negative = cast.format, bool(x[0] < 0)
+    limit = fmt.max_negative_magnitude if negative else fmt.max_code
+    lower, rounded = (int(round_magnitude(x, fmt, mode)[0]) for mode in ("toward_zero", cast.rounding))
+    if lower > limit:
+        yield Step("§2.2", "neighbours", f"both are above {_neighbour(limit, limit, fmt)}, the limit")
+    else:
+        lo, hi = Fraction(fmt.magnitude(lower)), Fraction(fmt.magnitude(lower + 1))
+        f = (Fraction(abs(float(x[0]))) - lo) / (hi - lo)
+        pair = f"{_neighbour(lower, limit, fmt)} <= |{name}| < {_neighbour(lower + 1, limit, fmt)}"
+        yield Step("§2.2", "neighbours", f"{pair}; {_fraction(f)}")
+        yield Step(
+            "§2.2", "decision", f"{_decision(f, cast.rounding, negative)}: {number(fmt.magnitude(rounded))}"
+        )
+    if rounded > limit:
+        yield _overflow("overflow", result, cast)
+
+
+def _sign(result: float, fmt: Format) -> Iterator[Step]:
+    """What becomes of a negative value's sign."""
+    if result == 0:
+        yield Step(
+            "§2.4", "sign", "a zero keeps its sign" if fmt.has_negative_zero else "the format has no -0"
+        )
+    elif fmt.is_integer:
+        yield Step("§1.5", "sign", "negative, so the code is the two's complement")
+    elif math.isfinite(result):
+        yield Step("§1.1", "sign", "negative, so the sign bit is set")
+
+
+def cast_steps(x: Array, cast: Cast, name: str, *, with_sign: bool = True) -> Iterator[Step]:
+    """Why the one element of `x`, called `name`, gets its code."""
+    x = _wide(x)
+    result = code_value(int(encode(x, cast)[0]), cast.format)
+    if special := _special(float(x[0]), result, cast):
+        yield special
+    else:
+        yield from _rounding(x, result, cast, name)
+    if with_sign and cast.format.signed and np.signbit(x[0]) and not np.isnan(x[0]):
+        yield from _sign(result, cast.format)
