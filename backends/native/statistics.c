@@ -42,16 +42,20 @@ RQ_LOOP void rq_extend_one(const rq_input *x, rq_key *low, rq_key *high, int cou
   rq_publish(high, greatest, 1);
 }
 
+#define RQ_CONSIDER(raw)                                          \
+  least = (rq_key)(raw) < least ? (rq_key)(raw) : least,          \
+  greatest = (rq_key)(raw) > greatest ? (rq_key)(raw) : greatest, \
+  highest = (raw) > highest ? (raw) : highest
+
 /* Three of x[first] to x[end - 1], among which are the least and the greatest, and a NaN if there is one. As
- * signed and unsigned integers they need no keys, so this is three instructions a vector. */
+ * signed and unsigned integers they need no keys. Four streams at once keep more memory reads in flight. */
 rq_i64 rq_min_max_candidates(const rq_input *x, rq_i64 first, rq_i64 end, rq_input *found) {
-  rq_key least = (rq_key)x[first], greatest = least;
-  rq_input highest = x[first];
-  for (rq_i64 i = first; i < end; i++) {
-    least = (rq_key)x[i] < least ? (rq_key)x[i] : least;
-    greatest = (rq_key)x[i] > greatest ? (rq_key)x[i] : greatest;
-    highest = x[i] > highest ? x[i] : highest;
-  }
+  const rq_i64 quarter = (end - first) / 4;
+  const rq_input *a = x + first, *b = a + quarter, *c = b + quarter, *d = c + quarter;
+  rq_key least = (rq_key)a[0], greatest = least;
+  rq_input highest = a[0];
+  for (rq_i64 i = 0; i < quarter; i++) RQ_CONSIDER(a[i]), RQ_CONSIDER(b[i]), RQ_CONSIDER(c[i]), RQ_CONSIDER(d[i]);
+  for (rq_i64 i = first + 4 * quarter; i < end; i++) RQ_CONSIDER(x[i]);
   found[0] = (rq_input)least, found[1] = (rq_input)greatest, found[2] = highest;
   return 0;
 }

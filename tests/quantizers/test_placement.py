@@ -47,7 +47,7 @@ class RemoteBackend(NumpyBackend):
 def x(monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(ndarray=Remote, asarray=Remote))
     monkeypatch.setattr(arrays, "using_device", lambda device: nullcontext())
-    monkeypatch.setattr(registry, "get_backend", {"cupy": RemoteBackend()}.get)
+    monkeypatch.setattr(registry, "get_backend", {"cupy": RemoteBackend(), "numpy": NumpyBackend()}.get)
     return Remote(np.abs(normal(0, 4, 8)))
 
 
