@@ -167,9 +167,10 @@ def _finding(task: PackedTask, candidates: list[Candidate], error: Error, faults
     if not shown:
         return replace(finding, notes=(*faults, *notes))
     best = shown[0]
-    if best.origin is Origin.WRONG and not faults:
-        notes += ("the global scale is not the recipe's",)
-    notes = (*faults, *best.notes, *notes)
+    if best.origin is Origin.WRONG and best.differences == 1 and not faults:
+        notes += ("only the global scale differs",)
+    # How a recipe that does not fit would get its global scale says nothing about the tensor.
+    notes = (*faults, *(best.notes if faults or verdict == MATCH else ()), *notes)
     return replace(
         finding, recipes=_names(shown), codes=best.codes, scales=best.scales, first=best.first, notes=notes
     )
@@ -201,12 +202,16 @@ def _audit_plain(task: PlainTask, advance: Advance) -> Finding:
         if original.is_float and y.dtype.kind != "c":
             before, after = (values.reshape(-1).astype(np.float64) for values in (x, y))
             error += measure(before, after)
-            lost += 0 if equal else int(np.count_nonzero(np.isfinite(before) & np.isnan(after)))
+            lost += 0 if equal else int(np.count_nonzero(np.isfinite(before) & ~np.isfinite(after)))
         advance(x.nbytes)
     notes = () if original.dtype == stored.dtype else (f"{original.dtype} became {stored.dtype}",)
     if lost:
         return Finding(
-            task.name, DAMAGED, shape=stored.shape, error=error, notes=(f"NaN values: {lost}", *notes)
+            task.name,
+            DAMAGED,
+            shape=stored.shape,
+            error=error,
+            notes=(f"NaN or infinite values: {lost}", *notes),
         )
     return Finding(task.name, COPIED if same else CHANGED, shape=stored.shape, error=error, notes=notes)
 

@@ -22,6 +22,8 @@ NEAR = 200
 # Runs of this many elements are overwritten if their RMS error is this many times the recipe's.
 RUN = 32
 OVERWRITTEN = 4
+# A clipped outlier is stored as more than this part of the largest value, however its block rounds.
+CLIPPED = 0.7
 
 _NUDGES = (np.float32(1 - TOLERANCE), np.float32(1 + TOLERANCE))
 
@@ -46,18 +48,28 @@ def _between(value: Array, bounds: list[Array]) -> Array:
     return inside
 
 
-def _stray_codes(steps: Steps, x: Array, codes: Array, scale: Array, keeps_sign: bool) -> int:
+def _stray_codes(steps: Steps, x: Array, codes: Array, scale: Array, keeps_sign: bool) -> Array:
     """Those of the differing codes that no rounding of x, under the stored scale, would give."""
     table = code_values(steps.recipe.element)
     value = table[codes]
     bounds = [table[steps.codes(x * nudge, scale)] for nudge in _NUDGES]
     wrong_zero = (value == 0) & (x != 0) & (np.signbit(value) != np.signbit(x)) & keeps_sign
-    return int(np.count_nonzero((~_between(value, bounds) | wrong_zero) & np.isfinite(x)))
+    strays: Array = (~_between(value, bounds) | wrong_zero) & np.isfinite(x)
+    return strays
 
 
-def _run_noise(x: Array, values: Array) -> Array:
+def _clipped(x: Array, values: Array) -> Array:
+    """Where an outlier was cut back to about the largest value that is stored, as calibration does."""
+    sizes = np.abs(values)
+    clipped: Array = (
+        (sizes > CLIPPED * sizes.max()) & (sizes < np.abs(x)) & (np.signbit(values) == np.signbit(x))
+    )
+    return clipped
+
+
+def _run_noise(x: Array, values: Array, clipped: Array) -> Array:
     squares = np.square(np.subtract(values, x, dtype=np.float64)).reshape(-1)
-    squares[~np.isfinite(squares)] = 0
+    squares[~np.isfinite(squares) | clipped.reshape(-1)] = 0
     noise: Array = np.add.reduceat(squares, np.arange(0, squares.size, RUN))
     return noise
 
@@ -75,7 +87,7 @@ class Differences:
     stored_noise: float = 0.0
     recipe_noise: float = 0.0
 
-    def _add_strays(self, region: Region, x: Array, stored: Piece, made: Piece) -> None:
+    def _add_strays(self, region: Region, x: Array, stored: Piece, made: Piece, clipped: Array) -> None:
         source, job = self.reading.source, self.nearest.job
         steps, element = source.steps(job), job.recipe.element
         codes = unpack_bits(stored.data, element.bits, x.shape[-1])
@@ -85,7 +97,8 @@ class Differences:
         )
         scale = steps.scale_values(stored.scales)
         keeps_sign = element.has_negative_zero and bool((codes == element.sign_bit).any())
-        self.stray_codes += _stray_codes(steps, x[where], codes[where], scale[blocks], keeps_sign)
+        strays = _stray_codes(steps, x[where], codes[where], scale[blocks], keeps_sign)
+        self.stray_codes += int(np.count_nonzero(strays & ~clipped[where]))
 
         # A block that was rounded anew for another scale is a choice. One that kept its codes was hit later.
         a = source.block_amax(region, x)
@@ -98,18 +111,19 @@ class Differences:
         reading, source, job = self.reading, self.reading.source, self.nearest.job
         stored, made = reading.repaired(reading.stored(region)), source.quantize(job, region, original)
         x = widen(original)
-        self._add_strays(region, x, stored, made)
         # Both are decoded alike, so that only codes and scales set them apart.
         stored = stored._replace(global_scale=made.global_scale, amax=made.amax)
         theirs, ours = (
             source.values(source.as_tensor(job.recipe, region, piece)) for piece in (stored, made)
         )
+        clipped = _clipped(x, theirs)
+        self._add_strays(region, x, stored, made, clipped)
         unequal = (bits_of(theirs) != bits_of(ours)).reshape(-1)
         differing = np.logical_or.reduceat(unequal, np.arange(0, x.size, RUN))
         self.runs += differing.size
         self.differing_runs += int(np.count_nonzero(differing))
-        self.stored_noise += float(_run_noise(x, theirs)[differing].sum())
-        self.recipe_noise += float(_run_noise(x, ours)[differing].sum())
+        self.stored_noise += float(_run_noise(x, theirs, clipped)[differing].sum())
+        self.recipe_noise += float(_run_noise(x, ours, clipped)[differing].sum())
 
     def verdict(self) -> str | None:
         packed, nearest = self.reading.packed, self.nearest

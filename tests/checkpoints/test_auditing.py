@@ -204,6 +204,13 @@ def test_rows_that_were_overwritten(audit, name):
     assert_damaged(audit, tensors, "overwritten")
 
 
+def test_a_copied_tensor_that_is_no_longer_finite(audit):
+    tensors = peer("modelopt-mxfp4")
+    tensors["model.norm.weight"][:2] = [np.nan, np.inf]
+    found = finding(audit(tensors), "model.norm.weight")
+    assert (found.verdict, found.notes) == ("damaged", ("NaN or infinite values: 2",))
+
+
 def test_missing_scales(audit):
     tensors = peer("compressed-tensors-mxfp4")
     del tensors[f"{UP}_scale"]
@@ -255,6 +262,15 @@ def test_honest_differences_are_not_damage(audit, make):
     assert (found.verdict, result.passed) == ("no recipe matches", True)
     assert found.codes > 0
     assert found.error.relative > 0.08
+
+
+@pytest.mark.parametrize("outliers", [1, 40])
+def test_clipped_outliers_are_not_damage(audit, outliers):
+    x = weights((96, 64), dtype=np.float32).clip(-0.035, 0.035)
+    q = rq.quantize(x, "mxfp8_e4m3")
+    x.flat[np.flatnonzero(np.abs(x) == x.max())[::9][:outliers]] *= 1.4
+    (found,) = audit({"w": q}, {"w": x}).findings
+    assert (found.verdict, found.codes) == ("no recipe matches", outliers)
 
 
 def test_a_checkpoint_that_no_recipe_models(audit):
