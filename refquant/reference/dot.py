@@ -18,6 +18,9 @@ from .blocks import Steps
 from .casts import decode
 from .tensors import spread
 
+# With scales far apart, a result has hundreds of partial sums.
+_RESULTS_AT_ONCE = 2**16
+
 
 def _factors(tree: Tree, power: int = 1) -> Iterator[tuple[Tree, int]]:
     """The leaves of a product, each with 1 if it multiplies and -1 if it divides."""
@@ -120,7 +123,10 @@ def dot(a: Operand, b: Operand, addend: Array) -> Array:
         if not (np.isfinite(a.terms).all() and np.isfinite(b.terms).all()):
             special = special + _not_finite(a.terms * bool(factor), b.terms * bool(factor))
         left, right, extra = (np.where(np.isfinite(x), x, 0.0) for x in (a.terms, b.terms, addend))
-        right_slices = _slices(right, width)
-        partials = [_times(u, v) for u in _slices(left, width) for v in right_slices]
-        result = _round_sum(partials, factor, extra.astype(np.float64))
+        right_slices, result = _slices(right, width), np.empty(addend.shape, np.float32)
+        step = max(_RESULTS_AT_ONCE * addend.shape[-2] // max(addend.size, 1), 1)
+        for start in range(0, addend.shape[-2], step):
+            rows = np.s_[..., start : start + step, :]
+            partials = [_times(u, v) for u in _slices(left[rows], width) for v in right_slices]
+            result[rows] = _round_sum(partials, factor, extra[rows].astype(np.float64))
         return narrow(np.where(special == 0, result, widen(special)), FLOAT32)

@@ -6,9 +6,9 @@ from functools import partial
 
 import numpy as np
 
-from ..floats import Array
+from ..floats import Array, bits_of, narrow
 from .cases import BATCH_ELEMENTS, MAXIMUM_DIAGONAL, Cases, Maker, Plan, probed_lanes
-from .landmarks import Landmarks, odd_part, tensor_amaxes
+from .landmarks import Landmarks, landmarks, odd_part, tensor_amaxes
 from .patterns import Patterns, thin
 from .subject import Subject
 
@@ -206,14 +206,19 @@ def _specials(b: Blocks) -> Iterator[Cases]:
 def _random(b: Blocks) -> Iterator[Cases]:
     """Bell-shaped blocks, then elements spread over many binades with random numbers of trailing zeros."""
     grid, draws, shape = b.grid, b.plan.draws, (b.limit(16, 2048), b.lanes)
-    low = max(int(b.marks.tops[0]) - 2 * grid.normal, 1)
-    amax = low + draws.below(b.marks.ceiling - low + 1, shape[0], 1)
-    words = draws.words(*shape).view(np.int64)
-    bell = sum((words >> shift) & 0xFFFF for shift in (0, 16, 32, 48)) / 2**17 - 1
-    yield b.cases(grid.nearest(bell * grid.values(amax)) | (bell < 0) * grid.sign, "random")
+    low, high = b.marks.ceiling - 20 * grid.normal, b.marks.ceiling
+    if not b.plan.subject.has_global and len(steps := b.marks.scale_steps):
+        low, high = int(steps[0]) - 2 * grid.normal, min(int(steps[-1]) + 2 * grid.normal, high)
+    amax = high - draws.below(high - max(low, 1) + 1, shape[0], 1)
+    words = draws.words(*shape)
+    quarters = words.view(np.uint16).astype(np.float32).reshape(*shape, 4)
+    bell = (quarters[..., 0] + quarters[..., 1] + quarters[..., 2] + quarters[..., 3]) / 2**17 - 1  # exact
+    yield b.cases(bits_of(narrow(bell * grid.values(amax), grid.dtype)), "random")
     zeros = np.maximum(draws.below(2 * grid.precision, shape[0], 1) - grid.precision, 0)
-    depth = draws.below(grid.normal << draws.below(6, shape[0], 1), *shape)
-    yield b.cases(np.maximum(amax - depth, 0) >> zeros << zeros | (words & 1) * grid.sign, "random")
+    span = grid.normal << draws.below(6, shape[0], 1)
+    depth = (draws.words(*shape) >> np.uint64(1)).astype(np.int32) & (span - 1).astype(np.int32)
+    sizes = np.maximum(amax.astype(np.int32) - depth, 0) & (-1 << zeros).astype(np.int32)
+    yield b.cases(grid.stored(sizes) | (grid.stored(words) & 1) * grid.sign, "random")
 
 
 def _pairs(start: int, stop: int, b: Blocks) -> Iterator[Cases]:
@@ -233,7 +238,7 @@ _Builder = Callable[[Blocks], Iterator[Cases]]
 
 def _make(build: _Builder, tensor: str, ceiling: int, plan: Plan) -> Iterator[Cases]:
     subject = plan.subject
-    marks = Landmarks(subject.recipe, Patterns(subject.float_dtype), ceiling)
+    marks = landmarks(subject.recipe, Patterns(subject.float_dtype), ceiling)
     main = tensor in ("", "unit")
     tags = () if main else ("global", "order") if tensor.startswith("awkward") else ("global",)
     return build(Blocks(plan, marks, tags, main))

@@ -16,7 +16,7 @@ from ..reference.casts import code_values, encode
 from .batch import Batch
 from .cases import MAXIMUM_DIAGONAL, probed_lanes
 from .cast_cases import boundaries
-from .landmarks import Landmarks, scale_ends, tensor_amaxes
+from .landmarks import Landmarks, landmarks, scale_ends, tensor_amaxes
 from .patterns import Patterns
 from .subject import Subject
 
@@ -141,16 +141,19 @@ def _scale_groups(subject: Subject, marks: Landmarks) -> dict[str, Group]:
 def _quantize_groups(subject: Subject) -> dict[str, Group]:
     grid, recipe = Patterns(subject.float_dtype), subject.recipe
     ceiling = tensor_amaxes(recipe, grid, True)["unit"] if subject.has_global else grid.top
-    marks = Landmarks(recipe, grid, ceiling)
+    marks = landmarks(recipe, grid, ceiling)
     # What can be reached is judged at one ordinary scale.
     amax = marks.ordinary_amax
     sides = [grid.beside(marks.element_steps(amax, s), -2, -1, 0, 1).ravel() for s in (0, grid.sign)]
     sizes = np.concatenate([*sides, marks.code_values(amax)[0], [0]])
     x, scale = grid.values(grid.signed(sizes[sizes <= amax[0]])), marks.scale_values(amax)
-    return {
-        "code": Group(marks.steps.codes(x, scale), lambda batch: batch.data["codes"]),
-        "tie": _ties(recipe.element, marks.steps.element_input(x, scale), _scaled),
-        **_scale_groups(subject, marks),
+    groups = {}
+    if subject.lanes > 1:  # an element alone is its own amax
+        groups["code"] = Group(marks.steps.codes(x, scale), _column("codes"))
+        groups["tie"] = _ties(recipe.element, marks.steps.element_input(x, scale), _scaled)
+    if subject.stacks or not subject.has_global:  # a block alone has a = A
+        groups |= _scale_groups(subject, marks)
+    return groups | {
         "input class": _input_classes(subject, grid),
         "zero block": _named({"zero block": lambda batch: _sizes(batch).max(axis=1) == 0}),
         "maximum in lane": _by_lane(subject, _sole_maximum, MAXIMUM_DIAGONAL),

@@ -17,8 +17,7 @@ from .words import (
     WordError,
     Words,
     has_prefixes,
-    hex_digits,
-    hex_lines,
+    hex_words,
     parse_digits,
     parse_words,
 )
@@ -45,7 +44,7 @@ class Layout:
     def text(self, patterns: Array, field: Field) -> bytes:
         word = self.word(field)
         ordered = patterns[:, ::-1] if self.reverse_lanes else patterns
-        return hex_lines([hex_digits(ordered.reshape(-1, word.lanes), word)])
+        return hex_words(ordered.reshape(-1, word.lanes), word)
 
 
 def _chunks(file: BinaryIO) -> Iterator[bytes]:
@@ -114,7 +113,8 @@ class Dump:
                 raise self._error(f"the line is longer than {MAX_LINE_BYTES} bytes")
             end = text.rfind(b"\n") + 1
             rest = text[end:] + held
-            yield text[:end]
+            if end:
+                yield text[:end]
             self._line += text.count(b"\n")
         yield rest + b"\n"
         if self._comment_line is not None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -89,6 +89,10 @@ class Landmarks:
         codes = np.arange(fmt.max_code + 1, dtype=np.uint8)
         values = self.steps.values(codes, self.scale_values(amax)[:, None])
         return self.grid.nearest(np.where(np.isnan(values), 0, values))
+
+
+# The parts of one tensor share their bisections.
+landmarks = lru_cache(maxsize=8)(Landmarks)
 
 
 def _unit_amax(recipe: Recipe, grid: Patterns) -> int:

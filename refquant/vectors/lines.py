@@ -6,12 +6,12 @@ from ..errors import InvalidValueError
 from ..floats import Array
 from .batch import Batch
 from .subject import Field, Subject
-from .words import WordError, has_prefixes, hex_digits, hex_lines, parse_words
+from .words import WordError, has_prefixes, hex_words, parse_words, side_by_side
 
 
 def format_lines(batch: Batch, fields: Sequence[Field]) -> bytes:
     """A line for each vector, with these fields."""
-    return hex_lines([hex_digits(batch.data[field.name], field) for field in fields]).upper()
+    return side_by_side([hex_words(batch.data[field.name], field) for field in fields], len(batch)).upper()
 
 
 def operand_lines(batch: Batch) -> bytes:

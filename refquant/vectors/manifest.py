@@ -84,7 +84,10 @@ def manifest_text(manifest: Manifest) -> str:
         for e in manifest.batches
     ]
     head = json.dumps(data, indent=2).removesuffix("\n}")
-    return f'{head},\n  "batches": [\n    ' + ",\n    ".join(entries) + "\n  ]\n}\n"
+    text = f'{head},\n  "batches": [\n    ' + ",\n    ".join(entries) + "\n  ]\n}\n"
+    if len(text) > MAX_MANIFEST_BYTES:
+        raise InvalidValueError(f"the manifest would have more than {MAX_MANIFEST_BYTES} bytes; write less")
+    return text
 
 
 def _get(table: object, key: str, kind: type[_T]) -> _T:

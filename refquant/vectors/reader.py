@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import InvalidValueError
-from .batch import Batch
+from .batch import Batch, keep_heap
 from .compare import Tally
 from .dumps import Dump
 from .manifest import MANIFEST, NUMBERS, TAG_MASKS, Manifest, read_manifest
@@ -44,6 +44,7 @@ def check_hashes(folder: Path, manifest: Manifest) -> None:
 
 def read_batches(folder: Path, manifest: Manifest) -> Iterator[Batch]:
     """The batches of a set, as they were written."""
+    keep_heap()
     with ExitStack() as stack:
         dumps = {}
         for field in (*manifest.fields, NUMBERS, TAG_MASKS):

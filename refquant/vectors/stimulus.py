@@ -12,7 +12,7 @@ from ..errors import InvalidValueError, check_choice, check_integer, show
 from ..floats import Array, require_ieee_arithmetic
 from ..reference.tensors import tensor_amax
 from . import block_cases, cast_cases, code_cases, dot_cases
-from .batch import REFERENCE, Batch, solve
+from .batch import REFERENCE, Batch, keep_heap, solve
 from .cases import BATCH_ELEMENTS, LEVELS, Cases, Maker, Plan
 from .draws import Draws
 from .patterns import Patterns
@@ -41,7 +41,9 @@ def _kinds(tags: Array) -> Array:
 
 def _split(subject: Subject, cases: Cases) -> Iterator[tuple[dict[str, Array], Array]]:
     """Operands and tags in bounded groups of one kind, since in some libraries a NaN spoils a tensor."""
-    operands = {name: array.astype(subject.fields[name].storage) for name, array in cases.operands.items()}
+    operands = {
+        name: array.astype(subject.fields[name].storage, copy=False) for name, array in cases.operands.items()
+    }
     if not len(next(iter(operands.values()))):
         return
     shared = cases.amax is not None and subject.stacks
@@ -80,6 +82,7 @@ class Part:
 
     def batches(self, backend: Backend = REFERENCE) -> Iterator[Batch]:
         require_ieee_arithmetic()
+        keep_heap()
         subject, made, draws = self.subject, 0, Draws(self.name, self.seed)
         for cases in self.maker(Plan(subject, self.smoke, draws)):
             for operands, tags in _split(subject, cases):

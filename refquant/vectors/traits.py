@@ -34,12 +34,12 @@ def _encode(subject: Subject, patterns: Array) -> dict[str, Array]:
 
 def _quantize(subject: Subject, patterns: Array, amax: np.float32 | None) -> dict[str, Array]:
     grid, recipe = Patterns(subject.float_dtype), subject.recipe
-    sizes = patterns & grid.mask
-    largest = sizes.max(axis=1)
+    sizes = np.ascontiguousarray(patterns.T) & grid.mask  # numpy reduces across rows much faster
+    largest = sizes.max(axis=0)
     a, finite = grid.values(largest), largest < grid.infinity
     steps = Steps(recipe, grid.dtype, amax=a if amax is None else amax)
     scale, (floor, ceiling) = steps.scale_values(steps.scales(a)), scale_ends(recipe)
-    subnormal = (sizes - 1 < grid.normal - 1).any(axis=1)  # zero wraps around
+    subnormal = (sizes - 1 < grid.normal - 1).any(axis=0)  # zero wraps around
     low = (scale <= floor) & (largest > 0)
     extreme = low | _extreme(a) | (largest == 0) | _extreme(np.asarray(amax or 0))
     return {

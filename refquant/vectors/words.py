@@ -50,28 +50,32 @@ class Words:
         return Words(patterns, np.concatenate(masks))
 
 
-def hex_digits(patterns: Array, field: Field) -> Array:
-    """The characters of each vector's word, as uint8 shaped vectors x digits, in lower case as in Verilog."""
+def hex_words(patterns: Array, field: Field) -> bytes:
+    """Each vector's word on a line of its own, in lower case as in Verilog."""
+    if not len(patterns):
+        return b""
     if field.bits % 8:
         patterns = pack_bits(patterns, field.bits)
     raw = np.ascontiguousarray(patterns[:, ::-1], patterns.dtype.newbyteorder(">"))
-    text = np.frombuffer(binascii.hexlify(raw.tobytes()), np.uint8)
-    return text.reshape(len(raw), field.digits + field.digits % 2)[:, -field.digits :]
+    text = binascii.hexlify(raw.data, b"\n", raw[0].nbytes) + b"\n"
+    return _characters(text, len(raw))[:, 1:].tobytes() if field.digits % 2 else text
 
 
-def hex_lines(columns: list[Array]) -> bytes:
-    """A line for each vector, with a space between the words that `hex_digits` gave."""
-    lines = np.full((len(columns[0]), sum(column.shape[1] + 1 for column in columns)), ord(" "), np.uint8)
-    at = 0
-    for column in columns:
-        lines[:, at : at + column.shape[1]] = column
-        at += column.shape[1] + 1
-    lines[:, -1] = ord("\n")
-    return lines.tobytes()
+def _characters(text: bytes, lines: int) -> Array:
+    return np.frombuffer(text, np.uint8).reshape(lines, -1)
+
+
+def side_by_side(texts: list[bytes], lines: int) -> bytes:
+    """Several results of `hex_words` as columns, with a space between them."""
+    if not lines:
+        return b""
+    table = np.concatenate([_characters(text.replace(b"\n", b" "), lines) for text in texts], axis=1)
+    table[:, -1] = ord("\n")
+    return table.tobytes()
 
 
 def hex_strings(patterns: Array, field: Field) -> list[str]:
-    return hex_lines([hex_digits(patterns, field)]).decode().split()
+    return hex_words(patterns, field).decode().split()
 
 
 def _lanes(digits: bytes, field: Field) -> Array:
