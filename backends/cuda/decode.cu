@@ -1,6 +1,6 @@
 /* Codes to float32. */
 
-extern "C" __global__ void __launch_bounds__(RQ_THREADS) rq_decode_chunks(
+RQ_KERNEL rq_decode_chunks(
     const char *__restrict__ codes, const __grid_constant__ rq_geometry t, rq_u32 *__restrict__ values) {
   if (rq_thread() >= t.chunks) return;
   const rq_chunk c = rq_find_chunk(t, rq_thread());

@@ -1,6 +1,6 @@
 /* Packed codes and scales to values. The geometry is that of the output. */
 
-extern "C" __global__ void __launch_bounds__(RQ_THREADS) rq_dequantize(
+RQ_KERNEL rq_dequantize(
     const rq_u8 *__restrict__ data, const __grid_constant__ rq_geometry t, const rq_stored_scale *__restrict__ scales, RQ_GLOBALS,
     rq_output *__restrict__ values) {
   if (rq_thread() >= t.chunks) return;

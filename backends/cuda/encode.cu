@@ -1,6 +1,6 @@
 /* Numbers to codes. `refused` becomes 1 on a NaN that the cast refuses, and may be null if it refuses none. */
 
-extern "C" __global__ void __launch_bounds__(RQ_THREADS) rq_encode_chunks(
+RQ_KERNEL rq_encode_chunks(
     const char *__restrict__ x, const __grid_constant__ rq_geometry t, rq_u8 *__restrict__ codes, rq_u32 *refused) {
   if (rq_thread() >= t.chunks) return;
   const rq_chunk c = rq_find_chunk(t, rq_thread());

@@ -1,7 +1,7 @@
 /* Block quantization for any strides and block shape, after reduce.cu has measured each block's amax. */
 
 /* `given` are the caller's scales, or null. */
-extern "C" __global__ void __launch_bounds__(RQ_THREADS) rq_scale_blocks(
+RQ_KERNEL rq_scale_blocks(
     const rq_u32 *__restrict__ measured, const rq_stored_scale *__restrict__ given, rq_i64 blocks, RQ_GLOBALS,
     rq_stored_scale *__restrict__ scales) {
   const rq_index block = rq_thread();
@@ -11,7 +11,7 @@ extern "C" __global__ void __launch_bounds__(RQ_THREADS) rq_scale_blocks(
   scales[block] = (rq_stored_scale)(given ? rq_mark(given[block], a) : rq_scale(a, known.g, known.A));
 }
 
-extern "C" __global__ void __launch_bounds__(RQ_THREADS) rq_code_chunks(
+RQ_KERNEL rq_code_chunks(
     const char *__restrict__ x, const __grid_constant__ rq_geometry t, const rq_stored_scale *__restrict__ scales, RQ_GLOBALS,
     rq_u8 *__restrict__ data) {
   if (rq_thread() >= t.chunks) return;

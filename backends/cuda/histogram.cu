@@ -3,7 +3,7 @@
 
 #define RQ_SHARED_BINS 8192
 
-extern "C" __global__ void __launch_bounds__(RQ_THREADS) rq_histogram(
+RQ_KERNEL rq_histogram(
     const char *__restrict__ x, const __grid_constant__ rq_geometry t, rq_i32 rounds, rq_u32 factor, rq_u32 divisor, rq_i32 bins,
     rq_i32 skip_zeros, rq_u64 *counts) {
   __shared__ rq_u32 tally[RQ_SHARED_BINS];

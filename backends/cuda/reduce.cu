@@ -34,7 +34,7 @@ RQ_FN void rq_publish(rq_key *result, rq_key key) {
 
 /* Any strides. A thread takes the same chunk of `depth` rows, which lie in the same blocks. So axis 1 of the
  * geometry counts such strips; the tensor's own axis has `rows` rows, `row_stride` bytes apart. */
-extern "C" __global__ void __launch_bounds__(RQ_THREADS) rq_reduce_strips(
+RQ_KERNEL rq_reduce_strips(
     const char *__restrict__ x, const __grid_constant__ rq_geometry t, rq_i64 rows, rq_i64 row_stride, rq_i64 depth, rq_key *results) {
   if (rq_thread() >= t.chunks) return;
   const rq_chunk c = rq_find_chunk(t, rq_thread());
@@ -92,7 +92,7 @@ RQ_FN void rq_reduce_part(const rq_input *x, int count, rq_key *largest) {
 }
 
 /* Dense input, in which each block is an aligned span of `span` elements. A thread block takes a part of one. */
-extern "C" __global__ void __launch_bounds__(RQ_THREADS) rq_reduce_spans(
+RQ_KERNEL rq_reduce_spans(
     const rq_input *__restrict__ x, rq_i64 span, rq_u32 parts, rq_i64 part_size, rq_key *results) {
   __shared__ rq_key by_warp[RQ_KEYS][RQ_THREADS / 32];
   const rq_index block = blockIdx.x / parts, start = blockIdx.x % parts * part_size;

@@ -35,7 +35,9 @@ def reduce(module: Module, x: DeviceArray, block: Shape, keys: int = 1, key_size
     """The largest keys of each block of a non-empty `x`, with the blocks in order."""
     blocks = math.prod(scale_shape(x.shape, block))
     results = device.cupy().zeros((blocks, keys), f"u{key_size}")
-    layout = lay_out(in_memory_order(x)) if blocks == 1 else lay_out(x, block)
+    if blocks == 1:
+        x = in_memory_order(x)
+    layout = lay_out(x, block if blocks > 1 else None)
     span = layout.axes[0].block
     whole_spans = blocks == 1 or (span % CHUNK == 0 and x.size == blocks * span)
     if len(layout.axes) == 1 and layout.is_aligned_matrix and whole_spans and span >= _SHORTEST_SPAN:

@@ -3,6 +3,8 @@
  * CuPy compiles with -ftz=true, so no file in this folder may use a C operator or comparison on a float. */
 
 #define RQ_THREADS 256
+/* Asking for only 2 thread blocks at a time allows 128 registers. Left to itself, the assembler spills to stay at 32. */
+#define RQ_KERNEL extern "C" __global__ void __launch_bounds__(RQ_THREADS, 2)
 #define RQ_ALL_LANES 0xFFFFFFFFu
 /* For rare cases. Keeping them out of line keeps the main path short. */
 #define RQ_RARE static __device__ __noinline__
@@ -70,12 +72,13 @@ template <class T, int N> RQ_FN rq_run<T, N> rq_read(const void *from) {
   return run;
 }
 
+/* __stwb is an ordinary store, but one that the compiler does not split. */
 template <class T, int N> RQ_FN void rq_write(void *to, const rq_run<T, N> &run) {
   constexpr int bytes = rq_run<T, N>::BYTES;
   const rq_u32 *w = run.words;
   if constexpr (bytes % 16 == 0) {
 #pragma unroll
-    for (int i = 0; i < bytes / 16; i++) ((uint4 *)to)[i] = uint4{w[4 * i], w[4 * i + 1], w[4 * i + 2], w[4 * i + 3]};
+    for (int i = 0; i < bytes / 16; i++) __stwb((uint4 *)to + i, uint4{w[4 * i], w[4 * i + 1], w[4 * i + 2], w[4 * i + 3]});
   } else if constexpr (bytes % 8 == 0) {
 #pragma unroll
     for (int i = 0; i < bytes / 8; i++) ((uint2 *)to)[i] = uint2{w[2 * i], w[2 * i + 1]};

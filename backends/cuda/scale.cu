@@ -2,7 +2,7 @@
 
 typedef decltype(rq_input() + 0u) rq_working; /* the bits of a float32, or of a float64 for float64 input */
 
-extern "C" __global__ void __launch_bounds__(RQ_THREADS) rq_scale_chunks(
+RQ_KERNEL rq_scale_chunks(
     const char *__restrict__ x, const __grid_constant__ rq_geometry t, const rq_working *__restrict__ factors, rq_u32 low, rq_u32 high,
     rq_output *__restrict__ y) {
   if (rq_thread() >= t.chunks) return;

@@ -9,28 +9,31 @@
 
 #ifdef __CUDA_ARCH__
 
-#define RQ_FUSED(name, instructions)                                                                     \
-  RQ_FN rq_u32 name(rq_u32 a, rq_u32 b, rq_u32 c) {                                                      \
-    float r;                                                                                             \
-    asm(instructions : "=f"(r) : "f"(rq_float(a)), "f"(rq_float(b)), "f"(rq_float(c)));                  \
-    return rq_bits(r);                                                                                   \
+/* Signs are changed inside the PTX. For sm_100, the compiler turns a flip of a float's sign bit into neg.ftz.f32. */
+#define RQ_FUSED(name, instructions)                      \
+  RQ_FN rq_u32 name(rq_u32 a, rq_u32 b, rq_u32 c) {       \
+    rq_u32 r;                                             \
+    asm(instructions : "=r"(r) : "r"(a), "r"(b), "r"(c)); \
+    return r;                                             \
   }
 
 RQ_FUSED(rq_fma, "fma.rn.f32 %0, %1, %2, %3;")
 RQ_FUSED(rq_fms, "{ .reg .f32 t; neg.f32 t, %3; fma.rn.f32 %0, %1, %2, t; }")
+RQ_FUSED(rq_fnma, "{ .reg .f32 t; neg.f32 t, %2; fma.rn.f32 %0, %1, t, %3; }")
 RQ_FUSED(rq_ramp, "{ .reg .f32 t; abs.f32 t, %1; fma.rn.sat.f32 %0, t, %2, %3; }")
 
 RQ_FN rq_u32 rq_widen_float16(rq_u16 raw) {
-  float r;
-  asm("cvt.f32.f16 %0, %1;" : "=f"(r) : "h"(raw));
-  return rq_bits(r);
+  rq_u32 r;
+  asm("cvt.f32.f16 %0, %1;" : "=r"(r) : "h"(raw));
+  return r;
 }
 
 #else
 
-/* a * b + c and a * b - c, rounded once. */
+/* a * b + c, a * b - c and c - a * b, each rounded once. */
 RQ_FN rq_u32 rq_fma(rq_u32 a, rq_u32 b, rq_u32 c) { return rq_bits(__builtin_fmaf(rq_float(a), rq_float(b), rq_float(c))); }
 RQ_FN rq_u32 rq_fms(rq_u32 a, rq_u32 b, rq_u32 c) { return rq_fma(a, b, c ^ RQ_SIGN); }
+RQ_FN rq_u32 rq_fnma(rq_u32 a, rq_u32 b, rq_u32 c) { return rq_fma(a, b ^ RQ_SIGN, c); }
 
 /* |a| * b + c, rounded once and clamped to [0, 1]. NaN gives 0. */
 RQ_FN rq_u32 rq_ramp(rq_u32 a, rq_u32 b, rq_u32 c) {
@@ -51,9 +54,9 @@ template <int FORMAT> RQ_FN rq_u32 rq_fp8_pair(rq_u32 low, rq_u32 high) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 890
   rq_u16 pair;
   if constexpr (FORMAT == RQ_E4M3)
-    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(rq_float(high)), "f"(rq_float(low)));
+    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "r"(high), "r"(low));
   else
-    asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(rq_float(high)), "f"(rq_float(low)));
+    asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(pair) : "r"(high), "r"(low));
   return pair;
 #else
   const rq_cast e4m3 = {{RQ_FN_NAN, 8, 1, 3, -6, 0x7E}, RQ_TIES_EVEN, 1, RQ_KEEP, 0x43E00000, 0x43E00000, 0x7F, 0};
@@ -99,5 +102,5 @@ RQ_FN rq_divisor rq_prepare(rq_u32 d) { return {d == RQ_INFINITY ? 0 : d, rq_div
 /* The remainder is taken with this sign so that -0 stays -0. */
 RQ_FN rq_u32 rq_quotient(rq_u32 x, const rq_divisor by) {
   const rq_u32 estimate = rq_mul(x, by.reciprocal);
-  return rq_fma(rq_fms(by.d, estimate, x), by.reciprocal ^ RQ_SIGN, estimate);
+  return rq_fnma(rq_fms(by.d, estimate, x), by.reciprocal, estimate);
 }

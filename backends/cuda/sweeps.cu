@@ -1,13 +1,13 @@
 /* Each fast path of shortcuts.cuh against the plain arithmetic, on every input. sweeps.py defines the rq_plain_*
  * casts. A thread takes one batch of cases, and adds the number that differ to `differences`. */
 
-#define RQ_SWEEP(name, batch_size, differs)                                                                 \
-  extern "C" __global__ void __launch_bounds__(RQ_THREADS) name(rq_u32 batches, rq_u32 step, rq_u64 *differences) { \
-    if (rq_thread() * step >= batches) return;                                                              \
-    const rq_u32 batch = (rq_u32)rq_thread() * step;                                                        \
-    rq_u32 count = 0;                                                                                       \
-    for (rq_u32 i = 0; i < batch_size; i++) count += differs(batch, i);                                     \
-    if (count) atomicAdd(differences, (rq_u64)count);                                                       \
+#define RQ_SWEEP(name, batch_size, differs)                             \
+  RQ_KERNEL name(rq_u32 batches, rq_u32 step, rq_u64 *differences) {    \
+    if (rq_thread() * step >= batches) return;                          \
+    const rq_u32 batch = (rq_u32)rq_thread() * step;                    \
+    rq_u32 count = 0;                                                   \
+    for (rq_u32 i = 0; i < batch_size; i++) count += differs(batch, i); \
+    if (count) atomicAdd(differences, (rq_u64)count);                   \
   }
 
 /* Every float32 but NaN, which the kernels keep away from these casts. */

@@ -72,12 +72,12 @@ def _scheduler():
 
 def _with_exports(text):
     text = f'#include "shim.h"\n{text}\n'
-    kernels = re.findall(r"__launch_bounds__\((.*?)\)\s*(\w+)\(", _run("-E", text=text))
+    kernels = re.findall(r"__launch_bounds__\(([^,]*?)(?:, \d+)?\)\s*(\w+)\(", _run("-E", text=text))
     exports = [
         f'extern "C" {{ shim_kernel shim_{name} = shim_export<{name}>::describe({threads}); }}\n'
         for threads, name in kernels
     ]
-    return "".join(["#define __launch_bounds__(threads)\n", text, *exports])
+    return "".join(["#define __launch_bounds__(...)\n", text, *exports])
 
 
 @cache

@@ -13,7 +13,7 @@ import numpy as np
 from tests.cuda import host
 
 _GUARD = 256  # bytes on either side of an allocation, which must stay as they are; also its alignment
-_LAZY = 2**28  # from this size on, memory is only reserved, and not poisoned
+LAZY = 2**25  # from this size on, memory is only reserved: it reads as zeros, not poison
 
 
 class Misuse(AssertionError):
@@ -82,7 +82,7 @@ class Memory:
         self.device, self.written = machine.device, {}
         self.poison = next(machine.poisons)
         guard = 0 if machine.flags == host.SANITIZED else _GUARD
-        if size >= _LAZY:
+        if size >= LAZY:
             flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | getattr(mmap, "MAP_NORESERVE", 0x4000)
             whole = np.frombuffer(mmap.mmap(-1, size + 3 * guard, flags), np.uint8)
         else:

@@ -31,6 +31,8 @@ extern "C" __attribute__((weak, visibility("hidden"))) char __start_shim_shared[
 
 template <class T> static T __shfl_xor_sync(unsigned mask, T value, int distance) { return (T)shim_shuffle(mask, value, distance); }
 
+static inline void __stwb(uint4 *at, uint4 value) { *at = value; }
+
 /* One thread runs at a time, so these need no more than this. */
 template <class T> static T atomicAdd(T *at, T value) { return (*at += value) - value; }
 template <class T> static T atomicMax(T *at, T value) {

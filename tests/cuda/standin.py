@@ -208,7 +208,11 @@ def _array_functions(ndarray):
         return ndarray.allocate(shape, dtype)
 
     def zeros(shape, dtype):
-        return ndarray.holding(np.zeros(shape, dtype))
+        array = ndarray.allocate(shape, dtype)
+        array.touch(writes=True)
+        if array.nbytes < model.LAZY:
+            array.host[...] = 0
+        return array
 
     def asarray(a):
         return a if isinstance(a, Array) else ndarray.holding(a.view(f"u{a.itemsize}")).view(a.dtype)
@@ -248,3 +252,10 @@ def install():
     """Make `import cupy` give a new stand-in for the rest of this process."""
     sys.modules["cupy"] = create()
     return sys.modules["cupy"]
+
+
+if __name__ == "__main__":  # the command line, on the stand-in
+    from refquant import cli
+
+    install()
+    sys.exit(cli.run(sys.argv[1:]))

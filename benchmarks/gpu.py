@@ -1,0 +1,67 @@
+"""The cupy backend: timings where there is a GPU, and instruction counts where there is NVRTC."""
+
+import numpy as np
+
+import refquant as rq
+from refquant import registry
+from refquant.floats import float_dtype, narrow
+from refquant_backends.cuda import device
+from tools import cuda_matrix
+
+
+class OnDevice:
+    """A square matrix that is already on the GPU. Each timing waits for the result."""
+
+    params = ([256, 16384], ["mxfp4", "mxfp8_e4m3", "nvfp4", "fp8_128x128"], ["bfloat16", "float32"])
+    param_names = ("side", "recipe", "dtype")
+
+    def setup(self, side, recipe, dtype):
+        if reason := registry.why_unavailable("cupy"):
+            raise NotImplementedError(reason)
+        rows = narrow(np.random.default_rng(0).standard_normal((256, side), np.float32), float_dtype(dtype))
+        self.x = device.upload(np.tile(rows, (side // 256, 1)))
+        self.q = rq.quantize(self.x, recipe)
+        self.wait = device.cupy().cuda.get_current_stream().synchronize
+        self.observer = rq.MinMaxObserver()
+        for name in dir(self):  # the first call compiles and checks a kernel
+            if name.startswith("time_"):
+                getattr(self, name)(side, recipe, dtype)
+
+    def time_copy(self, side, recipe, dtype):
+        self.x.view(np.uint8).copy()
+        self.wait()
+
+    def time_quantize(self, side, recipe, dtype):
+        rq.quantize(self.x, recipe)
+        self.wait()
+
+    def time_dequantize(self, side, recipe, dtype):
+        rq.dequantize(self.q, dtype=dtype)
+        self.wait()
+
+    def time_encode(self, side, recipe, dtype):
+        rq.encode(self.x, self.q.recipe.element, nan="zero")
+        self.wait()
+
+    def time_min_max(self, side, recipe, dtype):
+        self.observer(self.x)
+        self.wait()
+
+
+class Instructions:
+    """sm_90 instructions an element on the fused kernel's main path. docs/gpu.md gives the method."""
+
+    params = (list(cuda_matrix.BUDGETS), ["bfloat16", "float16", "float32"])
+    param_names = ("recipe", "dtype")
+    unit = "instructions an element"
+
+    def setup(self, recipe, dtype):
+        if reason := cuda_matrix.why_unavailable():
+            raise NotImplementedError(reason)
+        self.all, self.integer = cuda_matrix.count_instructions(recipe, dtype)
+
+    def track_all(self, recipe, dtype):
+        return self.all
+
+    def track_integer(self, recipe, dtype):
+        return self.integer

@@ -1,0 +1,141 @@
+"""NVIDIA's own compiler on each distinct shape of kernel. `make cuda-matrix` does the rest."""
+
+import re
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import refquant as rq
+from refquant.formats import FORMATS, Cast
+from refquant_backends.cuda import sources, sweeps
+from refquant_backends.cuda.module import OPTIONS
+from tests.cuda import host
+from tests.helpers import BF16, ROOT
+from tools import cuda_matrix
+
+F16, F32, F64 = map(np.dtype, (np.float16, np.float32, np.float64))
+MXFP8, MXFP4, NVFP4 = map(rq.get_recipe, cuda_matrix.BUDGETS)
+
+SHAPES = {
+    "fp8 runs": sources.fused_quantizer(MXFP8, BF16, 32, False),
+    "fp4 runs": sources.fused_quantizer(NVFP4, BF16, 16, False),
+    "plain teams": sources.fused_quantizer(rq.get_recipe("nvfp4@compressed-tensors-0.21"), F16, 16, True),
+    "fp8 teams": sources.fused_quantizer(rq.get_recipe("fp8_128x128"), F32, 32, True),
+    "general": sources.general_quantizer(rq.get_recipe("mxfp6_e2m3"), F64),
+    "dequantize": sources.dequantizer(NVFP4, BF16),
+    "encode": sources.encoder(Cast(FORMATS["e5m2"]), F16),
+    "decode": sources.decoder(FORMATS["int4"]),
+    "amax": sources.reducer("finite_amax", BF16),
+    "min_max": sources.reducer("min_max", F64),
+    "histogram": sources.counter(F32),
+    "scale": sources.scaler(F16, F16, "integer", True),
+    "scale float64": sources.scaler(F64, F64, "e4m3", False),
+    "sweeps": sweeps.source(),
+}
+
+
+@pytest.mark.parametrize("architecture", cuda_matrix.ARCHITECTURES)
+@pytest.mark.parametrize("shape", SHAPES)
+def test_it_compiles_with_no_flush_fusion_or_spill(real_cupy, shape, architecture):
+    """§3.1."""
+    built = cuda_matrix.build(SHAPES[shape], architecture)
+    assert f".target sm_{architecture}" in built.ptx and "0 bytes spill stores" in built.log
+    assert cuda_matrix.audit(built) == []
+    if shape != "sweeps":
+        assert re.search(r"\b(ld|st)\.global\S*\.v4\.", built.ptx), "no 16-byte load or store"
+
+
+@pytest.mark.parametrize(
+    ("body", "found"),
+    [
+        ("x[0] = x[1] * x[2];", "mul.rn.ftz.f32"),
+        ("x[0] = x[1] < x[2];", ".ftz.f32"),
+        ("x[0] = __sinf(x[1]);", "sin.approx"),
+        ("*(double *)x = fma(1.5, *(double *)x, 2.5);", "fma.rn.f64"),
+        ("volatile float y[64]; y[threadIdx.x] = x[0]; x[1] = y[blockIdx.x];", "256 bytes stack frame"),
+    ],
+)
+def test_the_audit_can_fail(real_cupy, body, found):
+    built = cuda_matrix.build(f'extern "C" __global__ void planted(float *x) {{ {body} }}', 90)
+    assert found in " ".join(cuda_matrix.audit(built))
+
+
+def test_the_options_are_those_that_cupy_passes(real_cupy, monkeypatch):
+    compiler, seen = real_cupy.cuda.compiler, []
+
+    def compile_(self, options=(), log_stream=None):
+        seen.append(options)
+        raise InterruptedError
+
+    # Everything that would ask the driver about the device.
+    monkeypatch.setattr(compiler, "_get_arch", lambda: "90")
+    monkeypatch.setattr(
+        compiler, "_get_arch_for_options_for_nvrtc", lambda arch: (f"-arch=sm_{arch}", "cubin")
+    )
+    monkeypatch.setattr(compiler, "_preprocess", lambda *_: "")
+    monkeypatch.setattr(compiler._NVRTCProgram, "compile", compile_)
+    monkeypatch.setenv("CUPY_CACHE_IN_MEMORY", "1")
+    with pytest.raises(InterruptedError):
+        real_cupy._core.core.compile_with_cache("", OPTIONS, prepend_cupy_headers=False)
+    assert seen == [cuda_matrix.cupy_options(90)]
+
+
+@pytest.mark.parametrize(("recipe", "budget"), [("mxfp8_e4m3", 8), ("mxfp4", 14), ("nvfp4", 20)])
+def test_instruction_budgets(real_cupy, recipe, budget):
+    total, integer = cuda_matrix.count_instructions(recipe)
+    assert 1 < integer < total <= budget
+
+
+def test_the_counted_path_is_the_fast_one(real_cupy):
+    path = cuda_matrix.main_path(
+        *cuda_matrix.disassemble(cuda_matrix.build(SHAPES["fp8 runs"], 90), "rq_quantize_runs")
+    )
+    for start, count in (("LDG.E.128", 4), ("FMUL", 32), ("F2FP.SATFINITE.E4M3", 16), ("STG.E.128", 2)):
+        assert sum(opcode.startswith(start) for opcode in path) == count
+
+
+def test_the_source_is_ascii():
+    """CuPy writes it to a file in the locale's encoding."""
+    assert all(text.isascii() for text in SHAPES.values())
+
+
+def test_the_manual_lists_every_device_only_instruction():
+    text = "".join(SHAPES.values())
+    strings = re.findall(r'(?:asm\(|RQ_FUSED\(\w+, |RQ_OPERATION\(\w+, )"([^"]+)"', text)
+    used = set(re.findall(r"\b[a-z]+(?:\.\w+)+", " ".join(strings)))
+    manual = (ROOT / "docs" / "gpu.md").read_text()
+    assert len(used) >= 8 and [name for name in used if f"`{name}`" not in manual] == []
+
+
+def test_the_fp8_twins_agree_with_nvidias_own(real_cupy, tmp_path):
+    """cuda_fp8.h has NVIDIA's host version of the cvt instructions. A code depends on no other low bits."""
+    import nvidia
+
+    headers = [path for root in nvidia.__path__ for path in Path(root).glob("*/include")]
+    if not any((path / "crt").is_dir() and (path / "nv").is_dir() for path in headers):
+        pytest.skip("cuda_fp8.h needs nvidia-cuda-crt and nvidia-cuda-cccl; install the extra test-cuda")
+    theirs = """#include <cuda_fp8.h>
+    unsigned theirs(float low, float high, bool e4m3) {
+      return __nv_cvt_float2_to_fp8x2({low, high}, __NV_SATFINITE, e4m3 ? __NV_E4M3 : __NV_E5M2);
+    }"""
+    ours = """unsigned theirs(float, float, bool);
+    dim3 threadIdx, blockIdx, blockDim;
+    int main() {
+      rq_u32 wrong = 0, rests[] = {0, 1, 0xFFF};
+      for (rq_u32 top = 0; top < 1 << 20; top++)
+        for (rq_u32 rest : rests) {
+          const rq_u32 low = top << 12 | rest, high = ~low;
+          wrong += rq_fp8_pair<RQ_E4M3>(low, high) != theirs(rq_float(low), rq_float(high), true);
+          wrong += rq_fp8_pair<RQ_E5M2>(low, high) != theirs(rq_float(low), rq_float(high), false);
+        }
+      return wrong != 0;
+    }"""
+    (tmp_path / "theirs.cpp").write_text(theirs)
+    (tmp_path / "ours.cpp").write_text(f'#include "shim.h"\n{sources.assemble("", "shortcuts.cuh")}{ours}')
+    includes = [f"-I{path}" for path in (host.HERE, *headers)]
+    subprocess.run(
+        ["g++", "-std=c++17", "-O1", *includes, "theirs.cpp", "ours.cpp"], cwd=tmp_path, check=True
+    )
+    assert subprocess.run([tmp_path / "a.out"]).returncode == 0
