@@ -1,0 +1,176 @@
+"""The worked RTL example on real simulators: it passes, and a planted fault is found where it is."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import refquant as rq
+from tests.helpers import BF16, ROOT
+
+PAGE = (ROOT / "docs" / "rtl.md").read_text("utf-8")
+TOOLS = {"icarus": "iverilog", "cocotb": "iverilog", "verilator": "verilator", "dpi": "verilator"}
+LANE = 13
+MISMATCH = re.compile(r"vector (\d+) lane (\d+): input (\w+), expected (\w), got (\w)")
+PIPELINE = """
+module mxfp4_quantizer #(parameter int LANES = 32) (
+    input clk, reset, in_valid, input [511:0] in_data, output out_valid, output [127:0] out_codes,
+    output [7:0] out_scale);
+  logic [512:0] first, second;
+  always @(posedge clk) {first, second} <= reset ? '0 : {in_valid, in_data, first};
+  core core (.in_valid(second[512]), .in_data(second[511:0]), .*);
+endmodule
+"""
+
+
+def need(*tools):
+    for tool in tools:
+        if not shutil.which(tool):
+            pytest.skip(f"{tool} is not installed")
+
+
+def run(folder, command):
+    """The exit status and all output, with this Python's refquant on the path."""
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    # Under pytest, cocotb's runner behaves unlike it does for a user; an outer make's options do not apply.
+    env = {name: value for name, value in os.environ.items() if not name.startswith(("PYTEST", "MAKE"))}
+    done = subprocess.run(
+        ["bash", "-ec", f"ulimit -c 0\n{command}"],
+        cwd=folder,
+        env=env | {"PATH": path},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+    return done.returncode, done.stdout
+
+
+def copy_example(folder):
+    ignored = shutil.ignore_patterns("build", "__pycache__")
+    return shutil.copytree(ROOT / "examples" / "rtl", folder / "rtl", ignore=ignored)
+
+
+@pytest.fixture(scope="module")
+def example(tmp_path_factory):
+    return copy_example(tmp_path_factory.mktemp("example"))
+
+
+def make(example, target, *settings):
+    need("make", TOOLS[target])
+    if target == "cocotb":
+        pytest.importorskip("cocotb")
+    # Without optimisation, Verilator's C++ builds in about half the time.
+    return run(example, f"make {target} LEVEL=smoke OPT_FAST=-O0 OPT_GLOBAL=-O0 {' '.join(settings)}")
+
+
+def simulate_unit(example, folder, text):
+    """The file-driven testbench on Icarus, with another unit."""
+    need("make", "iverilog")
+    golden = example / "build" / "golden-smoke"
+    assert run(example, "make LEVEL=smoke build/golden-smoke/manifest.json")[0] == 0
+    (folder / "unit.sv").write_text(text)
+    build = f"iverilog -g2012 -I '{golden}' -o sim '{example}/tb_files.sv' unit.sv"
+    return run(folder, f"{build}\nvvp -n sim '+golden={golden}' +dumps=.")
+
+
+def smoke_inputs():
+    return [vector["input"] for vector in rq.golden_vectors("mxfp4", dtype="bfloat16", level="smoke")]
+
+
+def hex_words(path):
+    return [int(line, 16) for line in path.read_text().split()]
+
+
+def planted(words):
+    """(vector, lane, input, expected, actual) wherever ties away from zero change the faulty lane's code."""
+    x = np.frombuffer(b"".join(word.to_bytes(64, "little") for word in words), "<u2").reshape(-1, 32)
+    even, away = (
+        rq.quantize(x.view(BF16), "mxfp4", rounding=mode, backend="numpy").codes[:, LANE]
+        for mode in ("ties_even", "ties_away")
+    )
+    return [
+        (str(row), str(LANE), f"{x[row, LANE]:04x}", f"{even[row]:x}", f"{away[row]:x}")
+        for row in np.flatnonzero(even != away)
+    ]
+
+
+def test_the_pages_three_commands_pass_the_standard_set(tmp_path):
+    need("iverilog")
+    commands = re.search(r"```sh\n(.*?)```", PAGE, re.DOTALL)[1]
+    status, output = run(copy_example(tmp_path), commands)
+    assert (commands.count("\n"), status) == (3, 0), output
+    count = re.search(r"Wrote (\d+) vectors", output)[1]
+    assert f"PASS: {count} vectors" in output and output.splitlines()[-1].startswith("PASS")
+
+
+def test_the_page_shows_what_explain_prints(refquant):
+    command, shown = re.search(r"```sh\nrefquant (explain .*)\n```\n\n```text\n([^`]*)```", PAGE).groups()
+    assert refquant(*command.split()).out == shown
+
+
+@pytest.mark.parametrize("target", TOOLS)
+def test_it_passes_and_a_planted_fault_is_named(example, target):
+    status, output = make(example, target)
+    assert status == 0, output
+    assert f"PASS: {20000 if target == 'dpi' else len(smoke_inputs())} vectors" in output
+
+    status, output = make(example, target, f"FAULT={LANE}")
+    assert status != 0 and "PASS:" not in output, output
+    expected = planted(hex_words(example / "build/dpi/dpi_input.hex") if target == "dpi" else smoke_inputs())
+    assert MISMATCH.findall(output)[0] == expected[0]
+    if target in ("icarus", "verilator"):
+        assert MISMATCH.findall(output)[:10] == expected[:10]
+        assert f"FAIL: {len(expected)} mismatches" in output
+        reported = re.findall(r"vector (\d+) \[.*\] codes lane (\d+)", output)  # by `refquant verify`
+        assert reported and set(reported) <= {fault[:2] for fault in expected}
+        assert expected[0][:2] in reported
+
+
+@pytest.mark.parametrize("target", ["icarus", "verilator"])
+@pytest.mark.parametrize("name", ["input.hex", "codes.hex", "scales.hex"])
+def test_a_short_or_missing_file_never_passes(example, tmp_path, target, name):
+    simulator = {"icarus": "build/icarus/sim", "verilator": "build/verilator/obj/sim"}[target]
+    if not (example / simulator).exists():
+        assert make(example, target)[0] == 0
+    golden = shutil.copytree(example / "build" / "golden-smoke", tmp_path / "golden")
+    command = f"{'vvp -n' * (target == 'icarus')} {simulator} '+golden={golden}' '+dumps={tmp_path}'"
+    lines = (golden / name).read_text().splitlines(keepends=True)
+    for damage in (lambda path: path.write_text("".join(lines[:-1])), Path.unlink):
+        damage(golden / name)
+        status, output = run(example, command)
+        assert status != 0 and "is missing or has fewer" in output, output
+
+
+@pytest.mark.parametrize(
+    ("sound", "broken", "message"),
+    [
+        ("in_valid && !reset", "1'b0", "FAIL: 0 results"),
+        ("in_valid && !reset", "1'b1", "results for"),
+        ("in_valid && !reset", "1'bx", "out_valid is unknown"),
+        ("{x[15], size}", "{1'bx, size}", "vector 0 lane 0"),
+        ("top - 8'd2", "top - 8'd1", "vector 0 scale"),
+    ],
+)
+def test_the_testbench_catches_other_broken_units(example, tmp_path, sound, broken, message):
+    text = (example / "mxfp4_quantizer.sv").read_text()
+    assert sound in text
+    status, output = simulate_unit(example, tmp_path, text.replace(sound, broken))
+    assert status == 1 and message in output, output
+
+
+def test_a_longer_pipeline_needs_no_change(example, tmp_path):
+    core = (example / "mxfp4_quantizer.sv").read_text().replace("module mxfp4_quantizer", "module core")
+    status, output = simulate_unit(example, tmp_path, core + PIPELINE)
+    assert status == 0 and "PASS" in output, output
+
+
+def test_dumps_never_replace_a_golden_set(example, tmp_path):
+    for name in ("manifest.json", "codes.hex"):
+        (tmp_path / name).write_text("kept")
+    status, output = simulate_unit(example, tmp_path, (example / "mxfp4_quantizer.sv").read_text())
+    assert (status, (tmp_path / "codes.hex").read_text()) == (1, "kept"), output
