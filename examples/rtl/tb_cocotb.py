@@ -16,7 +16,7 @@ UNIT = "mxfp4_quantizer"
 
 
 def lane_of(word: int, lane: int, bits: int) -> int:
-    return (word >> (bits * lane)) % 2**bits
+    return (word >> (bits * lane)) & ((1 << bits) - 1)
 
 
 def check(dut: Any, number: int, vector: dict[str, Any]) -> None:
