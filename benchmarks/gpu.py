@@ -1,11 +1,16 @@
 """The cupy backend: timings where there is a GPU, and instruction counts where there is NVRTC."""
 
+import sys
+from pathlib import Path
+
 import numpy as np
 
 import refquant as rq
 from refquant import registry
 from refquant.floats import float_dtype, narrow
 from refquant_backends.cuda import device
+
+sys.path.append(str(Path(__file__).parent.parent))  # asv puts only this folder on the path
 from tools import cuda_matrix
 
 
