@@ -107,10 +107,14 @@ def command(
         _refuse("without --from", {"--tensor": tensor, "--shape": shape})
     else:
         _refuse("with --from", {"--level": level, "--shard": shard})
-    if out in ("-", ""):
-        for_files = {"--json": json, "--c-header": c_header, "--c-model": c_model, "an empty --out": not out}
+    if not out:
+        raise InvalidValueError("--out is empty; name a folder, or - for standard output")
+    if out == "-":
+        _refuse("with --out -", {"--json": json, "--c-header": c_header, "--c-model": c_model})
+        _refuse("with --out -", {"--reverse-lanes": reverse_lanes, "--element-per-line": element_per_line})
+    if op == "dot":
         _refuse(
-            "here", for_files | {"--reverse-lanes": reverse_lanes, "--element-per-line": element_per_line}
+            "with --op dot, which only the reference offers", {"--backend": backend not in ("numpy", "auto")}
         )
 
     tensors = [] if source is None else open_tensors(source, dtype=dtype, shape=shape).select(tensor)
@@ -125,10 +129,8 @@ def command(
         nan=nan,
         second=second,
     )
-    fields, engine = (
-        subject.chosen_fields(flags, intermediates),
-        get_backend("numpy" if backend == "auto" else backend),
-    )
+    fields = subject.chosen_fields(flags, intermediates)
+    engine = get_backend("numpy" if backend == "auto" else backend)
 
     with progress("vectors") as advance:
         origin: dict[str, Any]
