@@ -116,7 +116,7 @@ def report(megabytes):
         }
         for name, (seconds, peak) in figures.items():
             ratios = f"{seconds / cached:.1f} and {seconds / synced:.1f} times those"
-            print(f"  {name:22}{seconds:7.2f} s, {ratios}; peak {peak:.0f} MB")
+            print(f"  {name:22}{seconds:7.2f} s, {ratios}; peak {peak:.0f} MB", flush=True)
     finally:
         bench.teardown(megabytes, "nvfp4")
 

@@ -85,7 +85,9 @@ class Chunked:
     @cached_property
     def amax(self) -> np.float32:
         """A."""
-        return max((_amax(x) for _, x in self.tensor.chunks(limit=self.limit)), default=np.float32(0))
+        # Small chunks stay in the cache, but a transposed tensor would be read in very short runs.
+        chunks = self.tensor.chunks(limit=self.limit if self.tensor.axes else min(self.limit, 2**20))
+        return max((_amax(x) for _, x in chunks), default=np.float32(0))
 
     @cached_property
     def _large_block_amax(self) -> Array:

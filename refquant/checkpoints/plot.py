@@ -40,7 +40,7 @@ def _by_layer(axes: "Axes", points: Sequence[Point]) -> _Series:
     axes.set_xlabel("layer")
     axes.locator_params(axis="x", integer=True, min_n_ticks=1)
     outside = any(place < 0 for members in series.values() for place, _ in members)
-    before = {-1: "none"} if outside else {}
+    before = {-1.0: "none"} if outside else {}
     axes.xaxis.set_major_formatter(lambda x, _: f"{x:.0f}" if x >= 0 else before.get(x, ""))
     return series
 

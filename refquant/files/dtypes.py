@@ -4,7 +4,6 @@ import math
 import re
 from collections.abc import Sequence
 
-import ml_dtypes
 import numpy as np
 
 from ..errors import InvalidValueError, show, unknown_name
@@ -14,32 +13,43 @@ from ..tiling import Shape
 MAX_AXES = 32
 MAX_ELEMENTS = 2**48
 
-# By their names in a safetensors header.
-SAFETENSORS_DTYPES: dict[str, DType] = {
-    "F64": np.dtype(np.float64),
-    "F32": np.dtype(np.float32),
-    "F16": np.dtype(np.float16),
-    "BF16": np.dtype(ml_dtypes.bfloat16),
-    "F8_E4M3": np.dtype(ml_dtypes.float8_e4m3fn),
-    "F8_E5M2": np.dtype(ml_dtypes.float8_e5m2),
-    "F8_E4M3FNUZ": np.dtype(ml_dtypes.float8_e4m3fnuz),
-    "F8_E5M2FNUZ": np.dtype(ml_dtypes.float8_e5m2fnuz),
-    "F8_E8M0": np.dtype(ml_dtypes.float8_e8m0fnu),
-    "C64": np.dtype(np.complex64),
-    "BOOL": np.dtype(np.bool_),
-    **{f"{kind.upper()}{8 * size}": np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)},
+# numpy's name for each type of a safetensors header.
+SAFETENSORS_TYPES = {
+    "F64": "float64",
+    "F32": "float32",
+    "F16": "float16",
+    "BF16": "bfloat16",
+    "F8_E4M3": "float8_e4m3fn",
+    "F8_E5M2": "float8_e5m2",
+    "F8_E4M3FNUZ": "float8_e4m3fnuz",
+    "F8_E5M2FNUZ": "float8_e5m2fnuz",
+    "F8_E8M0": "float8_e8m0fnu",
+    "C64": "complex64",
+    "BOOL": "bool",
+    **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+    **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
 }
 # The bits of the safetensors types that numpy cannot hold packed. They are read as their bytes.
 PACKED_BITS = {"F4": 4, "F6_E2M3": 6, "F6_E3M2": 6}
 
-_BY_NAME = {dtype.name: dtype for dtype in SAFETENSORS_DTYPES.values()}
-_ALIASES = {code.lower(): dtype for code, dtype in SAFETENSORS_DTYPES.items() if "F" in code} | {
-    "fp64": _BY_NAME["float64"],
-    "fp32": _BY_NAME["float32"],
-    "fp16": _BY_NAME["float16"],
-    "e4m3": _BY_NAME["float8_e4m3fn"],
-    "e5m2": _BY_NAME["float8_e5m2"],
+_NAMES = tuple(SAFETENSORS_TYPES.values())
+_ALIASES = {code.lower(): name for code, name in SAFETENSORS_TYPES.items() if "F" in code} | {
+    "fp64": "float64",
+    "fp32": "float32",
+    "fp16": "float16",
+    "e4m3": "float8_e4m3fn",
+    "e5m2": "float8_e5m2",
 }
+
+
+def named_dtype(name: str) -> DType:
+    """The dtype of a value of SAFETENSORS_TYPES."""
+    if not name.startswith(("bfloat", "float8")):
+        return np.dtype(name)
+    import ml_dtypes  # slow to import, so only files that need it pay
+
+    dtype: DType = np.dtype(getattr(ml_dtypes, name))
+    return dtype
 
 
 def parse_dtype(dtype: object) -> tuple[DType, bool]:
@@ -48,12 +58,12 @@ def parse_dtype(dtype: object) -> tuple[DType, bool]:
         try:
             dtype = np.dtype(dtype).name  # type: ignore[call-overload]
         except (TypeError, ValueError):
-            raise unknown_name("dtype", dtype, _BY_NAME) from None
-    name = str(dtype).strip().lower()
-    found = (_BY_NAME | _ALIASES).get(name.lstrip("<>"))
-    if found is None:
-        raise unknown_name("dtype", dtype, _BY_NAME)
-    return found, name.startswith(">")
+            raise unknown_name("dtype", dtype, _NAMES) from None
+    text = str(dtype).strip().lower()
+    name = _ALIASES.get(text.lstrip("<>"), text.lstrip("<>"))
+    if name not in _NAMES:
+        raise unknown_name("dtype", dtype, _NAMES)
+    return named_dtype(name), text.startswith(">")
 
 
 def check_shape(extents: object, what: str) -> Shape:

@@ -5,10 +5,9 @@ import re
 from collections.abc import Sequence
 from fractions import Fraction
 
-import ml_dtypes
 import numpy as np
 
-from ..floats import FLOAT64, Array, DType, round_exact
+from ..floats import FLOAT64, FLOAT_TYPES, Array, DType, round_exact
 
 MAX_CHARACTERS = 1100  # enough for any float64 written out in full
 
@@ -48,9 +47,9 @@ def to_floats(words: Sequence[str], dtype: DType) -> Array:
     doubles = np.fromiter((_nearest_double(_plain(word)) for word in words), FLOAT64, len(words))
     if dtype == FLOAT64:
         return doubles
-    info = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+    mantissa_bits, emax = FLOAT_TYPES[dtype.name]
     with np.errstate(all="ignore"):
-        step = np.maximum(np.frexp(doubles)[1] - 1, info.minexp) - info.nmant
+        step = np.maximum(np.frexp(doubles)[1] - 1, 1 - emax) - mantissa_bits
         steps = np.ldexp(doubles, -step)
         rounded = np.ldexp(np.rint(steps), step)
         # Rounding to float64 first can only mislead where it lands on a midpoint.

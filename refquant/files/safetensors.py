@@ -12,13 +12,13 @@ import numpy as np
 from ..errors import InvalidTypeError, InvalidValueError, show
 from ..floats import Array, DType
 from ..tiling import Region, Shape
-from .dtypes import PACKED_BITS, SAFETENSORS_DTYPES, check_shape
+from .dtypes import PACKED_BITS, SAFETENSORS_TYPES, check_shape, named_dtype
 from .lazy import LazyTensor, Shard, runs
 
 MAX_HEADER_BYTES = 100_000_000  # the safetensors library's own limit
 METADATA = "__metadata__"
 
-_CODES = {dtype: code for code, dtype in SAFETENSORS_DTYPES.items()}
+_CODES = {name: code for code, name in SAFETENSORS_TYPES.items()}
 
 
 def is_unicode(text: object) -> bool:
@@ -66,19 +66,18 @@ def _tensor(name: str, entry: object, path: Path, start: int) -> LazyTensor:
         raise InvalidValueError(f"{what} needs a dtype, a shape and data_offsets, but is {show(entry)}")
     code, offsets = entry["dtype"], entry["data_offsets"]
     shape = check_shape(entry["shape"], f"the shape of {what}")
-    if not isinstance(code, str) or not (code in SAFETENSORS_DTYPES or code in PACKED_BITS):
+    if not isinstance(code, str) or not (code in SAFETENSORS_TYPES or code in PACKED_BITS):
         raise InvalidValueError(f"{what} has the unknown dtype {show(code)}")
     if not isinstance(offsets, list) or [type(n) for n in offsets] != [int, int] or offsets[0] < 0:
         raise InvalidValueError(f"{what} has data_offsets {show(offsets)}, not a start and an end")
-    bits = PACKED_BITS.get(code) or 8 * SAFETENSORS_DTYPES[code].itemsize
+    dtype = named_dtype(SAFETENSORS_TYPES.get(code, "uint8"))
+    bits = PACKED_BITS.get(code, 8 * dtype.itemsize)
     length = offsets[1] - offsets[0]
     if math.prod(shape) * bits != 8 * length:
         raise InvalidValueError(f"{what} is {code} of shape {shape}, but has data_offsets {show(offsets)}")
     if code in PACKED_BITS:
-        return LazyTensor(
-            name, (length,), np.dtype(np.uint8), path, start + offsets[0], packed_as=(code, shape)
-        )
-    return LazyTensor(name, shape, SAFETENSORS_DTYPES[code], path, start + offsets[0], sys.byteorder == "big")
+        return LazyTensor(name, (length,), dtype, path, start + offsets[0], packed_as=(code, shape))
+    return LazyTensor(name, shape, dtype, path, start + offsets[0], sys.byteorder == "big")
 
 
 def _check_coverage(tensors: list[LazyTensor], position: int, size: int) -> None:
@@ -129,9 +128,9 @@ class Slot(NamedTuple):
 
 
 def _entry(key: str, slot: Slot, offset: int) -> dict[str, Any]:
-    if slot.dtype not in _CODES:
+    if slot.dtype.name not in _CODES:
         raise InvalidTypeError(f"tensor {show(key)} is {slot.dtype}, which safetensors cannot hold")
-    code, shape = slot.packed_as or (_CODES[slot.dtype], slot.shape)
+    code, shape = slot.packed_as or (_CODES[slot.dtype.name], slot.shape)
     return {"dtype": code, "shape": shape, "data_offsets": [offset, offset + slot.nbytes]}
 
 

@@ -4,6 +4,8 @@ import io
 import os
 import pickle
 import random
+import subprocess
+import sys
 import zipfile
 
 import ml_dtypes
@@ -227,3 +229,9 @@ def test_any_safetensors_header_gives_a_result_or_our_error(tmp_path):
         path.write_bytes(safetensors_bytes(mutate_json(header, rng), data))
         outcomes.add(is_readable(path))
     assert outcomes == {True, False}
+
+
+def test_a_float32_file_does_not_wait_for_ml_dtypes(tmp_path):
+    save_file({"x": X}, tmp_path / "x.safetensors")
+    code = "import sys, refquant; refquant.load(sys.argv[1]); sys.exit('ml_dtypes' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code, tmp_path / "x.safetensors"]).returncode == 0
