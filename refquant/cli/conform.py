@@ -86,7 +86,7 @@ def command(
             strict=strict,
             limit=limit,
             waivers=accepted,
-            observed=[] if scheme or op else observed_types(found, subjects),
+            observed=[] if op else observed_types(found, subjects),
             executor=executor,
             window=2 * workers if scheduler is None else _CLUSTER_WINDOW,
             progress=advance,

@@ -72,6 +72,12 @@ def _merit(fit: _Fit, current: _Fit, sample: Sample) -> tuple[int, int, int] | N
     return gain - loss, -int(fit.values.sum()), -int(fit.bits.sum())
 
 
+def _place(sample: Sample, rows: Array) -> str:
+    """The one scale at which a cause shows, if it shows at one only."""
+    scales = np.unique(sample.data["scales"][rows]).tolist() if "scales" in sample.data else []
+    return f", which shows only at scale {scales[0]:02X}" if len(scales) == 1 < rows.sum() else ""
+
+
 def _causes(sample: Sample, strict: bool) -> Iterator[str]:
     """Add the hypothesis that explains most, again and again. Then describe what is left."""
     current, total = _fit("", Model(sample.subject.scheme), sample), int(sample.failing.sum())
@@ -89,7 +95,8 @@ def _causes(sample: Sample, strict: bool) -> Iterator[str]:
         mended = left & (current.values & ~best[0].values | current.bits & ~best[0].bits)
         first, *others = dict.fromkeys(fit.words for fit in best)
         lead = "and " if current.words else ""
-        yield f"{lead}{first} (explains {mended.sum()} of the {total} failing vectors examined)"
+        share = f"explains {mended.sum()} of the {total} failing vectors examined"
+        yield f"{lead}{first}{_place(sample, mended)} ({share})"
         yield from (f"or, equally well: {words}" for words in others[:2] if words not in first)
         current = best[0]
         left &= current.bits if strict else current.values

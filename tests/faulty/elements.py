@@ -182,7 +182,7 @@ def dequantize_truncates_the_product(good, q, s, g):
     return replaced(values, np.abs(values) > np.abs(q.astype(np.float64) * s), np.nextafter(values, F32(0)))
 
 
-@fault.dequantize("mxfp4", "scale_value", [0x1], 0xFF, strict_only=True)
+@fault.dequantize("mxfp4", "scale_value", [0x1], 0xFF)
 def dequantize_takes_the_nan_scale_as_finite(good, scales):
     return good.scale_value(np.minimum(scales, 0xFE))
 

@@ -157,6 +157,6 @@ def nvfp4_dequantize_flushes_the_product_of_the_scales(good, q, s, g):
     return q * flush(s * g)
 
 
-@fault.dequantize("nvfp4", "scale_value", [0x7], 0x7F, 1, strict_only=True)
+@fault.dequantize("nvfp4", "scale_value", [0x7], 0x7F, 1)
 def nvfp4_dequantize_reads_the_nan_scale_as_zero(good, scales):
     return np.nan_to_num(good.scale_value(scales))

@@ -1,0 +1,62 @@
+# Each target makes the environment that it needs. PYTHON is 3.11 or later.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+PEERS := .venv-peers
+
+# These run the `refquant` command and other tools of the environment by name.
+demo test bench: export PATH := $(BIN):$(PATH)
+
+.PHONY: demo test lint check-install exhaustive bench peers cuda-matrix gpu-check
+
+$(VENV)/.base: pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet -e .
+	touch $@
+
+# One stamp for each extra of pyproject.toml.
+$(VENV)/.extra-%: $(VENV)/.base
+	$(BIN)/python -m pip install --quiet -e '.[$*]'
+	touch $@
+
+demo: $(VENV)/.base
+	sh examples/demo.sh build/demo
+
+test: $(VENV)/.extra-test
+	$(BIN)/python -m pytest -q -n auto --dist worksteal $(ARGS)
+
+lint: $(VENV)/.extra-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+check-install:
+	PYTHON=$(PYTHON) sh tools/check_install.sh
+
+exhaustive: $(VENV)/.base
+	$(BIN)/python tools/exhaustive.py
+
+bench: $(VENV)/.extra-dev
+	$(BIN)/asv machine --yes > /dev/null
+	$(BIN)/asv run --python=same --set-commit-hash $$(git rev-parse HEAD) --show-stderr $(ARGS)
+
+$(PEERS)/.ready: tools/peers-requirements.txt pyproject.toml
+	test -x $(PEERS)/bin/python || $(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/python -m pip install --quiet -r tools/peers-requirements.txt -e .
+	touch $@
+
+peers: $(PEERS)/.ready
+	$(PEERS)/bin/python tools/field_report.py
+	$(PEERS)/bin/python benchmarks/peers/speed.py
+	$(PEERS)/bin/python benchmarks/peers/calibration.py
+	$(PEERS)/bin/python benchmarks/peers/golden.py
+
+cuda-matrix: $(VENV)/.extra-test-cuda
+	$(BIN)/python tools/cuda_matrix.py
+
+# A GPU machine may have no network, so this uses PYTHON as it is, which must have CuPy.
+gpu-check:
+	$(PYTHON) -c 'import refquant_backends' 2> /dev/null || \
+		$(PYTHON) -m pip install --no-index --no-deps --no-build-isolation -e .
+	$(PYTHON) tools/gpu_check.py $(ARGS)

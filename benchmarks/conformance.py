@@ -1,0 +1,58 @@
+"""The conformance suite: a standard run, a diagnosis, and the rate of a sweep."""
+
+import time
+
+import refquant as rq
+from refquant.conformance.run import conform
+from refquant.conformance.targets import CallableTarget, find_target
+from refquant.vectors.subject import make_subject
+
+from .measuring import require
+
+
+def _target(recipe):
+    def quantize(x):
+        q = rq.quantize(x, recipe, backend="numpy")
+        return q.codes, q.scales, q.global_scale
+
+    return CallableTarget("target", 0, quantize)
+
+
+class Standard:
+    params = (["mxfp4", "mxfp8_e4m3", "nvfp4"],)
+    param_names = ("recipe",)
+
+    def time_pass(self, recipe):
+        assert conform(_target(recipe), [make_subject(recipe)]).passed
+
+    def time_fail_and_diagnose(self, recipe):
+        wrong = rq.get_recipe(recipe).replace(rounding="ties_away")
+        assert not conform(_target(wrong), [make_subject(recipe)]).passed
+
+    def peakmem_fail_and_diagnose(self, recipe):
+        self.time_fail_and_diagnose(recipe)
+
+
+class Sweep:
+    """One shard of `native`'s exhaustive run, on one thread."""
+
+    params = ([1, 32], ["e4m3 float32", "mxfp4 bfloat16", "nvfp4 bfloat16"])
+    param_names = ("parts_in_2048", "subject")
+    timeout = 300
+
+    def setup(self, parts, subject):
+        require("native")
+        scheme, dtype = subject.split()
+        self.subject = make_subject(scheme, dtype=dtype)
+        conform(find_target("native"), [self.subject], level="smoke", shard=(1, 99))
+
+    def peakmem_sweep(self, parts, subject):
+        report = conform(find_target("native"), [self.subject], level="exhaustive", shard=(60, 2048 // parts))
+        assert report.passed
+        return report.checked * self.subject.lanes
+
+    def track_million_elements_a_second(self, parts, subject):
+        start = time.perf_counter()
+        return self.peakmem_sweep(parts, subject) / 1e6 / (time.perf_counter() - start)
+
+    track_million_elements_a_second.unit = "million elements a second"

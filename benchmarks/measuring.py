@@ -1,0 +1,51 @@
+"""What the benchmarks share."""
+
+import statistics
+import time
+import tracemalloc
+
+import numpy as np
+
+from refquant import registry
+from refquant.floats import float_dtype
+
+SIDES = [256, 4096]
+BACKENDS = ["numpy", "native"]
+DTYPES = ["float32", "bfloat16", "float16"]
+
+
+def matrix(side, dtype="float32", columns=None):
+    """Normal values. Beyond 256 rows they repeat, which is much quicker to make."""
+    rows = np.random.default_rng(0).standard_normal((min(side, 256), columns or side), np.float32)
+    return np.tile(rows.astype(float_dtype(dtype)), (max(side // 256, 1), 1))
+
+
+def require(backend):
+    """asv skips a benchmark whose setup raises NotImplementedError."""
+    if reason := registry.why_unavailable(backend):
+        raise NotImplementedError(reason)
+
+
+def medians(calls, rounds=15):
+    """The median seconds of each call by name. They take turns, so that noise hits them all alike."""
+    times = {name: [] for name in calls}
+    for _ in range(rounds + 1):
+        for name, call in calls.items():
+            start = time.perf_counter()
+            call()
+            times[name].append(time.perf_counter() - start)
+    return {name: statistics.median(seconds[1:]) for name, seconds in times.items()}
+
+
+def ratio(call, baseline):
+    seconds = medians({"call": call, "baseline": baseline})
+    return seconds["call"] / seconds["baseline"]
+
+
+def extra_megabytes(call):
+    """The peak of what a call allocates through Python and numpy, beyond its result."""
+    tracemalloc.start()
+    result = call()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return (peak - result.nbytes) / 1e6

@@ -1,0 +1,33 @@
+"""onnxruntime's Cast operator on the CPU.
+
+refquant conform with_onnxruntime.py:e4m3_unsaturated --scheme e4m3 --no-saturate
+"""
+
+import ctypes
+
+import numpy as np
+import onnxruntime
+from onnx import TensorProto, helper
+
+
+def _cast(to, saturate):
+    graph = helper.make_graph(
+        [helper.make_node("Cast", ["x"], ["y"], to=to, saturate=saturate)],
+        "cast",
+        [helper.make_tensor_value_info("x", TensorProto.FLOAT, [None])],
+        [helper.make_tensor_value_info("y", to, [None])],
+    )
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)], ir_version=10)
+    session = onnxruntime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
+
+    def encode(x):
+        (y,) = session.run_with_ort_values(["y"], {"x": onnxruntime.OrtValue.ortvalue_from_numpy(x)})
+        return np.frombuffer(ctypes.string_at(y.data_ptr(), x.size), np.uint8)  # numpy has no such type
+
+    return encode
+
+
+e4m3 = _cast(TensorProto.FLOAT8E4M3FN, 1)
+e5m2 = _cast(TensorProto.FLOAT8E5M2, 1)
+e4m3_unsaturated = _cast(TensorProto.FLOAT8E4M3FN, 0)
+e5m2_unsaturated = _cast(TensorProto.FLOAT8E5M2, 0)
