@@ -14,6 +14,9 @@ from .comparing import DAMAGED, DIFFERS, MISSING, UNCHECKED, Finding, PackedTask
 from .layouts import Found, find_foreign, own_layout
 from .running import Progress, check_backend, ignore, run_all
 
+# Each of a group reads all the others, so a larger group's global scale is taken as stored.
+MAX_FUSED = 8
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -99,7 +102,8 @@ class _Pairing:
         if not fitting:
             return unchecked(f"it has shape {packed.shape}, and the original {original.shape}")
         key = _fusion_key(entry)
-        fused = tuple(tensor for tensor in self.fused[key] if tensor is not original) if key else ()
+        group = self.fused[key] if key and len(self.fused[key]) <= MAX_FUSED else []
+        fused = tuple(tensor for tensor in group if tensor is not original)
         return PackedTask(entry.name, entry.layout, packed, fitting, fused, s.recipe, s.backend, s.chunk)
 
     def pair(self, name: str) -> PackedTask | PlainTask | Finding | None:

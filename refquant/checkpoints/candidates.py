@@ -2,7 +2,7 @@
 
 import enum
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
@@ -108,7 +108,15 @@ class Globals:
         """The stored global scale in the recipe's sense."""
         return 1 / self.stored if self.is_reciprocal(recipe) else self.stored
 
-    def candidates(self, recipe: Recipe) -> list[Candidate]:
+    def candidates(self, recipes: Sequence[Recipe]) -> list[Candidate]:
+        """The neighbours are read only if the tensor's own amax explains nothing."""
+        alone = replace(self, fused=())
+        found = [candidate for recipe in recipes for candidate in alone._candidates(recipe)]
+        if not self.fused or any(candidate.origin is Origin.AMAX for candidate in found):
+            return found
+        return [candidate for recipe in recipes for candidate in self._candidates(recipe)]
+
+    def _candidates(self, recipe: Recipe) -> list[Candidate]:
         block = self.packed.block
         if not recipe.global_scale:
             return [Candidate(Job(recipe, block), Origin.AMAX if self.stored == 1 else Origin.WRONG)]

@@ -184,7 +184,7 @@ def _audit_packed(task: PackedTask, advance: Advance) -> Finding:
     fused = [Chunked(tensor, packed.block, limit=task.chunk) for tensor in task.fused]
     globals_ = Globals(packed, reading.source, fused, reading.inverted)
     recipes = recipes_to_try(packed, task.layout, task.asked)
-    candidates = [candidate for recipe in recipes for candidate in globals_.candidates(recipe)]
+    candidates = globals_.candidates(recipes)
     candidates, error, unusable = _scan(
         reading, _shortlist(reading, candidates, task.asked), task.asked, advance
     )

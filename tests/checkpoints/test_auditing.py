@@ -5,7 +5,7 @@ import pytest
 
 import refquant as rq
 from refquant.checkpoints.auditing import Settings, audit_checkpoint
-from refquant.files import open_tensors
+from refquant.files import LazyTensor, open_tensors
 from refquant.recipes import catalog
 from tests.checkpoints.support import ORIGINAL, PEERS, peer, weights
 from tests.helpers import BF16
@@ -111,6 +111,22 @@ def test_the_error_is_that_of_the_decoded_values(audit, backend):
 def test_a_global_scale_shared_between_fused_tensors(audit, name):
     found = finding(audit(peer(name), include=[GATE]), GATE)
     assert (found.verdict, found.notes) == ("match", (f"global scale shared with {UP}",))
+
+
+@pytest.mark.parametrize(("count", "amax"), [(8, None), (20, 1.0)])
+def test_equal_global_scales_do_not_make_each_tensor_read_all(audit, monkeypatch, count, amax):
+    names, read = [], LazyTensor._read
+
+    def watched(tensor, *arguments):
+        names.append(tensor.name)
+        return read(tensor, *arguments)
+
+    x = weights((4, 32))
+    original = {f"layers.{n}.weight": x for n in range(count)}
+    monkeypatch.setattr(LazyTensor, "_read", watched)
+    result = audit(dict.fromkeys(original, rq.quantize(x, "nvfp4", amax=amax)), original, include=["*.0.*"])
+    assert result.findings[0].verdict == "match"
+    assert original.keys() & names == {"layers.0.weight"}
 
 
 def test_a_global_scale_stored_as_its_reciprocal(audit):
