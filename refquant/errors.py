@@ -31,6 +31,11 @@ def show(value: object) -> str:
     return " ".join(_BRIEF.repr(value).splitlines())
 
 
+def printable(text: str) -> str:
+    """`text` on one line, with escapes for whatever a terminal or an XML parser would choke on."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
 def unknown_name(kind: str, name: object, known: Iterable[str]) -> InvalidValueError:
     """The error for a name that is not among `known`, with the nearest ones that are."""
     names = list(known)

@@ -36,7 +36,8 @@ def float_dtype(name: str) -> DType:
         return np.dtype(name)
     import ml_dtypes  # this can take most of a second, so only bfloat16's users pay for it
 
-    return np.dtype(ml_dtypes.bfloat16)
+    bfloat16: DType = np.dtype(ml_dtypes.bfloat16)
+    return bfloat16
 
 
 if TYPE_CHECKING:

@@ -61,15 +61,21 @@ def blocks_of(region: Region, block: Shape) -> Region:
     return tuple(slice(s.start // b, -(-s.stop // b)) for s, b in zip(region, block, strict=True))
 
 
+def keep_heap() -> None:
+    """Stop glibc from returning each piece's temporaries to the system, only to fault them in again.
+
+    That takes longer than the arithmetic. glibc keeps up to twice the largest block that it has seen freed.
+    """
+    np.empty(2**24, np.uint8)
+
+
 def _cut(region: Region, unit: Shape, limit: int) -> Iterator[Region]:
     sizes = [s.stop - s.start for s in region]
     if 0 in sizes:
         return iter(())
     if math.prod(sizes) <= limit:
         return iter((region,))
-    # Freeing one large block raises glibc's threshold for returning memory to the system. Otherwise each
-    # piece's temporaries are returned and faulted in again, which takes longer than the arithmetic.
-    np.empty(2**24, np.uint8)
+    keep_heap()
     steps = list(map(min, unit, sizes))
     for axis in reversed(range(len(steps))):
         steps[axis] = min(steps[axis] * max(limit // math.prod(steps), 1), sizes[axis])

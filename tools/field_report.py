@@ -104,9 +104,9 @@ INTRODUCTION = """\
 [examples/adapters](../examples/adapters). The exact oracle in `tests/oracle` has confirmed the expected
 values of every smallest input shown, and of a sample of the other differing vectors.
 
-A FAIL means that a library raised, or gave other values than [our specification](../spec/README.md). That is a
-fault only where the clause is a standard's. NVFP4's order of operations, casts to E8M0 and blocks that are not
-finite are our choice, and a library may have good reasons for another.
+A FAIL means that a library raised, or gave other values than [our specification](../spec/README.md). That
+is a fault only where the clause is a standard's. NVFP4's order of operations, casts to E8M0 and blocks that
+are not finite are our choice, and a library may have good reasons for another.
 [Conformance](conformance.md) explains the verdicts.
 """
 

@@ -9,10 +9,9 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from rich.table import Table
 from rich.text import Text
 
+from ..errors import printable
 
-def printable(text: str) -> str:
-    """`text` on one line, with control characters written as escapes."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+__all__ = ["print_table", "printable", "progress"]
 
 
 def print_table(

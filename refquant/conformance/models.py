@@ -80,11 +80,15 @@ def _delayed(found: Evidence, rows: Array, name: str, delay: int) -> Array:
 def take_sample(evidence: Sequence[Evidence], fed_global: bool) -> Sample:
     """Failing and passing vectors, spread evenly over the evidence."""
     subject = evidence[0].batch.subject
-    quota = max(SAMPLE_ELEMENTS // subject.lanes // len(evidence), 2)
+    room, failed = SAMPLE_ELEMENTS // subject.lanes, sum(bool(found.failing.any()) for found in evidence)
     chosen = []
     for found in evidence:
-        groups = [np.flatnonzero(_usable(found) & (found.failing == failed)) for failed in (True, False)]
-        chosen.append(np.concatenate([rows[thin(len(rows), quota)] for rows in groups]))
+        bad, good = (np.flatnonzero(_usable(found) & mask) for mask in (found.failing, ~found.failing))
+        picked = (
+            bad[thin(len(bad), max(room // failed, 2))],
+            good[thin(len(good), max(room // len(evidence), 1))],
+        )
+        chosen.append(np.concatenate(picked))
 
     pairs = list(zip(evidence, chosen, strict=True))
     batches = [found.batch.take(rows) for found, rows in pairs]

@@ -4,9 +4,9 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..errors import printable
 from ..vectors import report as single
 from ..vectors.compare import Tally
-from ..vectors.report import plain
 from .checks import Check
 from .waivers import Waiver
 
@@ -65,7 +65,7 @@ class Report:
         )
         if checks:
             line += f"; {checks - len(self.failed_checks)} of {checks} further checks pass"
-        return f"{'PASS' if self.passed else 'FAIL'} {plain(self.target)} ({self.level}{shard}): {line}"
+        return f"{'PASS' if self.passed else 'FAIL'} {printable(self.target)} ({self.level}{shard}): {line}"
 
     def as_text(self) -> str:
         sections = [f"{single.summary(t)}\n" if t.passed else f"{single.as_text(t)}\n" for t in self.tallies]
@@ -78,7 +78,7 @@ class Report:
             f"waived {u.differing} vectors, {u.waiver.describe()}: {u.waiver.reason}" for u in self.waivers
         ]
         lines += [f"problem: {problem}" for problem in self.problems]
-        return "".join([*sections, *(f"{plain(line)}\n" for line in lines), self.summary(), "\n"])
+        return "".join([*sections, *(f"{printable(line)}\n" for line in lines), self.summary(), "\n"])
 
     def as_data(self) -> dict[str, Any]:
         return {
@@ -103,7 +103,11 @@ class Report:
         return json.dumps(self.as_data(), indent=2) + "\n"
 
     def as_junit(self) -> str:
-        cases = {"the run as a whole": "\n".join(self.problems)}
+        problems = {"the run as a whole": self.problems}
         for title, checks in self.checks.items():
-            cases[title] = "\n".join(f"{check.name}: {check.problem}" for check in checks if check.problem)
-        return single.as_junit(self.tallies)
+            problems[title] = [f"{check.name}: {check.problem}" for check in checks if check.problem]
+        cases = {
+            title: (printable(lines[0]), "\n".join(map(printable, lines))) if lines else None
+            for title, lines in problems.items()
+        }
+        return single.as_junit(self.tallies, single.junit_suite(self.target, cases))

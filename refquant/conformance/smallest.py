@@ -8,7 +8,7 @@ from ..floats import INFINITY, bits_of
 from ..reference.blocks import magnitudes
 from ..vectors.batch import Batch, solve
 from ..vectors.compare import Evidence, Tally
-from ..vectors.report import _shown as shown
+from ..vectors.report import shown
 from ..vectors.verdicts import judge
 from .models import STEP_ORDER
 from .targets import Answer

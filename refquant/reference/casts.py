@@ -51,7 +51,7 @@ def round_magnitude(x: Array, fmt: Format, rounding: str, noise: Noise | None = 
     anything below code 0.
     """
     precision, bias = (52, 1023) if x.itemsize == 8 else (23, 127)
-    bits = x.view(np.int64 if x.itemsize == 8 else np.int32)
+    bits: Array = x.view(np.int64 if x.itemsize == 8 else np.int32)
     size = bits & (2 ** (8 * x.itemsize - 1) - 1)
     field = size >> precision
 

@@ -81,14 +81,6 @@ class Batch:
         return dataclasses.replace(self, data=self.data | extras)
 
 
-def keep_heap() -> None:
-    """Stop glibc from giving memory back after each batch, only to fault it in again for the next.
-
-    It keeps up to twice the largest block that it has seen freed.
-    """
-    np.empty(2**24, np.uint8)
-
-
 def _quantize(subject: Subject, x: Array, amax: np.float32 | None, backend: Backend) -> dict[str, Array]:
     if subject.has_global and amax is None and not subject.stacks and len(x) > 1:  # a tensor each
         each = [_quantize(subject, vector[None], None, backend) for vector in x]

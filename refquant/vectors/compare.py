@@ -5,12 +5,14 @@ import itertools
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
 from ..errors import check_integer
 from ..floats import MAGNITUDE, Array, bits_of
 from .batch import Batch
+from .patterns import thin
 from .subject import Subject
 from .tags import TAGS, tag_mask, tag_names
 from .verdicts import Judgement, Verdict, checked_outputs, judge
@@ -22,9 +24,9 @@ OUTCOMES = (*(verdict.key for verdict in Verdict), WAIVED)
 _FIRST = ("nan", "infinity", "zero-block", "scale-floor", "scale-ceiling", "range-end", "lane", "scale-step")
 _GROUPS = tuple(dict.fromkeys([*_FIRST, "cancellation", "order", "tie", "sticky", *TAGS]))
 
-_EVIDENCE_BATCHES = 48
-_EVIDENCE_ELEMENTS = 2**21
-_PASSING_BATCHES = 6
+# How much evidence is kept.
+_FAILING_BATCHES, _FAILING_ALIKE, _FAILING_ELEMENTS = 48, 6, 2**21
+_PASSING_BATCHES, _PASSING_ELEMENTS = 128, 2**11  # the elements of each
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ class Mismatch:
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
-    """A whole batch in order, with the outputs that came back and a Verdict for each vector.
+    """A batch, with the outputs that came back and a Verdict for each vector. One that fails is whole.
 
     failing: the vectors that count against the run, so not waived ones. vector: the place of the first.
     """
@@ -66,6 +68,18 @@ class Evidence:
     verdicts: Array
     failing: Array
     vector: int
+
+    @cached_property
+    def kind(self) -> tuple[str, bool]:
+        return self.batch.name.split("-")[0], bool(self.batch.tagged("range-end", "nan", "infinity").any())
+
+    def thinned(self, count: int) -> "Evidence":
+        """At most `count` of its vectors, evenly spread."""
+        rows = thin(len(self.batch), count)
+        actual, unknown = ({k: v[rows] for k, v in arrays.items()} for arrays in (self.actual, self.unknown))
+        return Evidence(
+            self.batch.take(rows), actual, unknown, self.verdicts[rows], self.failing[rows], self.vector
+        )
 
 
 def _lane_operands(batch: Batch, row: int, lane: int | None) -> dict[str, int]:
@@ -194,21 +208,17 @@ class Tally:
                     self._kept.setdefault((verdict, group), []).append(_mismatch(found, judged, int(index)))
 
     def _keep(self, found: Evidence) -> None:
-        """Keep batches that are unlike those kept already, so that one fault does not crowd out the rest."""
-
-        def kind(one: Evidence) -> tuple[str, bool]:
-            return one.batch.name.split("-")[0], bool(one.batch.tagged("range-end", "nan", "infinity").any())
-
-        def size(one: Evidence) -> int:
-            return len(one.batch) * self.subject.lanes
-
         failed = bool(found.failing.any())
         peers = [other for other in self.evidence if other.failing.any() == failed]
-        alike = sum(kind(other) == kind(found) for other in peers)
-        wanted = len(peers) < (_EVIDENCE_BATCHES if failed else _PASSING_BATCHES) and alike < (
-            6 if failed else 1
-        )
-        if wanted and len(found.batch) and sum(map(size, peers)) < _EVIDENCE_ELEMENTS // (1 if failed else 4):
+        if not len(found.batch) or len(peers) >= (_FAILING_BATCHES if failed else _PASSING_BATCHES):
+            return
+        if not failed:  # a few vectors of every part that passes, to hold a diagnosis against
+            if all(other.batch.name != found.batch.name for other in peers):
+                self.evidence.append(found.thinned(max(_PASSING_ELEMENTS // self.subject.lanes, 1)))
+            return
+        # Batches unlike those kept already, so that one fault does not crowd out the rest.
+        size = sum(len(other.batch) for other in peers) * self.subject.lanes
+        if sum(other.kind == found.kind for other in peers) < _FAILING_ALIKE and size < _FAILING_ELEMENTS:
             self.evidence.append(found)
 
 

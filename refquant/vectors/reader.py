@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import InvalidValueError
-from .batch import Batch, keep_heap
+from ..tiling import keep_heap
+from .batch import Batch
 from .compare import Tally
 from .dumps import Dump
 from .manifest import MANIFEST, NUMBERS, TAG_MASKS, Manifest, read_manifest

@@ -2,12 +2,13 @@
 
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 from xml.etree import ElementTree
 
 import numpy as np
 
+from ..errors import printable
 from .compare import OUTCOMES, Mismatch, Tally
 from .subject import Field, Subject
 from .tags import TAGS
@@ -22,17 +23,13 @@ _WORDS = {
 }
 
 
-def plain(text: str) -> str:
-    """`text` on one line, with nothing that a terminal or an XML parser would choke on."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
-
-
 def _hex(field: Field, pattern: int | None) -> str:
     digits = -(-field.bits // 4)
     return "x" * digits if pattern is None else f"{pattern:0{digits}X}"
 
 
-def _shown(field: Field, pattern: int | None) -> str:
+def shown(field: Field, pattern: int | None) -> str:
+    """A bit pattern with its value. None is a pattern with an x or z digit."""
     if pattern is None or field.kind is None:
         return _hex(field, pattern)
     return f"{_hex(field, pattern)} ({field.values(np.array([pattern], field.storage))[0]!s})"
@@ -42,12 +39,12 @@ def mismatch_line(subject: Subject, mismatch: Mismatch) -> str:
     """One mismatch in words."""
     fields, m = subject.fields, mismatch
     where = m.field if m.lane is None else f"{m.field} lane {m.lane}"
-    given = ", ".join(f"{name} {_shown(fields[name], pattern)}" for name, pattern in m.operands.items())
+    given = ", ".join(f"{name} {shown(fields[name], pattern)}" for name, pattern in m.operands.items())
     notes = [] if m.verdict.key == "wrong" else [_WORDS[m.verdict.key]]
     notes += [f"{m.differing} lanes differ"] * (m.differing > 1)
     return (
-        f"vector {m.vector} [{plain(m.id)}] {where}: {given}: "
-        f"expected {_shown(fields[m.field], m.expected)}, actual {_shown(fields[m.field], m.actual)}"
+        f"vector {m.vector} [{printable(m.id)}] {where}: {given}: "
+        f"expected {shown(fields[m.field], m.expected)}, actual {shown(fields[m.field], m.actual)}"
         + "".join(f"; {note}" for note in notes)
     )
 
@@ -61,7 +58,7 @@ def summary(tally: Tally) -> str:
     found = _differences(tally.counts) or ("none differs" if tally.checked else "nothing was compared")
     within = f" by more than {tally.ulps} ulps" if tally.ulps and found == "none differs" else ""
     verdict = "PASS" if tally.passed else "FAIL"
-    return f"{verdict} {plain(tally.subject.describe())}: {tally.checked} vectors, {found}{within}"
+    return f"{verdict} {printable(tally.subject.describe())}: {tally.checked} vectors, {found}{within}"
 
 
 def _tags(tally: Tally) -> list[tuple[str, Counter[str]]]:
@@ -70,7 +67,7 @@ def _tags(tally: Tally) -> list[tuple[str, Counter[str]]]:
 
 def as_text(tally: Tally) -> str:
     """The verdict, then differences by tag, then a capped list of them, then the diagnosis."""
-    lines = [summary(tally), *(f"problem: {plain(problem)}" for problem in tally.problems)]
+    lines = [summary(tally), *(f"problem: {printable(problem)}" for problem in tally.problems)]
     differing = [(tag, counts) for tag, counts in _tags(tally) if _differences(counts)]
     if differing:
         lines += ["", "Vectors that differ, by tag:"]
@@ -82,7 +79,7 @@ def as_text(tally: Tally) -> str:
     if unlisted := tally.checked - tally.counts["passed"] - tally.counts["waived"] - len(listed):
         lines += ["", f"{unlisted} more vectors differ."]
     if tally.diagnosis:
-        lines += ["", "Diagnosis:", *(f"  {plain(line)}" for line in tally.diagnosis)]
+        lines += ["", "Diagnosis:", *(f"  {printable(line)}" for line in tally.diagnosis)]
     return "\n".join(lines) + "\n"
 
 
@@ -130,28 +127,32 @@ def as_json(tally: Tally) -> str:
     return json.dumps(as_data(tally), indent=2) + "\n"
 
 
-def _suite(tally: Tally) -> ElementTree.Element:
-    """A test case for the whole run, and one for each tag."""
-    name = plain(tally.subject.describe())
-    cases = {"all vectors": None if tally.passed else (summary(tally), as_text(tally))}
-    for tag, counts in _tags(tally):
-        lines = [mismatch_line(tally.subject, m) for m in tally.mismatches if tag in m.tags]
-        message = f"of {counts.total()} vectors: {_differences(counts)}"
-        cases[tag] = (message, "\n".join(lines)) if tally.failures(counts) else None
-    failures = sum(failure is not None for failure in cases.values())
+def junit_suite(name: str, cases: Mapping[str, tuple[str, str] | None]) -> ElementTree.Element:
+    """A suite of cases by title. A case that failed has a message and a longer text, both printable."""
+    name, failures = printable(name), sum(failure is not None for failure in cases.values())
     suite = ElementTree.Element(
         "testsuite", name=name, tests=str(len(cases)), failures=str(failures), errors="0"
     )
     for title, failure in cases.items():
-        case = ElementTree.SubElement(suite, "testcase", classname=name, name=title)
+        case = ElementTree.SubElement(suite, "testcase", classname=name, name=printable(title))
         if failure is not None:
             ElementTree.SubElement(case, "failure", message=failure[0]).text = failure[1]
     return suite
 
 
-def as_junit(tallies: Sequence[Tally]) -> str:
-    """A JUnit document with a suite for each tally."""
-    suites = [_suite(tally) for tally in tallies]
+def _suite(tally: Tally) -> ElementTree.Element:
+    """A test case for the whole run, and one for each tag."""
+    cases = {"all vectors": None if tally.passed else (summary(tally), as_text(tally))}
+    for tag, counts in _tags(tally):
+        lines = [mismatch_line(tally.subject, m) for m in tally.mismatches if tag in m.tags]
+        message = f"of {counts.total()} vectors: {_differences(counts)}"
+        cases[tag] = (message, "\n".join(lines)) if tally.failures(counts) else None
+    return junit_suite(tally.subject.describe(), cases)
+
+
+def as_junit(tallies: Sequence[Tally], *others: ElementTree.Element) -> str:
+    """A JUnit document with a suite for each tally, and then the `others`."""
+    suites = [*map(_suite, tallies), *others]
     root = ElementTree.Element("testsuites", name="refquant")
     for key in ("tests", "failures", "errors"):
         root.set(key, str(sum(int(suite.attrib[key]) for suite in suites)))

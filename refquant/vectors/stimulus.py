@@ -11,8 +11,9 @@ from ..backend import Backend
 from ..errors import InvalidValueError, check_choice, check_integer, show
 from ..floats import Array, require_ieee_arithmetic
 from ..reference.tensors import tensor_amax
+from ..tiling import keep_heap
 from . import block_cases, cast_cases, code_cases, dot_cases
-from .batch import REFERENCE, Batch, keep_heap, solve
+from .batch import REFERENCE, Batch, solve
 from .cases import BATCH_ELEMENTS, LEVELS, Cases, Maker, Plan
 from .draws import Draws
 from .patterns import Patterns

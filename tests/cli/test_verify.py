@@ -71,7 +71,7 @@ def test_a_wrong_lane_is_named_in_every_report(verify, golden, tmp_path):
 
 def test_the_listing_is_capped(verify):
     done = verify("--limit", 4, change=lambda lines: flipped(lines, row=None))
-    assert done.out.count("lane 3") == 4 and "20 more vectors differ" in done.out
+    assert done.out.partition("Diagnosis:")[0].count("lane 3") == 4 and "20 more vectors differ" in done.out
 
 
 @pytest.mark.parametrize(
@@ -157,3 +157,25 @@ def test_bad_usage(refquant, verify, golden, tmp_path):
         assert done.status == 2 and message in done.err
     assert (tmp_path / "old.json").read_text() == "mine"
     assert verify("--json", tmp_path / "old.json", "--force").status == 0
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda codes, scales: ([word[::-1] for word in codes], scales), "lanes reversed"),
+        (lambda codes, scales: (codes[:1] + codes[:-1], scales[:1] + scales[:-1]), "output one vector late"),
+        (
+            lambda codes, scales: (codes, [f"{max(int(word, 16) - 7, 0):02x}" for word in scales]),
+            "scale is 7 too small everywhere",
+        ),
+    ],
+)
+def test_the_cause_is_named(refquant, tmp_path, spoil, cause):
+    golden = tmp_path / "set"
+    refquant("vectors", "mxfp4", "--input", "bfloat16", "--level", "smoke", "--out", golden)
+    dumps = spoil(*((golden / f"{name}.hex").read_text().split() for name in ("codes", "scales")))
+    for name, words in zip(("codes", "scales"), dumps, strict=True):
+        (tmp_path / name).write_text("\n".join(words))
+    outcome = refquant("verify", golden, "--codes", tmp_path / "codes", "--scales", tmp_path / "scales")
+    assert outcome.status == 1
+    assert outcome.out.partition("Diagnosis:\n")[2].strip().startswith(cause)

@@ -132,7 +132,7 @@ def test_merged_shards_equal_one_run_and_stay_bounded():
     assert as_json(merged) == as_json(whole)
     assert len(whole.mismatches) == 7 and len({m.group for m in whole.mismatches}) == 7
     failing = [e for e in whole.evidence if e.failing.any()]
-    assert 10 < len(failing) < len(whole.evidence) < 60
+    assert 10 < len(failing) < len(whole.evidence) <= 48 + 128
     assert all((e.actual["codes"] == spoiled(e.batch)["codes"]).all() for e in failing)
 
 
