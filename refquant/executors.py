@@ -1,17 +1,9 @@
 """Where independent tasks run: on this machine, or on a Dask cluster."""
 
 import logging
-import multiprocessing
 import os
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import (
-    BrokenExecutor,
-    CancelledError,
-    Executor,
-    ProcessPoolExecutor,
-    ThreadPoolExecutor,
-    as_completed,
-)
+from concurrent.futures import CancelledError, Executor, ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
 from typing import TypeVar
 
@@ -26,21 +18,16 @@ _Task = TypeVar("_Task")
 _Result = TypeVar("_Result")
 
 
-def _cores() -> int:
+def cores() -> int:
+    """The CPUs that this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @contextmanager
-def _local(workers: int | None, processes: bool) -> Iterator[Executor]:
-    pool: Executor
-    if processes:
-        pool = ProcessPoolExecutor(workers or _cores(), multiprocessing.get_context("spawn"))
-    else:
-        pool = ThreadPoolExecutor(workers or min(_cores(), MAX_THREADS))
+def _local(workers: int | None) -> Iterator[Executor]:
+    pool = ThreadPoolExecutor(workers or min(cores(), MAX_THREADS))
     try:
         yield pool
-    except BrokenExecutor as error:
-        raise RefquantError(f"a worker process died: {error}") from None
     finally:
         pool.shutdown(cancel_futures=True)
 
@@ -50,7 +37,9 @@ def _cluster(address: str) -> Iterator[Executor]:
     try:
         import distributed
     except ImportError:
-        raise InvalidValueError("--scheduler needs Dask: pip install 'refquant[dask]'") from None
+        raise InvalidValueError(
+            "--scheduler needs Dask, the extra dask: pip install 'dask[distributed]'"
+        ) from None
     if not address.strip():  # Dask would start a cluster of its own
         raise InvalidValueError("--scheduler is empty; give an address such as tcp://127.0.0.1:8786")
     logging.getLogger("distributed.client").setLevel(logging.CRITICAL)  # its failures are raised below
@@ -77,15 +66,13 @@ def _cluster(address: str) -> Iterator[Executor]:
 
 
 @contextmanager
-def open_executor(
-    scheduler: str | None = None, *, workers: int | None = None, processes: bool = False
-) -> Iterator[Executor]:
+def open_executor(scheduler: str | None = None, *, workers: int | None = None) -> Iterator[Executor]:
     """An executor on the Dask cluster at the address `scheduler`, or else on this machine.
 
-    Local `workers` are threads, or with `processes` new interpreters. Tasks that have not started when the
-    block ends are dropped. A task must be picklable and safe to repeat: Dask reruns those of a lost worker.
+    Local `workers` are threads. Tasks that have not started when the block ends are dropped.
+    A task must be picklable and safe to repeat: Dask reruns those of a lost worker.
     """
-    with _local(workers, processes) if scheduler is None else _cluster(scheduler) as executor:
+    with _local(workers) if scheduler is None else _cluster(scheduler) as executor:
         yield executor
 
 

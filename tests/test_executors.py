@@ -25,17 +25,11 @@ def local_cluster(tmp_path, workers):
     )
 
 
-@pytest.mark.parametrize("processes", [False, True])
-def test_local_tasks(processes):
-    with open_executor(workers=1, processes=processes) as executor:
+def test_local_tasks():
+    with open_executor(workers=1) as executor:
         assert dict(run_tasks(executor, abs, [-3, 4, -5])) == {0: 3, 1: 4, 2: 5}
         with pytest.raises(ValueError, match="'x'"):
             list(run_tasks(executor, int, ["1", "x"]))
-
-
-def test_a_local_worker_that_dies():
-    with pytest.raises(RefquantError, match="died"), open_executor(workers=1, processes=True) as executor:
-        list(run_tasks(executor, os._exit, [1]))
 
 
 def test_a_worker_killed_midway_changes_no_byte(refquant, tmp_path, monkeypatch):
@@ -97,5 +91,5 @@ def test_an_empty_address():
 
 def test_dask_is_optional(monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
-    with pytest.raises(RefquantError, match=r"refquant\[dask\]"), open_executor("unused"):
+    with pytest.raises(RefquantError, match="the extra dask"), open_executor("unused"):
         pass

@@ -7,6 +7,7 @@ from functools import cache
 from typing import TypeVar
 
 from refquant.errors import InvalidValueError, show
+from refquant.executors import cores
 
 # Waking a thread costs about as much as this many elements do.
 _ELEMENTS_PER_THREAD = 2**18
@@ -20,7 +21,7 @@ def thread_count() -> int:
     """REFQUANT_THREADS, or the number of CPUs that this process may use."""
     setting = os.environ.get("REFQUANT_THREADS")
     if not setting:
-        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        return cores()
     if not setting.isdecimal() or len(setting) > 4 or int(setting) < 1:
         raise InvalidValueError(f"REFQUANT_THREADS must be a number from 1 to 9999, not {show(setting)}")
     return int(setting)

@@ -6,8 +6,7 @@ from typing import Annotated
 
 import typer
 
-from ..errors import InvalidValueError
-from ..files.atomic import atomic_file, check_output
+from ..files.atomic import atomic_file, check_distinct, check_output
 
 JsonOption = Annotated[
     Path | None, typer.Option("--json", metavar="FILE", help="Write the report as JSON too.")
@@ -19,8 +18,7 @@ JunitOption = Annotated[
 
 def check_reports(json: Path | None, junit: Path | None, *, force: bool, inputs: Sequence[Path]) -> None:
     """Refuse, before the run, reports that could not be written after it."""
-    if json and junit and json.resolve() == junit.resolve():
-        raise InvalidValueError(f"--json and --junit both name {json}")
+    check_distinct(json, junit)
     for path in filter(None, (json, junit)):
         check_output(path, force=force, inputs=inputs)
 

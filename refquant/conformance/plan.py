@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Sequence
 
 from ..errors import InvalidValueError, check_choice
-from ..executors import _cores as cores
+from ..executors import cores
 from ..formats import DETERMINISTIC_ROUNDINGS, FORMATS, Cast, Format
 from ..recipes import Recipe, catalog, get_scheme
 from ..recipes.catalog import RecipeLike

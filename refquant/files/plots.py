@@ -24,7 +24,7 @@ def check_plot(path: Path, *, force: bool, inputs: Iterable[Path] = ()) -> None:
     try:
         import matplotlib  # noqa: F401
     except ImportError:
-        raise InvalidValueError("a plot needs matplotlib: pip install 'refquant[plot]'") from None
+        raise InvalidValueError("a plot needs matplotlib, the extra plot: pip install matplotlib") from None
     check_output(path, force=force, inputs=inputs)
 
 

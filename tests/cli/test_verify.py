@@ -152,7 +152,7 @@ def test_bad_usage(refquant, verify, golden, tmp_path):
         (verify("--ulps", 1), "dot products only"),
         (verify("--json", tmp_path / "old.json"), "--force"),
         (verify("--json", golden / "manifest.json", "--force"), "also an input"),
-        (verify("--json", tmp_path / "r", "--junit", tmp_path / "r"), "both name"),
+        (verify("--json", tmp_path / "r", "--junit", tmp_path / "r"), "two outputs"),
     ]:
         assert done.status == 2 and message in done.err
     assert (tmp_path / "old.json").read_text() == "mine"

@@ -64,5 +64,5 @@ def test_a_plot_that_cannot_be_drawn(tmp_path, monkeypatch):
     with pytest.raises(RefquantError, match=r"ends in \.png"):
         check_plot(tmp_path / "plot.bmp", force=False)
     monkeypatch.setitem(sys.modules, "matplotlib", None)
-    with pytest.raises(RefquantError, match=r"refquant\[plot\]"):
+    with pytest.raises(RefquantError, match="the extra plot"):
         check_plot(tmp_path / "plot.png", force=False)
