@@ -93,13 +93,12 @@ def working_on(x: Any) -> AbstractContextManager[None]:
 
 
 def _from_torch(tensor: Any, torch: Any) -> Any:
-    import ml_dtypes
+    tensor, name, borrowed = tensor.detach().resolve_neg(), str(tensor.dtype).removeprefix("torch."), None
+    if name.startswith(("bfloat16", "float8")):  # numpy has none of its own, so these cross as integers
+        import ml_dtypes
 
-    tensor = tensor.detach().resolve_neg()
-    # numpy has no bfloat16 or float8 of its own, so these cross as integers.
-    borrowed = getattr(ml_dtypes, str(tensor.dtype).removeprefix("torch."), None)
-    if borrowed is not None:
-        tensor = tensor.view({1: torch.uint8, 2: torch.int16, 4: torch.int32}[tensor.element_size()])
+        borrowed = getattr(ml_dtypes, name)
+        tensor = tensor.view(torch.int16 if name == "bfloat16" else torch.uint8)
     if tensor.is_cuda:
         try:
             import cupy
@@ -108,7 +107,7 @@ def _from_torch(tensor: Any, torch: Any) -> Any:
         with torch.cuda.device(tensor.device):  # torch exports from its current device only
             array = cupy.from_dlpack(tensor)
     else:
-        array = tensor.cpu().numpy()
+        array = np.from_dlpack(tensor.cpu())  # .numpy() would bar the caller's tensor from being resized
     return array if borrowed is None else array.view(borrowed)
 
 
@@ -123,7 +122,7 @@ def as_array(x: object, name: str = "x") -> Array:
         array: Array = _from_torch(x, torch) if torch and isinstance(x, torch.Tensor) else np.asarray(x)
     except BackendError:
         raise
-    except (ValueError, TypeError, RuntimeError, OverflowError) as error:
+    except (ValueError, TypeError, RuntimeError, OverflowError, BufferError) as error:
         raise InvalidValueError(f"{name} cannot be read as an array ({error}): {show(x)}") from None
     return array
 

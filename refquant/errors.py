@@ -55,7 +55,7 @@ def check_choice(kind: str, value: object, choices: Collection[str]) -> str:
 
 def check_integer(name: str, value: object, low: int | None = None, high: int | None = None) -> int:
     """`value` as an int, if it is an integer within the inclusive bounds."""
-    if isinstance(value, bool) or not isinstance(value, (int, numbers.Integral)):  # int is the quick test
+    if type(value) is not int and (isinstance(value, bool) or not isinstance(value, numbers.Integral)):
         raise InvalidTypeError(f"{name} must be an integer, not {show(value)}")
     number = int(value)
     if low is not None and number < low:

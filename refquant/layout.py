@@ -1,7 +1,8 @@
 """Where codes and scales lie in memory: packing and the scale swizzle (spec chapter 4)."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 
@@ -16,13 +17,22 @@ def packed_length(count: int, bits: int) -> int:
     return (count * bits + 7) // 8
 
 
-def _overlaps(bits: int) -> Iterator[tuple[slice, slice, int]]:
+@cache
+def _overlaps(bits: int) -> list[tuple[slice, slice, int]]:
     """Each set of codes that lies alike in a set of bytes, and how far left of its byte a code starts."""
     codes = 8 // math.gcd(bits, 8)  # the pattern repeats after this many
     size = codes * bits // 8
-    for code in range(codes):
-        for byte in range(code * bits // 8, packed_length(code + 1, bits)):
-            yield slice(code, None, codes), slice(byte, None, size), code * bits - 8 * byte
+    return [
+        (slice(code, None, codes), slice(byte, None, size), code * bits - 8 * byte)
+        for code in range(codes)
+        for byte in range(code * bits // 8, packed_length(code + 1, bits))
+    ]
+
+
+def _shifted(part: Array, left: int) -> Array:
+    if left == 0:
+        return part
+    return part << left if left > 0 else part >> -left
 
 
 def pack_bits(codes: Array, bits: int) -> Array:
@@ -33,7 +43,7 @@ def pack_bits(codes: Array, bits: int) -> Array:
         for lanes, places, shift in _overlaps(bits):
             part = codes[..., lanes]
             target = data[..., places][..., : part.shape[-1]]
-            target |= part << shift if shift >= 0 else part >> -shift
+            target |= _shifted(part, shift)
     return data
 
 
@@ -44,7 +54,7 @@ def unpack_bits(data: Array, bits: int, count: int) -> Array:
         for lanes, places, shift in _overlaps(bits):
             target = codes[..., lanes]
             part = data[..., places][..., : target.shape[-1]]
-            target |= part >> shift if shift >= 0 else part << -shift
+            target |= _shifted(part, -shift)
         codes &= 2**bits - 1
     return codes
 

@@ -64,12 +64,14 @@ def round_magnitude(x: Array, fmt: Format, rounding: str, noise: Noise | None = 
     dropped = binade - exponent + (fmt.emin - fmt.mantissa_bits + bias + precision)
     shift = np.minimum(dropped, precision + 2)  # dropping more still leaves less than half a step
     steps = significand >> shift
-    rest = significand - (steps << shift)  # f = rest / 2**dropped
-    half = 1 << (shift - 1)
     lower: Array = (binade << fmt.mantissa_bits) + steps  # c
     if not fmt.has_zero:
         lower -= 1
+    if rounding == "toward_zero":
+        return lower
 
+    rest = significand - (steps << shift)  # f = rest / 2**dropped
+    half = 1 << (shift - 1)
     match rounding:
         case "ties_even":
             away = rest + (lower & 1) > half  # an odd c tips a tie
@@ -77,8 +79,6 @@ def round_magnitude(x: Array, fmt: Format, rounding: str, noise: Noise | None = 
             away = rest >= half
         case "ties_zero":
             away = rest > half
-        case "toward_zero":
-            away = False
         case "toward_positive":
             away = (rest > 0) & (bits >= 0)
         case "toward_negative":
@@ -109,7 +109,7 @@ def encode(x: Array, cast: Cast, noise: Noise | None = None) -> Array:
     magnitude = round_magnitude(x, fmt, cast.rounding, noise)
 
     limit = fmt.max_code  # §2.3
-    if fmt.max_negative_magnitude != limit:
+    if fmt.has_zero and fmt.max_negative_magnitude != limit:
         limit = np.where(negative, fmt.max_negative_magnitude, limit)  # type: ignore[assignment]
     codes: Array = np.minimum(magnitude, limit)
     if not cast.saturate and fmt.infinity_code is not None:
@@ -122,17 +122,17 @@ def encode(x: Array, cast: Cast, noise: Noise | None = None) -> Array:
         nan |= np.where(x == 0, not cast.saturate, negative)
 
     codes = codes.astype(np.uint8)
-    sign = negative * np.uint8(fmt.sign_bit)
     if fmt.is_integer:  # §1.5
         codes = np.where(negative, -codes & (2**fmt.bits - 1), codes)
     elif fmt.signed:  # §2.4
-        codes |= sign if fmt.has_negative_zero else sign * (codes != 0)
+        signed = negative if fmt.has_negative_zero else negative & (codes != 0)
+        codes |= signed.view(np.uint8) * fmt.sign_bit
 
     if np.count_nonzero(nan):  # §2.5
         if cast.refuses_nan:
             raise cast.nan_error()
         if fmt.nan_code is not None:
-            codes[nan] = fmt.nan_code | sign[nan]
+            codes[nan] = fmt.nan_code | negative[nan] * fmt.sign_bit
         else:
             codes[nan] = fmt.max_code if cast.nan == "max" else 0
     return codes
