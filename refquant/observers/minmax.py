@@ -7,7 +7,7 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from ..arrays import as_floats, to_host
+from ..arrays import as_array, as_floats, to_host
 from ..errors import InvalidTypeError, InvalidValueError, check_choice, check_flag, check_integer, show
 from ..floats import FLT_MAX, NAN, Array, require_ieee_arithmetic, widen
 from ..formats import Format
@@ -52,9 +52,20 @@ class _RangeObserver:
         self._reduce_range = check_flag("reduce_range", reduce_range)
         self._target = resolve_target(self._dtype, self._qscheme, quant_min, quant_max, self._reduce_range)
         self._backend = check_backend(backend)
-        self.eps: Array = np.array([check_real("eps", eps, 0, FLT_MAX)], np.float32)
+        self.eps = eps
         self._low: Array = np.array(np.inf, np.float32)
         self._high: Array = np.array(-np.inf, np.float32)
+
+    @property
+    def eps(self) -> Array:
+        """The smallest scale, as float32 of shape (1,)."""
+        return self._eps
+
+    @eps.setter
+    def eps(self, value: Any) -> None:
+        if getattr(value, "shape", None) in ((), (1,)):
+            value = to_host(as_array(value, "eps")).item()
+        self._eps = np.array([check_real("eps", value, 0, FLT_MAX)], np.float32)
 
     @property
     def min_val(self) -> Array:
@@ -132,7 +143,18 @@ class _RangeObserver:
 
     __call__ = forward
 
+    def _check_paired(self) -> None:
+        """The caller may have set one of the two alone."""
+        if self._low.shape != self._high.shape:
+            raise StateError(f"min_val has shape {self._low.shape}, but max_val has {self._high.shape}")
+
+    def _check_order(self, low: Array, high: Array, whose: str) -> None:
+        if (low > high).any() and not _unobserved(low, high):
+            first = np.argmax(low > high)
+            raise StateError(f"{whose} min_val {low.flat[first]} is above its max_val {high.flat[first]}")
+
     def _add(self, low: Array, high: Array, source: str) -> None:
+        self._check_paired()
         if _unobserved(self._low, self._high):
             self._low, self._high = low.copy(), high.copy()
         elif low.shape != self._low.shape:
@@ -152,8 +174,10 @@ class _RangeObserver:
         if _unobserved(self._low, self._high):
             warnings.warn("nothing has been observed, so the scale is 1 and the zero point 0", stacklevel=2)
             return np.ones(1, np.float32), np.zeros(1, np.int64)
-        low, high, eps = (as_float32(np.atleast_1d(v)) for v in (self._low, self._high, self.eps))
-        return qparams(low, high, self._target, self._qscheme, eps)
+        low, high = np.atleast_1d(self._low, self._high)
+        self._check_paired()
+        self._check_order(low, high, "the observer's")
+        return qparams(low, high, self._target, self._qscheme, self._eps)
 
     def reset_min_max_vals(self) -> None:
         """Forget the data. The state keeps its shape, but the next batch may have any channel count."""
@@ -180,9 +204,7 @@ class _RangeObserver:
     def _check_loaded(self, low: Array, high: Array) -> None:
         if low.ndim != (self._channel_axis is not None):
             raise StateError(f"the state's min_val has shape {low.shape}, which does not fit {self._qscheme}")
-        if (low > high).any() and not _unobserved(low, high):
-            first = np.argmax(low > high)
-            raise StateError(f"the state's min_val {low.flat[first]} is above its max_val {high.flat[first]}")
+        self._check_order(low, high, "the state's")
         if low.shape != self._low.shape and not _unobserved(self._low, self._high):
             raise StateError(
                 f"the state has {low.size} channels, but {self._low.size} were observed; "
@@ -220,6 +242,7 @@ class MinMaxObserver(_RangeObserver):
                 f"cannot merge {other.qscheme} on axis {other.ch_axis} "
                 f"into {self.qscheme} on axis {self.ch_axis}"
             )
+        other._check_paired()
         if not _unobserved(other._low, other._high):
             self._add(other._low, other._high, "the other observer")
         return self
@@ -257,9 +280,8 @@ class MovingAverageMinMaxObserver(_RangeObserver):
             warnings.warn("an infinity has turned the moving average into NaN, until a reset", stacklevel=5)
         return np.where(np.isnan(mean), NAN, mean)
 
-    def _check_loaded(self, low: Array, high: Array) -> None:
-        # Rounding can put the two averages of near-constant data out of order, so a saved state may be too.
-        super()._check_loaded(np.minimum(low, high), np.maximum(low, high))
+    def _check_order(self, low: Array, high: Array, whose: str) -> None:
+        """Rounding can put the two averages of near-constant data out of order, so any order passes."""
 
     def _settings(self) -> list[str]:
         return [f"averaging_constant={self.averaging_constant}", *super()._settings()]

@@ -285,3 +285,26 @@ def test_bad_settings(settings, message):
 def test_bad_batches(x, message):
     with pytest.raises(rq.RefquantError, match=message):
         per_row(x)
+
+
+@pytest.mark.parametrize("eps", [0.5, np.float32(0.5), floats(0.5)])
+def test_an_assigned_eps_is_used_and_saved(eps):
+    observer, fresh = observed(floats(0)), rq.MinMaxObserver()
+    observer.eps = eps
+    fresh.load_state_dict(through_savez(observer.state_dict()))
+    assert_same_bits(fresh.calculate_qparams()[0], floats(0.5))
+    with pytest.raises(rq.RefquantError, match="eps must be a number"):
+        observer.eps = floats(1, 2)
+
+
+def test_assigned_extremes_must_fit_each_other():
+    observer = rq.MinMaxObserver(qscheme="per_channel_symmetric")
+    observer.min_val = [-1.0, -254.0]
+    for use in (observer.calculate_qparams, lambda: observer(floats([1, 2]))):
+        with pytest.raises(rq.RefquantError, match=r"min_val has shape \(2,\), but max_val has \(\)"):
+            use()
+    observer.max_val = [-2.0, 0.0]
+    with pytest.raises(rq.RefquantError, match=r"min_val -1\.0 is above its max_val -2\.0"):
+        observer.calculate_qparams()
+    observer.max_val = [127.0, 0.0]
+    assert observer.calculate_qparams()[0].tolist() == [1, 2]
