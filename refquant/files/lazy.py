@@ -114,7 +114,10 @@ class LazyTensor:
     def _open(self, stack: ExitStack) -> Any:
         if self.member is None:
             return stack.enter_context(self.path.open("rb", buffering=0))
-        return stack.enter_context(stack.enter_context(zipfile.ZipFile(self.path)).open(self.member))
+        archive = stack.enter_context(zipfile.ZipFile(self.path))
+        file = stack.enter_context(archive.open(self.member))
+        file.read(self.offset)  # from Python 3.12 on, seeking past the header would switch off the checksum
+        return file
 
     @contextmanager
     def _errors(self) -> Iterator[None]:

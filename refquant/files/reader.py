@@ -172,6 +172,10 @@ def _read_file(path: Path, dtype: DType | None, big_endian: bool, shape: Shape |
     return shard
 
 
+def _is_index(path: Path) -> bool:
+    return path.suffix.lower() == ".json" and _kind(path, None, None) != "safetensors"
+
+
 def _read_folder(path: Path) -> Tensors:
     with naming(path):
         folder, index = (path, find_index(path)) if path.is_dir() else (path.parent, path)
@@ -213,7 +217,7 @@ def open_tensors(
     element, big_endian = (None, False) if dtype is None else parse_dtype(dtype)
     extents = None if shape is None else parse_shape(shape)
     with naming(path):
-        if not path.is_dir() and path.suffix.lower() != ".json":
+        if not path.is_dir() and not _is_index(path):
             return Tensors(path, [_read_file(path, element, big_endian, extents)], None, None)
     tensors = _read_folder(path)
     with naming(path):

@@ -129,10 +129,8 @@ def _quantized(entry: object, recipes: list[Recipe], unclaimed: dict[str, LazyTe
     number, keys = _field(entry, "recipe", int), _field(entry, "arrays", dict)
     if not 0 <= number < len(recipes):
         raise InvalidValueError(f"there is no recipe number {show(number)}")
-    shape, block = (
-        check_shape(_field(entry, "shape", list), "shape"),
-        check_block(_field(entry, "block", list)),
-    )
+    shape = check_shape(_field(entry, "shape", list), "shape")
+    block = check_block(_field(entry, "block", list))
     if not shape or len(block) != len(shape) or -1 in block:
         raise InvalidValueError(f"block {show(block)} does not fit shape {shape}")
     description = Description(recipes[number], shape, block, "amax" in keys)

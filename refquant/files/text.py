@@ -1,10 +1,8 @@
 """Reading a tensor that was typed, printed or saved by a spreadsheet. docs/files.md gives the rules."""
 
 import codecs
-import csv
 import re
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +12,7 @@ from ..tiling import Shape
 from .dtypes import fit_shape
 from .lazy import LazyTensor, Shard
 from .numbers import is_number, to_floats
+from .table import THOUSANDS, Row, is_counting, split_table
 
 MAX_TEXT_BYTES = 2**25
 
@@ -23,23 +22,11 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
-_TYPOGRAPHY = {"\u2212": "-", "\u221e": "inf", "\ufeff": "", "\u200b": "", "\x1a": ""}
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x19\x1c-\x1f\x7f]")
-_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}")
-_HOLDS_COMMA = re.compile(r"[-+]?(?:[0-9]+,[0-9]+|[1-9][0-9]{0,2}(?:,[0-9]{3})+\.[0-9]+)")
-_STARTS_AS_NUMBER = re.compile(r"\W*+(?:\d[\w.,+-]*|(?:nan|inf)\W*)", re.IGNORECASE)
-_NO_VALUE = re.compile(r"#.*|n/?a|null|none|[-?]", re.IGNORECASE)
-_SPACES = " "
 
 
-class _Line(NamedTuple):
-    number: int
-    text: str
-
-
-class _Row(NamedTuple):
-    number: int
-    cells: list[str]
+# Each way to read the text as rows of numbers, and the doubt if there is one.
+_Readings = tuple[list[list[Row]], str]
 
 
 def decode_text(raw: bytes) -> str | None:
@@ -54,172 +41,47 @@ def decode_text(raw: bytes) -> str | None:
     return None if _CONTROL.search(text) else text
 
 
-def _lines(text: str) -> list[_Line]:
-    """The lines that hold something, without comments."""
-    for old, new in _TYPOGRAPHY.items():
-        text = text.replace(old, new)
-    # A # that touches a word is not a comment within a line: spreadsheets write #N/A and #DIV/0!.
-    comment = re.compile(r"^\s*#(?![A-Z/0]+[!?]|N/A).*|\s#(\s.*)?$")
-    lines = (comment.sub("", line) if "#" in line else line for line in re.split(r"\r\n|\r|\n", text))
-    filled = re.compile(r'[^\s,;"]|^""$')  # "" is how a single column shows an empty cell
-    return [_Line(number, line) for number, line in enumerate(lines, 1) if filled.search(line)]
+def _has_integer(rows: list[Row]) -> bool:
+    return any(re.fullmatch(r"[-+]?[0-9]+", cell) for row in rows for cell in row.cells)
 
 
-def _is_numeric(line: _Line) -> bool:
-    words = re.findall(r'[^\s,;"]+', line.text)
-    return bool(words) and all(map(is_number, words))
+def _comma_readings(rows: list[Row]) -> _Readings | None:
+    """Lines like 1,5 may be one column with decimal commas."""
+    column = [Row(number, [",".join(cells)]) for number, cells in rows]
+    pairs = [row for row in column if "," in row.cells[0]]
+    if not pairs or not all(is_number(row.cells[0]) for row in column):
+        return None
+    doubt = f"line {pairs[0].number}: {show(pairs[0].cells[0])} may be two numbers or one"
+    grouped = all(THOUSANDS.fullmatch(row.cells[0]) for row in pairs)
+    return [rows] if grouped else [rows, column], doubt
 
 
-def _delimiter(lines: list[_Line]) -> str:
-    body = "\n".join(line.text for line in lines)
-    body = re.sub(r'"[^"\n]*"', "0", body)
-    if ";" in body:
-        return ";"
-    # A comma that has no digit on one side, or that shares a word with a point or a comma, separates.
-    if re.search(r",(?![0-9])|^\s*,|\.\w*+,|,\w*+[-+]?\w*+[.,]", body, re.MULTILINE):
-        return ","
-    if re.search(r"\t\t|\S *\t *\S", body):
-        return "\t"
-    return _SPACES if "," not in body or re.search(r"[^\s,][^\S\n]+[^\s,]", body) else ","
+def _may_number_columns(rows: list[Row]) -> bool:
+    first = rows[0].cells
+    return len(rows) > 1 and first != ["1"] and is_counting(first) and not _has_integer(rows[1:])
 
 
-def _split(line: _Line, delimiter: str) -> _Row:
-    if delimiter == _SPACES:
-        return _Row(line.number, [word.strip('"') for word in re.findall(r"[^ \t]+", line.text.strip())])
-    cells = line.text.split(delimiter)
-    if '"' in line.text:
-        try:
-            cells = next(csv.reader([line.text], delimiter=delimiter, skipinitialspace=True))
-        except csv.Error as error:
-            raise InvalidValueError(f"line {line.number}: {error}") from None
-    return _Row(line.number, [cell.strip() for cell in cells])
-
-
-def _resembles_number(cell: str) -> bool:
-    """Whether a cell is a number, or is more likely a spoiled one than a name."""
-    has_letter, has_digit = any(map(str.isalpha, cell)), any(map(str.isdigit, cell))
-    return is_number(cell) or (has_digit and not has_letter) or _STARTS_AS_NUMBER.fullmatch(cell) is not None
-
-
-def _is_heading(row: _Row, width: int) -> bool:
-    """Whether a line above the numbers is a title or a header, and not a row with a mistake in it."""
-    cells = [cell for cell in row.cells if cell]
-    if not cells or (len(cells) == width and all(map(_NO_VALUE.fullmatch, cells))):
-        return False
-    numeric = list(map(_resembles_number, cells))
-    if not any(numeric):
-        return True
-    has_fraction = any(re.search(r"\d[.,]\d", cell) for cell in cells if _resembles_number(cell))
-    if numeric[0] or len(cells) == width or (width == 1 and has_fraction):
-        return False
-    return 2 * sum(numeric) <= len(cells)
-
-
-def _trim(rows: list[_Row]) -> list[_Row]:
-    """Drop the empty columns on either side, and the separator that ends each line."""
-    margin = min(next((i for i, cell in enumerate(row.cells) if cell), 0) for row in rows)
-    trimmed = []
-    for number, cells in rows:
-        end = len(cells)
-        while end and not cells[end - 1]:
-            end -= 1
-        trimmed.append(_Row(number, cells[margin:end] or [""]))
-    # Where another row fills the place, what looked like a last separator is an empty cell.
-    width = max(len(row.cells) for row in trimmed)
-    if any(row.cells[-1] for row in rows if len(row.cells) == margin + width):
-        return [_Row(number, cells[margin : margin + width] or [""]) for number, cells in rows]
-    return trimmed
-
-
-def _check_cells(rows: list[_Row]) -> None:
-    for number, cells in rows:
-        for column, cell in enumerate(cells, 1):
-            if is_number(cell):
-                continue
-            place = f"line {number}, column {column}"
-            if not cell:
-                raise InvalidValueError(f"{place} is empty; write a number there, or nan")
-            if re.fullmatch(r"0x[0-9a-f]+", cell, re.IGNORECASE):
-                raise InvalidValueError(
-                    f"{place}: {show(cell)} could be a number or its bits; write a hex float like 0x1.8p3, "
-                    "or save the bits as raw binary"
-                )
-            raise InvalidValueError(
-                f"{place}: {show(cell)} is not a number; remove labels, units and thousands separators, "
-                "and start a title with #"
-            )
-
-
-def _check_commas(rows: list[_Row], delimiter: str) -> None:
-    """Commas within cells must be decimal marks beyond doubt."""
-    commas = [(number, cell) for number, cells in rows for cell in cells if "," in cell]
-    if not commas:
-        return
-    points = any("." in cell and "x" not in cell.lower() for row in rows for cell in row.cells)
-    if points or (delimiter != ";" and all(_THOUSANDS.fullmatch(cell) for _, cell in commas)):
-        number, cell = commas[0]
-        raise InvalidValueError(
-            f"line {number}: the comma in {show(cell)} may be a decimal mark or may group thousands; "
-            "write every number with a decimal point and no grouping"
-        )
-
-
-def _table(text: str) -> tuple[list[_Row], list[_Row], str]:
-    """The headings, the rows of numbers, and the delimiter."""
-    lines = _lines(text)
-    numeric = [line for line in lines if _is_numeric(line)] or lines[-1:]
-    delimiter = _delimiter(numeric)
-    rows = [_split(line, delimiter) for line in lines]
-    width = sum(map(bool, _split(numeric[0], delimiter).cells)) if lines else 0
-    start = next((i for i, row in enumerate(rows) if not _is_heading(row, width)), None)
-    if start is None:
-        raise InvalidValueError("it holds no numbers")
-    body = _trim(rows[start:])
-    _check_cells(body)
-    _check_commas(body, delimiter)
-    if delimiter == ",":
-        _check_spaced_commas(lines[start:])
-    return rows[:start], body, delimiter
-
-
-def _check_spaced_commas(lines: list[_Line]) -> None:
-    """Refuse "1,5, 2,5" and "1,000.5, 2,000.5", where only the commas before a space separate."""
-    for number, text in lines:
-        words = text.strip().split(", ")
-        if len(words) > 1 and all(map(_HOLDS_COMMA.fullmatch, words)):
-            raise InvalidValueError(
-                f"line {number}: {show(words[0])} may be one number or two; "
-                "write every number with a decimal point and no grouping"
-            )
-
-
-def _has_integer(row: _Row) -> bool:
-    return any(re.fullmatch(r"[-+]?[0-9]+", cell) for cell in row.cells)
-
-
-def _readings(text: str) -> tuple[list[list[_Row]], str]:
-    """Each way to read the text as rows of numbers, and the doubt if there is one."""
-    headings, rows, delimiter = _table(text)
-    width = len(rows[0].cells)
+def _readings(text: str) -> _Readings:
+    headings, rows, delimiter = split_table(text)
     two_names = bool(headings) and len(headings[-1].cells) == 2
-    if delimiter == "," and not two_names and not re.search(r'[0-9],[ \t"]+[-+]?[0-9]', text):
-        column = [_Row(number, [",".join(cells)]) for number, cells in rows]
-        pairs = [row for row in column if "," in row.cells[0]]
-        if pairs and all(is_number(row.cells[0]) for row in column):
-            doubt = f"line {pairs[0].number}: {show(pairs[0].cells[0])} may be two numbers or one"
-            grouped = all(_THOUSANDS.fullmatch(row.cells[0]) for row in pairs)
-            return [rows] if grouped else [rows, column], doubt
-    counting = any(rows[0].cells == [str(n + base) for n in range(width)] for base in (0, 1)[:width])
-    if counting and not headings and rows[1:] and not any(map(_has_integer, rows[1:])):
+    spaced = re.search(r'[0-9],[ \t"]+[-+]?[0-9]', text)
+    if delimiter == "," and not two_names and not spaced and (found := _comma_readings(rows)):
+        return found
+    if not headings and _may_number_columns(rows):
         return [rows, rows[1:]], f"line {rows[0].number} may be values, or may number the columns"
+    # Two typed rows could start with 1 and 2 by chance.
+    if len(rows) > (1 if headings else 2) and is_counting([row.cells[0] for row in rows]):
+        rest = [Row(number, cells[1:]) for number, cells in rows]
+        if _count(rest) and not _has_integer(rest):
+            return [rows, rest], "column 1 may be values, or may number the rows"
     return [rows], ""
 
 
-def _count(rows: list[_Row]) -> int:
+def _count(rows: list[Row]) -> int:
     return sum(len(row.cells) for row in rows)
 
 
-def _own_shape(rows: list[_Row]) -> Shape:
+def _own_shape(rows: list[Row]) -> Shape:
     width = len(rows[0].cells)
     for number, cells in rows:
         if len(cells) != width:
@@ -230,7 +92,7 @@ def _own_shape(rows: list[_Row]) -> Shape:
     return (_count(rows),) if 1 in (width, len(rows)) else (len(rows), width)
 
 
-def _choose(text: str, shape: Shape | None) -> tuple[list[_Row], Shape]:
+def _choose(text: str, shape: Shape | None) -> tuple[list[Row], Shape]:
     readings, doubt = _readings(text)
     if shape is None and not doubt:
         return readings[0], _own_shape(readings[0])

@@ -44,6 +44,10 @@ ORDINARY = [
     "# 2 x 3\n" + CLEAN.replace("\n", " # a row\n"),
     '"0,5","-1,25",3\n"1234,5","0,125","-0,75"\n',
     ",0.5,-1.25,3\n,1234.5,0.125,-0.75\n",
+    ",a,b,c\n0,0.5,-1.25,3\n1,1234.5,0.125,-0.75\n",
+    "Weights\n,0,1,2\n0,0.5,-1.25,3\n1,1234.5,0.125,-0.75\n",
+    '"";"V1";"V2";"V3"\n"1";0,5;-1,25;3\n"2";1234,5;0,125;-0,75\n',
+    "\ta\tb\tc\n0\t0.5\t-1.25\t3\n1\t1234.5\t0.125\t-0.75\n",
     "5e-1 -1.25E0 +3.\n1.2345D+03 .125 -7.5e-01\n",
     "0x1p-1,-0x1.4p0,0X3P0\n0x4d2.8,0x.2p0,-0x3p-2\n",
     *(CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")),
@@ -101,7 +105,13 @@ def test_every_decimal_gets_the_nearest_value(read, dtype):
         ("1.5\t\t3\n4\t5\t6", "line 1, column 2 is empty"),
         ("\t2\t3\n4\t5\t6", "line 1, column 1 is empty"),
         ('1.5\n""\n3', "line 2, column 1 is empty"),
-        (",0,1\n0,1.5,2.5", "line 1, column 1 is empty"),
+        (",2,3\n0,1.5,2.5", "line 1, column 1 is empty"),
+        ("a,b,c\n0.5,1.5,\n2.5,3.5,", "column 3, 'c', is empty"),
+        ("a,b,c\n,0.5,1.5\n,2.5,3.5", "column 1, 'a', is empty"),
+        ("   a    b\n0  0.5  1.5\n1  2.5  3.5", "column 1 may be values, or may number the rows"),
+        ("1,0.5\n2,1.5\n3,2.5", "column 1 may be values, or may number the rows"),
+        ("-nan(ind) -nan(ind)\n1 2", "'-nan(ind)' is not a number"),
+        ("[1.5, 2.5]", "brackets"),
         ("1 2 3\n4 5", "line 2 has 2 numbers, but line 1 has 3; if lines are not rows, pass --shape"),
         ("abc,2,3\n4,5,6", "'abc' is not a number"),
         ("1.O\n2\n3", "'1.O' is not a number"),
@@ -137,6 +147,8 @@ def test_a_shape_or_a_header_settles_the_doubt(read):
     assert read("a,b\n1,5\n2,25").tolist() == [[1, 5], [2, 25]]
     assert read("1, 5\n2, 25").tolist() == [[1, 5], [2, 25]]
     assert read("0,1\n0.5,1.5", shape="1,2").tolist() == [[0.5, 1.5]]
+    assert read("1,0.5\n2,1.5\n3,2.5", shape="3").tolist() == [0.5, 1.5, 2.5]
+    assert read("1,0.5\n2,1.5\n3,2.5", shape="3,2").tolist() == [[1, 0.5], [2, 1.5], [3, 2.5]]
     assert read("1 2 3 4\n5 6", shape="-1x2").tolist() == [[1, 2], [3, 4], [5, 6]]
     with pytest.raises(RefquantError, match="pass a full --shape"):
         read("1,5\n2,25", shape="-1")
