@@ -4,15 +4,19 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from ..errors import InvalidValueError, show
 from ..files import LazyTensor, Tensors
 from ..files.lazy import CHUNK
 from ..files.reader import match_names, natural_order
 from ..files.stored import LazyQuantized, read_contents
 from ..recipes import Recipe
-from .comparing import DAMAGED, DIFFERS, MISSING, UNCHECKED, Finding, PackedTask, PlainTask, audit_tensor
-from .layouts import Found, find_foreign, own_layout
-from .running import Progress, check_backend, ignore, run_all
+from .comparing import PackedTask, audit_packed
+from .copies import PlainTask, audit_plain
+from .findings import DAMAGED, DIFFERS, MISSING, UNCHECKED, Finding
+from .layouts import NO_SCALES, Found, find_foreign, own_layout
+from .running import Advance, Progress, check_backend, ignore, run_all
 
 # Each of a group reads all the others, so a larger group's global scale is taken as stored.
 MAX_FUSED = 8
@@ -72,6 +76,13 @@ def _fusion_key(entry: Found | LazyTensor) -> tuple[str, bytes] | None:
     return module, entry.packed.global_scale.tobytes()
 
 
+def _is_bare_fp4(stored: LazyTensor, original: LazyTensor) -> bool:
+    """Whether `stored` has a byte for every two elements of `original`."""
+    if stored.dtype != np.uint8 or not stored.shape or not original.is_float:
+        return False
+    return (*stored.shape[:-1], 2 * stored.shape[-1]) == original.shape
+
+
 class _Pairing:
     def __init__(
         self,
@@ -106,19 +117,32 @@ class _Pairing:
         fused = tuple(tensor for tensor in group if tensor is not original)
         return PackedTask(entry.name, entry.layout, packed, fitting, fused, s.recipe, s.backend, s.chunk)
 
+    def _absent(self, name: str) -> Finding:
+        scales = (f"{name}{suffix}" for suffix in ("_scale", "_scale_inv", "_scales"))
+        if any(key in self.stored and key not in self.originals for key in scales):
+            return Finding(name, DAMAGED, "unknown", notes=("it has scales, but its codes are missing",))
+        return Finding(name, MISSING, notes=("only the original has it",))
+
     def pair(self, name: str) -> PackedTask | PlainTask | Finding | None:
         """The task for a name, or its finding where there is nothing to compare."""
         entry, original = self.stored.get(name), self.originals.get(name)
         if entry is None:
-            return Finding(name, MISSING, notes=("only the original has it",))
+            return self._absent(name)
         if isinstance(entry, Found):
             return self._packed(entry, original)
         if original is None:  # such as the scales of activations
             return None
+        if _is_bare_fp4(entry, original):
+            return Finding(name, DAMAGED, "unknown", notes=(NO_SCALES,))
         if entry.shape != original.shape:
             note = f"it is {entry.dtype} {entry.shape} with no scales, and the original {original.shape}"
             return Finding(name, UNCHECKED, "unknown", notes=(note,))
-        return PlainTask(name, entry.anchored(), (original,), self.settings.chunk)
+        return PlainTask(name, entry.anchored(), original, self.settings.chunk)
+
+
+def _audit_tensor(task: PackedTask | PlainTask, *, advance: Advance) -> Finding:
+    with np.errstate(all="ignore"):  # a damaged file may hold any bits
+        return audit_packed(task, advance) if isinstance(task, PackedTask) else audit_plain(task, advance)
 
 
 def audit_checkpoint(
@@ -128,23 +152,21 @@ def audit_checkpoint(
     check_backend(settings.backend, settings.scheduler)
     stored = _stored(quantized)
     originals = {name: tensor.anchored() for name, tensor in original.items()}
-    if (
-        len(originals) == len(stored) == 1
-    ):  # a lone tensor is named after its file, which may have been renamed
+    # A lone tensor is named after its file, which may have been renamed.
+    if len(originals) == len(stored) == 1:
         originals = dict(zip(stored, originals.values(), strict=True))
     names = sorted(originals.keys() | stored.keys(), key=natural_order)
     names = match_names(names, settings.include, quantized.path) if settings.include else names
     pairs = list(map(_Pairing(originals, stored, settings).pair, names))
     tasks = [pair for pair in pairs if isinstance(pair, PackedTask | PlainTask)]
     findings = [pair for pair in pairs if isinstance(pair, Finding)]
-    if not any(isinstance(task, PackedTask) for task in tasks) and all(
-        f.verdict != DAMAGED for f in findings
-    ):
+    comparable = any(isinstance(task, PackedTask) for task in tasks)
+    if not comparable and not any(f.verdict == DAMAGED for f in findings):
         reasons = (f"{show(f.name)}: {f.notes[0]}" for f in findings if f.verdict == UNCHECKED)
         raise InvalidValueError(
             f"no quantized tensor of {quantized.path} can be held against {original.path}; "
             + next(reasons, "--tensor matches none")
         )
-    sizes = [task.originals[0].nbytes for task in tasks]
-    findings += run_all(audit_tensor, tasks, sizes, settings.scheduler, progress)
+    sizes = [task.original.nbytes for task in tasks]
+    findings += run_all(_audit_tensor, tasks, sizes, settings.scheduler, progress)
     return Audit(sorted(findings, key=lambda finding: natural_order(finding.name)), settings.recipe)

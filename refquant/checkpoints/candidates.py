@@ -121,11 +121,9 @@ class Globals:
         if not recipe.global_scale:
             return [Candidate(Job(recipe, block), Origin.AMAX if self.stored == 1 else Origin.WRONG)]
         g, reciprocal = self.stored_for(recipe), self.is_reciprocal(recipe)
-        form = (
-            ("global scale stored as the reciprocal of the recipe's",)
-            if reciprocal and not self.inverted
-            else ()
-        )
+        form: tuple[str, ...] = ()
+        if reciprocal and not self.inverted:
+            form = ("global scale stored as the reciprocal of the recipe's",)
         for amax, notes in self._amaxes():
             job = Job(recipe, block, amax)
             own = float(self.source.steps(job).g)

@@ -1,6 +1,6 @@
-"""The task of `audit`: holding one stored tensor against its original, and against each recipe."""
+"""The task of `audit`: holding one quantized tensor against its original, and against each recipe."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -8,39 +8,18 @@ from ..files import LazyTensor
 from ..floats import Array, bits_of
 from ..layout import unpack_bits
 from ..recipes import Recipe
-from ..tiling import Region, Shape
+from ..tiling import Region
 from .candidates import Candidate, Globals, Origin, recipes_to_try
 from .chunked import Chunked, Piece
 from .damage import NEAR, TOLERANCE, count_unusable, find_damage
+from .findings import DAMAGED, DIFFERS, MATCH, NO_MATCH, Finding
 from .layouts import Packed
 from .measure import Error, measure
 from .reading import Reading, best_reading
 from .running import Advance
 
-MATCH = "match"
-NO_MATCH = "no recipe matches"
-DAMAGED = "damaged"
-DIFFERS = "differs"  # from the recipe that was asked for
-UNCHECKED = "unchecked"
-COPIED = "copied"
-CHANGED = "changed"
-MISSING = "missing"
-
-
-@dataclass(frozen=True)
-class Finding:
-    """The audit of one tensor. `layout` is None for one that is not quantized."""
-
-    name: str
-    verdict: str
-    layout: str | None = None
-    shape: Shape | None = None
-    recipes: tuple[str, ...] = ()  # those that match, or the nearest; several are tied
-    codes: int | None = None  # how many differ from theirs
-    scales: int | None = None
-    first: Shape | None = None
-    error: Error = field(default_factory=Error)
-    notes: tuple[str, ...] = ()
+# From this relative error on, the stored values say next to nothing about the original.
+_UNRELATED = 0.9
 
 
 @dataclass(frozen=True)
@@ -54,15 +33,9 @@ class PackedTask:
     backend: str
     chunk: int
 
-
-@dataclass(frozen=True)
-class PlainTask:
-    """A tensor that is not quantized."""
-
-    name: str
-    stored: LazyTensor
-    originals: tuple[LazyTensor]
-    chunk: int
+    @property
+    def original(self) -> LazyTensor:
+        return self.originals[0]
 
 
 def _compare(candidate: Candidate, source: Chunked, region: Region, x: Array, stored: Piece) -> None:
@@ -163,6 +136,8 @@ def _finding(task: PackedTask, candidates: list[Candidate], error: Error, faults
         if not asked or asked[0].differences:
             notes += (f"it matches {' = '.join(_names(shown))}",) if verdict == MATCH else ()
             verdict, shown = DIFFERS, asked
+    if verdict == NO_MATCH and not faults and error.relative >= _UNRELATED:
+        notes += ("far from the original: rescaled, rotated, or from another model",)
     finding = Finding(task.name, DAMAGED if faults else verdict, task.layout, task.packed.shape, error=error)
     if not shown:
         return replace(finding, notes=(*faults, *notes))
@@ -176,47 +151,14 @@ def _finding(task: PackedTask, candidates: list[Candidate], error: Error, faults
     )
 
 
-def _audit_packed(task: PackedTask, advance: Advance) -> Finding:
+def audit_packed(task: PackedTask, advance: Advance) -> Finding:
     packed = task.packed
-    reading = best_reading(
-        packed, [Chunked(t, packed.block, task.backend, task.chunk) for t in task.originals]
-    )
+    sources = [Chunked(tensor, packed.block, task.backend, task.chunk) for tensor in task.originals]
+    reading = best_reading(packed, sources)
     fused = [Chunked(tensor, packed.block, limit=task.chunk) for tensor in task.fused]
     globals_ = Globals(packed, reading.source, fused, reading.inverted)
     recipes = recipes_to_try(packed, task.layout, task.asked)
-    candidates = globals_.candidates(recipes)
-    candidates, error, unusable = _scan(
-        reading, _shortlist(reading, candidates, task.asked), task.asked, advance
-    )
+    candidates = _shortlist(reading, globals_.candidates(recipes), task.asked)
+    candidates, error, unusable = _scan(reading, candidates, task.asked, advance)
     faults = _faults(reading, globals_, next(iter(_nearest(candidates)), None), unusable)
     return _finding(task, candidates, error, faults)
-
-
-def _audit_plain(task: PlainTask, advance: Advance) -> Finding:
-    (original,), stored = task.originals, task.stored
-    same, error, lost = original.dtype == stored.dtype, Error(), 0
-    for region, x in original.chunks(limit=task.chunk):
-        y = stored.read(region)
-        equal = original.dtype == stored.dtype and x.tobytes() == y.tobytes()
-        same &= equal
-        if original.is_float and y.dtype.kind != "c":
-            before, after = (values.reshape(-1).astype(np.float64) for values in (x, y))
-            error += measure(before, after)
-            lost += 0 if equal else int(np.count_nonzero(np.isfinite(before) & ~np.isfinite(after)))
-        advance(x.nbytes)
-    notes = () if original.dtype == stored.dtype else (f"{original.dtype} became {stored.dtype}",)
-    if lost:
-        return Finding(
-            task.name,
-            DAMAGED,
-            shape=stored.shape,
-            error=error,
-            notes=(f"NaN or infinite values: {lost}", *notes),
-        )
-    return Finding(task.name, COPIED if same else CHANGED, shape=stored.shape, error=error, notes=notes)
-
-
-def audit_tensor(task: PackedTask | PlainTask, *, advance: Advance) -> Finding:
-    """Audit one tensor. It only reads."""
-    with np.errstate(all="ignore"):  # a damaged file may hold any bits
-        return _audit_packed(task, advance) if isinstance(task, PackedTask) else _audit_plain(task, advance)

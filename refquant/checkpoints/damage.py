@@ -22,6 +22,12 @@ NEAR = 200
 # Runs of this many elements are overwritten if their RMS error is this many times the recipe's.
 RUN = 32
 OVERWRITTEN = 4
+# The recipe must reproduce half of the runs, or one in this many if the error is beyond WRONG_CODES too.
+INTACT = 10
+# Beyond these relative errors, scales do not belong to the recipe's codes, or codes to its scales. The second
+# is well above what pruning half of the weights costs, which keeps their scales.
+WRONG_SCALES = 0.2
+WRONG_CODES = 0.7
 # A clipped outlier is stored as more than this part of the largest value, however its block rounds.
 CLIPPED = 0.7
 
@@ -67,6 +73,11 @@ def _clipped(x: Array, values: Array) -> Array:
     return clipped
 
 
+def _any_in_run(flags: Array) -> Array:
+    found: Array = np.logical_or.reduceat(flags.reshape(-1), np.arange(0, flags.size, RUN))
+    return found
+
+
 def _run_noise(x: Array, values: Array, clipped: Array) -> Array:
     squares = np.square(np.subtract(values, x, dtype=np.float64)).reshape(-1)
     squares[~np.isfinite(squares) | clipped.reshape(-1)] = 0
@@ -82,10 +93,12 @@ class Differences:
     nearest: Candidate
     stray_codes: int = 0
     stray_scales: int = 0
-    runs: int = 0
-    differing_runs: int = 0
-    stored_noise: float = 0.0
+    runs: int = 0  # those that the recipe does not make all zero
+    intact_runs: int = 0
+    stored_noise: float = 0.0  # in the runs that differ
     recipe_noise: float = 0.0
+    signal: float = 0.0
+    all_zero: bool = True
 
     def _add_strays(self, region: Region, x: Array, stored: Piece, made: Piece, clipped: Array) -> None:
         source, job = self.reading.source, self.nearest.job
@@ -118,23 +131,43 @@ class Differences:
         )
         clipped = _clipped(x, theirs)
         self._add_strays(region, x, stored, made, clipped)
-        unequal = (bits_of(theirs) != bits_of(ours)).reshape(-1)
-        differing = np.logical_or.reduceat(unequal, np.arange(0, x.size, RUN))
-        self.runs += differing.size
-        self.differing_runs += int(np.count_nonzero(differing))
+        differing, occupied = _any_in_run(bits_of(theirs) != bits_of(ours)), _any_in_run(ours != 0)
+        self.runs += int(np.count_nonzero(occupied))
+        self.intact_runs += int(np.count_nonzero(occupied & ~differing))
+        self.signal += float(np.square(x[np.isfinite(x)], dtype=np.float64).sum())
+        self.all_zero &= not theirs.any()
         self.stored_noise += float(_run_noise(x, theirs, clipped)[differing].sum())
         self.recipe_noise += float(_run_noise(x, ours, clipped)[differing].sum())
 
-    def verdict(self) -> str | None:
-        packed, nearest = self.reading.packed, self.nearest
+    def _has_isolated_strays(self) -> bool:
         size = self.reading.source.tensor.size
         rare_codes = self.stray_codes <= max(size // RARE, 2)
-        rare_scales = self.stray_scales <= max(packed.scales.size // RARE, 1)
-        others = nearest.codes - self.stray_codes
-        if self.stray_codes + self.stray_scales and rare_codes and rare_scales and others <= size // NEAR:
+        rare_scales = self.stray_scales <= max(self.reading.packed.scales.size // RARE, 1)
+        near = self.nearest.codes - self.stray_codes <= size // NEAR
+        return self.stray_codes + self.stray_scales > 0 and rare_codes and rare_scales and near
+
+    def _error_is_above(self, relative: float, times_the_recipes: float) -> bool:
+        return self.stored_noise > max(relative**2 * self.signal, times_the_recipes**2 * self.recipe_noise)
+
+    def _is_partly_overwritten(self) -> bool:
+        if 2 * self.intact_runs >= max(self.runs, 1):
+            return self._error_is_above(0, OVERWRITTEN)
+        return INTACT * self.intact_runs > self.runs and self._error_is_above(WRONG_CODES, 2)
+
+    def verdict(self) -> str | None:
+        packed, nearest = self.reading.packed, self.nearest
+        if self._has_isolated_strays():
             return "isolated values that no rounding gives"
-        if 2 * self.differing_runs <= self.runs and self.stored_noise > OVERWRITTEN**2 * self.recipe_noise:
+        if self.all_zero and self.runs:
+            return "it decodes to nothing but zeros"
+        if self._is_partly_overwritten():
             return "part of it is overwritten"
+        same_codes = nearest.codes <= self.reading.source.tensor.size // NEAR
+        # Rescaling whole rows, as AWQ does, keeps the codes if the scales are floats.
+        if same_codes and not packed.scales.is_float and self._error_is_above(WRONG_SCALES, 2):
+            return "the scales do not belong to the codes: they may be swizzled, or have another bias"
+        if nearest.scales <= packed.scales.size // NEAR and self._error_is_above(WRONG_CODES, 2):
+            return "the codes do not belong to the scales: they may be overwritten, or in another order"
         return None
 
 

@@ -1,17 +1,19 @@
 """How each tool lays a quantized tensor out in a checkpoint. docs/checkpoints.md has the table."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ..errors import InvalidValueError
-from ..files import LazyTensor
-from ..files.stored import LazyQuantized
+from ..files import LazyTensor, Tensors
+from ..files.stored import LazyQuantized, read_contents
 from ..formats import Format, find_format, get_format
 from ..quantized import as_scalar
 from ..recipes import Recipe
 from ..tiling import Shape, place_block, scale_shape
+
+NO_SCALES = "its scales are missing"
 
 _BYTES = np.dtype(np.uint8)
 # The blocks that a shape of scales may stand for, the likeliest first.
@@ -57,12 +59,8 @@ def own_layout(name: str, stored: LazyQuantized) -> Found:
     about, parts = stored.description, stored.parts
     arrays = parts["data"].anchored(), parts["scales"].anchored()
     numbers = _scalar(parts.get("global_scale")), _scalar(parts.get("amax"))
-    return Found(
-        name,
-        "refquant",
-        tuple(parts.values()),
-        Packed(about.recipe, about.shape, about.block, *arrays, *numbers),
-    )
+    packed = Packed(about.recipe, about.shape, about.block, *arrays, *numbers)
+    return Found(name, "refquant", tuple(parts.values()), packed)
 
 
 def _formats(data: LazyTensor, scales: LazyTensor) -> tuple[Format, Format | None]:
@@ -111,7 +109,7 @@ def _found(
 ) -> Found:
     parts = tuple(part for part in (data, scales, g) if part is not None)
     if scales is None:
-        return Found(name, layout, parts, problem="its block scales are missing", damaged=True)
+        return Found(name, layout, parts, problem=NO_SCALES, damaged=True)
     decode = "q * (S / g)" if layout == "compressed-tensors" else "q * (S * g)"
     try:
         return Found(name, layout, parts, _packed(data, scales, g, decode))
@@ -138,3 +136,20 @@ def find_foreign(tensors: Mapping[str, LazyTensor]) -> Iterator[Found]:
             yield _found(name, "modelopt", data, scales, multiplier)
         elif scales:  # both tools store 8-bit elements alike
             yield _found(name, "fp8", data, scales, None)
+
+
+def quantized_keys(tensors: Tensors) -> set[str]:
+    """The arrays that are codes or scales of a quantized tensor, in any layout, and so are not data."""
+    keys = {part.name for found in find_foreign(tensors) for part in found.parts}
+    for shard in read_contents(tensors):
+        own = (content for content in shard.values() if isinstance(content, LazyQuantized))
+        keys.update(part.name for content in own for part in content.parts.values())
+    return keys
+
+
+def select_data(tensors: Tensors, patterns: Sequence[str] | None) -> list[LazyTensor]:
+    """`Tensors.select`, but with no pattern it leaves out the scales of quantized tensors."""
+    scales = set() if patterns else quantized_keys(tensors)
+    if data := [tensor for tensor in tensors.select(patterns) if tensor.name not in scales]:
+        return data
+    raise InvalidValueError(f"{tensors.path} holds only quantized tensors; give the original instead")

@@ -16,10 +16,11 @@ from ..files.safetensors import Slot
 from ..files.stored import Description, LazyQuantized, assign_keys, plan_file, read_contents
 from ..recipes import Recipe
 from ..tiling import place_block
-from .layouts import find_foreign
+from .layouts import quantized_keys
+from .receipts import finished, stage, write_staged
 from .running import Progress, check_backend, ignore, run_all
 from .shards import Conversion, Quantized, ShardTask, write_shard
-from .staging import check_folder, finished, publish, stage, staging, write_staged
+from .staging import check_folder, publish, staging
 
 Contents = Mapping[str, LazyQuantized | LazyTensor]
 
@@ -51,7 +52,7 @@ class Outcome:
 def _choose(source: Tensors, contents: Contents, settings: Settings) -> dict[str, Description]:
     """The tensors to quantize: those asked for, or else the matrices, or failing those the vectors."""
     recipe = settings.recipe
-    scales = {tensor.name for found in find_foreign(source) for tensor in found.parts}
+    scales = quantized_keys(source)
     floats = {
         name: tensor
         for name, tensor in contents.items()
@@ -109,8 +110,16 @@ class _Planner:
             else:
                 layout[name] = Slot(content.dtype, content.shape, content.packed_as)
                 copies[keys["data"]] = content.anchored()
-        plan, s = plan_file(layout, self.keys, metadata), self.settings
-        return ShardTask(out, True, plan, tuple(conversions), copies, s.backend, s.exact_error, s.chunk)
+        return ShardTask(
+            out=out,
+            force=True,
+            plan=plan_file(layout, self.keys, metadata),
+            conversions=tuple(conversions),
+            copies=copies,
+            backend=self.settings.backend,
+            exact_error=self.settings.exact_error,
+            chunk=self.settings.chunk,
+        )
 
 
 def _check_space(out: Path, needed: int) -> None:
@@ -184,7 +193,7 @@ def quantize_checkpoint(
     shards = read_contents(source)
     contents = {name: content for shard in shards for name, content in shard.items()}
     planner = _Planner(source, contents, settings)
-    if source.folder is None or out.suffix == ".safetensors":
+    if source.folder is None or out.suffix.lower() == ".safetensors":
         check_output(out, force=settings.force, inputs=source.files)
         metadata = {key: text for shard in reversed(source.shards) for key, text in shard.metadata.items()}
         rows, resumed = _write_file(planner.task(out.absolute(), contents, metadata), settings, progress), 0

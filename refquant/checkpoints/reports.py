@@ -10,7 +10,7 @@ from ..files.atomic import atomic_file
 from ..tiling import Shape
 from ..version import __version__
 from .auditing import Audit
-from .comparing import COPIED, MATCH, Finding
+from .findings import COPIED, MATCH, Finding
 from .measure import SAMPLE_STEP, Error
 from .quantizing import Outcome
 from .shards import Quantized
@@ -65,12 +65,15 @@ def quantize_summary(outcome: Outcome, recipe: str, out: Path) -> list[str]:
     return lines
 
 
-def quantize_warnings(outcome: Outcome) -> list[str]:
-    return [
+def quantize_warnings(outcome: Outcome, out: Path) -> list[str]:
+    lines = [
         f"{row.name} has a NaN or an infinity in {_plural(row.nan_blocks, 'block')}, which will decode to NaN"
         for row in outcome.tensors
         if row.nan_blocks
     ]
+    if out.suffix.lower() in (".npy", ".npz"):
+        lines.append(f"{out} is safetensors, whatever its name; read it with refquant.load, not with numpy")
+    return lines
 
 
 def _audit_row(finding: Finding) -> list[str]:

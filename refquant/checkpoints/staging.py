@@ -1,9 +1,5 @@
 """Where a folder's shards wait until all are done, so that an interrupted run can resume."""
 
-import dataclasses
-import hashlib
-import json
-import os
 import shutil
 import sys
 from collections.abc import Collection, Iterator
@@ -11,14 +7,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ..errors import InvalidValueError, RefquantError
-from ..files.atomic import atomic_file
 from ..files.folders import INDEX, read_index, visible
 from ..files.safetensors import read_safetensors
 from ..files.stored import KEY
-from ..version import __version__
-from .measure import Error
-from .running import Advance
-from .shards import Quantized, ShardTask, write_shard
 
 _INSIDE = ".refquant-partial"
 _LOCK = "refquant.lock"
@@ -32,9 +23,8 @@ def staging_path(out: Path) -> Path:
 def _earlier_shards(out: Path) -> set[Path]:
     """The shards of an earlier output in this folder, which a new one replaces whatever their names."""
     try:
-        return {
-            path for path in set(read_index(out / INDEX).values()) if KEY in read_safetensors(path).metadata
-        }
+        shards = set(read_index(out / INDEX).values())
+        return {path for path in shards if KEY in read_safetensors(path).metadata}
     except (RefquantError, OSError):
         return set()
 
@@ -101,55 +91,3 @@ def publish(staged: Path, out: Path, names: Collection[str]) -> None:
     for name in names:
         (out / name).parent.mkdir(parents=True, exist_ok=True)
         (staged / name).replace(out / name)
-
-
-def _identity(path: Path) -> list[object]:
-    """Enough to tell that a file was not replaced or written to. A copy can keep mtime, but not ctime."""
-    status = path.stat()
-    return [os.fspath(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino]
-
-
-@dataclasses.dataclass(frozen=True)
-class StagedTask:
-    """A shard to write, and the receipt that says what it was made from."""
-
-    task: ShardTask
-    receipt: Path
-    fingerprint: str
-
-
-def stage(task: ShardTask, staged: Path) -> StagedTask:
-    """The header names every tensor and holds the whole recipe, so it stands for all the options."""
-    sources = [_identity(path) for path in sorted({tensor.path for tensor in task.sources})]
-    facts = json.dumps([__version__, sources, task.exact_error]).encode()
-    name = hashlib.sha256(os.fsencode(task.out.relative_to(staged))).hexdigest()[:16]
-    fingerprint = hashlib.sha256(facts + task.plan.header).hexdigest()
-    return StagedTask(task, staged.with_name(f"{name}.receipt"), fingerprint)
-
-
-def _seal(staged: StagedTask) -> list[object]:
-    status = staged.task.out.stat()
-    return [staged.fingerprint, status.st_size, status.st_mtime_ns]
-
-
-def finished(staged: StagedTask) -> list[Quantized] | None:
-    """The results of an earlier run, if it wrote this very shard. Anything doubtful is simply done again."""
-    try:
-        receipt = json.loads(staged.receipt.read_bytes())
-        if receipt["seal"] != _seal(staged):
-            return None
-        return [
-            Quantized(**row | {"shape": tuple(row["shape"]), "error": Error(**row["error"])})
-            for row in receipt["tensors"]
-        ]
-    except (OSError, ValueError, TypeError, KeyError, RecursionError):
-        return None
-
-
-def write_staged(staged: StagedTask, *, advance: Advance) -> list[Quantized]:
-    staged.receipt.unlink(missing_ok=True)
-    rows = write_shard(staged.task, advance=advance)
-    receipt = {"seal": _seal(staged), "tensors": [dataclasses.asdict(row) for row in rows]}
-    with atomic_file(staged.receipt, force=True) as file:
-        file.write(json.dumps(receipt).encode())
-    return rows

@@ -7,7 +7,7 @@ import typer
 
 from ..checkpoints import reports
 from ..checkpoints.auditing import Settings, audit_checkpoint
-from ..checkpoints.comparing import DAMAGED
+from ..checkpoints.findings import DAMAGED
 from ..checkpoints.plot import Point, plot_errors
 from ..files import open_tensors
 from ..files.atomic import check_distinct, check_output
@@ -44,20 +44,20 @@ def command(
     """
     settings = Settings(None if recipe is None else get_recipe(recipe), tensor or (), backend, scheduler)
     before, after = open_tensors(original, dtype=dtype, shape=shape), open_tensors(quantized)
+    inputs = [*before.files, *after.files, *([Path(recipe)] if recipe else [])]
     check_distinct(json, plot)
     if json:
-        check_output(json, force=force, inputs=before.files + after.files)
+        check_output(json, force=force, inputs=inputs)
     if plot:
-        check_plot(plot, force=force, inputs=before.files + after.files)
+        check_plot(plot, force=force, inputs=inputs)
     with progress("Auditing") as update:
         audit = audit_checkpoint(before, after, settings, update)
     if json:
         reports.write_audit(json, audit, original, quantized, force=force)
     if plot:
         points = [Point(f.name, f.error.relative, f.verdict == DAMAGED) for f in audit.findings if f.layout]
-        plot_errors(
-            plot, points, f"{quantized.absolute().name} against {original.absolute().name}", force=force
-        )
+        title = f"{quantized.absolute().name} against {original.absolute().name}"
+        plot_errors(plot, points, title, force=force)
     print_table(reports.AUDIT_COLUMNS, reports.audit_rows(audit), right=reports.NUMERIC_COLUMNS)
     for line in reports.audit_summary(audit):
         print(printable(line))

@@ -7,6 +7,7 @@ from typing import Annotated
 import numpy as np
 import typer
 
+from ..checkpoints.layouts import select_data
 from ..errors import InvalidValueError, show
 from ..files import LazyTensor, open_tensors
 from ..files.plots import check_plot, figure, plot_label
@@ -78,7 +79,7 @@ def command(
     """
     comparison = Comparison(get_format(fmt), bins, percentile or [99.99], backend)
     opened = [open_tensors(path, dtype=dtype, shape=shape) for path in files]
-    tensors = [chosen for source in opened for chosen in source.select(tensor)]
+    tensors = [chosen for source in opened for chosen in select_data(source, tensor)]
     if plot is not None:
         check_plot(plot, force=force, inputs=[file for source in opened for file in source.files])
 

@@ -10,7 +10,7 @@ from ..checkpoints import reports
 from ..checkpoints.plot import Point, plot_errors
 from ..checkpoints.quantizing import Settings, quantize_checkpoint
 from ..files import open_tensors
-from ..files.atomic import check_distinct
+from ..files.atomic import check_distinct, check_output
 from ..files.plots import check_plot
 from ..recipes import get_recipe
 from .console import print_table, printable, progress
@@ -51,6 +51,8 @@ def command(
     found = get_recipe(recipe)
     source = open_tensors(file, dtype=dtype, shape=shape)
     check_distinct(out, plot)
+    if out.is_file():
+        check_output(out, force=True, inputs=[Path(recipe)])
     if plot:
         check_plot(plot, force=force, inputs=source.files)
     settings = Settings(found, tensor or (), exclude or (), backend, scheduler, exact_error, force)
@@ -59,10 +61,9 @@ def command(
     if plot:
         points = [Point(row.name, row.error.relative) for row in outcome.tensors]
         plot_errors(plot, points, f"{file.absolute().name} in {found.name}", force=force)
-    print_table(
-        reports.QUANTIZE_COLUMNS, map(reports.quantize_row, outcome.tensors), right=reports.NUMERIC_COLUMNS
-    )
+    rows = map(reports.quantize_row, outcome.tensors)
+    print_table(reports.QUANTIZE_COLUMNS, rows, right=reports.NUMERIC_COLUMNS)
     for line in reports.quantize_summary(outcome, found.name, out):
         print(printable(line))
-    for line in reports.quantize_warnings(outcome):
+    for line in reports.quantize_warnings(outcome, out):
         warnings.warn(line, stacklevel=1)

@@ -227,12 +227,6 @@ def test_a_copied_tensor_that_is_no_longer_finite(audit):
     assert (found.verdict, found.notes) == ("damaged", ("NaN or infinite values: 2",))
 
 
-def test_missing_scales(audit):
-    tensors = peer("compressed-tensors-mxfp4")
-    del tensors[f"{UP}_scale"]
-    assert_damaged(audit, tensors, "scales are missing")
-
-
 def with_error_feedback(x, recipe):
     """As GPTQ does it: round a column, and push part of its error into the next."""
     tuned = x.astype(np.float32)
@@ -355,3 +349,68 @@ def test_any_arrays_under_a_layouts_names_give_a_result_or_our_error(audit):
         except rq.RefquantError:
             outcomes.add("refused")
     assert outcomes >= {"refused", "damaged", "no recipe matches", "changed"}
+
+
+def test_missing_scales_in_every_layout(audit):
+    for name in MADE_BY:
+        tensors = peer(name)
+        del tensors[f"{UP}_scale"]
+        result = audit(tensors, include=[UP, GATE])
+        assert (finding(result).verdict, finding(result).notes[0]) == ("damaged", "its scales are missing")
+
+
+def test_a_plain_cast_to_fp8_needs_no_scales(audit):
+    tensors = peer("modelopt-fp8")
+    del tensors[f"{UP}_scale"]
+    tensors[UP] = peer("original")[UP].astype(tensors[UP].dtype)
+    assert finding(audit(tensors, include=[UP, GATE])).verdict == "changed"
+
+
+@pytest.mark.parametrize("name", FP4)
+def test_missing_codes(audit, name):
+    tensors = {key: array for key, array in peer(name).items() if key not in (UP, f"{UP}_packed")}
+    assert_damaged(audit, tensors, "its codes are missing")
+
+
+@pytest.mark.parametrize("name", ["modelopt-nvfp4", "compressed-tensors-mxfp4", "modelopt-mxfp8"])
+@pytest.mark.parametrize(("kept", "note"), [(0, "nothing but zeros"), (12, "part of it is overwritten")])
+def test_a_download_that_left_zeros(audit, name, kept, note):
+    tensors = peer(name)
+    codes_of(tensors)[kept:] = 0
+    tensors[f"{UP}_scale"].view(np.uint8)[kept:] = 0
+    assert_damaged(audit, tensors, note)
+
+
+@pytest.mark.parametrize("name", ["modelopt-nvfp4", "compressed-tensors-mxfp4", "modelopt-fp8"])
+def test_rows_in_another_order(audit, name):
+    tensors = peer(name)
+    codes_of(tensors)[:] = np.roll(codes_of(tensors), 1, axis=0)
+    assert_damaged(audit, tensors, "the codes do not belong to the scales")
+
+
+def test_scales_with_another_bias(audit):
+    tensors = peer("modelopt-mxfp4")
+    tensors[f"{UP}_scale"] += 1
+    assert_damaged(audit, tensors, "the scales do not belong to the codes")
+
+
+def test_swizzled_scales_that_kept_their_shape(audit):
+    x = weights((128, 64))
+    q = rq.quantize(x, "nvfp4")
+    q.scales[:] = q.scales.reshape(4, 32, 4).transpose(1, 0, 2).reshape(128, 4)
+    (found,) = audit(modelopt_layout(q), {"w": x}).findings
+    assert (found.verdict, found.codes) == ("damaged", 0)
+    assert "swizzled" in found.notes[0]
+
+
+def test_pruned_rotated_and_rescaled_weights_are_not_damage(audit):
+    x = weights((96, 64), dtype=np.float32)
+    x[:60] = 0  # rows of padding, which every recipe reproduces
+    fours = np.abs(x).reshape(-1, 4)
+    pruned = x * (fours >= np.sort(fours)[:, 2:3]).reshape(x.shape)
+    rotated = x @ np.linalg.qr(weights((64, 64), 1, np.float32))[0]
+    made = {"pruned": rq.quantize(pruned, "mxfp8_e4m3"), "rotated": rq.quantize(rotated, "nvfp4")}
+    made["rescaled"] = rq.quantize(x * np.linspace(1, 3, 96, dtype=np.float32)[:, None], "fp8_1x128")
+    result = audit(made, dict.fromkeys(made, x))
+    assert [found.verdict for found in result.findings] == ["no recipe matches"] * 3
+    assert "far from the original" in finding(result, "rotated").notes[0]

@@ -81,3 +81,10 @@ def test_bad_usage_changes_nothing(refquant, tmp_path, monkeypatch, arguments, m
     assert (result.status, result.out, result.err.count("\n")) == (2, "", 1)
     assert message in result.err
     assert folder_bytes(tmp_path) == files
+
+
+def test_the_report_does_not_replace_the_recipe(refquant, tmp_path):
+    path = tmp_path / "mine.toml"
+    path.write_text('base = "nvfp4"')
+    result = refquant("audit", ORIGINAL, MODELOPT, "--recipe", path, "--json", path, "--force")
+    assert (result.status, path.read_text()) == (2, 'base = "nvfp4"')

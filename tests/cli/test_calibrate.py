@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
+import refquant as rq
 from tests.observers.recorded import CASES, Case
 from tests.observers.support import floats, normal
 
@@ -109,3 +110,12 @@ def test_bad_input(refquant, tmp_path, words, message):
     outcome = refquant("calibrate", *words, "--plot", "x.png")
     assert (outcome.status, outcome.out, outcome.err.count("\n")) == (2, "", 1) and message in outcome.err
     assert not (tmp_path / "x.png").exists()
+
+
+def test_the_scales_of_a_quantized_tensor_are_not_data(refquant):
+    q = rq.quantize(np.full(16, 100, np.float32), "nvfp4")
+    rq.save("mixed", {"w": q, "bias": floats(1, -2)})
+    assert table(refquant("calibrate", "mixed"))["max"][0] == 2
+    assert table(refquant("calibrate", "mixed", "--tensor", "w.amax"))["max"][0] == 100
+    rq.save("only", {"w": q})
+    assert "holds only quantized tensors" in refquant("calibrate", "only").err

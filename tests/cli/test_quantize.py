@@ -73,6 +73,7 @@ def test_names_stay_text(refquant, tmp_path, names):
     ("arguments", "message"),
     [
         ("x.npy --out x.npy --force", "also an input"),
+        ("x.npy --recipe random.toml --out random.toml --force", "also an input"),
         ("x.npy --out mine.png", "pass --force"),
         ("x.npy --out q --plot mine.png", "pass --force"),
         ("x.npy --out q.png --plot q.png", "two outputs"),
@@ -156,3 +157,11 @@ def test_a_killed_run_resumes(refquant, tmp_path, monkeypatch, number):
     assert "Kept 2 finished shards" in refquant(*arguments, "out").out
     refquant(*arguments, "fresh")
     assert folder_bytes(tmp_path / "out") == folder_bytes(tmp_path / "fresh")
+
+
+@pytest.mark.parametrize(("name", "warns"), [("q.npy", True), ("q.json", False)])
+def test_the_output_is_safetensors_under_any_name(refquant, tmp_path, name, warns):
+    np.save(tmp_path / "x.npy", np.ones(16, np.float32))
+    result = refquant("quantize", tmp_path / "x.npy", "--recipe", "mxfp4", "--out", tmp_path / name)
+    assert ("is safetensors, whatever its name" in result.err) == warns
+    assert rq.dequantize(rq.load(tmp_path / name)["x"]).tolist() == [1] * 16
