@@ -65,11 +65,10 @@ def _stray_codes(steps: Steps, x: Array, codes: Array, scale: Array, keeps_sign:
 
 
 def _clipped(x: Array, values: Array) -> Array:
-    """Where an outlier was cut back to about the largest value that is stored, as calibration does."""
-    sizes = np.abs(values)
-    clipped: Array = (
-        (sizes > CLIPPED * sizes.max()) & (sizes < np.abs(x)) & (np.signbit(values) == np.signbit(x))
-    )
+    """Where an outlier was cut back to about the largest stored value of its sign, as calibration does."""
+    above = (values > CLIPPED * values.max(initial=0)) & (values < x)
+    below = (values < CLIPPED * values.min(initial=0)) & (values > x)
+    clipped: Array = above | below
     return clipped
 
 

@@ -283,6 +283,14 @@ def test_clipped_outliers_are_not_damage(audit, outliers):
     assert (found.verdict, found.codes) == ("no recipe matches", outliers)
 
 
+def test_outliers_may_be_clipped_on_one_side_only(audit):
+    x = weights((96, 64), dtype=np.float32).clip(-0.035, None)
+    q = rq.quantize(x, "mxfp8_e4m3")
+    x.flat[np.argmin(x)] *= 1.4
+    (found,) = audit({"w": q}, {"w": x}).findings
+    assert (found.verdict, found.codes) == ("no recipe matches", 1)
+
+
 def test_a_checkpoint_that_no_recipe_models(audit):
     """compressed-tensors computes FP8 scales, and divides by them, in bfloat16."""
     result = audit(peer("compressed-tensors-fp8"))
