@@ -1,7 +1,9 @@
 // Drives the unit with a golden set, checks every result, and writes dumps for `refquant verify`.
 //
 //   +golden=DIR   the set, which must be the one whose params.svh was compiled in (build/golden)
-//   +dumps=DIR    where codes.hex and scales.hex are written (build)
+//   +dumps=DIR    where the dumps are written (build)
+//
+// For a cast, delete every line that has "scale" in it, in either case. The rest still works.
 `timescale 1ns / 1ps
 
 module tb_files;
@@ -26,39 +28,52 @@ module tb_files;
   logic [RQ_SCALES_WIDTH:0] scales[0:RQ_COUNT-1];
 
   string golden, dumps;
-  int manifest, codes_dump, scales_dump;
+  int manifest, codes_dump;
+  int scales_dump;
   int received = 0, mismatches = 0;
+
+  task automatic require_loaded(input string name, input logic spare_bit);
+    if (spare_bit) $fatal(1, "FAIL: %s of %s is missing or has fewer than %0d vectors", name, golden, RQ_COUNT);
+  endtask
 
   task automatic load;
     inputs[RQ_COUNT-1] = '1;
-    codes[RQ_COUNT-1]  = '1;
-    scales[RQ_COUNT-1] = '1;
     $readmemh({golden, "/input.hex"}, inputs);
+    require_loaded("input.hex", inputs[RQ_COUNT-1][RQ_INPUT_WIDTH]);
+    codes[RQ_COUNT-1] = '1;
     $readmemh({golden, "/codes.hex"}, codes);
+    require_loaded("codes.hex", codes[RQ_COUNT-1][RQ_CODES_WIDTH]);
+    scales[RQ_COUNT-1] = '1;
     $readmemh({golden, "/scales.hex"}, scales);
-    if (inputs[RQ_COUNT-1][RQ_INPUT_WIDTH] || codes[RQ_COUNT-1][RQ_CODES_WIDTH] ||
-        scales[RQ_COUNT-1][RQ_SCALES_WIDTH])
-      $fatal(1, "FAIL: a file of %s is missing or has fewer than %0d vectors", golden, RQ_COUNT);
+    require_loaded("scales.hex", scales[RQ_COUNT-1][RQ_SCALES_WIDTH]);
+  endtask
+
+  function automatic int open_dump(input string name);
+    int file;
+    file = $fopen({dumps, "/", name}, "w");
+    if (file == 0) $fatal(1, "FAIL: cannot write %s in %s", name, dumps);
+    return file;
+  endfunction
+
+  task automatic mismatch(input string text);
+    mismatches++;
+    if (mismatches <= MAX_LISTED) $display("%s", text);
   endtask
 
   // !== makes an x or a z a mismatch.
   task automatic check(input int vector);
+    logic [RQ_INPUT_BITS-1:0] given;
     logic [RQ_CODES_BITS-1:0] expected, actual;
-    if (out_scale !== scales[vector][RQ_SCALES_WIDTH-1:0]) begin
-      mismatches++;
-      if (mismatches <= MAX_LISTED)
-        $display("vector %0d scale: expected %h, got %h", vector, scales[vector][RQ_SCALES_WIDTH-1:0], out_scale);
-    end
+    logic [RQ_SCALES_WIDTH-1:0] scale;
+    scale = scales[vector][RQ_SCALES_WIDTH-1:0];
+    if (out_scale !== scale) mismatch($sformatf("vector %0d scale: expected %h, got %h", vector, scale, out_scale));
     if (out_codes !== codes[vector][RQ_CODES_WIDTH-1:0]) begin
       for (int lane = 0; lane < RQ_LANES; lane++) begin
         expected = codes[vector][RQ_CODES_BITS*lane+:RQ_CODES_BITS];
         actual = out_codes[RQ_CODES_BITS*lane+:RQ_CODES_BITS];
-        if (actual !== expected) begin
-          mismatches++;
-          if (mismatches <= MAX_LISTED)
-            $display("vector %0d lane %0d: input %h, expected %h, got %h", vector, lane,
-                     inputs[vector][RQ_INPUT_BITS*lane+:RQ_INPUT_BITS], expected, actual);
-        end
+        given = inputs[vector][RQ_INPUT_BITS*lane+:RQ_INPUT_BITS];
+        if (actual !== expected)
+          mismatch($sformatf("vector %0d lane %0d: input %h, expected %h, got %h", vector, lane, given, expected, actual));
       end
     end
   endtask
@@ -83,9 +98,8 @@ module tb_files;
     manifest = $fopen({dumps, "/manifest.json"}, "r");
     if (manifest != 0) $fatal(1, "FAIL: the dumps would overwrite the golden set in %s", dumps);
     if (RQ_REVERSE_LANES != 0 || RQ_ELEMENT_PER_LINE != 0) $fatal(1, "FAIL: this testbench needs the default layout");
-    codes_dump  = $fopen({dumps, "/codes.hex"}, "w");
-    scales_dump = $fopen({dumps, "/scales.hex"}, "w");
-    if (codes_dump == 0 || scales_dump == 0) $fatal(1, "FAIL: cannot write the dumps in %s", dumps);
+    codes_dump  = open_dump("codes.hex");
+    scales_dump = open_dump("scales.hex");
     load();
 
     repeat (RESET_CYCLES) cycle();

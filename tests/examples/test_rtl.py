@@ -26,6 +26,24 @@ module mxfp4_quantizer #(parameter int LANES = 32) (
   core core (.in_valid(second[512]), .in_data(second[511:0]), .*);
 endmodule
 """
+E4M3_CAST = """
+module cast (
+    input clk, reset, in_valid, input [15:0] in_data, output reg out_valid, output reg [7:0] out_codes);
+  integer field, significand, shift, code, rest;
+  always @(posedge clk) begin
+    field = in_data[14:7];
+    significand = {field != 0, in_data[6:0]};
+    shift = field >= 121 ? 4 : field > 105 ? 125 - field : 20;
+    code = significand >> shift;
+    rest = 2 * (significand - (code << shift));
+    if (rest > 1 << shift || (rest == 1 << shift && code[0])) code = code + 1;
+    if (field >= 121) code = code + 8 * (field - 121);
+    if (code > 126) code = 126;
+    if (field == 255 && in_data[6:0] != 0) code = 127;
+    {out_valid, out_codes} <= {in_valid && !reset, in_data[15], code[6:0]};
+  end
+endmodule
+"""
 
 
 def need(*tools):
@@ -167,6 +185,18 @@ def test_a_longer_pipeline_needs_no_change(example, tmp_path):
     core = (example / "mxfp4_quantizer.sv").read_text().replace("module mxfp4_quantizer", "module core")
     status, output = simulate_unit(example, tmp_path, core + PIPELINE)
     assert status == 0 and "PASS" in output, output
+
+
+def test_the_pages_advice_gives_a_testbench_for_a_cast(tmp_path, refquant):
+    need("iverilog")
+    lines = (ROOT / "examples" / "rtl" / "tb_files.sv").read_text().splitlines(keepends=True)
+    bench = "".join(line for line in lines if "scale" not in line.lower())
+    (tmp_path / "tb.sv").write_text(bench.replace("mxfp4_quantizer #(.LANES(RQ_LANES))", "cast") + E4M3_CAST)
+    golden = tmp_path / "build" / "golden"
+    refquant("vectors", "e4m3", "--input", "bfloat16", "--level", "smoke", "--out", golden)
+    status, output = run(tmp_path, "iverilog -g2012 -I build/golden -o sim tb.sv\nvvp -n sim")
+    assert status == 0 and "PASS" in output, output
+    assert refquant("verify", golden, "--codes", tmp_path / "build" / "codes.hex").status == 0
 
 
 def test_dumps_never_replace_a_golden_set(example, tmp_path):
