@@ -2,7 +2,7 @@
 
 import contextlib
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -15,13 +15,9 @@ from ..executors import open_executor
 from ..vectors.stimulus import parse_shard
 from .console import progress
 from .inputs import ForceOption, SchedulerOption
-from .reports import JsonOption, JunitOption, check_reports, write_reports
+from .reports import JsonOption, JunitOption, check_reports, option, write_reports
 
 _CLUSTER_WINDOW = 256  # tasks under way at once
-
-
-def _option(name: str, metavar: str, text: str) -> Any:
-    return typer.Option(name, metavar=metavar, help=text, show_default=False)
 
 
 def command(
@@ -33,31 +29,29 @@ def command(
         list[str] | None, typer.Argument(metavar="[-- ARGUMENT...]", help="A program's.")
     ] = None,
     scheme: Annotated[
-        list[str] | None, _option("--scheme", "SCHEME", "A format or recipe; may be repeated.")
+        list[str] | None, option("--scheme", "SCHEME", "A format or recipe; may be repeated.")
     ] = None,
-    op: Annotated[list[str] | None, _option("--op", "OP", "encode, decode, quantize or dequantize.")] = None,
+    op: Annotated[list[str] | None, option("--op", "OP", "encode, decode, quantize or dequantize.")] = None,
     input_type: Annotated[
         list[str] | None,
-        _option("--input", "TYPE", "float32, bfloat16 or float16 (dequantize: the output's)."),
+        option("--input", "TYPE", "float32, bfloat16 or float16 (dequantize: the output's)."),
     ] = None,
     level: Annotated[
-        str, _option("--level", "LEVEL", "smoke, standard (default) or exhaustive.")
+        str, option("--level", "LEVEL", "smoke, standard (default) or exhaustive.")
     ] = "standard",
-    rounding: Annotated[str | None, _option("--rounding", "MODE", "The target's rounding mode.")] = None,
+    rounding: Annotated[str | None, option("--rounding", "MODE", "The target's rounding mode.")] = None,
     no_saturate: Annotated[bool, typer.Option("--no-saturate", help="The target does not saturate.")] = False,
-    nan: Annotated[str | None, _option("--nan", "POLICY", "zero or max, for a format without NaN.")] = None,
+    nan: Annotated[str | None, option("--nan", "POLICY", "zero or max, for a format without NaN.")] = None,
     strict: Annotated[bool, typer.Option("--strict", help="Fail on any difference in bits.")] = False,
-    waivers: Annotated[Path | None, _option("--waivers", "FILE", "Known differences, with reasons.")] = None,
-    seed: Annotated[int, _option("--seed", "N", "Chooses the random vectors.")] = 0,
-    shard: Annotated[str, _option("--shard", "K/N", "Run only the Kth of N shares.")] = "1/1",
+    waivers: Annotated[Path | None, option("--waivers", "FILE", "Known differences, with reasons.")] = None,
+    seed: Annotated[int, option("--seed", "N", "Chooses the random vectors.")] = 0,
+    shard: Annotated[str, option("--shard", "K/N", "Run only the Kth of N shares.")] = "1/1",
     timeout: Annotated[
-        float, _option("--timeout", "SECONDS", "For each call of the target; default 120.")
+        float, option("--timeout", "SECONDS", "For each call of the target; default 120.")
     ] = 120,
-    jobs: Annotated[
-        int | None, _option("--jobs", "N", "Run this many tasks at once on this machine.")
-    ] = None,
+    jobs: Annotated[int | None, option("--jobs", "N", "Run this many tasks at once on this machine.")] = None,
     scheduler: SchedulerOption = None,
-    limit: Annotated[int, _option("--limit", "N", "List at most this many mismatches; default 10.")] = 10,
+    limit: Annotated[int, option("--limit", "N", "List at most this many mismatches; default 10.")] = 10,
     json: JsonOption = None,
     junit: JunitOption = None,
     force: ForceOption = False,
@@ -92,7 +86,6 @@ def command(
             progress=advance,
         )
 
-    print(report.as_text(), end="")
-    write_reports({json: report.as_json, junit: report.as_junit}, force=force)
+    write_reports(report.as_text(), {json: report.as_json, junit: report.as_junit}, force=force)
     if not report.passed:
         raise typer.Exit(1)

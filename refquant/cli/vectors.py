@@ -1,4 +1,4 @@
-"""refquant vectors"""
+"""`refquant vectors`."""
 
 import sys
 from pathlib import Path
@@ -19,10 +19,7 @@ from ..vectors.subject import Subject, make_subject
 from ..vectors.writer import write_set
 from .console import print_table, printable, progress
 from .inputs import DtypeOption, ForceOption, ShapeOption, TensorOption
-
-
-def _option(name: str, metavar: str, text: str) -> Any:
-    return typer.Option(name, metavar=metavar, help=text, show_default=False)
+from .reports import option
 
 
 def _flag(name: str, text: str) -> Any:
@@ -54,38 +51,36 @@ def _print_summary(out: Path, manifest: Manifest, coverage: Coverage) -> None:
 
 def command(
     scheme: Annotated[str, typer.Argument(metavar="SCHEME", help="A format, a recipe or a recipe's file.")],
-    out: Annotated[str, _option("--out", "DIR", "The folder to write, or - for lines on standard output.")],
+    out: Annotated[str, option("--out", "DIR", "The folder to write, or - for lines on standard output.")],
     op: Annotated[
-        str | None, _option("--op", "OP", "encode or decode for a format; quantize, dequantize or dot.")
+        str | None, option("--op", "OP", "encode or decode for a format; quantize, dequantize or dot.")
     ] = None,
     input_type: Annotated[
         str | None,
-        _option(
+        option(
             "--input", "TYPE", "float32, bfloat16 or float16 (dequantize: the output's); float64 for encode."
         ),
     ] = None,
     level: Annotated[
-        str | None, _option("--level", "LEVEL", "smoke, standard (default) or exhaustive.")
+        str | None, option("--level", "LEVEL", "smoke, standard (default) or exhaustive.")
     ] = None,
-    seed: Annotated[int, _option("--seed", "N", "Chooses the random vectors, or the sample.")] = 0,
-    count: Annotated[int | None, _option("--count", "N", "Write this many vectors.")] = None,
-    shard: Annotated[str | None, _option("--shard", "K/N", "Write only the Kth of N shares.")] = None,
+    seed: Annotated[int, option("--seed", "N", "Chooses the random vectors, or the sample.")] = 0,
+    count: Annotated[int | None, option("--count", "N", "Write this many vectors.")] = None,
+    shard: Annotated[str | None, option("--shard", "K/N", "Write only the Kth of N shares.")] = None,
     lanes: Annotated[
-        int | None, _option("--lanes", "N", "Elements in a vector; by default 1, or a block.")
+        int | None, option("--lanes", "N", "Elements in a vector; by default 1, or a block.")
     ] = None,
-    rounding: Annotated[str | None, _option("--rounding", "MODE", "The rounding mode of the cast.")] = None,
+    rounding: Annotated[str | None, option("--rounding", "MODE", "The rounding mode of the cast.")] = None,
     saturate: Annotated[
         bool | None, _flag("--saturate/--no-saturate", "Whether overflow gives the largest value.")
     ] = None,
-    nan: Annotated[str | None, _option("--nan", "POLICY", "zero or max, for a format without NaN.")] = None,
-    second: Annotated[
-        str | None, _option("--second", "RECIPE", "The second operand's, for --op dot.")
-    ] = None,
-    source: Annotated[Path | None, _option("--from", "FILE", "Sample the blocks of these tensors.")] = None,
+    nan: Annotated[str | None, option("--nan", "POLICY", "zero or max, for a format without NaN.")] = None,
+    second: Annotated[str | None, option("--second", "RECIPE", "The second operand's, for --op dot.")] = None,
+    source: Annotated[Path | None, option("--from", "FILE", "Sample the blocks of these tensors.")] = None,
     tensor: TensorOption = None,
     dtype: DtypeOption = None,
     shape: ShapeOption = None,
-    backend: Annotated[str, _option("--backend", "NAME", "Compute here, not on the reference.")] = "numpy",
+    backend: Annotated[str, option("--backend", "NAME", "Compute here, not on the reference.")] = "numpy",
     reverse_lanes: Annotated[bool, _flag("--reverse-lanes", "Put lane 0 in the highest bits.")] = False,
     element_per_line: Annotated[
         bool, _flag("--element-per-line", "Write each lane on its own line.")

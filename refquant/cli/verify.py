@@ -47,7 +47,7 @@ def command(
         tally = verify_dumps(folder, dumps, ulps=ulps, limit=limit, progress=advance)
     diagnose(tally)
 
-    print(as_text(tally), end="")
-    write_reports({json: lambda: as_json(tally), junit: lambda: as_junit([tally])}, force=force)
+    files = {json: lambda: as_json(tally), junit: lambda: as_junit([tally])}
+    write_reports(as_text(tally), files, force=force)
     if not tally.passed:
         raise typer.Exit(1)

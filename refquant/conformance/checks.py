@@ -181,11 +181,8 @@ def _parts(result: object) -> dict[str, Any]:
 
 def _difference(name: str, actual: Any, expected: Any) -> str | None:
     if not isinstance(expected, np.ndarray | np.generic):
-        return (
-            None
-            if type(actual) is type(expected) and actual == expected
-            else f"{name} is {actual!r:.80}, not {expected!r:.80}"
-        )
+        same = type(actual) is type(expected) and actual == expected
+        return None if same else f"{name} is {actual!r:.80}, not {expected!r:.80}"
     got, wanted = np.asarray(to_host(actual)), np.asarray(expected)
     if (got.dtype, got.shape) != (wanted.dtype, wanted.shape):
         return f"{name} is {got.dtype} {got.shape}, not {wanted.dtype} {wanted.shape}"

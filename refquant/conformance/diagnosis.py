@@ -78,30 +78,48 @@ def _place(sample: Sample, rows: Array) -> str:
     return f", which shows only at scale {scales[0]:02X}" if len(scales) == 1 < rows.sum() else ""
 
 
+def _best_fits(current: _Fit, sample: Sample) -> list[_Fit]:
+    """The hypotheses that explain most, if any explains enough."""
+    best: list[_Fit] = []
+    highest = None
+    for words, model in _hypotheses(current, sample):
+        fit = _fit(words, model, sample)
+        merit = _merit(fit, current, sample)
+        if merit is None or (highest is not None and merit < highest):
+            continue
+        if merit != highest:
+            best, highest = [], merit
+        best.append(fit)
+    return best
+
+
 def _causes(sample: Sample, strict: bool) -> Iterator[str]:
     """Add the hypothesis that explains most, again and again. Then describe what is left."""
+
+    def unexplained(fit: _Fit) -> Array:
+        rows: Array = sample.failing & (fit.bits if strict else fit.values)
+        return rows
+
     current, total = _fit("", Model(sample.subject.scheme), sample), int(sample.failing.sum())
-    left = sample.failing & (current.bits if strict else current.values)
-    for _ in range(MAX_CAUSES):
-        best: list[_Fit] = []
-        highest = None
-        for words, model in _hypotheses(current, sample) if left.any() else ():
-            fit = _fit(words, model, sample)
-            merit = _merit(fit, current, sample)
-            if merit is not None and (highest is None or merit >= highest):
-                best, highest = [*best, fit] if merit == highest else [fit], merit
-        if not best:
-            break
+    left = unexplained(current)
+    steps: list[tuple[list[str], Array]] = []  # each cause's equally good wordings, and what it mends
+    while left.any() and len(steps) < MAX_CAUSES and (best := _best_fits(current, sample)):
+        if unexplained(best[0]).any():
+            # Where a slip does as well as a library's recipe that is only part of the answer, blame the slip.
+            best.sort(key=lambda fit: not fit.model.hooks)
         mended = left & (current.values & ~best[0].values | current.bits & ~best[0].bits)
-        first, *others = dict.fromkeys(fit.words for fit in best)
-        lead = "and " if current.words else ""
-        share = f"explains {mended.sum()} of the {total} failing vectors examined"
-        yield f"{lead}{first}{_place(sample, mended)} ({share})"
-        yield from (f"or, equally well: {words}" for words in others[:2] if words not in first)
+        steps.append((list(dict.fromkeys(fit.words for fit in best)), mended))
         current = best[0]
-        left &= current.bits if strict else current.values
+        left &= unexplained(current)
+
+    # Causes that leave most failures unexplained may only resemble the true one.
+    doubt = "perhaps " if 2 * left.sum() > total else ""
+    for number, ((first, *others), mended) in enumerate(steps):
+        share = f"explains {mended.sum()} of the {total} failing vectors examined"
+        yield f"{'and ' if number else ''}{doubt}{first}{_place(sample, mended)} ({share})"
+        yield from (f"or, equally well: {words}" for words in others[:2] if words not in first)
     if left.any():
-        which = f"the other {left.sum()}" if current.words else f"the {total} failing vectors examined"
+        which = f"the other {left.sum()}" if steps else f"the {total} failing vectors examined"
         yield f"no single cause fits {which}: {'; '.join(symptoms(sample, current.trace, left))}"
 
 

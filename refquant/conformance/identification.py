@@ -12,6 +12,7 @@ from ..ops import quantize
 from ..quantized import scale_dtype
 from ..recipes import Recipe, catalog
 from ..tiling import place_block, scale_shape
+from .tensors import without_ones
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Match:
 def _stored(given: object, name: str) -> Array:
     """Codes as uint8 or, for scales, float32 values."""
     array = to_host(as_array(given, name))
-    if array.dtype.kind not in "iu" and array.itemsize == 1 and find_format(array.dtype.name):
+    if array.itemsize == 1 and find_format(array.dtype.name):
         return array.view(np.uint8)  # type: ignore[no-any-return]
     if name == "scales" and array.dtype == np.float32:
         return array  # type: ignore[no-any-return]
@@ -48,7 +49,7 @@ def _fits(recipe: Recipe, codes: Array, scales: Array, axis: int) -> bool:
     if len(recipe.block) > codes.ndim or (len(recipe.block) != 1 and axis not in (-1, codes.ndim - 1)):
         return False
     shape = scale_shape(codes.shape, place_block(recipe.block, codes.shape, axis))
-    same_shape = scales.shape == shape or (scales.size == 1 and set(shape) == {1})
+    same_shape = without_ones(scales.shape) == without_ones(shape)
     return same_shape and scales.dtype == scale_dtype(recipe) and codes.max() < 2**recipe.element.bits
 
 
@@ -72,7 +73,7 @@ def identify(
             q = quantize(
                 values, recipe, axis=axis, amax=amax if recipe.global_scale else None, backend=backend
             ).to_host()
-            pairs = (q.codes, got_codes), (bits_of(q.scales), bits_of(got_scales))
+            pairs = (q.codes, got_codes), (bits_of(q.scales).ravel(), bits_of(got_scales).ravel())
             counts[recipe] = [int(np.count_nonzero(ours != theirs)) for ours, theirs in pairs]
     if not counts:
         raise InvalidValueError(

@@ -124,7 +124,7 @@ def on_result(name: str, change: Callable[[Array], Array]) -> Hook:
 
 @dataclass(frozen=True)
 class Model:
-    """A scheme, with hooks that alter the steps g, x, a, scales, S, elements, codes and results."""
+    """A scheme, with hooks that alter the steps g, x, a, scales, S, elements, y, codes and results."""
 
     scheme: Cast | Recipe
     hooks: tuple[tuple[str, Hook], ...] = ()
@@ -152,6 +152,12 @@ class Model:
         y = step("y", step("x", sample.values("input")))
         return {"codes": step("codes", casts.encode(y, cast))}
 
+    def _recast(self, y: Array) -> Array:
+        """The codes of scaled elements that a hook has altered."""
+        assert isinstance(self.scheme, Recipe)
+        plain = self.scheme.replace(element_input="x / S")
+        return Steps(plain, global_scale=np.float32(1)).codes(y, np.ones(1, y.dtype))
+
     def _block(self, sample: Sample, step: Callable[[str, Any], Any]) -> dict[str, Array]:
         assert isinstance(self.scheme, Recipe)
         recipe, dtype, g = self.scheme, sample.subject.float_dtype, None
@@ -168,6 +174,8 @@ class Model:
         scales = step("scales", steps.scales(a))
         scale = step("S", steps.scale_values(scales))
         x = step("elements", x)
-        step("y", steps.element_input(x, scale))
-        results = {"codes": step("codes", steps.codes(x, scale)), "scales": scales}
+        y = steps.element_input(x, scale)
+        altered = step("y", y)
+        codes = steps.codes(x, scale) if altered is y else self._recast(altered)
+        results = {"codes": step("codes", codes), "scales": scales}
         return results if g is None else results | {"global": np.broadcast_to(g, a.shape).astype(np.float32)}

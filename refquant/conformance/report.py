@@ -46,7 +46,7 @@ class Report:
         for use in self.waivers if self.shard[1] == 1 else ():
             if not use.differing:
                 state = f"its {use.covered} vectors now pass" if use.covered else "it matches nothing"
-                found.append(f"remove the waiver {use.waiver.describe()}: {state}")
+                found.append(f"remove the waiver {use.waiver.describe()}: {state}{use.waiver.hint()}")
         return found
 
     @property
@@ -60,9 +60,8 @@ class Report:
     def summary(self) -> str:
         failed, checks = sum(not tally.passed for tally in self.tallies), sum(map(len, self.checks.values()))
         shard = f", shard {self.shard[0]}/{self.shard[1]}" if self.shard[1] > 1 else ""
-        line = (
-            f"{self.checked} vectors; {len(self.tallies) - failed} of {len(self.tallies)} operations conform"
-        )
+        operations = len(self.tallies)
+        line = f"{self.checked} vectors; {operations - failed} of {operations} operations conform"
         if checks:
             line += f"; {checks - len(self.failed_checks)} of {checks} further checks pass"
         return f"{'PASS' if self.passed else 'FAIL'} {printable(self.target)} ({self.level}{shard}): {line}"

@@ -1,6 +1,7 @@
 """A whole run: share out the tasks, gather what they find in order, and diagnose the failures."""
 
 import itertools
+import re
 import secrets
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -67,15 +68,26 @@ def _in_order(executor: Executor | None, tasks: Iterable[_Task], window: int) ->
             future.cancel()
 
 
+def _problems(findings: Findings) -> list[str]:
+    """What the target did instead of answering. Messages that differ only in numbers are given once."""
+    alike: dict[str, list[tuple[str, str, int]]] = {}
+    for message, (first, count) in findings.unanswered.items():
+        kind = re.sub(r"\S*\d\S*", "", message)
+        alike.setdefault(kind, []).append((message, first, count))
+    problems = []
+    for group in list(alike.values())[:_MAX_PROBLEMS]:
+        message, first, _ = group[0]
+        total = sum(count for _, _, count in group)
+        outcome = "nothing more was tried" if findings.fatal else f"{total} vectors were not compared"
+        problems.append(f"the target {message} (in the call that starts at {first}; {outcome})")
+    if len(alike) > _MAX_PROBLEMS:
+        problems.append(f"and {len(alike) - _MAX_PROBLEMS} more such failures")
+    return problems
+
+
 def _conclude(settings: Settings, findings: Findings) -> None:
     tally, target = findings.tally, settings.target
-    problems = [
-        f"the target {message} (first at {first}; {count} vectors have no answer)"
-        for message, (first, count) in findings.unanswered.items()
-    ]
-    tally.problems += problems[:_MAX_PROBLEMS]
-    if len(problems) > _MAX_PROBLEMS:
-        tally.problems.append(f"and {len(problems) - _MAX_PROBLEMS} more failures of that kind")
+    tally.problems += _problems(findings)
     if tally.checked and tally.counts[WAIVED] == tally.checked:
         tally.problems.append("every vector was waived, so nothing was checked")
     if tally.failures():
@@ -118,10 +130,10 @@ def conform(
                     found = findings[result.tally.subject]
                     found.merge(result)
                 else:
-                    report.checks[f"observers on {topic}" if isinstance(topic, str) else topic.describe()] = (
-                        result
-                    )
-                progress(done := done + 1, len(tasks))
+                    title = f"observers on {topic}" if isinstance(topic, str) else topic.describe()
+                    report.checks[title] = result
+                done += 1
+                progress(done, len(tasks))
             if found is not None:
                 _conclude(settings, found)
                 report.tallies.append(found.tally)

@@ -1,6 +1,6 @@
 """Faults of arithmetic that no recipe can express, as hooks on a model's steps."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
@@ -12,6 +12,7 @@ from ..recipes.expressions import exact_divisor, parse
 from ..reference.blocks import evaluate, magnitudes
 from ..reference.casts import decode, round_magnitude
 from .models import Sample, Slip, State, on_result
+from .wiring import stored_reciprocal
 
 _SMALLEST_NORMAL = 2.0**-126
 
@@ -57,6 +58,11 @@ def _ties_upward(x: Array, _: State) -> Array:
     return np.where(x == 0, x, np.nextafter(x.astype(np.float64), np.inf))
 
 
+def _divided_by_zero(y: Array, state: State) -> Array:
+    x, zero = state["elements"], state["S"] * state.get("g", np.float32(1)) == 0
+    return np.where(zero & (x != 0), x * np.float32(np.inf), y)
+
+
 def element_slips(sample: Sample) -> Iterator[Slip]:
     """Faults on the way from an element to its code, or back."""
     subject, fmt = sample.subject, sample.subject.cast.format
@@ -73,6 +79,9 @@ def element_slips(sample: Sample) -> Iterator[Slip]:
     yield from _narrowings("x", "the input")
     if subject.op == "quantize":
         yield from _narrowings("elements", "each element")
+        yield from _narrowings("y", "each scaled element")
+        yield "ties go up, as by adding a half and flooring", "y", _ties_upward
+        yield "a zero scale is divided by, where §3.4 gives signed zeros", "y", _divided_by_zero
         yield "elements are scaled in higher precision than float32", "S", lambda s, _: s.astype(np.float64)
         return
     yield "the input is first rounded to float32", "x", partial(_rounded, FLOAT32)
@@ -116,11 +125,15 @@ def _logarithm_slips(recipe: Recipe, fmt: Format) -> Iterator[Slip]:
     yield "elements are divided by the scale before it is clamped", "S", divided_in_full
 
 
+def _in_integers(change: Callable[[Array], Array], scales: Array, _: State | None = None) -> Array:
+    return change(scales.astype(int)).astype(np.uint8)
+
+
 def _scale_code_slips(fmt: Format, predicted: Array, actual: Array) -> Iterator[Slip]:
     """A constant offset or a narrower range, each in the stored scale alone or in the elements too."""
     offset = _commonest((actual.astype(int) - predicted)[actual != predicted])
     low, high, last = int(actual.min()), int(actual.max()), fmt.max_code
-    changes = [
+    changes: list[tuple[str, Callable[[Array], Array]]] = [
         (f"the scale is never below code {low:02X}", lambda s: s.clip(low, None)),
         (f"the scale is never above code {high:02X}", lambda s: s.clip(None, high)),
     ]
@@ -131,11 +144,33 @@ def _scale_code_slips(fmt: Format, predicted: Array, actual: Array) -> Iterator[
         (moved, lambda s: np.where(s > 0, s + offset, 0).clip(0, last)),  # the offset comes before the clamp
     ]
     for words, change in changes:
-        on_codes = partial(lambda f, scales, _=None: f(scales.astype(int)).astype(np.uint8), change)
+        on_codes = partial(_in_integers, change)
         yield words, "scales", on_codes
         yield words, "results", on_result("scales", on_codes)
     if fmt.has_zero:
         yield "subnormals flushed: a subnormal scale becomes 0", "scales", partial(_flushed_codes, fmt)
+
+
+def _float_scale_slips(sample: Sample, predicted: Array) -> Iterator[Slip]:
+    """An epsilon, another largest value, or the convention in which the scale multiplies."""
+    actual = sample.actual["scales"].view(FLOAT32)
+    usual = (actual > 0) & np.isfinite(actual)
+    if not usual.any():
+        return
+    floor, largest = actual[usual].min(), sample.subject.cast.format.max
+    words = f"the scale is never below {floor!s}, as if amax were at least {floor * largest:.3g}"
+    yield words, "scales", lambda s, state: np.where(state["a"] < floor * largest, floor, s)
+
+    amax = np.abs(widen(sample.values("input"))).max(axis=1, keepdims=True)
+    divisor = np.float32(f"{np.median(amax[usual] / actual[usual]):.5g}")
+    yield (
+        f"the scale is amax / {divisor:g}",
+        "scales",
+        lambda s, state: np.where(state["a"] > 0, state["a"] / divisor, s),
+    )
+
+    stored = stored_reciprocal(predicted, sample.actual["scales"])
+    yield "the scale is stored as its reciprocal", "results", on_result("scales", lambda _: stored)
 
 
 def _amax_without(lanes: Array, _: Array, state: State) -> Array:
@@ -143,13 +178,14 @@ def _amax_without(lanes: Array, _: Array, state: State) -> Array:
     return largest
 
 
+def _signed_amax(_: Array, state: State) -> Array:
+    largest: Array = np.abs(state["x"].max(axis=1, keepdims=True).clip(0))
+    return largest
+
+
 def _amax_slips(sample: Sample, predicted: Array) -> Iterator[Slip]:
     yield from _narrowings("a", "amax")
-    yield (
-        "amax ignores negative elements",
-        "a",
-        lambda _, s: np.abs(s["x"].max(axis=1, keepdims=True).clip(0)),
-    )
+    yield "amax ignores negative elements", "a", _signed_amax
     wrong = (predicted != sample.actual["scales"])[:, 0]
     lane = _commonest(magnitudes(sample.values("input"))[wrong].argmax(axis=1))
     lanes, width = np.arange(sample.subject.lanes), sample.subject.shape[-1]
@@ -172,7 +208,9 @@ def scale_slips(recipe: Recipe, sample: Sample, predicted: State) -> Iterator[Sl
     if sample.subject.op != "quantize":
         return
     yield from _amax_slips(sample, predicted["scales"])
-    if fmt is not None:
+    if fmt is None:
+        yield from _float_scale_slips(sample, predicted["scales"])
+    else:
         yield from _logarithm_slips(recipe, fmt)
         yield from _scale_code_slips(fmt, predicted["scales"], sample.actual["scales"])
     if fmt is not None and sample.subject.has_global:

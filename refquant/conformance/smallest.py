@@ -4,11 +4,12 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from ..floats import INFINITY, bits_of
+from ..floats import INFINITY, Array, bits_of
 from ..reference.blocks import magnitudes
 from ..vectors.batch import Batch, solve
 from ..vectors.compare import Evidence, Tally
 from ..vectors.report import shown
+from ..vectors.subject import Field
 from ..vectors.verdicts import judge
 from .models import STEP_ORDER
 from .targets import Answer
@@ -42,30 +43,38 @@ def _first_difference(found: Evidence, row: int) -> tuple[str, int]:
     return name, int(lanes[name][0].argmax())
 
 
+def _in_lane(field: Field, lane: int, pattern: int) -> str:
+    return f"lane {lane} = {shown(field, pattern)}" if field.lanes > 1 else shown(field, pattern)
+
+
+def _describe_block(field: Field, patterns: Array, lane: int) -> str:
+    """A block's elements that are not 0 if they are few, or else its largest and the one in `lane`."""
+    lanes, rest = np.flatnonzero(patterns).tolist(), ", the rest 0"
+    if not lanes:
+        return "all 0"
+    if len(lanes) > _SHOWN_LANES:
+        largest = int(magnitudes(field.values(patterns)).argmax())
+        lanes, rest = sorted({lane, largest}), " and others"
+    return ", ".join(_in_lane(field, k, int(patterns[k])) for k in lanes) + rest
+
+
 def describe_case(found: Evidence, row: int) -> str:
     """The operands of a failing vector that matter, and its first wrong result."""
     batch, (name, lane) = found.batch, _first_difference(found, row)
     subject, given = batch.subject, []
     for operand in subject.operands:
         patterns = batch.data[operand.name][row]
-        lanes = [lane if operand.lanes > 1 else 0]
-        rest = ""
         if operand.name == "input" and subject.op == "quantize":
-            lanes, rest = np.flatnonzero(patterns).tolist(), ", the rest 0"
-            if len(lanes) > _SHOWN_LANES:
-                lanes, rest = (
-                    sorted({lane, int(magnitudes(operand.values(patterns)).argmax())}),
-                    " and others",
-                )
-        parts = [f"{f'lane {k} = ' * (operand.lanes > 1)}{shown(operand, int(patterns[k]))}" for k in lanes]
-        given.append(f"{operand.name} {', '.join(parts) + rest if parts else 'all 0'}")
+            words = _describe_block(operand, patterns, lane)
+        else:
+            words = _in_lane(operand, lane, int(patterns[lane if operand.lanes > 1 else 0]))
+        given.append(f"{operand.name} {words}")
     field = subject.fields[name]
     hidden = name in found.unknown and found.unknown[name][row, lane]
     expected = shown(field, int(batch.data[name][row, lane]))
     actual = shown(field, None if hidden else int(found.actual[name][row, lane]))
-    return (
-        f"{'; '.join(given)}: {name}{f' lane {lane}' * (field.lanes > 1)} should be {expected}, not {actual}"
-    )
+    place = f"{name} lane {lane}" if field.lanes > 1 else name
+    return f"{'; '.join(given)}: {place} should be {expected}, not {actual}"
 
 
 def _emptier(found: Evidence, row: int) -> Iterator[Batch]:

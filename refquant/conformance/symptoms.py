@@ -7,6 +7,7 @@ import numpy as np
 from ..floats import Array
 from ..formats import Format
 from ..reference.casts import round_magnitude
+from ..vectors.report import as_hex
 from ..vectors.subject import Field
 from ..vectors.tags import tag_names
 from .models import STEP_ORDER, Sample, State
@@ -19,7 +20,7 @@ def _few(patterns: Array, field: Field) -> str | None:
     found = np.unique(patterns).tolist()
     if np.isnan(field.values(patterns)).all():
         return "NaN"
-    return " or ".join(f"{p:0{-(-field.bits // 4)}X}" for p in found) if len(found) <= _FEW else None
+    return " or ".join(as_hex(field, p) for p in found) if len(found) <= _FEW else None
 
 
 def _about_elements(y: Array, fmt: Format) -> Iterator[str]:
@@ -41,6 +42,14 @@ def _about_elements(y: Array, fmt: Format) -> Iterator[str]:
         yield "only for negative values"
 
 
+def _about_distance(actual: Array, predicted: Array, field: Field) -> Iterator[str]:
+    """Whether the results are only just off, which points at rounding."""
+    steps = np.unique(actual.astype(np.int64) - predicted.astype(np.int64)).tolist()
+    unit = "one code" if isinstance(field.kind, Format) else "one ulp"
+    if steps in ([1], [-1], [-1, 1]) and np.isfinite(field.values(np.append(actual, predicted))).all():
+        yield f"each is {unit} off"
+
+
 def symptoms(sample: Sample, trace: State, rows: Array) -> Iterator[str]:
     """Plain facts about the differences in `rows`, given the trace of the best model."""
     subject, predicted = sample.subject, trace["results"]
@@ -52,11 +61,12 @@ def symptoms(sample: Sample, trace: State, rows: Array) -> Iterator[str]:
     field, lanes = subject.fields[name], differs[name]
 
     what = "the global scale differs" if name == "global" else f"the {name} differ"
-    yield (
-        what
-        + " in bits, not in value" * same_values
-        + " under the right scale" * (name == "codes" and "scales" in differs)
-    )
+    if same_values:
+        what += " in bits, not in value"
+    if name == "codes" and "scales" in differs:
+        what += " under the right scale"
+    yield what
+    yield from _about_distance(sample.actual[name][lanes], predicted[name][lanes], field)
     if got := _few(sample.actual[name][lanes], field):
         yield f"the target gives {got}"
     if wanted := _few(predicted[name][lanes], field):

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
+from types import ModuleType
 from typing import Any, ClassVar, TypeAlias, TypeVar
 
 import numpy as np
@@ -22,8 +23,10 @@ from ..quantized import QuantizedTensor
 from ..vectors.batch import Batch
 from ..vectors.lines import operand_lines, parse_results
 from ..vectors.subject import Subject
+from ..vectors.words import WordError
+from .contexts import answer_in_every_context
 from .processes import Worker, run_program
-from .tensors import TargetFailure, answer
+from .tensors import TargetFailure
 
 _Result = TypeVar("_Result")
 
@@ -68,7 +71,7 @@ class Target:
 
 
 def _answer(target: Target, batch: Batch) -> dict[str, Array]:
-    return answer(target.function(batch.subject), batch)
+    return answer_in_every_context(target.function(batch.subject), batch)
 
 
 @dataclass(frozen=True)
@@ -81,19 +84,21 @@ class CallableTarget(Target):
         return self.callable
 
 
+def _import_file(path: Path) -> ModuleType:
+    # As when Python runs the file, its neighbours can be imported.
+    sys.path.insert(0, str(path.parent))
+    spec = importlib.util.spec_from_file_location("refquant_target", path)
+    assert spec and spec.loader
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
 @cache
 def _import_function(place: str, name: str, folder: str) -> Callable[..., Any]:
     try:
         if place.endswith(".py"):
-            path = Path(folder, place)
-            sys.path.insert(
-                0, str(path.parent)
-            )  # as when Python runs the file, its neighbours can be imported
-            spec = importlib.util.spec_from_file_location("refquant_target", path)
-            assert spec and spec.loader
-            found: Any = importlib.util.module_from_spec(spec)
-            sys.modules[spec.name] = found
-            spec.loader.exec_module(found)
+            found: Any = _import_file(Path(folder, place))
         else:
             sys.path.insert(0, folder)
             found = importlib.import_module(place)
@@ -157,8 +162,22 @@ class BackendTarget(Target):
             q = QuantizedTensor.from_codes(codes, scales, subject.recipe, global_scale=g)
             return ops.dequantize(q, dtype=subject.float_dtype, backend=backend)
 
-        functions: list[Callable[..., Any]] = [encode, decode, quantize, dequantize]
-        return next(function for function in functions if function.__name__ == subject.op)
+        functions: dict[str, Callable[..., Any]] = {
+            "encode": encode,
+            "decode": decode,
+            "quantize": quantize,
+            "dequantize": dequantize,
+        }
+        return functions[subject.op]
+
+
+def _unreadable(error: WordError, given: list[bytes], printed: list[bytes]) -> str:
+    """The line at fault, and the input that it answers if the two can be paired."""
+    row = error.index
+    line = f"line {row + 1}, {show(printed[row].decode(errors='replace'))}"
+    if len(printed) == len(given):
+        line += f", for the input {show(given[row].decode())}"
+    return f"printed something other than results: {line}: {error}"
 
 
 @dataclass(frozen=True)
@@ -186,8 +205,8 @@ class ProgramTarget(Target):
         lines = [line for line in printed.splitlines() if line.strip()]
         try:
             results = parse_results(subject, lines) if lines else ({}, {})
-        except InvalidValueError as error:
-            raise TargetFailure(f"printed something other than results: {error}", fatal=True) from None
+        except WordError as error:
+            raise TargetFailure(_unreadable(error, given.splitlines(), lines), fatal=True) from None
         if len(lines) != count:
             raise TargetFailure(f"printed {len(lines)} lines for {count} vectors", fatal=True)
         return results
@@ -200,7 +219,8 @@ class ProgramTarget(Target):
             return
         start = 0
         for batch in batches:
-            rows = slice(start, start := start + len(batch))
+            rows = slice(start, start + len(batch))
+            start = rows.stop
             yield {k: v[rows] for k, v in results.items()}, {k: v[rows] for k, v in unknown.items()}
 
 

@@ -83,9 +83,8 @@ def close_workers(run: str) -> None:
     """End a run's workers in this process, busy or not."""
     with _lock:
         ended = [entry for entry in _workers if entry[0] == run]
-        _workers[:], _idle[:] = (
-            [entry for entry in entries if entry[0] != run] for entries in (_workers, _idle)
-        )
+        _workers[:] = [entry for entry in _workers if entry[0] != run]
+        _idle[:] = [entry for entry in _idle if entry[0] != run]
     for _, worker in ended:
         worker.close()
 
@@ -136,9 +135,8 @@ def run_checks(settings: Settings, what: Subject | str) -> list[Check]:
     """A backend's checks of one subject, or of the observers' operations on the input type named."""
     target = settings.target
     with borrow_worker(settings.run) as worker:
+        checks = observer_checks if isinstance(what, str) else layout_checks
         try:
-            return target.call(
-                worker, observer_checks if isinstance(what, str) else layout_checks, target.label, what
-            )
+            return target.call(worker, checks, target.label, what)
         except TargetFailure as failure:
             return [Check("all", failure.message)]

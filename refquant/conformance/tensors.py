@@ -1,15 +1,17 @@
 """A batch as the tensors that a function is called with, and that function's results as a batch's fields."""
 
 import math
+import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ..arrays import as_array, as_codes, to_host
 from ..errors import RefquantError, show
-from ..floats import FLOAT32, Array, DType, bits_of
+from ..floats import FLOAT32, FLOAT_DTYPES, Array, DType, bits_of
 from ..formats import Format
 from ..quantized import as_scalar
 from ..tiling import Shape
@@ -53,22 +55,72 @@ class _Grid:
 
 
 def _grid(subject: Subject, count: int) -> _Grid:
-    full = subject.shape == subject.recipe.block
-    across = next(n for n in (4, 3, 5, 2, 1) if count % n == 0) if full else 1
+    """As nearly square as `count` allows, so that both rows and columns are many."""
+    across = 1
+    if subject.shape == subject.recipe.block:
+        across = max(n for n in range(1, math.isqrt(count) + 1) if count % n == 0)
     return _Grid(count // across, across, subject.shape)
+
+
+def _codes(array: Array, name: str, fmt: Format) -> Array:
+    if fmt.is_integer and fmt.signed and array.dtype.kind == "i":
+        # An integer format's code is its number in two's complement (§1.5).
+        negative = (array < 0) & (array >= -fmt.sign_bit)
+        array = np.where(negative, array.astype(np.int64) + 2**fmt.bits, array)
+    try:
+        return as_codes(array, fmt, name)
+    except RefquantError as error:
+        hint = "; return bit patterns, not their values" if array.dtype.name in FLOAT_DTYPES else ""
+        raise TargetFailure(f"returned a wrong dtype or code: {error}{hint}") from None
+
+
+def _floats(array: Array, name: str, dtype: DType, untyped: bool) -> Array:
+    """`untyped` numbers are Python's own, which can only be float64. They must fit `dtype` exactly."""
+    if untyped and array.dtype == np.float64:
+        with np.errstate(all="ignore"):
+            narrowed = array.astype(dtype)
+        if np.array_equal(narrowed.astype(np.float64), array, equal_nan=True):
+            return narrowed
+    if array.dtype != dtype:
+        raise TargetFailure(f"returned a wrong dtype: {name} must be {dtype}, not {array.dtype}")
+    return array
+
+
+def without_ones(shape: Shape) -> Shape:
+    """Reductions keep or drop the axes of length 1 as their authors please, so scales may have either."""
+    return tuple(length for length in shape if length != 1)
+
+
+def _check_shape(name: str, found: Shape, wanted: Shape) -> None:
+    if name == "scales" or math.prod(wanted) == 1:
+        fits = without_ones(found) == without_ones(wanted)
+    else:
+        fits = found == wanted
+    if not fits:
+        short = name == "codes" and math.prod(found) < math.prod(wanted)
+        hint = "; codes come first, and unpacked" if short else ""
+        raise TargetFailure(f"returned a wrong shape: {name} must be {wanted}, not {found}{hint}")
 
 
 def _result(value: object, name: str, kind: Format | DType, shape: Shape) -> Array:
     """One result as bit patterns, if it has the type and shape that it must have."""
     try:
-        array = to_host(as_codes(value, kind, name) if isinstance(kind, Format) else as_array(value, name))
+        array = to_host(as_array(value, name))
     except RefquantError as error:
         raise TargetFailure(f"returned a wrong dtype or code: {error}") from None
-    if not isinstance(kind, Format) and array.dtype != kind:
-        raise TargetFailure(f"returned a wrong dtype: {name} must be {kind}, not {array.dtype}")
-    if array.shape != shape and not (array.size == 1 == math.prod(shape)):
-        raise TargetFailure(f"returned a wrong shape: {name} must be {shape}, not {array.shape}")
+    _check_shape(name, array.shape, shape)
+    if isinstance(kind, Format):
+        array = _codes(array, name, kind)
+    else:
+        array = _floats(array, name, kind, untyped=not hasattr(value, "dtype"))
     return bits_of(np.array(array).reshape(shape))
+
+
+def _place(error: BaseException) -> str:
+    """The last line that ran in the called function's own file."""
+    frames = traceback.extract_tb(error.__traceback__)[1:]
+    own = [frame for frame in frames if frame.filename == frames[0].filename]
+    return f", at {Path(own[-1].filename).name} line {own[-1].lineno}" if own else ""
 
 
 def _call(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -76,7 +128,7 @@ def _call(function: Callable[..., Any], *arguments: Any) -> Any:
     try:
         result = function(*copies)
     except (Exception, SystemExit) as error:
-        raise TargetFailure(f"raised {type(error).__name__}: {str(error)[:300]}") from None
+        raise TargetFailure(f"raised {type(error).__name__}: {str(error)[:300]}{_place(error)}") from None
     for copy, argument in zip(copies, arguments, strict=True):
         if copy.shape != argument.shape or copy.tobytes() != argument.tobytes():
             raise TargetFailure("changed its input")
@@ -89,12 +141,9 @@ def _quantize(function: Callable[..., Any], batch: Batch) -> dict[str, Array]:
     result = _call(function, grid.tensor(batch.typed("input")))
     if not isinstance(result, tuple | list) or len(result) not in (2, 3):
         raise TargetFailure(f"returned {show(result)}, not (codes, scales) or (codes, scales, global_scale)")
-    found = {
-        "codes": grid.lanes(_result(result[0], "codes", recipe.element, grid.shape)),
-        "scales": _result(result[1], "scales", recipe.scale_format or FLOAT32, grid.scale_shape).reshape(
-            -1, 1
-        ),
-    }
+    codes = _result(result[0], "codes", recipe.element, grid.shape)
+    scales = _result(result[1], "scales", recipe.scale_format or FLOAT32, grid.scale_shape)
+    found = {"codes": grid.lanes(codes), "scales": scales.reshape(-1, 1)}
     if len(result) == 3 and result[2] is not None:
         if not subject.has_global:
             raise TargetFailure(f"returned a global scale, but {show(recipe.name)} has none")

@@ -92,17 +92,20 @@ def _rewrites(tree: Tree) -> Iterator[Tree]:
                 yield _times(_times(u, first), second)
         case Call("exact", (inner,)):
             yield inner
-    if isinstance(tree, Call) and tree.function in "*/":
+    if not isinstance(tree, Call):
+        return
+    if tree.function in "*/":
         yield Call("w", (tree,))
-    for index, argument in enumerate(tree.arguments) if isinstance(tree, Call) else ():
-        assert isinstance(tree, Call)
+    for index, argument in enumerate(tree.arguments):
         for changed in _rewrites(argument):
             yield Call(tree.function, (*tree.arguments[:index], changed, *tree.arguments[index + 1 :]))
 
 
 def _map(tree: Tree, old: Tree, new: Tree) -> Tree:
-    if tree == old or not isinstance(tree, Call):
-        return new if tree == old else tree
+    if tree == old:
+        return new
+    if not isinstance(tree, Call):
+        return tree
     return Call(tree.function, tuple(_map(argument, old, new) for argument in tree.arguments))
 
 
@@ -130,6 +133,11 @@ def _expressions(recipe: Recipe, field: str) -> Iterator[Tree]:
     yield from _rewrites(tree) if bare == tree else map(_guarded, _rewrites(bare))
     if field == "element_input":  # a guard against dividing by a tiny or subnormal scale
         yield _map(tree, Symbol("S"), parse("max(S, 0x1p-126)"))
+    if field == "global_scale" and recipe.scale_format:  # 2688 as 6 and 448, one after the other
+        factors = Constant(recipe.element.max), Constant(recipe.scale_format.max)
+        whole = _over(Symbol("A"), Constant(recipe.element.max * recipe.scale_format.max))
+        for first, second in (factors, factors[::-1]):
+            yield _map(tree, whole, _over(_over(Symbol("A"), first), second))
     if field == "scale_input" and recipe.scale_format and recipe.scale_format.has_zero:
         fmt = recipe.scale_format
         yield from (Call("max", (tree, Constant(fmt.magnitude(c)))) for c in (1, 1 << fmt.mantissa_bits))

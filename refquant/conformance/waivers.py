@@ -15,6 +15,7 @@ from ..vectors.tags import TAGS
 
 FORMAT_VERSION = 1
 MAX_FILE_BYTES = 2**20
+MAX_PATTERN = 200
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,10 @@ class Waiver:
     def describe(self) -> str:
         patterns = [f"{key}={text!r}" for key, text in vars(self).items() if key != "reason" and text != "*"]
         return " ".join(patterns) or "id='*'"
+
+    def hint(self) -> str:
+        """Words to add to a report if its tag is misspelt."""
+        return "" if fnmatch.filter(TAGS, self.tag) else f" ({unknown_name('tag', self.tag, list(TAGS))})"
 
     def covers(self, batch: Batch) -> Array:
         """Which vectors of a batch it waives."""
@@ -50,9 +55,11 @@ def _waiver(table: object) -> Waiver:
         raise InvalidValueError(f"it must be a [[waiver]] table, not {show(table)}")
     for key, value in table.items():
         check_choice("key", key, ("id", "tag", "scheme", "op", "reason"))
-        if not isinstance(value, str) or not value.strip() or (key != "reason" and len(value) > 200):
+        if not isinstance(value, str) or not value.strip():
+            raise InvalidValueError(f"{key} must be some text, not {show(value)}")
+        if key != "reason" and len(value) > MAX_PATTERN:
             raise InvalidValueError(
-                f"{key} must be some text, of at most 200 characters in a pattern: {show(value)}"
+                f"{key} is a pattern of at most {MAX_PATTERN} characters, not {show(value)}"
             )
     if "reason" not in table or not {"id", "tag"} & table.keys():
         raise InvalidValueError("it needs a reason, and an id or a tag")
@@ -62,8 +69,8 @@ def _waiver(table: object) -> Waiver:
 def read_waivers(path: Path) -> list[Waiver]:
     """The waivers of a TOML file."""
     document = read_toml(path, "waiver file", MAX_FILE_BYTES)
-    for key in document.keys() - {"format_version", "waiver"}:
-        raise InvalidValueError(f"{path}: {unknown_name('key', key, ['format_version', 'waiver'])}")
+    if unknown := document.keys() - {"format_version", "waiver"}:
+        raise InvalidValueError(f"{path}: {unknown_name('key', min(unknown), ['format_version', 'waiver'])}")
     version, tables = document.get("format_version", 1), document.get("waiver", [])
     if type(version) is not int or version != FORMAT_VERSION:
         raise InvalidValueError(

@@ -6,7 +6,11 @@ from functools import partial
 import numpy as np
 
 from ..floats import FLOAT32, Array, bits_of
+from ..formats import Format
 from .models import Sample, Slip, State, on_result
+
+_FEW = 8
+_MOST = 1 / 2
 
 
 def _replaced(fields: State, results: State, _: State) -> State:
@@ -15,6 +19,10 @@ def _replaced(fields: State, results: State, _: State) -> State:
 
 def _delays(sample: Sample) -> Iterator[Slip]:
     for delay, earlier in sample.delayed.items():
+        # Neighbouring vectors are often alike, so a few fit any delay by chance.
+        fits = [(earlier[name] == sample.actual[name]).all(axis=1).mean() for name in earlier]
+        if max(fits) < _MOST:
+            continue
         count = "one vector" if abs(delay) == 1 else f"{abs(delay)} vectors"
         words = f"{count} {'late' if delay > 0 else 'early'}"
         yield f"output {words}", "results", partial(_replaced, earlier)
@@ -48,11 +56,18 @@ def _stuck_bits(sample: Sample, predicted: State) -> Iterator[Slip]:
     for field in sample.subject.results:
         mask = np.bitwise_or.reduce(sample.actual[field.name] ^ predicted[field.name], axis=0)
         bit, lanes = int(np.bitwise_or.reduce(mask)), np.flatnonzero(mask)
-        if bit.bit_count() == 1:
+        # A few floats that differ in the same bit are more likely special cases than a wire.
+        if bit.bit_count() == 1 and (isinstance(field.kind, Format) or sample.failing.sum() > _FEW):
             place = f" in lane {lanes[0]}" if len(lanes) == 1 < field.lanes else ""
             for level in (0, 1):
                 words = f"bit {bit.bit_length() - 1} of the {field.name} is stuck at {level}{place}"
                 yield words, "results", on_result(field.name, partial(_stuck, mask, level))
+
+
+def stored_reciprocal(predicted: Array, actual: Array) -> Array:
+    """The bits of 1 / `predicted`, or the target's if close: Q / a may be two ulps from 1 / (a / Q)."""
+    inverse = bits_of(1 / predicted.view(FLOAT32))
+    return np.where(np.abs(inverse.astype(np.int64) - actual) <= 2, actual, inverse)
 
 
 def wiring_slips(sample: Sample, predicted: State) -> Iterator[Slip]:
@@ -61,11 +76,5 @@ def wiring_slips(sample: Sample, predicted: State) -> Iterator[Slip]:
     yield from _lane_orders(sample)
     yield from _stuck_bits(sample, predicted)
     if "global" in sample.actual:
-        actual, inverse = sample.actual["global"], bits_of(1 / predicted["global"].view(FLOAT32))
-        # 2688 / A may be an ulp or two from 1 / (A / 2688).
-        stored = np.where(np.abs(inverse.astype(np.int64) - actual) <= 2, actual, inverse)
-        yield (
-            "the global scale is stored as its reciprocal",
-            "results",
-            partial(_replaced, {"global": stored}),
-        )
+        stored = {"global": stored_reciprocal(predicted["global"], sample.actual["global"])}
+        yield "the global scale is stored as its reciprocal", "results", partial(_replaced, stored)

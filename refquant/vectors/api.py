@@ -31,9 +31,8 @@ def _vectors(
         else:
             columns[field.name] = patterns.tolist()
     for row, mask in enumerate(batch.tags.tolist()):
-        yield {"id": batch.id(row), "tags": tag_names(mask)} | {
-            k: column[row] for k, column in columns.items()
-        }
+        values = {name: column[row] for name, column in columns.items()}
+        yield {"id": batch.id(row), "tags": tag_names(mask), **values}
 
 
 def golden_vectors(

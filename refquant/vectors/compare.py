@@ -192,9 +192,8 @@ class Tally:
             if len(masks):
                 self.counts[outcome] += len(masks)
             for tag in tag_names(int(np.bitwise_or.reduce(masks))):
-                self.by_tag.setdefault(tag, Counter())[outcome] += int(
-                    np.count_nonzero(masks & tag_mask(tag))
-                )
+                tagged = int(np.count_nonzero(masks & tag_mask(tag)))
+                self.by_tag.setdefault(tag, Counter())[outcome] += tagged
 
     def _list(self, found: Evidence, judged: Judgement, outcomes: Array) -> None:
         tags, kinds = found.batch.tags[judged.rows], outcomes[judged.rows]

@@ -150,10 +150,8 @@ class Dump:
     def _is_plain(self, text: bytes) -> bool:
         """Whether every line is one word of full length, which needs no splitting."""
         count, spare = divmod(len(text), self.word.digits + 1)
-        ends = b"\n" * count
-        return not spare and text[self.word.digits :: self.word.digits + 1] == ends == text.translate(
-            None, HEX_DIGITS
-        )
+        ends = text[self.word.digits :: self.word.digits + 1]
+        return not spare and ends == b"\n" * count and text.translate(None, HEX_DIGITS) == ends
 
     def _parse(self, text: bytes) -> Iterator[Words]:
         start = self.words

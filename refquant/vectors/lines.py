@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from ..errors import InvalidValueError
 from ..floats import Array
 from .batch import Batch
 from .subject import Field, Subject
@@ -25,34 +24,27 @@ def result_lines(batch: Batch) -> bytes:
 
 
 def parse_lines(
-    lines: Sequence[bytes], fields: Sequence[Field], *, echoed: int = 0, first_line: int = 1
+    lines: Sequence[bytes], fields: Sequence[Field], *, echoed: int = 0
 ) -> tuple[dict[str, Array], dict[str, Array]]:
     """The patterns of each field, and the masks of x and z digits, as `Tally.add` takes them.
 
-    A line may start with `echoed` more words, which are skipped. Errors count lines from `first_line`.
+    A line may start with `echoed` more words, which are skipped. A WordError has the index of its line.
     """
     rows = [line.split() for line in lines]
     for index, row in enumerate(rows):
         if len(row) not in (len(fields), len(fields) + echoed):
             names = " and ".join(field.name for field in fields)
-            raise InvalidValueError(
-                f"line {first_line + index} has {len(row)} words, where {names} should be"
-            )
+            raise WordError(f"it has {len(row)} words, where {names} should be", index)
     patterns, unknown = {}, {}
     for position, field in enumerate(fields, -len(fields)):
         column = [row[position] for row in rows]
-        try:
-            words = parse_words(column, field, has_prefixes(column, field))
-        except WordError as error:
-            raise InvalidValueError(f"line {first_line + error.index}: {error}") from None
+        words = parse_words(column, field, has_prefixes(column, field))
         patterns[field.name] = words.patterns
         if words.unknown is not None:
             unknown[field.name] = words.unknown
     return patterns, unknown
 
 
-def parse_results(
-    subject: Subject, lines: Sequence[bytes], first_line: int = 1
-) -> tuple[dict[str, Array], dict[str, Array]]:
+def parse_results(subject: Subject, lines: Sequence[bytes]) -> tuple[dict[str, Array], dict[str, Array]]:
     """`parse_lines` for a program's answers: one line a vector, with or without the operands in front."""
-    return parse_lines(lines, subject.results, echoed=len(subject.operands), first_line=first_line)
+    return parse_lines(lines, subject.results, echoed=len(subject.operands))

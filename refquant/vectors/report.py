@@ -23,7 +23,7 @@ _WORDS = {
 }
 
 
-def _hex(field: Field, pattern: int | None) -> str:
+def as_hex(field: Field, pattern: int | None) -> str:
     digits = -(-field.bits // 4)
     return "x" * digits if pattern is None else f"{pattern:0{digits}X}"
 
@@ -31,22 +31,27 @@ def _hex(field: Field, pattern: int | None) -> str:
 def shown(field: Field, pattern: int | None) -> str:
     """A bit pattern with its value. None is a pattern with an x or z digit."""
     if pattern is None or field.kind is None:
-        return _hex(field, pattern)
-    return f"{_hex(field, pattern)} ({field.values(np.array([pattern], field.storage))[0]!s})"
+        return as_hex(field, pattern)
+    return f"{as_hex(field, pattern)} ({field.values(np.array([pattern], field.storage))[0]!s})"
+
+
+def lane_difference(subject: Subject, mismatch: Mismatch) -> str:
+    """What went into a lane, and what should have and did come out."""
+    fields, m = subject.fields, mismatch
+    where = m.field if m.lane is None else f"{m.field} lane {m.lane}"
+    given = ", ".join(f"{name} {shown(fields[name], pattern)}" for name, pattern in m.operands.items())
+    expected, actual = shown(fields[m.field], m.expected), shown(fields[m.field], m.actual)
+    return f"{where}: {given}: expected {expected}, actual {actual}"
 
 
 def mismatch_line(subject: Subject, mismatch: Mismatch) -> str:
     """One mismatch in words."""
-    fields, m = subject.fields, mismatch
-    where = m.field if m.lane is None else f"{m.field} lane {m.lane}"
-    given = ", ".join(f"{name} {shown(fields[name], pattern)}" for name, pattern in m.operands.items())
-    notes = [] if m.verdict.key == "wrong" else [_WORDS[m.verdict.key]]
-    notes += [f"{m.differing} lanes differ"] * (m.differing > 1)
-    return (
-        f"vector {m.vector} [{printable(m.id)}] {where}: {given}: "
-        f"expected {shown(fields[m.field], m.expected)}, actual {shown(fields[m.field], m.actual)}"
-        + "".join(f"; {note}" for note in notes)
-    )
+    line = f"vector {mismatch.vector} [{printable(mismatch.id)}] {lane_difference(subject, mismatch)}"
+    if mismatch.verdict.key != "wrong":
+        line += f"; {_WORDS[mismatch.verdict.key]}"
+    if mismatch.differing > 1:
+        line += f"; {mismatch.differing} lanes differ"
+    return line
 
 
 def _differences(counts: Counter[str]) -> str:
@@ -96,9 +101,9 @@ def _mismatch_data(subject: Subject, m: Mismatch) -> dict[str, Any]:
         "verdict": m.verdict.key,
         "field": m.field,
         "lane": m.lane,
-        "operands": {name: _hex(fields[name], pattern) for name, pattern in m.operands.items()},
-        "expected": _hex(fields[m.field], m.expected),
-        "actual": _hex(fields[m.field], m.actual),
+        "operands": {name: as_hex(fields[name], pattern) for name, pattern in m.operands.items()},
+        "expected": as_hex(fields[m.field], m.expected),
+        "actual": as_hex(fields[m.field], m.actual),
         "lanes_differing": m.differing,
     }
 

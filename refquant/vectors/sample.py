@@ -38,17 +38,14 @@ def _converted(values: Array, dtype: DType) -> Array:
 
 def _gather(values: Array, region: Region, block: Shape, places: tuple[Array, ...]) -> Array:
     """The blocks at `places` as rows of patterns. A short block is filled with +0."""
-    padded = np.pad(
-        bits_of(values), [(0, -n % extent) for n, extent in zip(values.shape, block, strict=True)]
-    )
-    tiles = padded.reshape(
-        [n for size, extent in zip(padded.shape, block, strict=True) for n in (size // extent, extent)]
-    )
-    index = [
-        i
-        for place, s in zip(places, blocks_of(region, block), strict=True)
-        for i in (place - s.start, slice(None))
-    ]
+    padding, split = [], []
+    for size, extent in zip(values.shape, block, strict=True):
+        padding.append((0, -size % extent))
+        split += [-(-size // extent), extent]
+    tiles = np.pad(bits_of(values), padding).reshape(split)  # each axis as which block, then where in it
+    index: list[Array | slice] = []
+    for place, span in zip(places, blocks_of(region, block), strict=True):
+        index += [place - span.start, slice(None)]
     picked: Array = tiles[tuple(index)]
     return picked.reshape(len(places[0]), -1)
 

@@ -108,9 +108,8 @@ def judge(
         for name, array in actual.items():
             field = batch.subject.fields[name]
             lanes = _by_value(field, few.data[name], array[rows], ulps)
-            lanes[(lanes == Verdict.WRONG) & _left_open(few, field, array[rows])[:, None]] = (
-                Verdict.OPEN_CHOICE
-            )
+            left_open = _left_open(few, field, array[rows])[:, None]
+            lanes[(lanes == Verdict.WRONG) & left_open] = Verdict.OPEN_CHOICE
             if name in unknown:
                 lanes[unknown[name][rows]] = Verdict.WRONG
             verdicts[rows] = np.maximum(verdicts[rows], lanes.max(axis=1))

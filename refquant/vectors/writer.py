@@ -91,11 +91,8 @@ def _write_rows(
         for export, file in files:
             file.write(export.rows(full, not entries))
         coverage.add(batch)
-        entries.append(
-            BatchEntry(
-                batch.name, len(batch), None if batch.amax is None else int(batch.amax.view(np.uint32))
-            )
-        )
+        amax = None if batch.amax is None else int(batch.amax.view(np.uint32))
+        entries.append(BatchEntry(batch.name, len(batch), amax))
         if len(entries) > MAX_BATCHES:
             raise InvalidValueError(f"a golden set has at most {MAX_BATCHES} batches; split it with --shard")
     if not entries:
@@ -132,9 +129,8 @@ def write_set(
         entries = _write_rows(stream, files, contents, coverage)
         count = sum(entry.count for entry in entries)
         hashes = {export.name: file.finish(export.closing(count)) for export, file in files}
-        hashes |= {
-            name: _HashedFile(scratch / name, stack).finish(text.encode()) for name, text in texts.items()
-        }
+        for name, text in texts.items():
+            hashes[name] = _HashedFile(scratch / name, stack).finish(text.encode())
         notes = contents.origin | {"tags": list(TAGS), "coverage": coverage.to_dict()}
         manifest = Manifest(subject, contents.layout, contents.fields, entries, hashes, notes)
         _HashedFile(scratch / MANIFEST, stack).finish(manifest_text(manifest).encode())

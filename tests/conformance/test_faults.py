@@ -1,25 +1,37 @@
 """Testing the tester: `standard` catches every wrong implementation, and passes a correct independent one."""
 
+import ml_dtypes
+import numpy as np
 import pytest
 
 import refquant as rq
 from refquant.conformance.api import ConformanceError
-from refquant.conformance.tensors import answer
+from refquant.conformance.contexts import answer_in_every_context
+from refquant.conformance.tensors import TargetFailure
 from refquant.formats import FORMATS
 from refquant.recipes import catalog, plain_recipes
 from refquant.vectors.compare import Tally
 from refquant.vectors.stimulus import batches
 from refquant.vectors.subject import make_subject
 from tests.faulty import FAULTS, correct
+from tests.faulty.sound import implementation, quietly
+from tests.helpers import ROOT
 
 BY_NAME = {fault.name: fault for fault in FAULTS}
 
 
 def first_failure(fault, strict):
-    """Whether `standard` fails the fault. Stopping at the first failure spares 160 diagnoses."""
+    """Whether `standard` fails the fault. Stopping at the first failure spares the diagnoses."""
     subject = make_subject(fault.scheme, op=fault.op, dtype=fault.input)
     tally = Tally(subject, strict)
-    return any(tally.add(b, answer(fault.function, b)).any() and tally.failures() for b in batches(subject))
+    for batch in batches(subject):
+        try:
+            tally.add(batch, answer_in_every_context(fault.function, batch))
+        except TargetFailure as failure:
+            return "right at first, but wrong" in failure.message
+        if tally.failures():
+            return True
+    return False
 
 
 @pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.name)
@@ -74,6 +86,13 @@ def first_cause(report):
         ("global-scale-is-returned-as-its-reciprocal", "the global scale is stored as its reciprocal"),
         ("nvfp4-element-multiplies-by-a-reciprocal", "elements are scaled as x * (1 / nonzero(S * g, inf))"),
         ("nvfp4-dequantize-applies-the-global-scale-last", "values are decoded as (q * S) * g"),
+        (
+            "amax-is-clamped-to-an-epsilon",
+            "the scale is never below 2.2321429e-07, as if amax were at least 0.0001",
+        ),
+        ("row-scale-is-for-a-largest-value-of-240", "the scale is amax / 240"),
+        ("scaled-elements-pass-through-float16", "each scaled element is first rounded to float16"),
+        ("global-scale-is-divided-in-two-steps", "the global scale is nonzero((A / "),
         ("dequantize-swaps-nibbles", "neighbouring lanes swapped"),
     ],
 )
@@ -87,7 +106,7 @@ def test_the_cause_is_named(name, cause):
 @pytest.mark.parametrize(
     ("name", "facts"),
     [
-        ("element-ties-away-in-lane-13", ["only in lane 13", "only at exact ties"]),
+        ("element-ties-away-in-lane-13", ["only in lane 13", "only at exact ties", "one code off"]),
         ("dequantize-is-wrong-for-one-code-at-one-scale", ["only at scale 53", "only at code B"]),
         ("cast-clamps-only-from-480", ["the target gives NaN", "only beyond 448"]),
     ],
@@ -125,3 +144,62 @@ def test_the_smallest_case_has_only_the_lanes_that_matter():
     report = report_on(BY_NAME["element-ties-away"].function, "mxfp4")
     given = report.partition("smallest failing case: ")[2].partition(": codes")[0]
     assert given.count("lane") <= 2 and given.endswith("the rest 0")
+
+
+def test_the_manual_has_the_number_of_faults():
+    assert f"holds {len(FAULTS)} wrong implementations" in (ROOT / "docs" / "conformance.md").read_text(
+        "utf-8"
+    )
+
+
+def test_a_nan_that_spoils_other_blocks_is_wrong():
+    def quantize(x):
+        codes, scales = correct("mxfp4", "quantize")(x)
+        return codes, np.full_like(scales, 255) if np.isnan(x).any() else scales
+
+    assert "wrong when another block holds a NaN" in report_on(quantize, "mxfp4", level="smoke")
+
+
+def test_a_division_by_a_zero_scale_is_named():
+    unit = implementation("nvfp4")
+    unit.scaled = lambda blocks, s, g: np.where(blocks == 0, blocks, blocks / (s * g))
+    report = report_on(quietly(unit.quantize), "nvfp4", level="smoke")
+    assert first_cause(report).startswith("a zero scale is divided by")
+
+
+def test_an_inverted_float_scale_is_named():
+    def quantize(x):
+        codes, scales = correct("fp8_row", "quantize")(x)
+        with np.errstate(over="ignore"):
+            return codes, 1 / scales
+
+    assert first_cause(report_on(quantize, "fp8_row")).startswith("the scale is stored as its reciprocal")
+
+
+def test_a_few_vectors_that_fit_by_chance_are_no_delay():
+    def quantize(x):
+        codes, scales = correct("fp8_row", "quantize")(x)
+        with np.errstate(invalid="ignore"):
+            return codes, np.sqrt(scales)
+
+    assert first_cause(report_on(quantize, "fp8_row")).startswith("no single cause fits")
+
+
+def test_a_cause_that_explains_little_is_given_with_doubt():
+    def through_e3m2(x):
+        return correct("e2m1", "encode")(correct("e3m2", "decode")(correct("e3m2", "encode")(x)))
+
+    assert first_cause(report_on(through_e3m2, "e2m1")).startswith("perhaps")
+
+
+def test_a_library_is_not_blamed_for_part_of_a_slip():
+    """An inexact log2 and no saturation, as in many first attempts."""
+
+    def quantize(x):
+        with np.errstate(all="ignore"):
+            blocks = x.reshape(len(x), -1, 32)
+            exponents = np.floor(np.log2(np.abs(blocks).max(axis=2, keepdims=True))) - 8
+            codes = (blocks / 2**exponents).astype(ml_dtypes.float8_e4m3fn)
+            return codes.reshape(x.shape), (exponents + 127).astype(np.uint8)
+
+    assert "log2" in first_cause(report_on(quantize, "mxfp8_e4m3"))

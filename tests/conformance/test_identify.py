@@ -46,3 +46,10 @@ def test_mismatches_are_counted_along_any_axis():
 def test_data_that_fits_nothing_is_refused(shapes, words):
     with pytest.raises(rq.RefquantError, match=words):
         rq.identify(X, *(np.zeros(shape, np.uint8) for shape in shapes))
+
+
+def test_scales_may_keep_their_last_axis_and_integer_codes_their_sign():
+    x = np.random.default_rng(0).standard_normal((4, 64)).astype(np.float32)
+    q = rq.quantize(x, "mxint8")
+    best = rq.identify(x, q.codes.view(np.int8), q.scales[..., None])[0]
+    assert (best.recipe.name, best.mismatches) == ("mxint8", 0)

@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+from refquant.cli.reports import write_reports
 from tests.helpers import ROOT
 
 EXAMPLES = ROOT / "examples" / "conformance"
@@ -122,6 +123,16 @@ def test_the_python_example_gets_its_diagnosis_in_every_report(refquant, tmp_pat
         assert "ties go away from zero" in text
 
 
+def test_a_closed_pipe_does_not_lose_the_report_file(tmp_path, monkeypatch):
+    def closed(*_, **__):
+        raise BrokenPipeError
+
+    monkeypatch.setattr("builtins.print", closed)
+    with pytest.raises(BrokenPipeError):
+        write_reports("text", {tmp_path / "r.json": lambda: "{}"}, force=False)
+    assert (tmp_path / "r.json").read_text() == "{}"
+
+
 def test_the_c_example_passes(refquant, tmp_path):
     if not shutil.which("cc"):
         pytest.skip("needs a C compiler")
@@ -144,6 +155,7 @@ lines = [struct.pack(">f", (int(line, 16) ^ 8) - 8).hex() for line in sys.stdin]
         ("print(*lines, lines[0], sep='\\n')", 1, "printed 17 lines for 16 vectors"),
         ("pass", 1, "no vector was checked"),
         ("print('hello <world>')", 1, "printed something other than results"),
+        ("lines[3] = 'oops'; print(*lines, sep='\\n')", 1, "line 4, 'oops', for the input '3'"),
         ("sys.stdout.buffer.write(bytes(range(256)))", 1, "printed something other than results"),
         ("print(*['x' * 8] * 16, sep='\\n')", 1, "x or z digits"),
         ("while True: print('0' * 999)", 1, "printed far more"),

@@ -53,6 +53,7 @@ def test_a_single_id(check):
     [
         ('tag = "no-such-tag"', "it matches nothing"),
         ('tag = "tie"\nscheme = "nvfp4"', "it matches nothing"),
+        ('tag = "scale_floor"', "it matches nothing.*did you mean scale-floor"),
         ('tag = "tie"', "vectors now pass"),
     ],
 )

@@ -190,3 +190,8 @@ def dequantize_takes_the_nan_scale_as_finite(good, scales):
 @fault.dequantize("mxfp4", "product", [0x8], 0x7F, strict_only=True)
 def dequantize_drops_the_sign_of_zero(good, q, s, g):
     return q * s + F32(0)
+
+
+@fault.quantize("mxfp8_e5m2", "cast", [32768, 1.125 + 2.0**-12])
+def scaled_elements_pass_through_float16(good, y):
+    return good.cast(y.astype(np.float16))

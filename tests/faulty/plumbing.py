@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .records import Faults, replaced
+from .records import Faults, replaced, with_ties
 
 FAULTS = fault = Faults()
 
@@ -95,3 +95,18 @@ def dequantize_swaps_nibbles(good, q, s, g):
 @fault.dequantize("mxfp6_e3m2", "product", [0x2C] * 10, 0x7F)
 def dequantize_loses_the_sign_of_lane_9(good, q, s, g):
     return replaced(q, np.arange(32) == 9, np.abs(q)) * s
+
+
+@fault.encode("e4m3", "encode", 1.0625)
+def cast_ties_away_in_the_tail_of_a_loop(good, x):
+    return replaced(good.encode(x), np.arange(len(x)) >= len(x) // 8 * 8, with_ties(good, x, "right"))
+
+
+@fault.quantize("fp8_row", "amax", [1] * 1024 + [2])
+def amax_of_a_row_stops_after_one_tile(good, blocks):
+    return good.amax(blocks[..., :1024])
+
+
+@fault.quantize("mxfp4", "amax", [1] * 512 + [64])
+def column_index_wraps_at_16_blocks(good, blocks):
+    return good.amax(blocks)[:, np.arange(blocks.shape[1]) % 16]

@@ -212,3 +212,14 @@ def amax_skips_nan(good, blocks):
 @fault.quantize("mxfp8_e4m3", "is_finite", [1, np.inf], input="bfloat16", strict_only=True)
 def amax_skips_infinity(good, blocks):
     return ~np.isnan(blocks).any(axis=-1)
+
+
+@fault.quantize("fp8_1x128", "amax", [1e-6], input="bfloat16")
+def amax_is_clamped_to_an_epsilon(good, blocks):
+    return np.maximum(good.amax(blocks), np.float32(1e-4))
+
+
+@fault.quantize("fp8_row", "scale", [1, 0.3])
+def row_scale_is_for_a_largest_value_of_240(good, a, g):
+    s = a / np.float32(240)
+    return replaced(s, s == 0, 1)

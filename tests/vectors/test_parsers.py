@@ -171,8 +171,9 @@ def test_lines_read_back_with_or_without_their_operands(scheme, op):
 def test_any_lines_give_results_or_an_error():
     rng, batch = random.Random(1), stream("mxfp6_e2m3", level="smoke")[0].take(slice(3))
     assert parse_results(batch.subject, [])[0]["codes"].shape == (0, 32)
-    with pytest.raises(RefquantError, match="line 8 has 1 words, where codes and scales"):
-        parse_results(batch.subject, [b"0 0", b"0"], first_line=7)
+    with pytest.raises(RefquantError, match="it has 1 words, where codes and scales") as caught:
+        parse_results(batch.subject, [b"0 0", b"0"])
+    assert caught.value.index == 1
     outcomes = set()
     for _ in range(1000):
         lines = mutated(
@@ -181,7 +182,7 @@ def test_any_lines_give_results_or_an_error():
         try:
             outcomes.add(parse_results(batch.subject, lines)[0]["codes"].shape == (len(lines), 32))
         except RefquantError as error:
-            outcomes.add(str(error)[:4])
+            outcomes.add("line" if error.index < len(lines) else "nowhere")
     assert outcomes == {True, "line"}
 
 
