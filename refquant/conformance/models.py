@@ -69,12 +69,22 @@ def _usable(found: Evidence) -> Array:
     return usable
 
 
-def _delayed(found: Evidence, rows: Array, name: str, delay: int) -> Array:
-    """What was expected `delay` vectors earlier. Past the end of a long batch, any answer fits."""
-    earlier = rows - delay
-    beyond = ((earlier < 0) | (earlier >= len(found.batch))) & (len(found.batch) > 20 * abs(delay))
-    expected = found.batch.data[name].take(earlier, axis=0, mode="clip")
-    return np.where(beyond[:, None], found.actual[name][rows], expected)
+def _delayed(pairs: Sequence[tuple[Evidence, Array]], delay: int) -> dict[str, Array] | None:
+    """The results expected `delay` vectors before these rows, if most of some field's answers fit them.
+
+    What came before a batch is not known, so there any answer fits.
+    """
+    inside = np.concatenate([(rows >= delay) & (rows - delay < len(found.batch)) for found, rows in pairs])
+    results, likely = {}, False
+    for name in (field.name for field in pairs[0][0].batch.subject.results):
+        actual = np.concatenate([found.actual[name][rows] for found, rows in pairs])
+        earlier = np.concatenate(
+            [found.batch.data[name].take(rows - delay, axis=0, mode="clip") for found, rows in pairs]
+        )
+        # Neighbouring vectors are often alike, so a few fit any delay by chance.
+        likely |= bool(2 * (earlier == actual).all(axis=1)[inside].sum() > inside.sum())
+        results[name] = np.where(inside[:, None], earlier, actual)
+    return results if likely else None
 
 
 def take_sample(evidence: Sequence[Evidence], fed_global: bool) -> Sample:
@@ -105,13 +115,7 @@ def take_sample(evidence: Sequence[Evidence], fed_global: bool) -> Sample:
             name: np.concatenate([found.actual[name][rows] for found, rows in pairs]) for name in results
         },
         amax=np.concatenate([np.full((len(batch), 1), batch.amax) for batch in batches]) if derived else None,
-        delayed={
-            delay: {
-                f.name: np.concatenate([_delayed(*pair, f.name, delay) for pair in pairs])
-                for f in subject.results
-            }
-            for delay in delays
-        },
+        delayed={delay: earlier for delay in delays if (earlier := _delayed(pairs, delay))},
         failing=np.concatenate([found.failing[rows] for found, rows in pairs]),
         tags=np.concatenate([batch.tags for batch in batches]),
     )
@@ -155,8 +159,10 @@ class Model:
     def _recast(self, y: Array) -> Array:
         """The codes of scaled elements that a hook has altered."""
         assert isinstance(self.scheme, Recipe)
-        plain = self.scheme.replace(element_input="x / S")
-        return Steps(plain, global_scale=np.float32(1)).codes(y, np.ones(1, y.dtype))
+        plain = self.scheme.replace(
+            global_scale=None, amax_from_global=None, scale_input="a", element_input="x / S", decode="q * S"
+        )
+        return Steps(plain).codes(y, np.ones(1, y.dtype))
 
     def _block(self, sample: Sample, step: Callable[[str, Any], Any]) -> dict[str, Array]:
         assert isinstance(self.scheme, Recipe)

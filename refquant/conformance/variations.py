@@ -167,7 +167,9 @@ def _options(scheme: Cast | Recipe) -> Iterator[tuple[str, Any]]:
     yield from (("zero_sign", rule) for rule in ZERO_SIGNS)
     yield from (("element", fmt) for fmt in _formats(scheme.element))
     for other in relatives(scheme):
-        yield from ((field, getattr(other, field)) for field in (*_EXPRESSIONS, "zero_scale"))
+        # Vectors without a g cannot try a recipe that needs one.
+        fields = [field for field in _EXPRESSIONS if getattr(scheme, field)]
+        yield from ((field, getattr(other, field)) for field in (*fields, "zero_scale"))
     for field in filter(lambda field: getattr(scheme, field), _EXPRESSIONS):
         yield from ((field, unparse(tree)) for tree in _expressions(scheme, field))
 

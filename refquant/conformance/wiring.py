@@ -10,7 +10,6 @@ from ..formats import Format
 from .models import Sample, Slip, State, on_result
 
 _FEW = 8
-_MOST = 1 / 2
 
 
 def _replaced(fields: State, results: State, _: State) -> State:
@@ -19,10 +18,6 @@ def _replaced(fields: State, results: State, _: State) -> State:
 
 def _delays(sample: Sample) -> Iterator[Slip]:
     for delay, earlier in sample.delayed.items():
-        # Neighbouring vectors are often alike, so a few fit any delay by chance.
-        fits = [(earlier[name] == sample.actual[name]).all(axis=1).mean() for name in earlier]
-        if max(fits) < _MOST:
-            continue
         count = "one vector" if abs(delay) == 1 else f"{abs(delay)} vectors"
         words = f"{count} {'late' if delay > 0 else 'early'}"
         yield f"output {words}", "results", partial(_replaced, earlier)

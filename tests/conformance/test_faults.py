@@ -203,3 +203,25 @@ def test_a_library_is_not_blamed_for_part_of_a_slip():
             return codes.reshape(x.shape), (exponents + 127).astype(np.uint8)
 
     assert "log2" in first_cause(report_on(quantize, "mxfp8_e4m3"))
+
+
+@pytest.mark.parametrize(
+    "recipe",
+    [
+        rq.get_recipe("nvfp4@mlx-0.32"),  # it has no g, and its relatives have one
+        rq.get_recipe("nvfp4").replace(element_input="x / (S * (A / 2688))", amax_from_global="g * 2688"),
+    ],
+)
+def test_unusual_recipes_get_a_diagnosis(recipe):
+    report = report_on(following(recipe.replace(rounding="toward_zero")), recipe, level="smoke")
+    assert first_cause(report).startswith("values are truncated toward zero")
+
+
+def test_a_late_dump_is_explained_across_batches(refquant, tmp_path):
+    refquant("vectors", "nvfp4", "--level", "smoke", "--out", tmp_path / "set")
+    for name in ("codes", "scales"):
+        words = (tmp_path / "set" / f"{name}.hex").read_text().split()
+        (tmp_path / name).write_text("\n".join(["0", *words[:-1]]))
+    dumps = "--codes", tmp_path / "codes", "--scales", tmp_path / "scales"
+    report = refquant("verify", tmp_path / "set", *dumps).out
+    assert first_cause(report).startswith("output one vector late") and "no single cause" not in report
