@@ -3,9 +3,6 @@
 import sys
 from pathlib import Path
 
-import sys
-from pathlib import Path
-
 import numpy as np
 
 import refquant as rq
@@ -14,9 +11,6 @@ from refquant.floats import float_dtype, narrow
 from refquant_backends.cuda import device
 
 sys.path.append(str(Path(__file__).parent.parent))  # asv puts only this folder on the path
-
-# asv imports this folder alone. The checkout goes last, so that the refquant being measured is found first.
-sys.path.append(str(Path(__file__).resolve().parent.parent))
 from tools import cuda_matrix
 
 

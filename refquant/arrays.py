@@ -130,13 +130,14 @@ def as_array(x: object, name: str = "x") -> Array:
 def as_floats(x: object, name: str = "x") -> Array:
     """`x` as an array of one of the four input types. Python's own numbers count as float64."""
     array = as_array(x, name)
+    if isinstance(x, int | list | tuple | range) and (array.dtype.kind in "iu" or array.dtype == np.float64):
+        array = array.astype(np.float64, copy=False)
+        with np.errstate(invalid="ignore"):
+            large = np.abs(array) >= 2**53
+        if large.any() and any(isinstance(n, int | np.integer) for n in np.array(x, object)[large]):
+            raise InvalidValueError(f"{name} holds an integer too large to be exact in float64: {show(x)}")
     if float_name(array.dtype):
         return array
-    if array.dtype.kind in "iu" and isinstance(x, int | list | tuple | range):
-        floats = array.astype(np.float64)
-        if array.size and np.abs(floats).max() >= 2**53:
-            raise InvalidValueError(f"{name} holds an integer too large to be exact in float64: {show(x)}")
-        return floats
     raise InvalidTypeError(f"{name} must be float32, bfloat16, float16 or float64, not {array.dtype}")
 
 

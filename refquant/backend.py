@@ -1,6 +1,9 @@
 """What a backend must offer, and the reference in that form."""
 
+import dataclasses
 from typing import Protocol
+
+import numpy as np
 
 from .errors import BackendError
 from .floats import Array, DType
@@ -8,7 +11,10 @@ from .formats import Cast, Format
 from .quantized import Job, QuantizedTensor
 from .reference import statistics, tensors
 from .reference.statistics import Bins, Scaling
-from .tiling import Shape
+from .tiling import Shape, blocks_of, regions
+
+# Above _WHOLE elements, fake_quantize works in slabs of whole blocks, so that it never holds all the codes.
+_WHOLE, _SLAB = 2**25, 2**22
 
 
 class Backend(Protocol):
@@ -43,7 +49,18 @@ class Backend(Protocol):
 
     def fake_quantize(self, x: Array, job: Job, dtype: DType) -> Array:
         """`quantize`, then `dequantize`."""
-        return self.dequantize(self.quantize(x, job), dtype)
+        if x.size <= _WHOLE or self.takes_device_arrays:
+            return self.dequantize(self.quantize(x, job), dtype)
+        if job.recipe.global_scale and job.amax is None and job.global_scale is None:
+            job = dataclasses.replace(job, amax=tensors.tensor_amax(x))
+        values = np.empty(x.shape, dtype)
+        for region in regions(x.shape, job.block, _SLAB):
+            scales = None if job.scales is None else job.scales[blocks_of(region, job.block)]
+            q = self.quantize(x[region], dataclasses.replace(job, scales=scales))
+            if q.shape == x.shape:  # one block
+                return self.dequantize(q, dtype)
+            values[region] = self.dequantize(q, dtype)
+        return values
 
     # Observers and quantizers need the next three. A backend may leave them out.
 

@@ -28,7 +28,10 @@ _BRIEF.maxstring = _BRIEF.maxother = 120
 
 def show(value: object) -> str:
     """A value as it appears in a message: on one line, and cut short if it is long."""
-    return " ".join(_BRIEF.repr(value).splitlines())
+    try:
+        return " ".join(_BRIEF.repr(value).splitlines())
+    except ValueError:  # Python refuses to print an integer of thousands of digits
+        return f"a huge {type(value).__name__}"
 
 
 def printable(text: str) -> str:
@@ -39,7 +42,9 @@ def printable(text: str) -> str:
 def unknown_name(kind: str, name: object, known: Iterable[str]) -> InvalidValueError:
     """The error for a name that is not among `known`, with the nearest ones that are."""
     names = list(known)
-    close = difflib.get_close_matches(str(name)[:200].lower(), names, n=3, cutoff=0.5)
+    close = difflib.get_close_matches(
+        (name if isinstance(name, str) else show(name))[:200].lower(), names, n=3, cutoff=0.5
+    )
     hint = f"did you mean {' or '.join(close)}?" if close else f"choose from {', '.join(names)}"
     return InvalidValueError(f"unknown {kind} {show(name)}; {hint}")
 

@@ -151,6 +151,8 @@ class Format:
     @classmethod
     def from_dict(cls, fields: Mapping[str, Any]) -> "Format":
         """The inverse of `to_dict`."""
+        if not isinstance(fields, Mapping):
+            raise InvalidTypeError(f"a format is a table of fields, not {show(fields)}")
         known = [field.name for field in dataclasses.fields(cls)]
         for key in fields:
             check_choice("format field", key, known)
@@ -198,7 +200,7 @@ def find_format(name: str) -> Format | None:
     return FORMATS.get(ML_DTYPES_NAMES.get(key, key))
 
 
-def get_format(fmt: str | Format) -> Format:
+def get_format(fmt: str | Format, /) -> Format:
     """The `Format` that a name stands for. A `Format` is returned as it is."""
     if isinstance(fmt, Format):
         return fmt

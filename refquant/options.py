@@ -3,9 +3,10 @@
 import numpy as np
 
 from .arrays import as_unsigned, to_host
-from .errors import InvalidValueError, check_integer, show
+from .errors import InvalidValueError, check_choice, check_integer, show
 from .floats import INFINITY, MAGNITUDE, SIGN, Array, require_ieee_arithmetic
-from .quantized import Job, as_scalar, as_scales
+from .formats import ROUNDINGS
+from .quantized import Job, as_amax, as_global_scale, as_scales
 from .recipes import Recipe, get_recipe
 from .recipes.catalog import RecipeLike
 from .recipes.expressions import parse, symbols, walk
@@ -29,18 +30,9 @@ def check_noise(rounding: str, bits: object, width: object, shape: Shape) -> Noi
     return Noise(numbers, count)
 
 
-def _check_amax(value: object) -> np.float32:
-    amax = as_scalar(value, "amax")
-    if not 0 <= amax < np.inf:
-        raise InvalidValueError(f"amax must be finite in float32 and not negative, not {show(value)}")
-    return abs(amax)
-
-
 def check_global_scale(value: object, recipe: Recipe) -> np.float32:
     """A caller's g, if it meets §3.11."""
-    g = as_scalar(value, "global_scale")
-    if not 0 < g < np.inf:
-        raise InvalidValueError(f"global_scale must be finite and positive in float32, not {show(value)}")
+    g = as_global_scale(value)
     known = Steps(recipe, global_scale=g).symbols
     known |= {"q": known["Q"], "S": np.float32(recipe.scale_format.max if recipe.scale_format else 1)}
     for text in (recipe.scale_input, recipe.element_input, recipe.decode):
@@ -90,8 +82,12 @@ def check_job(
     """The options of `quantize`, checked against the recipe and the input's shape."""
     require_ieee_arithmetic()
     recipe = get_recipe(recipe)
-    if rounding is not None:
-        recipe = recipe.replace(rounding=rounding)
+    if rounding is not None and check_choice("rounding", rounding, ROUNDINGS) != recipe.rounding:
+        # A name stands for its bits, so the result does not go under the old one.
+        name = f"{recipe.name}+{rounding}"
+        recipe = recipe.replace(
+            name=name, rounding=rounding, library="", version="", evidence="", deviations=()
+        )
     placed = place_block(recipe.block if block is None else check_block(block), shape, axis)
     for name, value in (("amax", amax), ("global_scale", global_scale)):
         if value is not None and not recipe.global_scale:
@@ -104,7 +100,7 @@ def check_job(
     return Job(
         recipe,
         placed,
-        None if amax is None else _check_amax(amax),
+        None if amax is None else as_amax(amax),
         None if global_scale is None else check_global_scale(global_scale, recipe),
         None if scales is None else _check_scales(scales, recipe, scale_shape(shape, placed)),
     )

@@ -7,7 +7,7 @@ import numpy as np
 
 from .arrays import as_array, as_codes, as_floats, common_device, on_device, to_host
 from .errors import InvalidTypeError, InvalidValueError, check_integer, show
-from .floats import Array, DType, widen
+from .floats import Array, DType, require_ieee_arithmetic, widen
 from .layout import pack, packed_length, unpack_bits
 from .recipes import Recipe, get_recipe
 from .recipes.catalog import RecipeLike
@@ -50,6 +50,22 @@ def _is_device_scalar(value: Any) -> bool:
     return on_device(value) and value.shape == () and value.dtype == np.float32 and value.data.ptr % 4 == 0
 
 
+def as_amax(value: object) -> np.float32:
+    """A caller's A (§3.11)."""
+    amax = as_scalar(value, "amax")
+    if not 0 <= amax < np.inf:
+        raise InvalidValueError(f"amax must be finite in float32 and not negative, not {show(value)}")
+    return abs(amax)
+
+
+def as_global_scale(value: object) -> np.float32:
+    """A caller's g."""
+    g = as_scalar(value, "global_scale")
+    if not 0 < g < np.inf:
+        raise InvalidValueError(f"global_scale must be finite and positive in float32, not {show(value)}")
+    return g
+
+
 @dataclass(frozen=True)
 class Job:
     """What a backend is asked to quantize with. Every field has been checked already."""
@@ -85,8 +101,12 @@ class QuantizedTensor:
         if not isinstance(self.recipe, Recipe):
             raise InvalidTypeError(f"recipe must be a Recipe, not {show(self.recipe)}")
         fields = vars(self)
-        fields["shape"] = tuple(check_integer("each extent of shape", n, 0) for n in self.shape)
-        fields["block"] = tuple(check_integer("each extent of block", n, 1, 2**62) for n in self.block)
+        for name, least in (("shape", 0), ("block", 1)):
+            if not isinstance(fields[name], tuple | list):
+                raise InvalidTypeError(f"{name} must have an extent for each axis, not {show(fields[name])}")
+            fields[name] = tuple(
+                check_integer(f"each extent of {name}", n, least, 2**62) for n in fields[name]
+            )
         if not self.shape or len(self.block) != len(self.shape):
             raise InvalidValueError(f"block {self.block} does not have the axes of shape {self.shape}")
         self._check("data", np.dtype(np.uint8), packed_shape(self.shape, self.recipe))
@@ -128,6 +148,7 @@ class QuantizedTensor:
         amax: object = None,
     ) -> "QuantizedTensor":
         """A tensor from unpacked codes and scales that were made elsewhere."""
+        require_ieee_arithmetic()
         recipe = get_recipe(recipe)
         codes = as_codes(codes, recipe.element)
         return cls(
@@ -136,8 +157,8 @@ class QuantizedTensor:
             block=place_block(recipe.block if block is None else check_block(block), codes.shape, axis),
             data=pack(codes, recipe.element),
             scales=as_scales(scales, recipe),
-            global_scale=global_scale,
-            amax=amax,
+            global_scale=None if global_scale is None else as_global_scale(global_scale),
+            amax=None if amax is None else as_amax(amax),
         )
 
     @property

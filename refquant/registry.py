@@ -65,7 +65,7 @@ def why_unavailable(name: str) -> str | None:
 
 def get_backend(name: str) -> Backend:
     """The backend of this name, ready to run."""
-    if name == "numpy":
+    if isinstance(name, str) and name == "numpy":
         return _REFERENCE
     check_choice("backend", name, [*backend_names(), "auto"])
     if reason := why_unavailable(name):
@@ -90,4 +90,5 @@ def dispatch(name: str, work: Callable[[Backend], _Result], *, size: int, device
             return work(get_backend("native"))
         except BackendError as error:
             warnings.warn(f"using the numpy backend, as native failed: {error}", stacklevel=3)
+            require_ieee_arithmetic()  # loading a kernel may have changed the mode
     return work(_REFERENCE)

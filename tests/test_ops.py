@@ -73,6 +73,10 @@ SCALES = np.full((2, 2), 127, np.uint8)
         (lambda: rq.fake_quantize(X, "mxfp4", dtype=np.int32), TypeError, "int32"),
         (lambda: rq.QuantizedTensor.from_codes([1], [1, 2], "mxfp4"), ValueError, "(2,)"),
         (lambda: rq.QuantizedTensor.from_codes([1], [1], "nvfp4"), ValueError, "needs a global_scale"),
+        (lambda: rq.QuantizedTensor.from_codes([1], [1], "nvfp4", global_scale=-1.0), ValueError, "-1.0"),
+        (lambda: rq.encode([2**60 + 2**59 - 1, 0.5], "e8m0"), ValueError, "too large to be exact"),
+        (lambda: rq.quantize(X, "mxfp4", block=10**5000), ValueError, "a huge int"),
+        (lambda: rq.encode(X, "e4m3", backend=np.zeros(2)), TypeError, "array"),
         (lambda: rq.pack(3, "e2m1"), ValueError, "at least one axis"),
         (lambda: rq.unpack([0], "e2m1", count=3), ValueError, "not 3"),
         (lambda: rq.swizzle([1, 2]), ValueError, "(2,)"),
@@ -206,3 +210,25 @@ def test_import_stays_light():
 
 def test_every_public_name_exists():
     assert all(hasattr(rq, name) for name in rq.__all__)
+
+
+@pytest.mark.parametrize(("recipe", "element"), [("fp8_row", "int8"), ("fp8_row", "e5m2"), ("nvfp4", "e2m3")])
+def test_plain_recipes_follow_a_changed_element(recipe, element):
+    largest = rq.get_format(element).max
+    q = rq.quantize([448 * largest], rq.get_recipe(recipe).replace(element=element))
+    assert (rq.decode(q.codes, element)[0], rq.dequantize(q)[0]) == (largest, 448 * largest)
+
+
+def test_another_rounding_goes_under_another_name():
+    assert rq.quantize(X, "nvfp4", rounding="toward_zero").recipe.name == "nvfp4+toward_zero"
+    assert rq.quantize(X, "nvfp4", rounding="ties_even").recipe is rq.get_recipe("nvfp4")
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"block": (3, 7)}, {"block": "tensor"}, {"scales": np.full((2, 4), 0x70)}]
+)
+def test_fake_quantize_in_slabs(options, backend, monkeypatch):
+    expected = rq.dequantize(rq.quantize(X, "nvfp4", backend="numpy", **options))
+    monkeypatch.setattr("refquant.backend._WHOLE", 0)
+    monkeypatch.setattr("refquant.backend._SLAB", 40)
+    assert_same_bits(rq.fake_quantize(X, "nvfp4", backend=backend, **options), expected)

@@ -12,7 +12,9 @@ from refquant.errors import BackendError
 
 # These come after any flags in CC, so they win. Without -fno-trapping-math, gcc vectorises no loop that
 # chooses between floating-point results; it changes no value.
-FLAGS = ("-std=c99", "-O3", "-fPIC", "-fno-fast-math", "-ffp-contract=off", "-fno-trapping-math")
+# Either fast-math flag would also link in code that makes the whole process flush subnormals.
+_EXACT = ("-fno-fast-math", "-fno-unsafe-math-optimizations", "-ffp-contract=off")
+FLAGS = ("-std=c99", "-O3", "-fPIC", *_EXACT, "-fno-trapping-math")
 _TUNINGS = (("-march=native",), ("-mcpu=native",), ())
 _TIMEOUT_SECONDS = 300
 

@@ -1,6 +1,7 @@
 """The `refquant` command. Each subcommand is the function `command` in the module of its name."""
 
 import importlib
+import io
 import os
 import signal
 import sys
@@ -80,6 +81,10 @@ def run(arguments: Sequence[str]) -> int:
     except BrokenPipeError:  # as in `refquant recipes | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
+    except SystemExit as stop:  # typer turns a broken pipe into status 1, which here means a mismatch
+        if not isinstance(stop.__context__, BrokenPipeError):
+            raise
+        return 141
     except OSError as error:
         return _fail(f"{error.filename}: {error.strerror}" if error.filename else error)
     except MemoryError as error:
@@ -96,5 +101,9 @@ def run(arguments: Sequence[str]) -> int:
 
 def main() -> None:
     # Unwinding, instead of dying on the spot, lets a terminated run remove its partial output.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    for name in ("SIGTERM", "SIGHUP"):
+        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) != signal.SIG_IGN:  # as by nohup
+            signal.signal(getattr(signal, name), lambda number, _: sys.exit(128 + number))
+    if isinstance(sys.stdout, io.TextIOWrapper):  # an ASCII terminal cannot show § or every tensor's name
+        sys.stdout.reconfigure(errors="backslashreplace")
     sys.exit(run(sys.argv[1:]))

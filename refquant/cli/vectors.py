@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+from ..checkpoints.layouts import select_data
 from ..errors import InvalidValueError
 from ..files import open_tensors
 from ..registry import get_backend
@@ -112,7 +113,7 @@ def command(
             "with --op dot, which only the reference offers", {"--backend": backend not in ("numpy", "auto")}
         )
 
-    tensors = [] if source is None else open_tensors(source, dtype=dtype, shape=shape).select(tensor)
+    tensors = [] if source is None else select_data(open_tensors(source, dtype=dtype, shape=shape), tensor)
     input_type = input_type or ("float32" if op in ("decode", "dequantize", "dot") else common_dtype(tensors))
     subject = make_subject(
         scheme,

@@ -23,18 +23,11 @@ _BASES = {"fp8": "nvfp4", "e8m0": "mxfp4_rceil", "float": "fp8_1x128"}
 
 @lru_cache(maxsize=64)
 def _recipe(to_type: str, scale_type: str, block: Shape) -> Recipe:
-    element = _ELEMENTS[to_type]
-    q = int(element.max)
-    expressions = {
-        "fp8": {"global_scale": f"nonzero(A / {q * 448}, 1)", "scale_input": f"a / ({q} * g)"},
-        "float": {"scale_input": f"nonzero(a / {q}, 1)"},
-    }
     recipe = plain_recipes()[_BASES[scale_type]].replace(
         name=f"dynamic_{to_type}_{scale_type}",
         description=f"DynamicQuantize to {to_type} with {scale_type} scales",
-        element=element,
+        element=_ELEMENTS[to_type],
         block=block,
-        **expressions.get(scale_type, {}),
     )
     for plain in plain_recipes().values():  # NVFP4 and MXFP8 keep their own names
         if recipe.replace(name=plain.name, description=plain.description) == plain:

@@ -71,10 +71,10 @@ def _find(recipe: object) -> Recipe | None:
             return None
     elif not isinstance(recipe, os.PathLike):
         raise InvalidTypeError(f"a recipe is a name, a Recipe or the path of a TOML file, not {show(recipe)}")
-    return _read_file(Path(recipe))
+    return _read_file(Path(os.fsdecode(recipe)))
 
 
-def get_recipe(recipe: RecipeLike) -> Recipe:
+def get_recipe(recipe: RecipeLike, /) -> Recipe:
     """The `Recipe` that a catalog name, in any letter case, or the path of a TOML file stands for."""
     if found := _find(recipe):
         return found

@@ -7,6 +7,8 @@ from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from ..errors import InvalidTypeError, InvalidValueError, RefquantError, check_choice, check_flag, show
 from ..formats import DETERMINISTIC_ROUNDINGS, DIRECTED_ROUNDINGS, FORMATS, Cast, Format, get_format
 from ..tiling import WHOLE_TENSOR, Shape, check_block
@@ -69,13 +71,18 @@ class Recipe:
 
     def _normalise(self) -> None:
         given: dict[str, Any] = vars(self)
-        float32_scales = given["scale_format"] is None or given["scale_format"] == "float32"
+        float32_scales = isinstance(given["scale_format"], str | None) and given["scale_format"] in (
+            None,
+            "float32",
+        )
         given["element"] = _format_field("element", given["element"])
         given["scale_format"] = (
             None if float32_scales else _format_field("scale_format", given["scale_format"])
         )
         given["block"] = check_block(given["block"])
         given["saturate"] = check_flag("saturate", given["saturate"])
+        if isinstance(given["zero_scale"], np.floating):
+            given["zero_scale"] = float(given["zero_scale"])
         if isinstance(given["deviations"], list):
             given["deviations"] = tuple(given["deviations"])
 
@@ -139,10 +146,9 @@ class Recipe:
             chain(tree, EXPRESSIONS[field][0])
             if "S" not in symbols(tree):
                 raise InvalidValueError("it does not use the block's scale S")
-        if field == "decode" and functions(tree) - {"*", "/"}:
-            raise InvalidValueError("decoding may only multiply and divide")
-        if field == "amax_from_global" and "w" in functions(tree):
-            raise InvalidValueError("w cannot be used here, since decoding does not know the input's type")
+        # Decoding meets stored bits of either sign, and does not know the input's type.
+        if field in ("decode", "amax_from_global") and functions(tree) - {"*", "/"}:
+            raise InvalidValueError("it may only multiply and divide")
         if "exact" in functions(tree):
             divisor = exact_divisor(tree)
             if divisor is None or (isinstance(divisor, Constant) and not 0 < divisor.value < math.inf):

@@ -1,5 +1,9 @@
 """`formats`, `recipes` and `backends`, and what all commands share."""
 
+import os
+import subprocess
+import sys
+
 import pytest
 
 import refquant as rq
@@ -60,3 +64,16 @@ def test_help_and_version(refquant):
     assert outcome.status == 0
     assert all(f"\n  {name} " in outcome.out for name in COMMANDS)
     assert refquant("--version").out == f"refquant {rq.__version__}\n"
+
+
+def test_a_closed_pipe_is_no_mismatch():
+    command = [sys.executable, "-m", "refquant", "vectors", "e4m3", "--out", "-"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", 141)
+
+
+def test_an_ascii_terminal():
+    command = [sys.executable, "-m", "refquant", "explain", "e4m3", "1.5"]
+    done = subprocess.run(command, env=os.environ | {"PYTHONIOENCODING": "ascii"}, capture_output=True)
+    assert done.returncode == 0 and b"\\xa72.2" in done.stdout

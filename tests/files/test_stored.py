@@ -90,7 +90,7 @@ def test_the_safetensors_library_opens_our_file(path):
         metadata = file.metadata()
     record = json.loads(metadata["refquant"])
     assert (metadata["format"], record["format_version"]) == ("pt", 1)
-    assert record["recipes"][0]["scale_input"] == "a / (6 * g)"
+    assert record["recipes"][0]["scale_input"] == "a / (Q * g)"
 
 
 def test_a_file_of_format_1_opens():

@@ -72,7 +72,7 @@ def test_a_miscompiled_kernel_is_refused_and_not_cached(tmp_path):
 
 
 def test_fast_math_in_cc_is_overridden(tmp_path):
-    assert run(tmp_path, CC="cc -Ofast -ffast-math") == RIGHT
+    assert run(tmp_path, CC="cc -Ofast -ffast-math -funsafe-math-optimizations") == RIGHT
 
 
 @pytest.mark.parametrize(

@@ -34,8 +34,8 @@ def test_the_nvfp4_example():
     """§3.7."""
     lines = said("nvfp4", "11.25 2.34375 -0.25", amax="2688")
     assert (shown(lines, "scale"), shown(lines, "code")) == ([0x3F], [7, 2, 8])
-    assert "§3.7 g nonzero(A / 2688, 1) = 1 (3F800000)" in lines
-    assert "§3.7 t a / (6 * g) = 1.875 (3FF00000)" in lines
+    assert "§3.7 g nonzero(A / (Q * 448), 1) = 1 (3F800000)" in lines
+    assert "§3.7 t a / (Q * g) = 1.875 (3FF00000)" in lines
     assert lines[lines.index("Lane 1") + 1 : lines.index("Lane 2") - 1] == [
         "x 2.34375 (40160000), the number 2.34375 as float32",
         "§3.7 y x / nonzero(S * g, inf) = 1.25 (3FA00000)",
@@ -77,7 +77,7 @@ def test_the_nvfp4_example():
         ("mxfp8_e4m3_rceil", "480", {}, 0x77, "§3.6 y x / S = 240"),
         ("mxfp4", "1 nan", {}, 0, "§3.3 decision a block with a NaN or an infinity"),
         ("mxfp4", "1e300", {"dtype": "float64"}, 0, "§3.1 x inf (7F800000), rounded to float32"),
-        ("fp8_row", "-0", {}, 0x80, "§3.8 t nonzero(a / 448, 1) = 1 (3F800000), as a / 448 is 0"),
+        ("fp8_row", "-0", {}, 0x80, "§3.8 t nonzero(a / Q, 1) = 1 (3F800000), as a / Q is 0"),
         ("nvfp4", "-0.001", {"global_scale": "1"}, 8, "§3.4 nonzero(S * g, inf) = inf"),
         ("nvfp4", "12", {"global_scale": "0.5"}, 7, "§3.11 g 0.5 (3F000000), as given"),
         ("nvfp4@compressed-tensors-0.21", "0", {}, 0, "§3.10 g 1 (3F800000), in place of 0, infinity or NaN"),
