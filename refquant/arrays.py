@@ -1,5 +1,6 @@
 """Turning what callers pass into arrays, on the host or on a GPU, without copying them."""
 
+import math
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -30,7 +31,10 @@ def to_host(x: Any) -> Any:
     if not on_device(x):
         return x
     with working_on(x):
-        # CuPy gathers a strided array with a kernel, which it may lack for a type of ml_dtypes.
+        # CuPy gathers a strided array with a kernel, which faults on misaligned elements.
+        if not x.flags.c_contiguous and math.gcd(x.data.ptr, *x.strides) % x.itemsize:
+            return x[..., None].view(np.uint8).get().view(x.dtype).reshape(x.shape)
+        # It may also lack that kernel for a type of ml_dtypes.
         raw: Any = bits_of(x) if x.itemsize <= 8 else x
         return raw.get().view(x.dtype)
 
@@ -45,7 +49,7 @@ def common_device(*arrays: Any) -> int | None:
     return devices[0] if devices else None
 
 
-@cache
+@cache  # never evicted: deleting CuPy's wrapper could destroy torch's stream
 def _foreign_stream(cupy: Any, device: int, handle: int) -> Any:
     """A stream of the current device as CuPy's own. torch never destroys its streams."""
     return cupy.cuda.Stream.from_external(SimpleNamespace(__cuda_stream__=lambda: (0, handle)))
@@ -55,9 +59,13 @@ def _foreign_stream(cupy: Any, device: int, handle: int) -> Any:
 def _callers_stream(cupy: Any, device: int) -> Iterator[None]:
     """Switch to torch's current stream, if the caller has chosen one, and else stay on CuPy's."""
     torch, own = sys.modules.get("torch"), cupy.cuda.get_current_stream()
-    handle = torch.cuda.current_stream(device).cuda_stream if torch and torch.cuda.is_initialized() else 0
-    if handle in (0, own.ptr):
-        yield
+    handle = torch.cuda.current_stream(device).cuda_stream if torch and torch.cuda.is_initialized() else None
+    if handle in (None, 0, own.ptr):
+        try:
+            yield
+        finally:
+            if handle == 0 and own.ptr:  # torch must not reuse a tensor that CuPy's stream is still reading
+                cupy.cuda.Stream(null=True).wait_event(own.record())
         return
     # Results are CuPy arrays, so both libraries may go on to use them. Each stream waits for the other.
     stream = _foreign_stream(cupy, device, handle)

@@ -264,6 +264,22 @@ def test_torch_tensors_use_torchs_stream(cupy, monkeypatch, device, handle):
         assert_same_bits(codes.get(), Q.codes)
 
 
+def test_torchs_default_stream_waits_for_cupys_own(cupy, monkeypatch):
+    torch, default = Torch(cupy), cupy.cuda.Stream(null=True)
+    monkeypatch.setitem(sys.modules, "torch", torch)
+    torch.handle = 0
+    with cupy.cuda.Stream(non_blocking=True):
+        q = rq.quantize(upload(X), "nvfp4")
+    with default:
+        assert_same_tensor(q.to_host(), Q)
+
+
+def test_a_misaligned_strided_view_reaches_the_host(cupy):
+    raw = upload(np.frombuffer(b"\0" + X.tobytes(), np.uint8))
+    view = raw[1:].view(X.dtype).reshape(X.shape)[:, ::2]
+    assert_same_bits(rq.encode(view, "e4m3", backend="numpy"), rq.encode(X[:, ::2], "e4m3"))
+
+
 def test_torchs_stream_waits_for_cupys_and_gives_it_back(cupy, monkeypatch):
     torch, own = Torch(cupy), cupy.cuda.Stream().use()
     monkeypatch.setitem(sys.modules, "torch", torch)
