@@ -65,10 +65,8 @@ def same_values(fault, arguments):
 
 
 def is_finite_case(fault, arguments):
-    """In a block, nothing is NaN or infinite. A bare cast or decode may have any input."""
-    if fault.op == "quantize":
-        return np.isfinite(arguments[0].astype(np.float32)).all()
-    return fault.op != "dequantize" or not np.isnan(correct(fault.scheme, fault.op)(*arguments)).any()
+    """A block to quantize holds no NaN or infinity. For the other operations, the standards cover those."""
+    return fault.op != "quantize" or np.isfinite(arguments[0].astype(np.float32)).all()
 
 
 def ordinary_arguments(fault):

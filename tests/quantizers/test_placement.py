@@ -19,7 +19,7 @@ class Remote:
 
     def __init__(self, array, copies=None):
         self.hidden, self.copies = array, [] if copies is None else copies
-        for name in ("shape", "ndim", "size", "dtype", "itemsize"):
+        for name in ("shape", "ndim", "size", "dtype", "itemsize", "flags"):
             setattr(self, name, getattr(array, name))
 
     def get(self):

@@ -227,7 +227,7 @@ def test_the_floating_point_mode_changes_nothing(tmp_path):
     ("scheme", "sound", "broken"),
     [
         (NVFP4, "}, RQ_TIES_EVEN, 1, RQ_KEEP, 0x40C00000", "}, RQ_TIES_AWAY, 1, RQ_KEEP, 0x40C00000"),
-        (NVFP4, "0x45280000u", "0x45280001u"),
+        (NVFP4, "0x43E00000u", "0x43E00001u"),
         (NVFP4, "return rq_mul(q, f[0]);", "return rq_mul(q & RQ_MAGNITUDE, f[0]);"),
         (Cast(FORMATS["e4m3"]), "}, RQ_TIES_EVEN, 1,", "}, RQ_TIES_AWAY, 1,"),
     ],

@@ -59,9 +59,18 @@ def test_coverage_sees_what_is_missing():
     assert "FF" in missing["scale"]
 
 
-@pytest.mark.parametrize(
-    "fault", sorted(FAULTS, key=lambda f: (f.scheme, f.op, f.input)), ids=lambda f: f.name
+# These depend on the shape of a call, which a vector does not have. tests/conformance catches them.
+OF_THE_CALL = (
+    "cast-ties-away-in-the-tail-of-a-loop",
+    "amax-of-a-row-stops-after-one-tile",
+    "column-index-wraps-at-16-blocks",
 )
+OF_A_VECTOR = sorted(
+    (f for f in FAULTS if f.name not in OF_THE_CALL), key=lambda f: (f.scheme, f.op, f.input)
+)
+
+
+@pytest.mark.parametrize("fault", OF_A_VECTOR, ids=lambda f: f.name)
 def test_standard_catches_every_known_fault(fault):
     found = stream(fault.scheme, fault.op, fault.input)
     assert run(fault.function, found, strict=fault.strict_only, stop_early=True).failures()
