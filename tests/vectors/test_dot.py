@@ -177,9 +177,7 @@ def test_bad_operands_are_refused():
     dividing = rq.QuantizedTensor.from_codes(
         [[1, 2]], [[0x7F]], rq.get_recipe("mxfp4").replace(decode="q / S")
     )
-    nan_g = dataclasses.replace(
-        rq.quantize([[1.0, 2.0]], "nvfp4"), global_scale=np.nan
-    )  # as from a damaged file
+    nan_g = dataclasses.replace(rq.quantize([[1.0, 2.0]], "nvfp4"), global_scale=np.nan)
     stacks = [rq.quantize(np.ones((n, 1, 2), np.float32), "mxfp4") for n in (2, 3)]
     for arguments, message in [
         ((np.ones((1, 2)), q), "a must be a QuantizedTensor"),
