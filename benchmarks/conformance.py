@@ -47,7 +47,9 @@ class Sweep:
         conform(find_target("native"), [self.subject], level="smoke", shard=(1, 99))
 
     def peakmem_sweep(self, parts, subject):
-        report = conform(find_target("native"), [self.subject], level="exhaustive", shard=(60, 2048 // parts))
+        report = conform(
+            find_target("native"), [self.subject], level="exhaustive", shard=(512 // parts, 2048 // parts)
+        )
         assert report.passed
         return report.checked * self.subject.lanes
 
