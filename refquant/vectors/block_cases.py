@@ -149,6 +149,17 @@ def _lanes(b: Blocks) -> Iterator[Cases]:
         yield b.cases(b.place(rest, step | sign, lanes), "lane", "scale-step")
 
 
+def _twins(b: Blocks) -> Iterator[Cases]:
+    """The maximum twice, with opposite signs, in each two lanes that a tree of comparators may pair."""
+    top = int(b.marks.ordinary_amax[0])
+    distances = [2**k for k in range((b.lanes - 1).bit_length())]
+    pairs = np.array([(lane, lane ^ d) for d in distances for lane in range(b.lanes) if lane ^ d < b.lanes])
+    if len(pairs):
+        pairs = b.some(pairs, 0, 256)
+        rows = b.under(np.full(len(pairs), max(top - 3 * b.grid.normal, 0)))
+        yield b.cases(b.place(b.place(rows, top, pairs[:, 0]), top | b.grid.sign, pairs[:, 1]), "lane")
+
+
 def _uniform(b: Blocks) -> Iterator[Cases]:
     """Each tie in every lane, since lanes are separate hardware. Then blocks of one value or one sign."""
     grid, amax = b.grid, b.marks.ordinary_amax
@@ -263,6 +274,8 @@ def quantize_makers(subject: Subject, level: str) -> dict[str, Maker]:
         builders: list[_Builder] = [_ties, _steps, _zeros, _ends]
         if tensor in ("", "unit"):
             builders += [_sticky, _maxima, _lanes, _uniform, _specials]
+        if tensor in ("", "unit") and level != "smoke":
+            builders.append(_twins)
         if recipe.scale_format is None:
             builders.append(_orders)
         for build in builders:

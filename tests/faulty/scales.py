@@ -66,6 +66,13 @@ def amax_compares_exponents_only(good, blocks):
     return np.take_along_axis(magnitudes, lane[..., None], axis=-1)[..., 0]
 
 
+@fault.quantize("mxfp4", "amax", [1, 0, 0, 0, 0, 0, 4, -4])
+def amax_comparator_drops_equal_sizes_of_opposite_sign(good, blocks):
+    cancelled = blocks.copy()
+    cancelled[..., 6:8] = replaced(blocks[..., 6:8], blocks[..., 6:7] == -blocks[..., 7:8], 0)
+    return good.amax(cancelled)
+
+
 @fault.quantize("fp8_row", "amax", [2.0**-60])
 def amax_has_a_floor(good, blocks):
     a = good.amax(blocks)

@@ -256,9 +256,9 @@ def test_the_generator_is_splitmix64():
     [
         ("e4m3", None, "float32", "0c3de8c537110911"),
         ("e5m2", None, "float64", "3f4e6c44a0029829"),
-        ("mxfp4", None, "bfloat16", "d5b86b525d26af5c"),
-        ("nvfp4", None, "float32", "a816c9f496b2fc61"),
-        ("fp8_1x128", None, "float16", "abb29a320037f1a1"),
+        ("mxfp4", None, "bfloat16", "d16ae31d45024787"),
+        ("nvfp4", None, "float32", "b5a79325b81d0909"),
+        ("fp8_1x128", None, "float16", "b69f1a3f65d5ed6c"),
         ("nvfp4", "dequantize", "bfloat16", "1f6ee1f13a71d048"),
         ("nvfp4", "dot", "float32", "775e4e86fd607c3a"),
     ],
