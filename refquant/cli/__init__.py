@@ -11,9 +11,8 @@ from typing import Annotated, Any
 
 import typer
 
-from ..errors import RefquantError, unknown_name
+from ..errors import RefquantError, printable, unknown_name
 from ..version import __version__
-from .console import printable
 
 COMMANDS = (
     "quantize",

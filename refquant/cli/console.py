@@ -11,8 +11,6 @@ from rich.text import Text
 
 from ..errors import printable
 
-__all__ = ["print_table", "printable", "progress"]
-
 
 def print_table(
     header: Sequence[str], rows: Iterable[Sequence[object]], *, right: Collection[str] = ()

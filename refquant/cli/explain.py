@@ -4,8 +4,8 @@ from typing import Annotated, Any
 
 import typer
 
+from ..errors import printable
 from ..vectors.explain import explain
-from .console import printable
 
 # A negative value looks like an option that is not known.
 CONTEXT_SETTINGS = {"ignore_unknown_options": True}

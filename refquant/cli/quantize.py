@@ -9,11 +9,12 @@ import typer
 from ..checkpoints import reports
 from ..checkpoints.plot import Point, plot_errors
 from ..checkpoints.quantizing import Settings, quantize_checkpoint
+from ..errors import printable
 from ..files import open_tensors
 from ..files.atomic import check_distinct, check_output
 from ..files.plots import check_plot
 from ..recipes import get_recipe
-from .console import print_table, printable, progress
+from .console import print_table, progress
 from .inputs import BackendOption, DtypeOption, ForceOption, SchedulerOption, ShapeOption, TensorOption
 
 

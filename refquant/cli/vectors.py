@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from ..checkpoints.layouts import select_data
-from ..errors import InvalidValueError
+from ..errors import InvalidValueError, printable
 from ..files import open_tensors
 from ..registry import get_backend
 from ..vectors.coverage import Coverage
@@ -18,7 +18,7 @@ from ..vectors.sample import common_dtype, sampled_batches
 from ..vectors.stimulus import batches, parse_shard
 from ..vectors.subject import Subject, make_subject
 from ..vectors.writer import write_set
-from .console import print_table, printable, progress
+from .console import print_table, progress
 from .inputs import DtypeOption, ForceOption, ShapeOption, TensorOption
 from .reports import option
 

@@ -9,11 +9,10 @@ from ..formats import DETERMINISTIC_ROUNDINGS, FORMATS, Cast, Format
 from ..recipes import Recipe, catalog, get_scheme
 from ..recipes.catalog import RecipeLike
 from ..registry import get_backend
-from ..vectors.subject import Subject, make_subject
+from ..vectors.subject import DTYPES, Subject, make_subject
 from .targets import BackendTarget, Target
 
 OPS = ("encode", "decode", "quantize", "dequantize", "cast")
-_BLOCK_TYPES = ("float32", "bfloat16", "float16")
 
 
 def _other_casts(fmt: Format) -> list[Subject]:
@@ -51,7 +50,7 @@ def choose_subjects(
         wanted = [op for op in asked if op in own] if asked else own[: 2 if is_backend and not options else 1]
         # An op that does not fit a scheme which the user named is an error, which make_subject words.
         for op in wanted or (asked if schemes else ()):
-            types = dtypes or (_BLOCK_TYPES if is_backend else ["float32"])
+            types = dtypes or (DTYPES if is_backend else ["float32"])
             for dtype in ["float32"] if op == "decode" and (is_backend or not dtypes) else types:
                 subjects.append(
                     make_subject(scheme, op=op, dtype=dtype, rounding=rounding, saturate=saturate, nan=nan)
@@ -65,7 +64,7 @@ def choose_subjects(
 def observed_types(target: Target, subjects: Sequence[Subject]) -> list[str]:
     """The input types on which a backend's observer operations are checked."""
     used = {subject.dtype for subject in subjects} if isinstance(target, BackendTarget) else set()
-    return [dtype for dtype in _BLOCK_TYPES if dtype in used]
+    return [dtype for dtype in DTYPES if dtype in used]
 
 
 def default_jobs(target: Target, level: str) -> int:
