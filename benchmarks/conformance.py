@@ -5,7 +5,7 @@ import time
 import refquant as rq
 from refquant.conformance.run import conform
 from refquant.conformance.targets import CallableTarget, find_target
-from refquant.vectors.subject import make_subject
+from refquant.vectors.signature import make_subject
 
 from .measuring import require
 

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 
 import refquant as rq
-from refquant.vectors.reader import verify_dumps
-from refquant.vectors.stimulus import batches
-from refquant.vectors.subject import make_subject
-from refquant.vectors.writer import write_set
+from refquant.golden.reader import verify_dumps
+from refquant.golden.writer import write_set
+from refquant.vectors.signature import make_subject
+from refquant.vectors.stream import batches
 
 
 class GoldenSet:

@@ -28,13 +28,16 @@ _LAZY = {
         "tensor_quant",
     ),
     "files": ("load", "save"),
-    "vectors": ("exact_dot", "golden_vectors"),
-    "conformance": ("assert_conforms", "identify"),
+    "golden.api": ("exact_dot", "golden_vectors"),
+    "diagnosis.identification": ("identify",),
+    "conformance": ("assert_conforms",),
 }
 
 if TYPE_CHECKING:
-    from .conformance import assert_conforms, identify
+    from .conformance import assert_conforms
+    from .diagnosis.identification import identify
     from .files import load, save
+    from .golden.api import exact_dot, golden_vectors
     from .observers import (
         AmaxHistory,
         HistogramCalibrator,
@@ -43,7 +46,6 @@ if TYPE_CHECKING:
         MovingAverageMinMaxObserver,
     )
     from .quantizers import DynamicQuantize, QuantDescriptor, TensorQuantizer, fake_tensor_quant, tensor_quant
-    from .vectors import exact_dot, golden_vectors
 else:
 
     def __getattr__(name: str) -> Any:

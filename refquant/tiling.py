@@ -56,6 +56,11 @@ def scale_shape(shape: Shape, block: Shape) -> Shape:
     return tuple(-(-n // extent) for n, extent in zip(shape, block, strict=True))
 
 
+def without_ones(shape: Shape) -> Shape:
+    """Reductions keep or drop the axes of length 1 as their authors please, so scales may have either."""
+    return tuple(length for length in shape if length != 1)
+
+
 def blocks_of(region: Region, block: Shape) -> Region:
     """The index, into the scales, of the blocks that a region touches."""
     return tuple(slice(s.start // b, -(-s.stop // b)) for s, b in zip(region, block, strict=True))

@@ -36,7 +36,7 @@ def test_a_worker_killed_midway_changes_no_byte(refquant, tmp_path, monkeypatch)
     marker = str(tmp_path / "killed")
 
     def arm():
-        from refquant.checkpoints import shards
+        from refquant.checkpoints.quantize import shards
 
         convert = shards._convert
 

@@ -15,13 +15,13 @@ import numpy as np
 ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT))
 
-from refquant.conformance.diagnosis import diagnose  # noqa: E402
-from refquant.conformance.smallest import describe_case, smallest_case  # noqa: E402
+from refquant.compare.report import summary  # noqa: E402
 from refquant.conformance.targets import find_target  # noqa: E402
 from refquant.conformance.tasks import Settings, borrow_worker, close_workers, run_parts  # noqa: E402
-from refquant.vectors.report import summary  # noqa: E402
-from refquant.vectors.stimulus import parts  # noqa: E402
-from refquant.vectors.subject import make_subject  # noqa: E402
+from refquant.diagnosis.causes import diagnose  # noqa: E402
+from refquant.diagnosis.smallest import describe_case, smallest_case  # noqa: E402
+from refquant.vectors.signature import make_subject  # noqa: E402
+from refquant.vectors.stream import parts  # noqa: E402
 from tests import oracle  # noqa: E402
 
 ADAPTERS = ROOT / "examples" / "adapters"

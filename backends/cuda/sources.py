@@ -16,7 +16,7 @@ _READING = ("shortcuts.cuh", "inputs.cuh", "walk.cuh")
 
 @cache
 def _file(name: str) -> str:
-    return Path(__file__).with_name(name).read_text("utf-8")
+    return (Path(__file__).parent / "source" / name).read_text("utf-8")
 
 
 def assemble(rendered: str, *files: str, **defines: str | int) -> str:

@@ -8,8 +8,8 @@ from collections.abc import Mapping
 
 from refquant.floats import Array, DType
 from refquant.formats import Cast
+from refquant.golden.headers import quoted
 from refquant.recipes import Recipe
-from refquant.vectors.headers import quoted
 
 from .render import render_decode, render_encode, render_input, render_output, render_recipe, source
 

@@ -6,14 +6,14 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from ..files.atomic import atomic_file
+from ..files.staging import atomic_file
 from ..tiling import Shape
 from ..version import __version__
-from .auditing import Audit
-from .findings import COPIED, MATCH, Finding
+from .audit.findings import COPIED, MATCH, Finding
+from .audit.job import Audit
 from .measure import SAMPLE_STEP, Error
-from .quantizing import Outcome
-from .shards import Quantized
+from .quantize.job import Outcome
+from .quantize.shards import Quantized
 
 FORMAT_VERSION = 1
 

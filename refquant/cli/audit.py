@@ -6,13 +6,13 @@ from typing import Annotated
 import typer
 
 from ..checkpoints import reports
-from ..checkpoints.auditing import Settings, audit_checkpoint
-from ..checkpoints.findings import DAMAGED
+from ..checkpoints.audit.findings import DAMAGED
+from ..checkpoints.audit.job import Settings, audit_checkpoint
 from ..checkpoints.plot import Point, plot_errors
 from ..errors import printable
 from ..files import open_tensors
-from ..files.atomic import check_distinct, check_output
 from ..files.plots import check_plot
+from ..files.staging import check_distinct, check_output
 from ..recipes import get_recipe
 from .console import print_table, progress
 from .inputs import BackendOption, DtypeOption, ForceOption, SchedulerOption, ShapeOption, TensorOption

@@ -6,13 +6,13 @@ from typing import Annotated
 
 import typer
 
-from ..conformance.plan import choose_subjects, default_jobs, observed_types
+from ..compare.waivers import read_waivers
 from ..conformance.run import conform
+from ..conformance.selection import choose_subjects, default_jobs, observed_types
 from ..conformance.targets import find_target
-from ..conformance.waivers import read_waivers
 from ..errors import check_integer
 from ..executors import open_executor
-from ..vectors.stimulus import parse_shard
+from ..vectors.stream import parse_shard
 from .console import progress
 from .inputs import ForceOption, SchedulerOption
 from .reports import JsonOption, JunitOption, check_reports, option, write_reports

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from ..errors import printable
-from ..vectors.explain import explain
+from ..explain.narration import explain
 
 # A negative value looks like an option that is not known.
 CONTEXT_SETTINGS = {"ignore_unknown_options": True}

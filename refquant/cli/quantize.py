@@ -8,11 +8,11 @@ import typer
 
 from ..checkpoints import reports
 from ..checkpoints.plot import Point, plot_errors
-from ..checkpoints.quantizing import Settings, quantize_checkpoint
+from ..checkpoints.quantize.job import Settings, quantize_checkpoint
 from ..errors import printable
 from ..files import open_tensors
-from ..files.atomic import check_distinct, check_output
 from ..files.plots import check_plot
+from ..files.staging import check_distinct, check_output
 from ..recipes import get_recipe
 from .console import print_table, progress
 from .inputs import BackendOption, DtypeOption, ForceOption, SchedulerOption, ShapeOption, TensorOption

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from ..files.atomic import atomic_file, check_distinct, check_output
+from ..files.staging import atomic_file, check_distinct, check_output
 
 JsonOption = Annotated[
     Path | None, typer.Option("--json", metavar="FILE", help="Write the report as JSON too.")

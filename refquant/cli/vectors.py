@@ -9,15 +9,15 @@ import typer
 from ..checkpoints.layouts import select_data
 from ..errors import InvalidValueError, printable
 from ..files import open_tensors
+from ..golden.dumps import Layout
+from ..golden.lines import format_lines
+from ..golden.manifest import Manifest
+from ..golden.writer import write_set
 from ..registry import get_backend
 from ..vectors.coverage import Coverage
-from ..vectors.dumps import Layout
-from ..vectors.lines import format_lines
-from ..vectors.manifest import Manifest
 from ..vectors.sample import common_dtype, sampled_batches
-from ..vectors.stimulus import batches, parse_shard
-from ..vectors.subject import Subject, make_subject
-from ..vectors.writer import write_set
+from ..vectors.signature import Subject, make_subject
+from ..vectors.stream import batches, parse_shard
 from .console import print_table, progress
 from .inputs import DtypeOption, ForceOption, ShapeOption, TensorOption
 from .reports import option
@@ -34,7 +34,7 @@ def _refuse(when: str, options: dict[str, object]) -> None:
 
 
 def _c_model(subject: Subject) -> dict[str, str]:
-    from ..vectors.c_model import c_model_files  # it loads the kernels' renderer
+    from ..golden.c_model import c_model_files  # it loads the kernels' renderer
 
     return c_model_files(subject.scheme, subject.dtype)
 

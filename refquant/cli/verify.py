@@ -5,9 +5,9 @@ from typing import Annotated, Any
 
 import typer
 
-from ..conformance.diagnosis import diagnose
-from ..vectors.reader import set_files, verify_dumps
-from ..vectors.report import as_json, as_junit, as_text
+from ..compare.report import as_json, as_junit, as_text
+from ..diagnosis.causes import diagnose
+from ..golden.reader import set_files, verify_dumps
 from .console import progress
 from .inputs import ForceOption
 from .reports import JsonOption, JunitOption, check_reports, write_reports

@@ -1,6 +1,5 @@
 """Run an implementation, compare its bits with the reference, and say what is wrong."""
 
 from .api import assert_conforms
-from .identification import identify
 
-__all__ = ["assert_conforms", "identify"]
+__all__ = ["assert_conforms"]

@@ -5,13 +5,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from ..compare.waivers import read_waivers
 from ..errors import InvalidTypeError, RefquantError, check_flag, show
 from ..formats import Format
 from ..recipes.catalog import RecipeLike
-from .plan import choose_subjects
 from .run import conform
+from .selection import choose_subjects
 from .targets import CallableTarget
-from .waivers import read_waivers
 
 
 class ConformanceError(RefquantError, AssertionError):

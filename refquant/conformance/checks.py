@@ -21,7 +21,7 @@ from ..reference.statistics import Bins, Scaling, kept_shape
 from ..registry import get_backend
 from ..tiling import Shape
 from ..vectors.draws import Draws
-from ..vectors.subject import Subject
+from ..vectors.signature import Subject
 
 # A name, an input, and a call that takes that input and a backend's name.
 _Case: TypeAlias = tuple[str, Array, Callable[[Array, str], object]]

@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
+from ..compare.answers import TargetFailure
+from ..compare.report import lane_difference
+from ..compare.tally import Tally
 from ..floats import Array, bits_of
 from ..vectors.batch import Batch, solve
-from ..vectors.compare import Tally
 from ..vectors.patterns import thin
-from ..vectors.report import lane_difference
-from ..vectors.subject import MAX_LANES, Subject
-from .tensors import TargetFailure, answer
+from ..vectors.signature import MAX_LANES, Subject
+from .calling import answer
 
 _SHORT_CALLS = (1, 2, 3, 7, 7, 7, 15, 31, 63)
 _BLOCKS = 4

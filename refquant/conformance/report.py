@@ -4,11 +4,11 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..compare import report as single
+from ..compare.tally import Tally
+from ..compare.waivers import Waiver
 from ..errors import printable
-from ..vectors import report as single
-from ..vectors.compare import Tally
 from .checks import Check
-from .waivers import Waiver
 
 FORMAT_VERSION = 1
 _LISTED_CHECKS = 5

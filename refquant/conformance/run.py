@@ -11,15 +11,15 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..vectors.compare import WAIVED
-from ..vectors.stimulus import parts
-from ..vectors.subject import Subject
+from ..compare.tally import WAIVED
+from ..compare.waivers import Waiver
+from ..diagnosis.causes import diagnose
+from ..vectors.signature import Subject
+from ..vectors.stream import parts
 from .checks import Check
-from .diagnosis import diagnose
 from .report import Report, WaiverUse
 from .targets import BackendTarget, Target
 from .tasks import Findings, Settings, borrow_worker, close_workers, run_checks, run_parts
-from .waivers import Waiver
 
 _PARTS_PER_TASK = 16  # of a sweep: about a second's work
 _MAX_PROBLEMS = 5

@@ -12,26 +12,23 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from types import ModuleType
-from typing import Any, ClassVar, TypeAlias, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
 from .. import ops, registry
+from ..compare.answers import Answer, TargetFailure
 from ..errors import InvalidValueError, show, unknown_name
 from ..floats import Array
+from ..golden.hex import WordError
+from ..golden.lines import operand_lines, parse_results
 from ..quantized import QuantizedTensor
 from ..vectors.batch import Batch
-from ..vectors.lines import operand_lines, parse_results
-from ..vectors.subject import Subject
-from ..vectors.words import WordError
+from ..vectors.signature import Subject
 from .contexts import answer_in_every_context
-from .processes import Worker, run_program
-from .tensors import TargetFailure
+from .workers import Worker, run_program
 
 _Result = TypeVar("_Result")
-
-# A batch's results and its masks of x and z digits, or why there are none.
-Answer: TypeAlias = tuple[dict[str, Array], dict[str, Array]] | TargetFailure
 
 
 @dataclass(frozen=True)

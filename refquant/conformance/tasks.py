@@ -7,16 +7,16 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from ..compare.answers import Answer, TargetFailure
+from ..compare.tally import WAIVED, Tally
+from ..compare.waivers import Waiver, covered
 from ..floats import Array
 from ..vectors.batch import Batch
-from ..vectors.compare import WAIVED, Tally
-from ..vectors.stimulus import Part
-from ..vectors.subject import Subject
+from ..vectors.signature import Subject
+from ..vectors.stream import Part
 from .checks import Check, layout_checks, observer_checks
-from .processes import Worker
-from .targets import Answer, Target
-from .tensors import TargetFailure
-from .waivers import Waiver, covered
+from .targets import Target
+from .workers import Worker
 
 # A program is started once for this many elements.
 _GROUP_ELEMENTS = 2**22

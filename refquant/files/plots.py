@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..errors import InvalidValueError
-from .atomic import atomic_file, check_output
+from .staging import atomic_file, check_output
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

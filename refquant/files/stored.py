@@ -15,11 +15,11 @@ from ..floats import FLOAT32, Array
 from ..quantized import QuantizedTensor, packed_shape, scale_dtype
 from ..recipes import Recipe
 from ..tiling import Shape, check_block, regions, scale_shape
-from .atomic import atomic_file
 from .dtypes import check_shape
 from .lazy import CHUNK, LazyTensor, Shard
 from .reader import Tensors, as_path, naming, open_tensors
 from .safetensors import METADATA, Plan, Slot, check_metadata, is_unicode, parse_json
+from .staging import atomic_file
 
 FORMAT_VERSION = 1
 KEY = "refquant"

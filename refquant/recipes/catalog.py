@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 from ..errors import InvalidTypeError, InvalidValueError, RefquantError, show, unknown_name
 from ..formats import FORMATS, Format, find_format
-from ..toml_files import read_toml
+from ..records import read_toml
 from .recipe import NOTES, Recipe
 
 RecipeLike: TypeAlias = str | os.PathLike[str] | Recipe

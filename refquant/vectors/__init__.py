@@ -1,5 +1,1 @@
-"""Golden vectors: directed stimulus, golden sets on disk, and the comparison of results with them."""
-
-from .api import exact_dot, golden_vectors
-
-__all__ = ["exact_dot", "golden_vectors"]
+"""Making vectors: what each operation takes and gives, and the inputs that show its faults."""

@@ -12,7 +12,7 @@ from ..quantized import Job, QuantizedTensor, scale_dtype
 from ..recipes import Recipe
 from ..reference import dot, flags
 from ..reference.blocks import Steps, magnitudes
-from .subject import Field, Subject
+from .signature import Field, Subject
 from .tags import tag_mask, tag_names
 
 REFERENCE = NumpyBackend()

@@ -7,10 +7,10 @@ from functools import partial
 import numpy as np
 
 from ..floats import Array, bits_of, narrow
+from .boundaries import Landmarks, landmarks, odd_part, tensor_amaxes
 from .cases import BATCH_ELEMENTS, MAXIMUM_DIAGONAL, Cases, Maker, Plan, probed_lanes
-from .landmarks import Landmarks, landmarks, odd_part, tensor_amaxes
 from .patterns import Patterns, thin
-from .subject import Subject
+from .signature import Subject
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import numpy as np
 from ..floats import Array
 from .draws import Draws
 from .patterns import thin
-from .subject import Subject
+from .signature import Subject
 
 LEVELS = ("smoke", "standard", "exhaustive")
 

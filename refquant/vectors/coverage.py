@@ -14,11 +14,11 @@ from ..floats import Array, bits_of, widen
 from ..formats import Format
 from ..reference.casts import code_values, encode
 from .batch import Batch
+from .boundaries import Landmarks, landmarks, scale_ends, tensor_amaxes
 from .cases import MAXIMUM_DIAGONAL, probed_lanes
-from .cast_cases import boundaries
-from .landmarks import Landmarks, landmarks, scale_ends, tensor_amaxes
+from .operations.encode import boundaries
 from .patterns import Patterns
-from .subject import Subject
+from .signature import Subject
 
 _LISTED_HOLES = 16
 

@@ -15,9 +15,9 @@ from ..tiling import Region, Shape, blocks_of, regions, scale_shape
 from .batch import REFERENCE, Batch, solve
 from .cases import BATCH_ELEMENTS
 from .draws import Draws
-from .subject import DTYPES, Subject
+from .signature import DTYPES, Subject
+from .tagging import measured_tags
 from .tags import tag_mask
-from .traits import measured_tags
 
 DEFAULT_COUNT = 4096
 MAX_COUNT = 2**24

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import refquant as rq
-from refquant.checkpoints.auditing import Settings, audit_checkpoint
+from refquant.checkpoints.audit.job import Settings, audit_checkpoint
 from refquant.files import LazyTensor, open_tensors
 from refquant.recipes import catalog
 from tests.checkpoints.support import ORIGINAL, PEERS, peer, weights

@@ -10,8 +10,9 @@ from safetensors import safe_open
 from safetensors.numpy import save_file
 
 import refquant as rq
-from refquant.checkpoints import shards, staging
-from refquant.checkpoints.quantizing import Settings, quantize_checkpoint
+from refquant.checkpoints.quantize import folders as staging
+from refquant.checkpoints.quantize import shards
+from refquant.checkpoints.quantize.job import Settings, quantize_checkpoint
 from refquant.files import LazyTensor, open_tensors
 from refquant.recipes import catalog
 from tests.checkpoints.support import PEERS, folder_bytes, make_model, weights

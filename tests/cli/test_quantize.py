@@ -129,7 +129,7 @@ def test_a_write_that_the_system_refuses(tmp_path):
 ENDLESS = """
 import time
 from refquant import cli, executors
-from refquant.checkpoints import shards
+from refquant.checkpoints.quantize import shards
 
 def convert(task, conversion, file, advance, convert=shards._convert):
     while conversion.name == "layers.2.weight":

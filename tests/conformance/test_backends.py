@@ -6,12 +6,12 @@ import sys
 
 import pytest
 
-from refquant.conformance.plan import choose_subjects
 from refquant.conformance.run import conform
+from refquant.conformance.selection import choose_subjects
 from refquant.conformance.targets import find_target
 from refquant.formats import DETERMINISTIC_ROUNDINGS, FORMATS
 from refquant.recipes import catalog
-from refquant.vectors.subject import make_subject
+from refquant.vectors.signature import make_subject
 from tests.helpers import DATA
 
 TYPES = ["float32", "bfloat16", "float16"]

@@ -5,14 +5,14 @@ import numpy as np
 import pytest
 
 import refquant as rq
+from refquant.compare.answers import TargetFailure
+from refquant.compare.tally import Tally
 from refquant.conformance.api import ConformanceError
 from refquant.conformance.contexts import answer_in_every_context
-from refquant.conformance.tensors import TargetFailure
 from refquant.formats import FORMATS
 from refquant.recipes import catalog, plain_recipes
-from refquant.vectors.compare import Tally
-from refquant.vectors.stimulus import batches
-from refquant.vectors.subject import make_subject
+from refquant.vectors.signature import make_subject
+from refquant.vectors.stream import batches
 from tests.faulty import FAULTS, correct
 from tests.faulty.sound import implementation, quietly
 from tests.helpers import ROOT

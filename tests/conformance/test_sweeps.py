@@ -6,7 +6,7 @@ import pytest
 
 from refquant.conformance.run import conform
 from refquant.conformance.targets import CallableTarget, find_target
-from refquant.vectors.subject import make_subject
+from refquant.vectors.signature import make_subject
 from tests.faulty import correct
 from tests.helpers import ROOT
 

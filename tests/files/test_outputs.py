@@ -6,8 +6,8 @@ import sys
 import pytest
 
 from refquant import RefquantError
-from refquant.files.atomic import atomic_file, check_distinct, check_output
 from refquant.files.plots import check_plot, figure, plot_label
+from refquant.files.staging import atomic_file, check_distinct, check_output
 
 
 @pytest.mark.parametrize("error", [KeyboardInterrupt(), OSError(errno.ENOSPC, "No space left on device")])

@@ -4,9 +4,9 @@ from functools import lru_cache
 
 import numpy as np
 
-from refquant.vectors.compare import Tally
-from refquant.vectors.stimulus import batches
-from refquant.vectors.subject import make_subject
+from refquant.compare.tally import Tally
+from refquant.vectors.signature import make_subject
+from refquant.vectors.stream import batches
 
 
 @lru_cache(maxsize=12)

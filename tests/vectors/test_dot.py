@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 import refquant as rq
+from refquant.compare.tally import Tally
 from refquant.reference import dot
-from refquant.vectors.compare import Tally
 from refquant.vectors.coverage import Coverage
-from refquant.vectors.stimulus import batches
-from refquant.vectors.subject import make_subject
+from refquant.vectors.signature import make_subject
+from refquant.vectors.stream import batches
 from tests import oracle
 from tests.helpers import assert_same_bits, bits, f32
 from tests.oracle.ieee import from_fraction

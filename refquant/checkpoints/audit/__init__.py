@@ -1,0 +1,1 @@
+"""Holding a quantized checkpoint against its original."""

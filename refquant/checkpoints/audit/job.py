@@ -1,0 +1,172 @@
+"""The job of `refquant audit`: pairing each stored tensor with its original."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...errors import InvalidValueError, show
+from ...files import LazyTensor, Tensors
+from ...files.lazy import CHUNK
+from ...files.reader import match_names, natural_order
+from ...files.stored import LazyQuantized, read_contents
+from ...recipes import Recipe
+from ..layouts import NO_SCALES, Found, find_foreign, own_layout
+from ..progress import Advance, Progress, check_backend, ignore, run_all
+from .comparing import PackedTask, audit_packed
+from .copies import PlainTask, audit_plain
+from .findings import DAMAGED, DIFFERS, MISSING, UNCHECKED, Finding
+
+# Each of a group reads all the others, so a larger group's global scale is taken as stored.
+MAX_FUSED = 8
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The options of `refquant audit`."""
+
+    recipe: Recipe | None = None
+    include: Sequence[str] = ()
+    backend: str = "auto"
+    scheduler: str | None = None
+    chunk: int = CHUNK
+
+
+@dataclass(frozen=True)
+class Audit:
+    findings: list[Finding]
+    asked: Recipe | None
+
+    @property
+    def passed(self) -> bool:
+        """No tensor is damaged, and every quantized one is known to follow the recipe that was asked for."""
+        verdicts = {finding.verdict for finding in self.findings}
+        unconfirmed = self.asked and any(f.layout and f.verdict == UNCHECKED for f in self.findings)
+        return not (verdicts & {DAMAGED, DIFFERS} or unconfirmed)
+
+    @property
+    def common_recipes(self) -> list[str]:
+        """The recipes that match, or come nearest to, every quantized tensor that was compared."""
+        lists = [f.recipes for f in self.findings if f.layout and f.verdict != UNCHECKED]
+        return [name for name in lists[0] if all(name in names for names in lists)] if lists else []
+
+
+def _stored(quantized: Tensors) -> dict[str, Found | LazyTensor]:
+    """What the checkpoint holds, under the names of the originals."""
+    contents = {name: content for shard in read_contents(quantized) for name, content in shard.items()}
+    plain = {name: content for name, content in contents.items() if isinstance(content, LazyTensor)}
+    found = list(find_foreign(plain))
+    used = {part.name for entry in found for part in entry.parts}
+    found += [own_layout(name, c) for name, c in contents.items() if isinstance(c, LazyQuantized)]
+    if not found:
+        raise InvalidValueError(
+            f"{quantized.path} has no quantized tensor in a layout of refquant, ModelOpt, compressed-tensors "
+            "or gpt-oss; the original comes first, and the quantized checkpoint second"
+        )
+    rest: dict[str, Found | LazyTensor] = {name: t for name, t in plain.items() if name not in used}
+    return rest | {entry.name: entry for entry in found}
+
+
+def _fusion_key(entry: Found | LazyTensor) -> tuple[str, bytes] | None:
+    """Equal for the projections of one module, such as q, k and v, that store the same global scale."""
+    if not isinstance(entry, Found) or entry.packed is None or entry.packed.global_scale is None:
+        return None
+    module = entry.name.removesuffix(".weight").rpartition(".")[0]
+    return module, entry.packed.global_scale.tobytes()
+
+
+def _is_bare_fp4(stored: LazyTensor, original: LazyTensor) -> bool:
+    """Whether `stored` has a byte for every two elements of `original`."""
+    if stored.dtype != np.uint8 or not stored.shape or not original.is_float:
+        return False
+    return (*stored.shape[:-1], 2 * stored.shape[-1]) == original.shape
+
+
+class _Pairing:
+    def __init__(
+        self,
+        originals: Mapping[str, LazyTensor],
+        stored: Mapping[str, Found | LazyTensor],
+        settings: Settings,
+    ) -> None:
+        self.originals, self.stored, self.settings = originals, stored, settings
+        self.fused = defaultdict(list)
+        for name, entry in stored.items():
+            if (key := _fusion_key(entry)) and name in originals and originals[name].is_float:
+                self.fused[key].append(originals[name])
+
+    def _packed(self, entry: Found, original: LazyTensor | None) -> PackedTask | Finding:
+        def unchecked(reason: str) -> Finding:
+            return Finding(entry.name, DAMAGED if entry.damaged else UNCHECKED, entry.layout, notes=(reason,))
+
+        packed, s = entry.packed, self.settings
+        if packed is None:
+            return unchecked(entry.problem)
+        if original is None:
+            return unchecked("the original has no tensor of this name")
+        if not original.is_float:
+            return unchecked(f"the original is {original.dtype}")
+        # transformers keeps gpt-oss's experts transposed once they are decoded.
+        turned = [original.transposed()] if entry.layout == "gpt-oss" and len(original.shape) > 1 else []
+        fitting = tuple(tensor for tensor in (*turned, original) if tensor.shape == packed.shape)
+        if not fitting:
+            return unchecked(f"it has shape {packed.shape}, and the original {original.shape}")
+        key = _fusion_key(entry)
+        group = self.fused[key] if key and len(self.fused[key]) <= MAX_FUSED else []
+        fused = tuple(tensor for tensor in group if tensor is not original)
+        return PackedTask(entry.name, entry.layout, packed, fitting, fused, s.recipe, s.backend, s.chunk)
+
+    def _absent(self, name: str) -> Finding:
+        scales = (f"{name}{suffix}" for suffix in ("_scale", "_scale_inv", "_scales"))
+        if any(key in self.stored and key not in self.originals for key in scales):
+            return Finding(name, DAMAGED, "unknown", notes=("it has scales, but its codes are missing",))
+        return Finding(name, MISSING, notes=("only the original has it",))
+
+    def pair(self, name: str) -> PackedTask | PlainTask | Finding | None:
+        """The task for a name, or its finding where there is nothing to compare."""
+        entry, original = self.stored.get(name), self.originals.get(name)
+        if entry is None:
+            return self._absent(name)
+        if isinstance(entry, Found):
+            return self._packed(entry, original)
+        if original is None:  # such as the scales of activations
+            return None
+        if _is_bare_fp4(entry, original):
+            return Finding(name, DAMAGED, "unknown", notes=(NO_SCALES,))
+        if entry.shape != original.shape:
+            note = f"it is {entry.dtype} {entry.shape} with no scales, and the original {original.shape}"
+            return Finding(name, UNCHECKED, "unknown", notes=(note,))
+        return PlainTask(name, entry.anchored(), original, self.settings.chunk)
+
+
+def _audit_tensor(task: PackedTask | PlainTask, *, advance: Advance) -> Finding:
+    with np.errstate(all="ignore"):  # a damaged file may hold any bits
+        return audit_packed(task, advance) if isinstance(task, PackedTask) else audit_plain(task, advance)
+
+
+def audit_checkpoint(
+    original: Tensors, quantized: Tensors, settings: Settings, progress: Progress = ignore
+) -> Audit:
+    """A finding for each tensor of `quantized`, and for each that only `original` has."""
+    check_backend(settings.backend, settings.scheduler)
+    stored = _stored(quantized)
+    originals = {name: tensor.anchored() for name, tensor in original.items()}
+    # A lone tensor is named after its file, which may have been renamed.
+    if len(originals) == len(stored) == 1:
+        originals = dict(zip(stored, originals.values(), strict=True))
+    names = sorted(originals.keys() | stored.keys(), key=natural_order)
+    names = match_names(names, settings.include, quantized.path) if settings.include else names
+    pairs = list(map(_Pairing(originals, stored, settings).pair, names))
+    tasks = [pair for pair in pairs if isinstance(pair, PackedTask | PlainTask)]
+    findings = [pair for pair in pairs if isinstance(pair, Finding)]
+    comparable = any(isinstance(task, PackedTask) for task in tasks)
+    if not comparable and not any(f.verdict == DAMAGED for f in findings):
+        reasons = (f"{show(f.name)}: {f.notes[0]}" for f in findings if f.verdict == UNCHECKED)
+        raise InvalidValueError(
+            f"no quantized tensor of {quantized.path} can be held against {original.path}; "
+            + next(reasons, "--tensor matches none")
+        )
+    sizes = [task.original.nbytes for task in tasks]
+    findings += run_all(_audit_tensor, tasks, sizes, settings.scheduler, progress)
+    return Audit(sorted(findings, key=lambda finding: natural_order(finding.name)), settings.recipe)

@@ -1,0 +1,1 @@
+"""Writing a checkpoint quantized, in shards that an interrupted run keeps."""

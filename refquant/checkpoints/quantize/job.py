@@ -1,0 +1,202 @@
+"""The job of `refquant quantize`: choosing the tensors, and laying out the output's files."""
+
+import json
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ...errors import InvalidValueError, show
+from ...files import LazyTensor, Tensors
+from ...files.folders import INDEX, visible
+from ...files.lazy import CHUNK
+from ...files.reader import match_names, natural_order
+from ...files.safetensors import Slot
+from ...files.staging import atomic_file, check_output
+from ...files.stored import Description, LazyQuantized, assign_keys, plan_file, read_contents
+from ...recipes import Recipe
+from ...tiling import place_block
+from ..layouts import quantized_keys
+from ..progress import Progress, check_backend, ignore, run_all
+from .folders import check_folder, publish, staging
+from .resume import finished, stage, write_staged
+from .shards import Conversion, Quantized, ShardTask, write_shard
+
+Contents = Mapping[str, LazyQuantized | LazyTensor]
+
+# What is copied from a model folder beside the weights: its configuration, tokenizer, card and licence.
+_COMPANIONS = ("", ".json", ".txt", ".md", ".model", ".tiktoken", ".jinja", ".yaml", ".yml", ".py")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The options of `refquant quantize`."""
+
+    recipe: Recipe
+    include: Sequence[str] = ()
+    exclude: Sequence[str] = ()
+    backend: str = "auto"
+    scheduler: str | None = None
+    exact_error: bool = False
+    force: bool = False
+    chunk: int = CHUNK
+
+
+@dataclass(frozen=True)
+class Outcome:
+    tensors: list[Quantized]
+    copied: int  # tensors left as they were
+    resumed: int  # shards kept from an earlier run
+
+
+def _choose(source: Tensors, contents: Contents, settings: Settings) -> dict[str, Description]:
+    """The tensors to quantize: those asked for, or else the matrices, or failing those the vectors."""
+    recipe = settings.recipe
+    scales = quantized_keys(source)
+    floats = {
+        name: tensor
+        for name, tensor in contents.items()
+        if isinstance(tensor, LazyTensor) and tensor.is_float and name not in scales
+    }
+    axes = max(len(recipe.block), 1)
+    if not settings.include and any(len(tensor.shape) > 1 for tensor in source.values()):
+        axes = max(axes, 2)
+    names = set(match_names(contents, settings.include, source.path) if settings.include else contents)
+    names -= set(match_names(contents, settings.exclude, source.path))
+    chosen = {
+        name: Description(recipe, t.shape, place_block(recipe.block, t.shape), has_amax=True)
+        for name, t in floats.items()
+        if name in names and len(t.shape) >= axes
+    }
+    if not chosen:
+        raise InvalidValueError(
+            f"nothing to quantize in {source.path}: {show(recipe.name)} needs a float32, bfloat16, float16 "
+            f"or float64 tensor with {axes} or more axes{_example(contents, names)}"
+        )
+    return chosen
+
+
+def _example(contents: Contents, names: set[str]) -> str:
+    if not names:
+        return ", and none is chosen"
+    name = min(names)
+    found = contents[name]
+    about = f"{found.dtype} of shape {found.shape}" if isinstance(found, LazyTensor) else "quantized already"
+    return f", and {show(name)} is {about}"
+
+
+class _Planner:
+    """Makes the task for each output file. Keys are chosen once for all, so shards never clash."""
+
+    def __init__(self, source: Tensors, contents: Contents, settings: Settings) -> None:
+        self.settings = settings
+        self.chosen = _choose(source, contents, settings)
+        kept = {name: c.description for name, c in contents.items() if isinstance(c, LazyQuantized)}
+        self.quantized = kept | self.chosen
+        self.keys = assign_keys(contents, self.quantized)
+
+    def task(self, out: Path, contents: Contents, metadata: Mapping[str, str]) -> ShardTask:
+        layout: dict[str, Description | Slot] = {}
+        conversions = []
+        copies: dict[str, LazyTensor] = {}
+        for name, content in contents.items():
+            keys = self.keys[name]
+            if isinstance(content, LazyQuantized):
+                layout[name] = content.description
+                copies |= {keys[part]: tensor.anchored() for part, tensor in content.parts.items()}
+            elif name in self.chosen:
+                layout[name] = self.chosen[name]
+                conversions.append(Conversion(name, content.anchored(), self.chosen[name], keys))
+            else:
+                layout[name] = Slot(content.dtype, content.shape, content.packed_as)
+                copies[keys["data"]] = content.anchored()
+        return ShardTask(
+            out=out,
+            force=True,
+            plan=plan_file(layout, self.keys, metadata),
+            conversions=tuple(conversions),
+            copies=copies,
+            backend=self.settings.backend,
+            exact_error=self.settings.exact_error,
+            chunk=self.settings.chunk,
+        )
+
+
+def _check_space(out: Path, needed: int) -> None:
+    folder = next(path for path in out.resolve().parents if path.exists())
+    usage = shutil.disk_usage(folder)
+    if usage.total and usage.free < needed:  # some network file systems report no sizes
+        raise InvalidValueError(
+            f"cannot write {out}: it needs {needed} bytes, and the disk has {usage.free} free"
+        )
+
+
+def _sizes(tasks: Sequence[ShardTask]) -> list[int]:
+    return [sum(tensor.nbytes for tensor in task.sources) for task in tasks]
+
+
+def _write_file(task: ShardTask, settings: Settings, progress: Progress) -> list[Quantized]:
+    _check_space(task.out, task.plan.file_bytes)
+    task = replace(task, force=settings.force)
+    return run_all(write_shard, [task], _sizes([task]), settings.scheduler, progress)[0]
+
+
+def _companions(folder: Path) -> list[Path]:
+    files = (path for path in visible(folder, "*") if path.is_file() and path.suffix.lower() in _COMPANIONS)
+    return [path for path in files if not path.name.endswith(".index.json")]
+
+
+def _write_index(path: Path, tasks: Mapping[str, ShardTask]) -> None:
+    index = {
+        "metadata": {"total_size": sum(task.plan.data_bytes for task in tasks.values())},
+        "weight_map": {key: name for name, task in tasks.items() for key in task.plan.slots},
+    }
+    with atomic_file(path, force=True) as file:
+        file.write(json.dumps(index, indent=2, sort_keys=True).encode() + b"\n")
+
+
+def _write_folder(
+    source: Tensors, shards: Sequence[Contents], planner: _Planner, out: Path, progress: Progress
+) -> tuple[list[Quantized], int]:
+    assert source.folder is not None
+    settings = planner.settings
+    names = [shard.path.relative_to(source.folder).as_posix() for shard in source.shards]
+    companions = [path for path in _companions(source.folder) if path not in source.files]
+    files = [*names, *(path.name for path in companions), *([INDEX] if source.index else [])]
+    check_folder(out, files, force=settings.force, inputs=source.files)
+    with staging(out) as folder:
+        tasks = {
+            name: planner.task(folder / name, contents, shard.metadata)
+            for name, contents, shard in zip(names, shards, source.shards, strict=True)
+        }
+        staged = [stage(task, folder) for task in tasks.values()]
+        results = [finished(task) for task in staged]
+        todo = [task for task, rows in zip(staged, results, strict=True) if rows is None]
+        _check_space(folder, sum(task.task.plan.file_bytes for task in todo))
+        results += run_all(write_staged, todo, _sizes([t.task for t in todo]), settings.scheduler, progress)
+        if source.index:
+            _write_index(folder / INDEX, tasks)
+        for path in companions:
+            with path.open("rb") as original, atomic_file(folder / path.name, force=True) as copy:
+                shutil.copyfileobj(original, copy)
+        publish(folder, out, files)
+    return [row for rows in results for row in rows or ()], len(staged) - len(todo)
+
+
+def quantize_checkpoint(
+    source: Tensors, out: Path, settings: Settings, progress: Progress = ignore
+) -> Outcome:
+    """Write `source` quantized. A folder gives a folder, unless `out` ends in .safetensors."""
+    if settings.recipe.rounding == "stochastic":
+        raise InvalidValueError("stochastic rounding needs random_bits, which only rq.quantize takes")
+    check_backend(settings.backend, settings.scheduler)
+    shards = read_contents(source)
+    contents = {name: content for shard in shards for name, content in shard.items()}
+    planner = _Planner(source, contents, settings)
+    if source.folder is None or out.suffix.lower() == ".safetensors":
+        check_output(out, force=settings.force, inputs=source.files)
+        metadata = {key: text for shard in reversed(source.shards) for key, text in shard.metadata.items()}
+        rows, resumed = _write_file(planner.task(out.absolute(), contents, metadata), settings, progress), 0
+    else:
+        rows, resumed = _write_folder(source, shards, planner, out.resolve(), progress)
+    return Outcome(sorted(rows, key=lambda row: natural_order(row.name)), len(contents) - len(rows), resumed)

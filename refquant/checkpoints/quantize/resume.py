@@ -1,0 +1,65 @@
+"""Receipts, by which a resumed run knows the shards that are finished."""
+
+import dataclasses
+import hashlib
+import json
+import os
+from pathlib import Path
+
+from ...files.staging import atomic_file
+from ...version import __version__
+from ..measure import Error
+from ..progress import Advance
+from .shards import Quantized, ShardTask, write_shard
+
+
+def _identity(path: Path) -> list[object]:
+    """Enough to tell that a file was not replaced or written to. A copy can keep mtime, but not ctime."""
+    status = path.stat()
+    return [os.fspath(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino]
+
+
+@dataclasses.dataclass(frozen=True)
+class StagedTask:
+    """A shard to write, and the receipt that says what it was made from."""
+
+    task: ShardTask
+    receipt: Path
+    fingerprint: str
+
+
+def stage(task: ShardTask, staged: Path) -> StagedTask:
+    """The header names every tensor and holds the whole recipe, so it stands for all the options."""
+    sources = [_identity(path) for path in sorted({tensor.path for tensor in task.sources})]
+    facts = json.dumps([__version__, sources, task.exact_error]).encode()
+    name = hashlib.sha256(os.fsencode(task.out.relative_to(staged))).hexdigest()[:16]
+    fingerprint = hashlib.sha256(facts + task.plan.header).hexdigest()
+    return StagedTask(task, staged.with_name(f"{name}.receipt"), fingerprint)
+
+
+def _seal(staged: StagedTask) -> list[object]:
+    status = staged.task.out.stat()
+    return [staged.fingerprint, status.st_size, status.st_mtime_ns]
+
+
+def finished(staged: StagedTask) -> list[Quantized] | None:
+    """The results of an earlier run, if it wrote this very shard. Anything doubtful is simply done again."""
+    try:
+        receipt = json.loads(staged.receipt.read_bytes())
+        if receipt["seal"] != _seal(staged):
+            return None
+        return [
+            Quantized(**row | {"shape": tuple(row["shape"]), "error": Error(**row["error"])})
+            for row in receipt["tensors"]
+        ]
+    except (OSError, ValueError, TypeError, KeyError, RecursionError):
+        return None
+
+
+def write_staged(staged: StagedTask, *, advance: Advance) -> list[Quantized]:
+    staged.receipt.unlink(missing_ok=True)
+    rows = write_shard(staged.task, advance=advance)
+    receipt = {"seal": _seal(staged), "tensors": [dataclasses.asdict(row) for row in rows]}
+    with atomic_file(staged.receipt, force=True) as file:
+        file.write(json.dumps(receipt).encode())
+    return rows

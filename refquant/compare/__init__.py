@@ -1,0 +1,1 @@
+"""Judging results against the expected ones: verdicts, waivers, the tally and its reports."""

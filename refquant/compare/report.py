@@ -1,0 +1,166 @@
+"""A tally as text, JSON and JUnit XML. Users' names stay text in all three."""
+
+import json
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+from xml.etree import ElementTree
+
+import numpy as np
+
+from ..errors import printable
+from ..vectors.signature import Field, Subject
+from ..vectors.tags import TAGS
+from .tally import OUTCOMES, Mismatch, Tally
+
+REPORT_VERSION = 1
+
+_WORDS = {
+    "wrong": "wrong",
+    "same_value": "same value in other bits",
+    "open_choice": "left open by the standard",
+    "waived": "waived",
+}
+
+
+def as_hex(field: Field, pattern: int | None) -> str:
+    digits = -(-field.bits // 4)
+    return "x" * digits if pattern is None else f"{pattern:0{digits}X}"
+
+
+def shown(field: Field, pattern: int | None) -> str:
+    """A bit pattern with its value. None is a pattern with an x or z digit."""
+    if pattern is None or field.kind is None:
+        return as_hex(field, pattern)
+    return f"{as_hex(field, pattern)} ({field.values(np.array([pattern], field.storage))[0]!s})"
+
+
+def lane_difference(subject: Subject, mismatch: Mismatch) -> str:
+    """What went into a lane, and what should have and did come out."""
+    fields, m = subject.fields, mismatch
+    where = m.field if m.lane is None else f"{m.field} lane {m.lane}"
+    given = ", ".join(f"{name} {shown(fields[name], pattern)}" for name, pattern in m.operands.items())
+    expected, actual = shown(fields[m.field], m.expected), shown(fields[m.field], m.actual)
+    return f"{where}: {given}: expected {expected}, actual {actual}"
+
+
+def mismatch_line(subject: Subject, mismatch: Mismatch) -> str:
+    """One mismatch in words."""
+    line = f"vector {mismatch.vector} [{printable(mismatch.id)}] {lane_difference(subject, mismatch)}"
+    if mismatch.verdict.key != "wrong":
+        line += f"; {_WORDS[mismatch.verdict.key]}"
+    if mismatch.differing > 1:
+        line += f"; {mismatch.differing} lanes differ"
+    return line
+
+
+def _differences(counts: Counter[str]) -> str:
+    return ", ".join(f"{counts[key]} {words}" for key, words in _WORDS.items() if counts[key])
+
+
+def summary(tally: Tally) -> str:
+    """The verdict in one line."""
+    found = _differences(tally.counts) or ("none differs" if tally.checked else "nothing was compared")
+    within = f" by more than {tally.ulps} ulps" if tally.ulps and found == "none differs" else ""
+    verdict = "PASS" if tally.passed else "FAIL"
+    return f"{verdict} {printable(tally.subject.describe())}: {tally.checked} vectors, {found}{within}"
+
+
+def _tags(tally: Tally) -> list[tuple[str, Counter[str]]]:
+    return [(tag, tally.by_tag[tag]) for tag in TAGS if tag in tally.by_tag]
+
+
+def as_text(tally: Tally) -> str:
+    """The verdict, then differences by tag, then a capped list of them, then the diagnosis."""
+    lines = [summary(tally), *(f"problem: {printable(problem)}" for problem in tally.problems)]
+    differing = [(tag, counts) for tag, counts in _tags(tally) if _differences(counts)]
+    if differing:
+        lines += ["", "Vectors that differ, by tag:"]
+    lines += [f"  {tag:<14} of {counts.total()}: {_differences(counts)}" for tag, counts in differing]
+    listed = tally.mismatches
+    for group in dict.fromkeys(m.group for m in listed):
+        lines += ["", f"{group}: {TAGS[group]}" if group in TAGS else group]
+        lines += [f"  {mismatch_line(tally.subject, m)}" for m in listed if m.group == group]
+    if unlisted := tally.checked - tally.counts["passed"] - tally.counts["waived"] - len(listed):
+        lines += ["", f"{unlisted} more vectors differ."]
+    if tally.diagnosis:
+        lines += ["", "Diagnosis:", *(f"  {printable(line)}" for line in tally.diagnosis)]
+    return "\n".join(lines) + "\n"
+
+
+def _counts(counts: Counter[str]) -> dict[str, int]:
+    return {"checked": counts.total()} | {outcome: counts[outcome] for outcome in OUTCOMES}
+
+
+def _mismatch_data(subject: Subject, m: Mismatch) -> dict[str, Any]:
+    fields = subject.fields
+    return {
+        "vector": m.vector,
+        "id": m.id,
+        "tags": list(m.tags),
+        "verdict": m.verdict.key,
+        "field": m.field,
+        "lane": m.lane,
+        "operands": {name: as_hex(fields[name], pattern) for name, pattern in m.operands.items()},
+        "expected": as_hex(fields[m.field], m.expected),
+        "actual": as_hex(fields[m.field], m.actual),
+        "lanes_differing": m.differing,
+    }
+
+
+def as_data(tally: Tally) -> dict[str, Any]:
+    """The report as plain data."""
+    subject = tally.subject
+    return {
+        "format_version": REPORT_VERSION,
+        "passed": tally.passed,
+        "scheme": subject.name,
+        "op": subject.op,
+        "dtype": subject.dtype,
+        "lanes": subject.lanes,
+        "strict": tally.strict,
+        "ulps": tally.ulps,
+        "counts": _counts(tally.counts),
+        "tags": {tag: _counts(counts) for tag, counts in _tags(tally)},
+        "mismatches": [_mismatch_data(subject, m) for m in tally.mismatches],
+        "problems": tally.problems,
+        "diagnosis": tally.diagnosis,
+    }
+
+
+def as_json(tally: Tally) -> str:
+    return json.dumps(as_data(tally), indent=2) + "\n"
+
+
+def junit_suite(name: str, cases: Mapping[str, tuple[str, str] | None]) -> ElementTree.Element:
+    """A suite of cases by title. A case that failed has a message and a longer text, both printable."""
+    name, failures = printable(name), sum(failure is not None for failure in cases.values())
+    suite = ElementTree.Element(
+        "testsuite", name=name, tests=str(len(cases)), failures=str(failures), errors="0"
+    )
+    for title, failure in cases.items():
+        case = ElementTree.SubElement(suite, "testcase", classname=name, name=printable(title))
+        if failure is not None:
+            ElementTree.SubElement(case, "failure", message=failure[0]).text = failure[1]
+    return suite
+
+
+def _suite(tally: Tally) -> ElementTree.Element:
+    """A test case for the whole run, and one for each tag."""
+    cases = {"all vectors": None if tally.passed else (summary(tally), as_text(tally))}
+    for tag, counts in _tags(tally):
+        lines = [mismatch_line(tally.subject, m) for m in tally.mismatches if tag in m.tags]
+        message = f"of {counts.total()} vectors: {_differences(counts)}"
+        cases[tag] = (message, "\n".join(lines)) if tally.failures(counts) else None
+    return junit_suite(tally.subject.describe(), cases)
+
+
+def as_junit(tallies: Sequence[Tally], *others: ElementTree.Element) -> str:
+    """A JUnit document with a suite for each tally, and then the `others`."""
+    suites = [*map(_suite, tallies), *others]
+    root = ElementTree.Element("testsuites", name="refquant")
+    for key in ("tests", "failures", "errors"):
+        root.set(key, str(sum(int(suite.attrib[key]) for suite in suites)))
+    root.extend(suites)
+    ElementTree.indent(root)
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, "unicode")}\n'

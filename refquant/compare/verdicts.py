@@ -1,0 +1,117 @@
+"""Deciding how each vector of a batch differs from what was expected."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+
+from ..errors import InvalidValueError
+from ..floats import MAGNITUDE, SIGN, Array, bits_of
+from ..vectors.batch import Batch
+from ..vectors.signature import Field
+
+
+class Verdict(IntEnum):
+    """A vector gets the highest verdict among its lanes."""
+
+    PASSED = 0
+    SAME_VALUE = 1  # the sign of zero, or another NaN code
+    OPEN_CHOICE = 2  # a block that is not finite, or a zero block's scale
+    WRONG = 3
+
+    @property
+    def key(self) -> str:
+        return self.name.lower()
+
+
+def checked_outputs(batch: Batch, actual: Mapping[str, Array]) -> dict[str, Array]:
+    """`actual` as unsigned patterns shaped like the batch's own, or an error that says what is amiss."""
+    fields, found = batch.subject.fields, {}
+    for field in batch.subject.results:
+        if field.name not in actual:
+            raise InvalidValueError(f"the results have no {field.name}")
+    for name, given in actual.items():
+        if name not in batch.data:
+            raise InvalidValueError(f"there is no {name} to compare with")
+        field, array = fields[name], np.asarray(given)
+        if isinstance(field.kind, np.dtype) and array.dtype == field.kind:
+            array = bits_of(array)
+        if array.dtype.kind not in "iu":
+            raise InvalidValueError(
+                f"{name} has the type {array.dtype}, and should be {field.bits}-bit patterns"
+            )
+        if array.size != batch.data[name].size:
+            raise InvalidValueError(
+                f"{name} has {array.size} elements, and should have {batch.data[name].size}"
+            )
+        if array.size and (array.dtype.kind == "i" or 8 * array.itemsize > field.bits):
+            low, high = int(array.min()), int(array.max())
+            if low < 0 or high >> field.bits:
+                raise InvalidValueError(
+                    f"{name} holds {low if low < 0 else high}, which is not {field.bits} bits"
+                )
+        found[name] = array.astype(field.storage, copy=False).reshape(batch.data[name].shape)
+    return found
+
+
+def _ordinals(values: Array) -> Array:
+    bits = values.view(np.uint32).astype(np.int64)
+    return np.where(bits & SIGN, -(bits & MAGNITUDE), bits)
+
+
+def _by_value(field: Field, expected: Array, actual: Array, ulps: int) -> Array:
+    wanted, got = field.values(expected), field.values(actual)
+    with np.errstate(invalid="ignore"):
+        same = (wanted == got) | (np.isnan(wanted) & np.isnan(got))
+    verdicts: Array = np.where(same, np.uint8(Verdict.SAME_VALUE), np.uint8(Verdict.WRONG))
+    verdicts[expected == actual] = Verdict.PASSED
+    if ulps and field.name == "values":  # §6.6
+        near = np.isfinite(wanted) & np.isfinite(got) & (np.abs(_ordinals(wanted) - _ordinals(got)) <= ulps)
+        verdicts[near | same] = Verdict.PASSED
+    return verdicts
+
+
+def _left_open(batch: Batch, field: Field, actual: Array) -> Array:
+    """The vectors in which the standards leave this field to the implementation (§3.3, §3.4)."""
+    if batch.subject.op != "quantize":
+        return np.zeros(len(batch), bool)
+    x = batch.subject.fields["input"].values(batch.data["input"])
+    free = np.asarray(~np.isfinite(x).all(axis=1))
+    if field.name == "scales" or (field.name == "global" and not batch.amax):
+        # Any finite scale decodes zero codes to zero. A NaN or an infinity does not.
+        free |= (bits_of(x) & MAGNITUDE == 0).all(axis=1) & np.isfinite(field.values(actual))[:, 0]
+    return free
+
+
+@dataclass(frozen=True)
+class Judgement:
+    """verdicts: one for each vector. rows: the vectors that differ. lanes: each field's verdicts in those."""
+
+    verdicts: Array
+    rows: Array
+    lanes: dict[str, Array]
+
+
+def judge(
+    batch: Batch, actual: Mapping[str, Array], unknown: Mapping[str, Array], ulps: int = 0
+) -> Judgement:
+    """Compare outputs that `checked_outputs` has passed. A lane with an unknown digit is always wrong."""
+    differs = np.zeros(len(batch), bool)
+    for name, array in actual.items():
+        lanes = (array != batch.data[name]) | unknown.get(name, False)
+        if lanes.any():
+            differs |= lanes.any(axis=1)
+    rows, verdicts, by_field = np.flatnonzero(differs), np.zeros(len(batch), np.uint8), {}
+    if len(rows):
+        few = batch.take(rows)
+        for name, array in actual.items():
+            field = batch.subject.fields[name]
+            lanes = _by_value(field, few.data[name], array[rows], ulps)
+            left_open = _left_open(few, field, array[rows])[:, None]
+            lanes[(lanes == Verdict.WRONG) & left_open] = Verdict.OPEN_CHOICE
+            if name in unknown:
+                lanes[unknown[name][rows]] = Verdict.WRONG
+            verdicts[rows] = np.maximum(verdicts[rows], lanes.max(axis=1))
+            by_field[name] = lanes
+    return Judgement(verdicts, rows, by_field)

@@ -1,0 +1,90 @@
+"""Waiver files: differences that an implementer knows of and accepts, each with a reason."""
+
+import fnmatch
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from ..errors import InvalidValueError, RefquantError, check_choice, show, unknown_name
+from ..floats import Array
+from ..records import read_toml
+from ..vectors.batch import Batch
+from ..vectors.tags import TAGS
+
+FORMAT_VERSION = 1
+MAX_FILE_BYTES = 2**20
+MAX_PATTERN = 200
+
+
+@dataclass(frozen=True)
+class Waiver:
+    """The vectors that fit every one of these glob patterns."""
+
+    reason: str
+    id: str = "*"
+    tag: str = "*"
+    scheme: str = "*"
+    op: str = "*"
+
+    def describe(self) -> str:
+        patterns = [f"{key}={text!r}" for key, text in vars(self).items() if key != "reason" and text != "*"]
+        return " ".join(patterns) or "id='*'"
+
+    def hint(self) -> str:
+        """Words to add to a report if its tag is misspelt."""
+        return "" if fnmatch.filter(TAGS, self.tag) else f" ({unknown_name('tag', self.tag, list(TAGS))})"
+
+    def covers(self, batch: Batch) -> Array:
+        """Which vectors of a batch it waives."""
+        subject, found = batch.subject, np.ones(len(batch), bool)
+        name, _, number = self.id.partition("/")
+        pairs = (subject.name, self.scheme), (subject.op, self.op), (batch.name, name)
+        if not all(fnmatch.fnmatchcase(text, pattern) for text, pattern in pairs):
+            return ~found
+        if self.tag != "*":
+            found &= batch.tagged(*fnmatch.filter(TAGS, self.tag))
+        if number not in ("", "*"):
+            found &= [fnmatch.fnmatchcase(str(n), number) for n in batch.numbers.tolist()]
+        return found
+
+
+def _waiver(table: object) -> Waiver:
+    if not isinstance(table, Mapping):
+        raise InvalidValueError(f"it must be a [[waiver]] table, not {show(table)}")
+    for key, value in table.items():
+        check_choice("key", key, ("id", "tag", "scheme", "op", "reason"))
+        if not isinstance(value, str) or not value.strip():
+            raise InvalidValueError(f"{key} must be some text, not {show(value)}")
+        if key != "reason" and len(value) > MAX_PATTERN:
+            raise InvalidValueError(
+                f"{key} is a pattern of at most {MAX_PATTERN} characters, not {show(value)}"
+            )
+    if "reason" not in table or not {"id", "tag"} & table.keys():
+        raise InvalidValueError("it needs a reason, and an id or a tag")
+    return Waiver(**table)
+
+
+def read_waivers(path: Path) -> list[Waiver]:
+    """The waivers of a TOML file."""
+    document = read_toml(path, "waiver file", MAX_FILE_BYTES)
+    if unknown := document.keys() - {"format_version", "waiver"}:
+        raise InvalidValueError(f"{path}: {unknown_name('key', min(unknown), ['format_version', 'waiver'])}")
+    version, tables = document.get("format_version", 1), document.get("waiver", [])
+    if type(version) is not int or version != FORMAT_VERSION:
+        raise InvalidValueError(
+            f"{path} has format_version {show(version)}; this refquant reads {FORMAT_VERSION}"
+        )
+    waivers = []
+    for number, table in enumerate(tables if isinstance(tables, list) else [tables], 1):
+        try:
+            waivers.append(_waiver(table))
+        except RefquantError as error:
+            raise InvalidValueError(f"{path}: waiver {number}: {error}") from None
+    return waivers
+
+
+def covered(waivers: Sequence[Waiver], batch: Batch) -> Array:
+    """A mask shaped waivers x vectors."""
+    return np.array([waiver.covers(batch) for waiver in waivers], bool).reshape(len(waivers), len(batch))

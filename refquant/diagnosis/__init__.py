@@ -1,0 +1,1 @@
+"""Naming the cause of a difference, and the recipe behind some codes."""

@@ -1,0 +1,1 @@
+"""Every step from numbers to codes, in words."""

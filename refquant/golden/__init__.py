@@ -1,0 +1,1 @@
+"""Golden sets: vectors as files, and a simulator's dumps read back."""

@@ -1,0 +1,137 @@
+"""Writing a golden set, whole or not at all, beside whatever else the folder holds."""
+
+import hashlib
+import os
+import secrets
+import shutil
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..errors import InvalidValueError, RefquantError
+from ..vectors.batch import Batch
+from ..vectors.coverage import Coverage
+from ..vectors.signature import Field, Subject
+from ..vectors.tags import TAGS
+from .dumps import Layout
+from .exports import Contents, Export, exports
+from .manifest import MANIFEST, BatchEntry, Manifest, manifest_text, read_manifest
+
+MAX_BATCHES = 2**18
+
+
+def _replaceable(folder: Path, names: Collection[str], force: bool) -> list[str]:
+    """The files of an earlier set in `folder`. Anything else that is in the way is refused."""
+    if folder.exists() and not folder.is_dir():
+        raise InvalidValueError(f"cannot write a golden set to {folder}: it is not a folder")
+    try:
+        own = [*read_manifest(folder).files, MANIFEST]
+    except RefquantError:
+        own = []
+    if own and not force:
+        raise InvalidValueError(f"{folder} holds a golden set already; pass --force to replace it")
+    for name in (*names, MANIFEST):
+        path = folder / name
+        if os.path.lexists(path) and (name not in own or path.is_dir()):
+            raise InvalidValueError(
+                f"{path} exists already and is not part of a golden set that this refquant can read, "
+                "so even --force leaves it alone; move it, or choose another folder"
+            )
+    return own
+
+
+@contextmanager
+def _staged(folder: Path, names: Collection[str], force: bool) -> Iterator[Path]:
+    """A scratch folder whose files become the set in `folder` once the block ends without an error."""
+    _replaceable(folder, names, force)
+    target = folder.resolve()
+    scratch = (target if target.exists() else target.parent) / f".golden.{secrets.token_hex(4)}.partial"
+    try:
+        scratch.mkdir(parents=True)
+        yield scratch
+        old = _replaceable(folder, names, force)
+        if not target.exists():
+            scratch.rename(target)
+            return
+        for name in set(old) - {*names, MANIFEST}:
+            (target / name).unlink(missing_ok=True)
+        for name in (*names, MANIFEST):  # until the manifest moves, a mix of two sets fails its hashes
+            (scratch / name).replace(target / name)
+    except OSError as error:
+        raise InvalidValueError(f"cannot write {folder}: {error.strerror or error}") from None
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+class _HashedFile:
+    def __init__(self, path: Path, stack: ExitStack) -> None:
+        self.file = stack.enter_context(path.open("xb"))
+        self.hash = hashlib.sha256()
+
+    def write(self, data: bytes) -> None:
+        self.file.write(data)
+        self.hash.update(data)
+
+    def finish(self, data: bytes) -> str:
+        self.write(data)
+        self.file.flush()
+        os.fsync(self.file.fileno())
+        return self.hash.hexdigest()
+
+
+def _write_rows(
+    stream: Iterable[Batch], files: list[tuple[Export, _HashedFile]], contents: Contents, coverage: Coverage
+) -> tuple[BatchEntry, ...]:
+    entries: list[BatchEntry] = []
+    for batch in stream:
+        full = batch.with_fields(contents.fields)
+        for export, file in files:
+            file.write(export.rows(full, not entries))
+        coverage.add(batch)
+        amax = None if batch.amax is None else int(batch.amax.view(np.uint32))
+        entries.append(BatchEntry(batch.name, len(batch), amax))
+        if len(entries) > MAX_BATCHES:
+            raise InvalidValueError(f"a golden set has at most {MAX_BATCHES} batches; split it with --shard")
+    if not entries:
+        raise InvalidValueError("there are no vectors to write, and an empty golden set would prove nothing")
+    return tuple(entries)
+
+
+def write_set(
+    folder: Path,
+    subject: Subject,
+    stream: Iterable[Batch],
+    origin: Mapping[str, Any],
+    *,
+    fields: tuple[Field, ...] | None = None,
+    layout: Layout | None = None,
+    optional: Sequence[str] = (),
+    texts: Mapping[str, str] | None = None,
+    force: bool = False,
+) -> tuple[Manifest, Coverage]:
+    """Write `stream` as a golden set.
+
+    origin: how the stream was made, for the manifest. optional: keys of exports.OPTIONAL.
+    texts: further files by name, such as a C model.
+    """
+    contents = Contents(subject, fields or subject.chosen_fields(), layout or Layout(), dict(origin))
+    outputs, texts, coverage = exports(contents, optional), dict(texts or {}), Coverage(subject)
+    with (
+        _staged(folder, [*(export.name for export in outputs), *texts], force) as scratch,
+        ExitStack() as stack,
+    ):
+        files = [(export, _HashedFile(scratch / export.name, stack)) for export in outputs]
+        for export, file in files:
+            file.write(export.opening())
+        entries = _write_rows(stream, files, contents, coverage)
+        count = sum(entry.count for entry in entries)
+        hashes = {export.name: file.finish(export.closing(count)) for export, file in files}
+        for name, text in texts.items():
+            hashes[name] = _HashedFile(scratch / name, stack).finish(text.encode())
+        notes = contents.origin | {"tags": list(TAGS), "coverage": coverage.to_dict()}
+        manifest = Manifest(subject, contents.layout, contents.fields, entries, hashes, notes)
+        _HashedFile(scratch / MANIFEST, stack).finish(manifest_text(manifest).encode())
+    return manifest, coverage
