@@ -5,7 +5,7 @@ import time
 import refquant as rq
 from refquant.conformance.run import conform
 from refquant.conformance.targets import CallableTarget, find_target
-from refquant.vectors.signature import make_subject
+from refquant.vectors.operations import make_signature
 
 from .measuring import require
 
@@ -23,11 +23,11 @@ class Standard:
     param_names = ("recipe",)
 
     def time_pass(self, recipe):
-        assert conform(_target(recipe), [make_subject(recipe)]).passed
+        assert conform(_target(recipe), [make_signature(recipe)]).passed
 
     def time_fail_and_diagnose(self, recipe):
         wrong = rq.get_recipe(recipe).replace(rounding="ties_away")
-        assert not conform(_target(wrong), [make_subject(recipe)]).passed
+        assert not conform(_target(wrong), [make_signature(recipe)]).passed
 
     def peakmem_fail_and_diagnose(self, recipe):
         self.time_fail_and_diagnose(recipe)
@@ -40,21 +40,21 @@ class Sweep:
     param_names = ("parts_in_2048", "subject")
     timeout = 300
 
-    def setup(self, parts, subject):
+    def setup(self, parts, signature):
         require("native")
-        scheme, dtype = subject.split()
-        self.subject = make_subject(scheme, dtype=dtype)
-        conform(find_target("native"), [self.subject], level="smoke", shard=(1, 99))
+        scheme, dtype = signature.split()
+        self.signature = make_signature(scheme, dtype=dtype)
+        conform(find_target("native"), [self.signature], level="smoke", shard=(1, 99))
 
-    def peakmem_sweep(self, parts, subject):
+    def peakmem_sweep(self, parts, signature):
         report = conform(
-            find_target("native"), [self.subject], level="exhaustive", shard=(512 // parts, 2048 // parts)
+            find_target("native"), [self.signature], level="exhaustive", shard=(512 // parts, 2048 // parts)
         )
         assert report.passed
-        return report.checked * self.subject.lanes
+        return report.checked * self.signature.lanes
 
-    def track_million_elements_a_second(self, parts, subject):
+    def track_million_elements_a_second(self, parts, signature):
         start = time.perf_counter()
-        return self.peakmem_sweep(parts, subject) / 1e6 / (time.perf_counter() - start)
+        return self.peakmem_sweep(parts, signature) / 1e6 / (time.perf_counter() - start)
 
     track_million_elements_a_second.unit = "million elements a second"

@@ -10,7 +10,7 @@ import numpy as np
 import refquant as rq
 from refquant.golden.reader import verify_dumps
 from refquant.golden.writer import write_set
-from refquant.vectors.signature import make_subject
+from refquant.vectors.operations import make_signature
 from refquant.vectors.stream import batches
 
 
@@ -30,8 +30,8 @@ class GoldenSet:
         shutil.rmtree(self.scratch)
 
     def time_write(self, count):
-        subject = make_subject("mxfp4")
-        write_set(self.folder, subject, batches(subject, count=count), {}, force=True)
+        signature = make_signature("mxfp4")
+        write_set(self.folder, signature, batches(signature, count=count), {}, force=True)
 
     def time_verify(self, count):
         dumps = {name: self.folder / f"{name}.hex" for name in ("codes", "scales")}
@@ -55,7 +55,7 @@ class Stimulus:
     param_names = ("scheme",)
 
     def time_standard(self, scheme):
-        for _ in batches(make_subject(scheme)):
+        for _ in batches(make_signature(scheme)):
             pass
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from .errors import RefquantError
 from .formats import Format, get_format
 from .layout import pack, swizzle, unpack, unswizzle
-from .ops import decode, dequantize, encode, fake_quantize, quantize
+from .ops import decode, dequantize, encode, exact_dot, fake_quantize, quantize
 from .quantized import QuantizedTensor
 from .recipes import Recipe, get_recipe
 from .version import __version__
@@ -28,7 +28,7 @@ _LAZY = {
         "tensor_quant",
     ),
     "files": ("load", "save"),
-    "golden.api": ("exact_dot", "golden_vectors"),
+    "golden.api": ("golden_vectors",),
     "diagnosis.identification": ("identify",),
     "conformance": ("assert_conforms",),
 }
@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from .conformance import assert_conforms
     from .diagnosis.identification import identify
     from .files import load, save
-    from .golden.api import exact_dot, golden_vectors
+    from .golden.api import golden_vectors
     from .observers import (
         AmaxHistory,
         HistogramCalibrator,

@@ -35,17 +35,24 @@ class Backend(Protocol):
         """One line on what an available backend runs with."""
         return ""
 
+    def _lacks(self, method: str) -> BackendError:
+        return BackendError(f"{type(self).__name__} does not offer {method}")
+
     def encode(self, x: Array, cast: Cast) -> Array:
         """uint8 codes. Raises `cast.nan_error()` where `cast.refuses_nan` and `x` holds a NaN."""
+        raise self._lacks("encode")
 
     def decode(self, codes: Array, fmt: Format) -> Array:
         """float32 values of uint8 codes."""
+        raise self._lacks("decode")
 
     def quantize(self, x: Array, job: Job) -> QuantizedTensor:
-        """Codes and scales (§3.10)."""
+        """The codes and scales of `x` under the job's recipe (§3.10)."""
+        raise self._lacks("quantize")
 
     def dequantize(self, q: QuantizedTensor, dtype: DType) -> Array:
         """The values of `q`, narrowed to `dtype` last (§3.9)."""
+        raise self._lacks("dequantize")
 
     def fake_quantize(self, x: Array, job: Job, dtype: DType) -> Array:
         """`quantize`, then `dequantize`."""
@@ -72,21 +79,21 @@ class Backend(Protocol):
         `x`, else float32. -0 is below +0, a NaN makes both the positive quiet NaN, and no element gives +inf
         and -inf.
         """
-        raise BackendError(f"{type(self).__name__} does not offer min_max")
+        raise self._lacks("min_max")
 
     def histogram(self, x: Array, bins: Bins) -> Array:
         """The count of |x| in each bin (§5.2), as a numpy array of int64 wherever `x` lies.
 
         float64 is first rounded to float32. NaN and infinity are not counted.
         """
-        raise BackendError(f"{type(self).__name__} does not offer histogram")
+        raise self._lacks("histogram")
 
     def scale_round_clamp(self, x: Array, scaling: Scaling, dtype: DType) -> Array:
-        """§5.3 for each element, in a new array that lies where `x` does. Every NaN is positive and quiet.
+        """Each element scaled, rounded, clamped and divided (§5.3), in a new array that lies where `x` does.
 
-        `dtype` is that of `x` in native byte order, or float32 for 16-bit `x`.
+        `dtype` is that of `x` in native byte order, or float32 for 16-bit `x`. A NaN is positive and quiet.
         """
-        raise BackendError(f"{type(self).__name__} does not offer scale_round_clamp")
+        raise self._lacks("scale_round_clamp")
 
 
 class NumpyBackend(Backend):

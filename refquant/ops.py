@@ -9,13 +9,13 @@ import numpy as np
 
 from .arrays import as_codes, as_float_dtype, as_floats, on_device, to_host
 from .backend import Backend, NumpyBackend
-from .errors import BackendError, InvalidTypeError, show
-from .floats import Array
+from .errors import BackendError, InvalidTypeError, InvalidValueError, show
+from .floats import Array, require_ieee_arithmetic, widen
 from .formats import Cast, Format, get_format
 from .options import check_job, check_noise
 from .quantized import Job, QuantizedTensor
 from .recipes.catalog import RecipeLike
-from .reference import tensors
+from .reference import dot, tensors
 from .reference.casts import Noise
 from .registry import dispatch, get_backend
 
@@ -163,3 +163,33 @@ def fake_quantize(
     )
     noise = check_noise(job.recipe.rounding, random_bits, random_width, values.shape)
     return run_on(backend, values, lambda b, array: b.fake_quantize(array, _placed(job, b), out), noise)
+
+
+def _result_shape(a: QuantizedTensor, b: QuantizedTensor) -> tuple[int, ...]:
+    for name, q in (("a", a), ("b", b)):
+        if not isinstance(q, QuantizedTensor):
+            raise InvalidTypeError(f"{name} must be a QuantizedTensor, not {show(q)}")
+    try:
+        if len(a.shape) >= 2 and len(b.shape) >= 2 and a.shape[-1] == b.shape[-1]:
+            return (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-2])
+    except ValueError:
+        pass
+    raise InvalidValueError(
+        f"a and b must have shapes [..., M, K] and [..., N, K], not {a.shape} and {b.shape}"
+    )
+
+
+def exact_dot(a: QuantizedTensor, b: QuantizedTensor, addend: object = None) -> Array:
+    """float32 [..., M, N] from quantized [..., M, K] and [..., N, K], summed exactly and rounded once (§6.4).
+
+    The operands may have different recipes and blocks, and their leading axes broadcast. `addend` is taken
+    as float32, broadcasts to the result, and joins the sum before the rounding. An exact zero is +0.
+    """
+    shape = _result_shape(a, b)
+    require_ieee_arithmetic()
+    extra = widen(to_host(as_floats(0.0 if addend is None else addend, "addend")))
+    try:
+        extra = np.broadcast_to(extra, shape)
+    except ValueError:
+        raise InvalidValueError(f"addend has shape {extra.shape}, but the result has {shape}") from None
+    return dot.dot(dot.Operand.of(a.to_host()), dot.Operand.of(b.to_host()), extra)

@@ -3,9 +3,8 @@
 import numpy as np
 
 from .arrays import as_unsigned, to_host
-from .errors import InvalidValueError, check_choice, check_integer, show
+from .errors import InvalidValueError, check_integer, show
 from .floats import INFINITY, MAGNITUDE, SIGN, Array, require_ieee_arithmetic
-from .formats import ROUNDINGS
 from .quantized import Job, as_amax, as_global_scale, as_scales
 from .recipes import Recipe, get_recipe
 from .recipes.catalog import RecipeLike
@@ -81,13 +80,7 @@ def check_job(
 ) -> Job:
     """The options of `quantize`, checked against the recipe and the input's shape."""
     require_ieee_arithmetic()
-    recipe = get_recipe(recipe)
-    if rounding is not None and check_choice("rounding", rounding, ROUNDINGS) != recipe.rounding:
-        # A name stands for its bits, so the result does not go under the old one.
-        name = f"{recipe.name}+{rounding}"
-        recipe = recipe.replace(
-            name=name, rounding=rounding, library="", version="", evidence="", deviations=()
-        )
+    recipe = get_recipe(recipe).with_cast(rounding)
     placed = place_block(recipe.block if block is None else check_block(block), shape, axis)
     for name, value in (("amax", amax), ("global_scale", global_scale)):
         if value is not None and not recipe.global_scale:

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable
 from functools import cache
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from .backend import Backend, NumpyBackend
 from .errors import BackendError, check_choice
@@ -21,23 +21,11 @@ _Result = TypeVar("_Result")
 
 
 @cache
-def _entry_points(group: str) -> dict[str, Callable[[], Any]]:
+def _factories() -> dict[str, Callable[[], Callable[[], Backend]]]:
     from importlib.metadata import entry_points  # slow to import, and small jobs never need it
 
-    return {point.name: point.load for point in sorted(entry_points(group=group), key=lambda p: p.name)}
-
-
-def _factories() -> dict[str, Callable[[], Callable[[], Backend]]]:
-    return {k: load for k, load in _entry_points(ENTRY_POINT_GROUP).items() if k not in ("numpy", "auto")}
-
-
-def c_model_renderer() -> Callable[..., dict[str, str]]:
-    """The function that writes a scheme as stand-alone C, from the arithmetic that the backends share."""
-    load = _entry_points("refquant.renderers").get("c_model")
-    if load is None:
-        raise BackendError("the C model needs refquant to be installed, not only importable")
-    renderer: Callable[..., dict[str, str]] = load()
-    return renderer
+    points = sorted(entry_points(group=ENTRY_POINT_GROUP), key=lambda point: point.name)
+    return {point.name: point.load for point in points if point.name not in ("numpy", "auto")}
 
 
 def backend_names() -> list[str]:

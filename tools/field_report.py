@@ -20,7 +20,7 @@ from refquant.conformance.targets import find_target  # noqa: E402
 from refquant.conformance.tasks import Settings, borrow_worker, close_workers, run_parts  # noqa: E402
 from refquant.diagnosis.causes import diagnose  # noqa: E402
 from refquant.diagnosis.smallest import describe_case, smallest_case  # noqa: E402
-from refquant.vectors.signature import make_subject  # noqa: E402
+from refquant.vectors.operations import make_signature  # noqa: E402
 from refquant.vectors.stream import parts  # noqa: E402
 from tests import oracle  # noqa: E402
 
@@ -120,23 +120,23 @@ def build_program(source, folder):
 
 def confirm(found, row):
     """Stop unless the oracle agrees with the reference on one vector."""
-    subject, data = found.batch.subject, {name: a[row].tolist() for name, a in found.batch.data.items()}
-    if subject.op == "encode":
-        options = {key: getattr(subject.cast, key) for key in ("rounding", "saturate", "nan")}
-        exact = {"codes": [oracle.encode(data["input"][0], subject.name, dtype=subject.dtype, **options)]}
+    signature, data = found.batch.signature, {name: a[row].tolist() for name, a in found.batch.data.items()}
+    if signature.is_cast:
+        options = {key: getattr(signature.cast, key) for key in ("rounding", "saturate", "nan")}
+        exact = {"codes": [oracle.encode(data["input"][0], signature.name, dtype=signature.dtype, **options)]}
     else:
         largest = found.batch.data["input"] & 0x7FFFFFFF
-        amax = {"amax": int(largest[largest < 0x7F800000].max(initial=0))} if subject.has_global else {}
-        q = oracle.quantize(data["input"], subject.name, dtype=subject.dtype, **amax)
+        amax = {"amax": int(largest[largest < 0x7F800000].max(initial=0))} if signature.has_global else {}
+        q = oracle.quantize(data["input"], signature.name, dtype=signature.dtype, **amax)
         exact = {"codes": q.codes, "scales": q.scales} | ({"global": [q.global_scale]} if amax else {})
     if any(data[name] != list(patterns) for name, patterns in exact.items()):
-        sys.exit(f"the oracle and the reference disagree on {found.batch.id(row)} of {subject.describe()}")
+        sys.exit(f"the oracle and the reference disagree on {found.batch.id(row)} of {signature.describe()}")
 
 
 def run(target, trial):
     """The lines of one trial."""
-    subject = make_subject(trial.scheme, **trial.options)
-    findings = run_parts(Settings(target.label, target, strict=False, limit=0, waivers=()), parts(subject))
+    signature = make_signature(trial.scheme, **trial.options)
+    findings = run_parts(Settings(target.label, target, strict=False, limit=0, waivers=()), parts(signature))
     tally = findings.tally
     tally.problems += [
         f"It {message} ({count} vectors)." for message, (_, count) in findings.unanswered.items()

@@ -7,8 +7,8 @@ import numpy as np
 
 from refquant.arrays import to_host
 from refquant.floats import FLOAT32, INFINITY, Array, DType, widen
-from refquant.reference import statistics, tensors
-from refquant.reference.blocks import magnitudes
+from refquant.reference import statistics
+from refquant.reference.blocks import block_amax, magnitudes
 from refquant.tiling import Shape, scale_shape
 
 from ..kernels.selfcheck import require_same
@@ -84,7 +84,7 @@ def _check_amax(module: Module, x: Array, finite_only: bool) -> None:
     counted = (sizes * (sizes < INFINITY) if finite_only else sizes).view(FLOAT32)
     for block in ((1, 2048), (32, 2048), (4, 1), (3, 7)):
         found = to_host(reduce(module, device.upload(x), block)).ravel()
-        expected = tensors.block_amax(counted, block).view(np.uint32).ravel()
+        expected = block_amax(counted, block).view(np.uint32).ravel()
         require_same("maxima", np.minimum(found, INFINITY), np.minimum(expected, INFINITY))
 
 

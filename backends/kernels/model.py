@@ -8,7 +8,6 @@ from collections.abc import Mapping
 
 from refquant.floats import Array, DType
 from refquant.formats import Cast
-from refquant.golden.headers import quoted
 from refquant.recipes import Recipe
 
 from .render import render_decode, render_encode, render_input, render_output, render_recipe, source
@@ -49,14 +48,13 @@ int main(void) {
 """
 
 
-def _heading(scheme: Cast | Recipe, dtype: DType) -> str:
+def _heading(scheme: Cast | Recipe, name: str, dtype: DType) -> str:
     is_cast = isinstance(scheme, Cast)
-    name = scheme.format.name if isinstance(scheme, Cast) else scheme.name
     choices = [scheme.rounding, "saturating" if scheme.saturate else "not saturating"]
     if isinstance(scheme, Cast) and scheme.format.nan_code is None:
         choices.append(f"nan={scheme.nan}")
     return (
-        f"// A bit-exact model of the {'format' if is_cast else 'recipe'} {quoted(name[:200])}, "
+        f"// A bit-exact model of the {'format' if is_cast else 'recipe'} {name}, "
         f"for {dtype.name} input ({', '.join(choices)}).\n"
         "// Written by `refquant vectors --c-model`.\n"
     )
@@ -92,13 +90,15 @@ def _imports(interface: str, word_bits: int) -> str:
     return text
 
 
-def render_model(scheme: Cast | Recipe, dtype: DType, tests: Mapping[str, Array]) -> dict[str, str]:
+def render_model(
+    scheme: Cast | Recipe, name: str, dtype: DType, file: str, tests: Mapping[str, Array]
+) -> dict[str, str]:
     """The texts of model.c and model.svh.
 
-    tests: the self-test's tables of bit patterns, by op. model_cast.h and model_recipe.h give their columns.
+    name: the scheme's, as a C string. file: the interface. tests: its self-test's bit patterns, by op.
     """
-    interface = source("model_cast.h" if isinstance(scheme, Cast) else "model_recipe.h")
-    heading, word_bits = _heading(scheme, dtype), max(8 * dtype.itemsize, 32)
+    interface = source(file)
+    heading, word_bits = _heading(scheme, name, dtype), max(8 * dtype.itemsize, 32)
     parts = [
         heading + _C_NOTES,
         _arithmetic(),
@@ -106,7 +106,7 @@ def render_model(scheme: Cast | Recipe, dtype: DType, tests: Mapping[str, Array]
         _steps(scheme, dtype),
         f"typedef rq_u{word_bits} rq_word;\n{_MACROS}",
         "/* ---- The self-test's vectors, computed by the reference ---- */\n",
-        *(_table(name, rows) for name, rows in tests.items()),
+        *(_table(op, rows) for op, rows in tests.items()),
         interface,
         _MAIN,
     ]

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,8 +16,9 @@ from ..layout import packed_length
 from ..ops import dequantize, run_on
 from ..quantized import Job, QuantizedTensor
 from ..recipes import Recipe
-from ..reference.blocks import Steps, magnitudes
-from ..reference.tensors import block_amax, tensor_amax
+from ..reference.blocks import block_amax, magnitudes
+from ..reference.tensors import tensor_amax
+from ..reference.trace import Trace, trace
 from ..tiling import Region, Shape, blocks_of, scale_shape
 
 # Elements in the sample on which an audit tries mistakes and recipes first.
@@ -84,7 +85,7 @@ class Chunked:
 
     @cached_property
     def amax(self) -> np.float32:
-        """A."""
+        """A, the whole tensor's largest finite magnitude."""
         # Small chunks stay in the cache, but a transposed tensor would be read in very short runs.
         chunks = self.tensor.chunks(limit=self.limit if self.tensor.axes else min(self.limit, 2**20))
         return max((_amax(x) for _, x in chunks), default=np.float32(0))
@@ -125,14 +126,15 @@ class Chunked:
         needs_amax = recipe.global_scale and not 0 < self.tensor.size <= self.limit
         return Job(recipe, self.block, self.amax if needs_amax else None)
 
-    def steps(self, job: Job) -> Steps:
-        return Steps(job.recipe, self.tensor.dtype, job.global_scale, job.amax)
+    def trace(self, job: Job, **given: Any) -> Trace:
+        """The job's trace for this tensor's type, from the stages `given` on."""
+        return trace(job.recipe, np.empty(0, self.tensor.dtype), A=job.amax, g=job.global_scale, **given)
 
     def quantize(self, job: Job, region: Region, x: Array) -> Piece:
         """Quantize one region, given its values."""
         scales = None
         if self.splits_blocks:
-            scales = self.steps(job).scales(self.block_amax(region, x))
+            scales = self.trace(job, a=self.block_amax(region, x))["scale"]
             block, given = self._alone(region, scales)
             job = replace(job, block=block, scales=given)
         q = run_on(self.backend, x, lambda backend, values: backend.quantize(values, job)).to_host()

@@ -8,16 +8,18 @@ import typer
 
 from ..compare.waivers import read_waivers
 from ..conformance.run import conform
-from ..conformance.selection import choose_subjects, default_jobs, observed_types
+from ..conformance.selection import choose_signatures, default_jobs, observed_types
 from ..conformance.targets import find_target
 from ..errors import check_integer
 from ..executors import open_executor
+from ..vectors.operations import OPERATIONS
 from ..vectors.stream import parse_shard
 from .console import progress
 from .inputs import ForceOption, SchedulerOption
 from .reports import JsonOption, JunitOption, check_reports, option, write_reports
 
 _CLUSTER_WINDOW = 256  # tasks under way at once
+_OPS = ", ".join(name for name, op in OPERATIONS.items() if op.callable)
 
 
 def command(
@@ -31,7 +33,7 @@ def command(
     scheme: Annotated[
         list[str] | None, option("--scheme", "SCHEME", "A format or recipe; may be repeated.")
     ] = None,
-    op: Annotated[list[str] | None, option("--op", "OP", "encode, decode, quantize or dequantize.")] = None,
+    op: Annotated[list[str] | None, option("--op", "OP", f"One of {_OPS}.")] = None,
     input_type: Annotated[
         list[str] | None,
         option("--input", "TYPE", "float32, bfloat16 or float16 (dequantize: the output's)."),
@@ -59,7 +61,7 @@ def command(
     """Test an implementation against the reference, and name the cause if it differs."""
     found = find_target(target, arguments or (), timeout)
     cast = {"rounding": rounding, "saturate": False if no_saturate else None, "nan": nan}
-    subjects = choose_subjects(found, scheme or (), op or (), input_type or (), level, **cast)  # type: ignore[arg-type]
+    signatures = choose_signatures(found, scheme or (), op or (), input_type or (), level, **cast)  # type: ignore[arg-type]
     accepted = read_waivers(waivers) if waivers else []
     part = parse_shard(shard)
     workers = default_jobs(found, level) if jobs is None else check_integer("--jobs", jobs, 1, 1024)
@@ -73,14 +75,14 @@ def command(
     with pool as executor, progress("conform") as advance:
         report = conform(
             found,
-            subjects,
+            signatures,
             level=level,
             seed=seed,
             shard=part,
             strict=strict,
             limit=limit,
             waivers=accepted,
-            observed=[] if op else observed_types(found, subjects),
+            observed=[] if op else observed_types(found, signatures),
             executor=executor,
             window=2 * workers if scheduler is None else _CLUSTER_WINDOW,
             progress=advance,

@@ -13,10 +13,12 @@ from ..golden.dumps import Layout
 from ..golden.lines import format_lines
 from ..golden.manifest import Manifest
 from ..golden.writer import write_set
+from ..recipes import get_scheme
 from ..registry import get_backend
 from ..vectors.coverage import Coverage
+from ..vectors.operations import OPERATIONS, get_operation, make_signature, operations_of
 from ..vectors.sample import common_dtype, sampled_batches
-from ..vectors.signature import Subject, make_subject
+from ..vectors.signature import Signature
 from ..vectors.stream import batches, parse_shard
 from .console import print_table, progress
 from .inputs import DtypeOption, ForceOption, ShapeOption, TensorOption
@@ -33,14 +35,14 @@ def _refuse(when: str, options: dict[str, object]) -> None:
             raise InvalidValueError(f"{name} has no use {when}")
 
 
-def _c_model(subject: Subject) -> dict[str, str]:
+def _c_model(signature: Signature) -> dict[str, str]:
     from ..golden.c_model import c_model_files  # it loads the kernels' renderer
 
-    return c_model_files(subject.scheme, subject.dtype)
+    return c_model_files(signature)
 
 
 def _print_summary(out: Path, manifest: Manifest, coverage: Coverage) -> None:
-    print(printable(f"Wrote {manifest.count} vectors of {manifest.subject.describe()} to {out}"))
+    print(printable(f"Wrote {manifest.count} vectors of {manifest.signature.describe()} to {out}"))
     print(f"Files: {' '.join(manifest.files)} manifest.json")
     print(f"Coverage: {coverage.bins - coverage.holes} of {coverage.bins} bins, {coverage.holes} holes")
     rows = []
@@ -54,7 +56,7 @@ def command(
     scheme: Annotated[str, typer.Argument(metavar="SCHEME", help="A format, a recipe or a recipe's file.")],
     out: Annotated[str, option("--out", "DIR", "The folder to write, or - for lines on standard output.")],
     op: Annotated[
-        str | None, option("--op", "OP", "encode or decode for a format; quantize, dequantize or dot.")
+        str | None, option("--op", "OP", f"One of {', '.join(OPERATIONS)}; by default the first that fits.")
     ] = None,
     input_type: Annotated[
         str | None,
@@ -108,14 +110,18 @@ def command(
     if out == "-":
         _refuse("with --out -", {"--json": json, "--c-header": c_header, "--c-model": c_model})
         _refuse("with --out -", {"--reverse-lanes": reverse_lanes, "--element-per-line": element_per_line})
-    if op == "dot":
+    operation = operations_of(get_scheme(scheme))[0] if op is None else get_operation(op)
+    if not operation.on_backends:
         _refuse(
-            "with --op dot, which only the reference offers", {"--backend": backend not in ("numpy", "auto")}
+            f"with --op {op}, which only the reference offers",
+            {"--backend": backend not in ("numpy", "auto")},
         )
 
     tensors = [] if source is None else select_data(open_tensors(source, dtype=dtype, shape=shape), tensor)
-    input_type = input_type or ("float32" if op in ("decode", "dequantize", "dot") else common_dtype(tensors))
-    subject = make_subject(
+    input_type = input_type or (
+        common_dtype(tensors) if operation.sampled_through == operation.name else "float32"
+    )
+    signature = make_signature(
         scheme,
         op=op,
         dtype=input_type,
@@ -125,7 +131,7 @@ def command(
         nan=nan,
         second=second,
     )
-    fields = subject.chosen_fields(flags, intermediates)
+    fields = signature.chosen_fields(flags, intermediates)
     engine = get_backend("numpy" if backend == "auto" else backend)
 
     with progress("vectors") as advance:
@@ -133,22 +139,24 @@ def command(
         if source is None:
             share, level = parse_shard(shard or "1/1"), level or "standard"
             origin = {"level": level, "seed": seed} | ({"shard": list(share)} if shard else {})
-            stream = batches(subject, level, seed, count=count, shard=share, backend=engine, progress=advance)
+            stream = batches(
+                signature, level, seed, count=count, shard=share, backend=engine, progress=advance
+            )
         else:
             origin = {"source": source.absolute().name, "seed": seed}
-            stream = sampled_batches(tensors, subject, count, seed, backend=engine, progress=advance)
+            stream = sampled_batches(tensors, signature, count, seed, backend=engine, progress=advance)
         if out == "-":
             sys.stdout.buffer.writelines(format_lines(batch.with_fields(fields), fields) for batch in stream)
             return
         written = write_set(
             Path(out),
-            subject,
+            signature,
             stream,
             origin,
             fields=fields,
             layout=Layout(reverse_lanes, element_per_line),
             optional=[name for name, wanted in optional.items() if wanted],
-            texts=_c_model(subject) if c_model else None,
+            texts=_c_model(signature) if c_model else None,
             force=force,
         )
     _print_summary(Path(out), *written)

@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 import numpy as np
 
 from ..errors import printable
-from ..vectors.signature import Field, Subject
+from ..vectors.signature import Field, Signature
 from ..vectors.tags import TAGS
 from .tally import OUTCOMES, Mismatch, Tally
 
@@ -35,18 +35,18 @@ def shown(field: Field, pattern: int | None) -> str:
     return f"{as_hex(field, pattern)} ({field.values(np.array([pattern], field.storage))[0]!s})"
 
 
-def lane_difference(subject: Subject, mismatch: Mismatch) -> str:
+def lane_difference(signature: Signature, mismatch: Mismatch) -> str:
     """What went into a lane, and what should have and did come out."""
-    fields, m = subject.fields, mismatch
+    fields, m = signature.fields, mismatch
     where = m.field if m.lane is None else f"{m.field} lane {m.lane}"
     given = ", ".join(f"{name} {shown(fields[name], pattern)}" for name, pattern in m.operands.items())
     expected, actual = shown(fields[m.field], m.expected), shown(fields[m.field], m.actual)
     return f"{where}: {given}: expected {expected}, actual {actual}"
 
 
-def mismatch_line(subject: Subject, mismatch: Mismatch) -> str:
+def mismatch_line(signature: Signature, mismatch: Mismatch) -> str:
     """One mismatch in words."""
-    line = f"vector {mismatch.vector} [{printable(mismatch.id)}] {lane_difference(subject, mismatch)}"
+    line = f"vector {mismatch.vector} [{printable(mismatch.id)}] {lane_difference(signature, mismatch)}"
     if mismatch.verdict.key != "wrong":
         line += f"; {_WORDS[mismatch.verdict.key]}"
     if mismatch.differing > 1:
@@ -63,7 +63,7 @@ def summary(tally: Tally) -> str:
     found = _differences(tally.counts) or ("none differs" if tally.checked else "nothing was compared")
     within = f" by more than {tally.ulps} ulps" if tally.ulps and found == "none differs" else ""
     verdict = "PASS" if tally.passed else "FAIL"
-    return f"{verdict} {printable(tally.subject.describe())}: {tally.checked} vectors, {found}{within}"
+    return f"{verdict} {printable(tally.signature.describe())}: {tally.checked} vectors, {found}{within}"
 
 
 def _tags(tally: Tally) -> list[tuple[str, Counter[str]]]:
@@ -80,7 +80,7 @@ def as_text(tally: Tally) -> str:
     listed = tally.mismatches
     for group in dict.fromkeys(m.group for m in listed):
         lines += ["", f"{group}: {TAGS[group]}" if group in TAGS else group]
-        lines += [f"  {mismatch_line(tally.subject, m)}" for m in listed if m.group == group]
+        lines += [f"  {mismatch_line(tally.signature, m)}" for m in listed if m.group == group]
     if unlisted := tally.checked - tally.counts["passed"] - tally.counts["waived"] - len(listed):
         lines += ["", f"{unlisted} more vectors differ."]
     if tally.diagnosis:
@@ -92,8 +92,8 @@ def _counts(counts: Counter[str]) -> dict[str, int]:
     return {"checked": counts.total()} | {outcome: counts[outcome] for outcome in OUTCOMES}
 
 
-def _mismatch_data(subject: Subject, m: Mismatch) -> dict[str, Any]:
-    fields = subject.fields
+def _mismatch_data(signature: Signature, m: Mismatch) -> dict[str, Any]:
+    fields = signature.fields
     return {
         "vector": m.vector,
         "id": m.id,
@@ -110,19 +110,19 @@ def _mismatch_data(subject: Subject, m: Mismatch) -> dict[str, Any]:
 
 def as_data(tally: Tally) -> dict[str, Any]:
     """The report as plain data."""
-    subject = tally.subject
+    signature = tally.signature
     return {
         "format_version": REPORT_VERSION,
         "passed": tally.passed,
-        "scheme": subject.name,
-        "op": subject.op,
-        "dtype": subject.dtype,
-        "lanes": subject.lanes,
+        "scheme": signature.name,
+        "op": signature.op.name,
+        "dtype": signature.dtype,
+        "lanes": signature.lanes,
         "strict": tally.strict,
         "ulps": tally.ulps,
         "counts": _counts(tally.counts),
         "tags": {tag: _counts(counts) for tag, counts in _tags(tally)},
-        "mismatches": [_mismatch_data(subject, m) for m in tally.mismatches],
+        "mismatches": [_mismatch_data(signature, m) for m in tally.mismatches],
         "problems": tally.problems,
         "diagnosis": tally.diagnosis,
     }
@@ -149,10 +149,10 @@ def _suite(tally: Tally) -> ElementTree.Element:
     """A test case for the whole run, and one for each tag."""
     cases = {"all vectors": None if tally.passed else (summary(tally), as_text(tally))}
     for tag, counts in _tags(tally):
-        lines = [mismatch_line(tally.subject, m) for m in tally.mismatches if tag in m.tags]
+        lines = [mismatch_line(tally.signature, m) for m in tally.mismatches if tag in m.tags]
         message = f"of {counts.total()} vectors: {_differences(counts)}"
         cases[tag] = (message, "\n".join(lines)) if tally.failures(counts) else None
-    return junit_suite(tally.subject.describe(), cases)
+    return junit_suite(tally.signature.describe(), cases)
 
 
 def as_junit(tallies: Sequence[Tally], *others: ElementTree.Element) -> str:

@@ -10,12 +10,12 @@ from functools import cached_property
 import numpy as np
 
 from ..errors import check_integer
-from ..floats import MAGNITUDE, Array, bits_of
+from ..floats import Array
 from ..vectors.batch import Batch
 from ..vectors.patterns import thin
-from ..vectors.signature import Subject
+from ..vectors.signature import Signature
 from ..vectors.tags import TAGS, tag_mask, tag_names
-from .verdicts import Judgement, Verdict, checked_outputs, judge
+from .verdicts import Judgement, Verdict, checked_outputs, in_step_order, judge
 
 WAIVED = "waived"
 OUTCOMES = (*(verdict.key for verdict in Verdict), WAIVED)
@@ -83,10 +83,9 @@ class Evidence:
 
 
 def _lane_operands(batch: Batch, row: int, lane: int | None) -> dict[str, int]:
-    subject, found = batch.subject, {}
-    if lane is None and subject.op == "quantize":
-        lane = int((bits_of(subject.fields["input"].values(batch.data["input"][row])) & MAGNITUDE).argmax())
-    for operand in subject.operands:
+    signature, found = batch.signature, {}
+    lane = signature.op.leading_lane(batch, row) if lane is None else lane
+    for operand in signature.operands:
         if operand.lanes == 1 or lane is not None:
             found[operand.name] = int(batch.data[operand.name][row, lane if operand.lanes > 1 else 0])
     return found
@@ -101,7 +100,7 @@ class Tally:
     problems: failures of the run as a whole, such as a short dump. diagnosis: likely causes, one a line.
     """
 
-    subject: Subject
+    signature: Signature
     strict: bool = True
     limit: int = 20
     ulps: int = 0
@@ -152,7 +151,7 @@ class Tally:
     ) -> Array:
         """Compare the next batch, and return each vector's Verdict, before any waiver.
 
-        actual: the subject's results by name, and any other of the batch's fields, such as `global`. Each
+        actual: the signature's results by name, and any other of the batch's fields, such as `global`. Each
         holds integers or floats of the field's own type, in any shape that has the vectors in order.
         unknown: for a field with x or z digits, a mask shaped vectors x lanes.
         waived: gives the mask of vectors whose differences are only counted.
@@ -213,10 +212,10 @@ class Tally:
             return
         if not failed:  # a few vectors of every part that passes, to hold a diagnosis against
             if all(other.batch.name != found.batch.name for other in peers):
-                self.evidence.append(found.thinned(max(_PASSING_ELEMENTS // self.subject.lanes, 1)))
+                self.evidence.append(found.thinned(max(_PASSING_ELEMENTS // self.signature.lanes, 1)))
             return
         # Batches unlike those kept already, so that one fault does not crowd out the rest.
-        size = sum(len(other.batch) for other in peers) * self.subject.lanes
+        size = sum(len(other.batch) for other in peers) * self.signature.lanes
         if sum(other.kind == found.kind for other in peers) < _FAILING_ALIKE and size < _FAILING_ELEMENTS:
             self.evidence.append(found)
 
@@ -224,12 +223,10 @@ class Tally:
 def _mismatch(found: Evidence, judged: Judgement, index: int) -> Mismatch:
     batch, row = found.batch, int(judged.rows[index])
     verdict = Verdict(int(judged.verdicts[row]))
-    # A wrong g or scale explains wrong codes, so the earliest step that differs is the one to show.
-    order = ["amax", "global", "scales", "scaled", *judged.lanes]
-    name = next(n for n in order if n in judged.lanes and judged.lanes[n][index].max() == verdict)
+    name = next(n for n in in_step_order(judged.lanes) if judged.lanes[n][index].max() == verdict)
     lanes = judged.lanes[name][index]
     at = int(lanes.argmax())
-    lane = at if len(lanes) > 1 or batch.subject.lanes == 1 else None
+    lane = at if len(lanes) > 1 or batch.signature.lanes == 1 else None
     hidden = name in found.unknown and found.unknown[name][row, at]
     return Mismatch(
         vector=found.vector + row,

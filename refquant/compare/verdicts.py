@@ -1,6 +1,6 @@
 """Deciding how each vector of a batch differs from what was expected."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -25,10 +25,16 @@ class Verdict(IntEnum):
         return self.name.lower()
 
 
+def in_step_order(names: Iterable[str]) -> list[str]:
+    """Fields as they are worked out. A wrong one explains wrong ones after it, so it is the one to show."""
+    early = ("amax", "global", "scales", "scaled", "codes")
+    return sorted(names, key=lambda name: early.index(name) if name in early else len(early))
+
+
 def checked_outputs(batch: Batch, actual: Mapping[str, Array]) -> dict[str, Array]:
     """`actual` as unsigned patterns shaped like the batch's own, or an error that says what is amiss."""
-    fields, found = batch.subject.fields, {}
-    for field in batch.subject.results:
+    fields, found = batch.signature.fields, {}
+    for field in batch.signature.results:
         if field.name not in actual:
             raise InvalidValueError(f"the results have no {field.name}")
     for name, given in actual.items():
@@ -66,22 +72,10 @@ def _by_value(field: Field, expected: Array, actual: Array, ulps: int) -> Array:
         same = (wanted == got) | (np.isnan(wanted) & np.isnan(got))
     verdicts: Array = np.where(same, np.uint8(Verdict.SAME_VALUE), np.uint8(Verdict.WRONG))
     verdicts[expected == actual] = Verdict.PASSED
-    if ulps and field.name == "values":  # §6.6
+    if ulps:  # §6.6
         near = np.isfinite(wanted) & np.isfinite(got) & (np.abs(_ordinals(wanted) - _ordinals(got)) <= ulps)
         verdicts[near | same] = Verdict.PASSED
     return verdicts
-
-
-def _left_open(batch: Batch, field: Field, actual: Array) -> Array:
-    """The vectors in which the standards leave this field to the implementation (§3.3, §3.4)."""
-    if batch.subject.op != "quantize":
-        return np.zeros(len(batch), bool)
-    x = batch.subject.fields["input"].values(batch.data["input"])
-    free = np.asarray(~np.isfinite(x).all(axis=1))
-    if field.name == "scales" or (field.name == "global" and not batch.amax):
-        # Any finite scale decodes zero codes to zero. A NaN or an infinity does not.
-        free |= (bits_of(x) & MAGNITUDE == 0).all(axis=1) & np.isfinite(field.values(actual))[:, 0]
-    return free
 
 
 @dataclass(frozen=True)
@@ -106,9 +100,9 @@ def judge(
     if len(rows):
         few = batch.take(rows)
         for name, array in actual.items():
-            field = batch.subject.fields[name]
+            field = batch.signature.fields[name]
             lanes = _by_value(field, few.data[name], array[rows], ulps)
-            left_open = _left_open(few, field, array[rows])[:, None]
+            left_open = batch.signature.op.left_open(few, field, array[rows])[:, None]
             lanes[(lanes == Verdict.WRONG) & left_open] = Verdict.OPEN_CHOICE
             if name in unknown:
                 lanes[unknown[name][rows]] = Verdict.WRONG

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..errors import InvalidValueError, RefquantError, check_choice, show, unknown_name
 from ..floats import Array
+from ..recipes.recipe import name_before_cast
 from ..records import read_toml
 from ..vectors.batch import Batch
 from ..vectors.tags import TAGS
@@ -38,15 +39,19 @@ class Waiver:
 
     def covers(self, batch: Batch) -> Array:
         """Which vectors of a batch it waives."""
-        subject, found = batch.subject, np.ones(len(batch), bool)
+        signature, found = batch.signature, np.ones(len(batch), bool)
         name, _, number = self.id.partition("/")
-        pairs = (subject.name, self.scheme), (subject.op, self.op), (batch.name, name)
-        if not all(fnmatch.fnmatchcase(text, pattern) for text, pattern in pairs):
+        # A waiver for a recipe holds under --rounding too.
+        fits = fnmatch.fnmatchcase
+        in_scheme = any(
+            fits(text, self.scheme) for text in (signature.name, name_before_cast(signature.name))
+        )
+        if not (in_scheme and fits(signature.op.name, self.op) and fits(batch.name, name)):
             return ~found
         if self.tag != "*":
             found &= batch.tagged(*fnmatch.filter(TAGS, self.tag))
         if number not in ("", "*"):
-            found &= [fnmatch.fnmatchcase(str(n), number) for n in batch.numbers.tolist()]
+            found &= [fits(str(n), number) for n in batch.numbers.tolist()]
         return found
 
 

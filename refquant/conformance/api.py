@@ -10,7 +10,7 @@ from ..errors import InvalidTypeError, RefquantError, check_flag, show
 from ..formats import Format
 from ..recipes.catalog import RecipeLike
 from .run import conform
-from .selection import choose_subjects
+from .selection import choose_signatures
 from .targets import CallableTarget
 
 
@@ -43,12 +43,12 @@ def assert_conforms(
     if not isinstance(waivers, str | os.PathLike | None):
         raise InvalidTypeError(f"waivers must be the path of a waiver file, not {show(waivers)}")
     target = CallableTarget(getattr(function, "__name__", "the function"), 0, function)
-    subjects = choose_subjects(
+    signatures = choose_signatures(
         target, [scheme], [] if op is None else [op], [dtype], rounding=rounding, saturate=saturate, nan=nan
     )
     accepted = [] if waivers is None else read_waivers(Path(waivers))
     report = conform(
-        target, subjects, level=level, seed=seed, strict=check_flag("strict", strict), waivers=accepted
+        target, signatures, level=level, seed=seed, strict=check_flag("strict", strict), waivers=accepted
     )
     if not report.passed:
         raise ConformanceError(report.as_text())

@@ -12,12 +12,12 @@ import numpy as np
 from ..arrays import as_array, as_codes, to_host
 from ..compare.answers import TargetFailure
 from ..errors import RefquantError, show
-from ..floats import FLOAT32, FLOAT_DTYPES, Array, DType, bits_of
+from ..floats import FLOAT_DTYPES, Array, DType, bits_of
 from ..formats import Format
 from ..quantized import as_scalar
 from ..tiling import Shape, without_ones
 from ..vectors.batch import Batch
-from ..vectors.signature import Subject
+from ..vectors.signature import Field, Signature
 
 
 @dataclass(frozen=True)
@@ -26,33 +26,35 @@ class _Grid:
 
     down: int
     across: int
-    block: Shape
+    block: Shape | None  # None for a cast, whose arrays are flat
 
-    @property
-    def shape(self) -> Shape:
-        if len(self.block) == 1:
-            return (self.down, self.across * self.block[0])
-        return (self.down * self.block[0], *self.block[1:-1], self.across * self.block[-1])
+    def shape(self, field: Field) -> Shape:
+        if self.block is None:
+            return (self.down * field.lanes,)
+        block = self.block if field.per == "element" else (1,) * len(self.block)
+        return (self.down * (block[0] if len(block) > 1 else 1), *block[1:-1], self.across * block[-1])
 
-    @property
-    def scale_shape(self) -> Shape:
-        return (self.down, *(1,) * (len(self.block) - 2), self.across)
+    def tensor(self, field: Field, lanes: Array) -> Any:
+        """A field of the batch as the function takes it."""
+        if field.per == "tensor":
+            return lanes[0, 0]
+        if self.block and field.per == "element":
+            lanes = lanes.reshape(self.down, self.across, -1, self.block[-1]).swapaxes(1, 2)
+        return lanes.reshape(self.shape(field))
 
-    def tensor(self, lanes: Array) -> Array:
-        rows = lanes.reshape(self.down, self.across, -1, self.block[-1])
-        return rows.swapaxes(1, 2).copy().reshape(self.shape)
-
-    def lanes(self, tensor: Array) -> Array:
-        rows = tensor.reshape(self.down, -1, self.across, self.block[-1])
-        return rows.swapaxes(1, 2).reshape(self.down * self.across, -1)
+    def lanes(self, field: Field, tensor: Array) -> Array:
+        """The inverse of `tensor`."""
+        if self.block and field.per == "element":
+            tensor = tensor.reshape(self.down, -1, self.across, self.block[-1]).swapaxes(1, 2)
+        return tensor.reshape(self.down * self.across, -1)
 
 
-def _grid(subject: Subject, count: int) -> _Grid:
+def _grid(signature: Signature, count: int) -> _Grid:
     """As nearly square as `count` allows, so that both rows and columns are many."""
     across = 1
-    if subject.shape == subject.recipe.block:
+    if not signature.is_cast and signature.shape == signature.recipe.block:
         across = max(n for n in range(1, math.isqrt(count) + 1) if count % n == 0)
-    return _Grid(count // across, across, subject.shape)
+    return _Grid(count // across, across, None if signature.is_cast else signature.shape)
 
 
 def _codes(array: Array, name: str, fmt: Format) -> Array:
@@ -79,8 +81,9 @@ def _floats(array: Array, name: str, dtype: DType, untyped: bool) -> Array:
     return array
 
 
-def _check_shape(name: str, found: Shape, wanted: Shape) -> None:
-    if name == "scales" or math.prod(wanted) == 1:
+def _check_shape(field: Field, found: Shape, wanted: Shape) -> None:
+    name = field.name
+    if field.per == "block" or math.prod(wanted) == 1:
         fits = without_ones(found) == without_ones(wanted)
     else:
         fits = found == wanted
@@ -90,13 +93,14 @@ def _check_shape(name: str, found: Shape, wanted: Shape) -> None:
         raise TargetFailure(f"returned a wrong shape: {name} must be {wanted}, not {found}{hint}")
 
 
-def _result(value: object, name: str, kind: Format | DType, shape: Shape) -> Array:
+def _result(value: object, field: Field, shape: Shape) -> Array:
     """One result as bit patterns, if it has the type and shape that it must have."""
+    name, kind = field.name, field.storage if field.kind is None else field.kind
     try:
         array = to_host(as_array(value, name))
     except RefquantError as error:
         raise TargetFailure(f"returned a wrong dtype or code: {error}") from None
-    _check_shape(name, array.shape, shape)
+    _check_shape(field, array.shape, shape)
     if isinstance(kind, Format):
         array = _codes(array, name, kind)
     else:
@@ -123,46 +127,33 @@ def _call(function: Callable[..., Any], *arguments: Any) -> Any:
     return result
 
 
-def _quantize(function: Callable[..., Any], batch: Batch) -> dict[str, Array]:
-    subject, grid = batch.subject, _grid(batch.subject, len(batch))
-    recipe = subject.recipe
-    result = _call(function, grid.tensor(batch.typed("input")))
-    if not isinstance(result, tuple | list) or len(result) not in (2, 3):
-        raise TargetFailure(f"returned {show(result)}, not (codes, scales) or (codes, scales, global_scale)")
-    codes = _result(result[0], "codes", recipe.element, grid.shape)
-    scales = _result(result[1], "scales", recipe.scale_format or FLOAT32, grid.scale_shape)
-    found = {"codes": grid.lanes(codes), "scales": scales.reshape(-1, 1)}
-    if len(result) == 3 and result[2] is not None:
-        if not subject.has_global:
-            raise TargetFailure(f"returned a global scale, but {show(recipe.name)} has none")
-        try:
-            found["global"] = bits_of(np.full((len(batch), 1), as_scalar(result[2], "global_scale")))
-        except RefquantError as error:
-            raise TargetFailure(f"returned a wrong shape or dtype: {error}") from None
-    return found
-
-
-def _dequantize(function: Callable[..., Any], batch: Batch) -> dict[str, Array]:
-    subject, grid = batch.subject, _grid(batch.subject, len(batch))
-    arguments = [grid.tensor(batch.data["codes"]), batch.typed("scales").reshape(grid.scale_shape)]
-    if subject.has_global:
-        arguments.append(batch.typed("global")[0, 0])
-    values = _result(_call(function, *arguments), "values", subject.float_dtype, grid.shape)
-    return {"values": grid.lanes(values)}
+def _global_scale(value: object, batch: Batch) -> Array:
+    if not batch.signature.has_global:
+        raise TargetFailure(f"returned a global scale, but {show(batch.signature.name)} has none")
+    try:
+        return bits_of(np.full((len(batch), 1), as_scalar(value, "global_scale")))
+    except RefquantError as error:
+        raise TargetFailure(f"returned a wrong shape or dtype: {error}") from None
 
 
 def answer(function: Callable[..., Any], batch: Batch) -> dict[str, Array]:
     """What `function` gives for a batch, as unsigned patterns. docs/conformance.md has the conventions."""
-    subject = batch.subject
-    if subject.op in ("encode", "decode"):
-        (operand,), (result,) = subject.operands, subject.results
-        given = batch.typed(operand.name).ravel()
-        assert result.kind is not None
-        return {result.name: _result(_call(function, given), result.name, result.kind, given.shape)}
-    run = _quantize if subject.op == "quantize" else _dequantize
-    if subject.stacks:
-        return run(function, batch)
-    each = [run(function, batch.take(slice(row, row + 1))) for row in range(len(batch))]
-    return {
-        name: np.concatenate([one[name] for one in each]) for name in each[0] if all(name in o for o in each)
+    signature, op, wanted = batch.signature, batch.signature.op, batch.signature.results
+    if not signature.stacks and len(batch) > 1:
+        each = [answer(function, batch.take(slice(row, row + 1))) for row in range(len(batch))]
+        return {k: np.concatenate([one[k] for one in each]) for k in each[0] if all(k in one for one in each)}
+    grid, most = _grid(signature, len(batch)), len(wanted) + op.may_return_global
+    result = _call(function, *(grid.tensor(f, batch.typed(f.name)) for f in op.arguments(signature)))
+    values = [result] if most == 1 else result
+    if not isinstance(values, tuple | list) or not len(wanted) <= len(values) <= most:
+        names = ", ".join(field.name for field in wanted)
+        raise TargetFailure(
+            f"returned {show(result)}, not ({names})" + f" or ({names}, global_scale)" * op.may_return_global
+        )
+    found = {
+        f.name: grid.lanes(f, _result(value, f, grid.shape(f)))
+        for f, value in zip(wanted, values, strict=False)
     }
+    if len(values) > len(wanted) and values[-1] is not None:
+        found["global"] = _global_scale(values[-1], batch)
+    return found

@@ -3,7 +3,6 @@
 Each check runs one call on the backend and on the reference, and requires the same bytes.
 """
 
-import dataclasses
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -16,12 +15,13 @@ from ..arrays import to_host
 from ..backend import Backend
 from ..errors import InvalidValueError
 from ..floats import FLOAT32, Array, DType, bits_of, float_dtype, narrow
+from ..formats import Format
 from ..quantized import QuantizedTensor
 from ..reference.statistics import Bins, Scaling, kept_shape
 from ..registry import get_backend
 from ..tiling import Shape
 from ..vectors.draws import Draws
-from ..vectors.signature import Subject
+from ..vectors.signature import Signature
 
 # A name, an input, and a call that takes that input and a backend's name.
 _Case: TypeAlias = tuple[str, Array, Callable[[Array, str], object]]
@@ -64,37 +64,31 @@ def _views(x: Array) -> Iterator[tuple[str, Array]]:
         yield "other byte order", x.astype(x.dtype.newbyteorder())
 
 
-def _cast_cases(subject: Subject) -> Iterator[_Case]:
-    cast = subject.cast
+def _cast_cases(signature: Signature) -> Iterator[_Case]:
+    kind = signature.operands[0].kind
 
-    def encode(x: Array, backend: str) -> object:
+    def run(x: Array, backend: str) -> object:
         try:
-            return ops.encode(
-                x, cast.format, rounding=cast.rounding, saturate=cast.saturate, nan=cast.nan, backend=backend
-            )
+            return signature.op.array_calls(signature, backend)[""](x)
         except InvalidValueError as error:  # a NaN that the cast refuses must be refused alike
             return str(error)
 
-    def decode(codes: Array, backend: str) -> object:
-        return ops.decode(codes, cast.format, backend=backend)
+    def operand(shape: Shape) -> Array:
+        if isinstance(kind, Format):
+            return np.asarray(Draws("codes").below(2**kind.bits, *shape)).astype(np.uint8)
+        return _tensor(shape, signature.float_dtype, False)
 
-    def operand(shape: Shape, special: bool = False) -> Array:
-        if subject.op == "encode":
-            return _tensor(shape, subject.float_dtype, special)
-        return np.asarray(Draws("codes").below(2**cast.format.bits, *shape)).astype(np.uint8)
-
-    run = encode if subject.op == "encode" else decode
     for shape in ((), (0,), (3, 0), (1,), (7,), (1025,), (2, 3, 5), (600_001,)):
         yield f"shape {shape}", operand(shape), run
     for name, view in _views(operand((19, 70))):
         yield name, view, run
-    if subject.op == "encode":
-        yield "a NaN among others", operand((33, 129), True), run
+    if not isinstance(kind, Format):
+        yield "a NaN among others", _tensor((33, 129), signature.float_dtype), run
 
 
-def _placements(subject: Subject) -> Iterator[tuple[Shape, dict[str, Any]]]:
+def _placements(signature: Signature) -> Iterator[tuple[Shape, dict[str, Any]]]:
     """Shapes, and the options that place blocks on them."""
-    block = subject.recipe.block
+    block = signature.recipe.block
     for shape in ((0, 32), (3, 0), (1, 1), (5, 33), (130, 259), (2, 17, 64), (3, 4099), (520, 1024)):
         yield (1,) * (len(block) - len(shape)) + shape, {}
     if len(block) == 1:
@@ -103,28 +97,17 @@ def _placements(subject: Subject) -> Iterator[tuple[Shape, dict[str, Any]]]:
         yield (3, 11, 50), {"block": other}
 
 
-def _block_cases(subject: Subject) -> Iterator[_Case]:
-    recipe, dtype = subject.recipe, subject.float_dtype
+def _block_cases(signature: Signature) -> Iterator[_Case]:
+    recipe, dtype = signature.recipe, signature.float_dtype
 
-    def quantize(options: dict[str, Any], x: Array, backend: str) -> object:
-        return ops.quantize(x, recipe, backend=backend, **options)
+    def run(options: dict[str, Any], x: Array, backend: str, call: str = "") -> object:
+        return signature.op.array_calls(signature, backend)[call](x, **options)
 
-    def dequantize(options: dict[str, Any], x: Array, backend: str) -> object:
-        q = ops.quantize(x, recipe, backend="numpy", **options)
-        if not x.flags.c_contiguous:
-            q = dataclasses.replace(q, data=np.asfortranarray(q.data), scales=np.asfortranarray(q.scales))
-        return ops.dequantize(q, dtype=dtype, backend=backend)
-
-    def fake_quantize(options: dict[str, Any], x: Array, backend: str) -> object:
-        return ops.fake_quantize(x, recipe, dtype=dtype, backend=backend, **options)
-
-    run = quantize if subject.op == "quantize" else dequantize
     # One NaN would turn a whole-tensor block into zeros, and hide everything else.
-    for shape, options in _placements(subject):
+    for shape, options in _placements(signature):
         x = _tensor(shape, dtype, special=bool(options.get("block", recipe.block) not in ((), "tensor")))
-        yield f"shape {shape} {options or ''}".strip(), x, partial(run, options)
-        if subject.op == "dequantize" and x.size < 2**16:
-            yield f"fake_quantize, shape {shape} {options or ''}".strip(), x, partial(fake_quantize, options)
+        for call in signature.op.array_calls(signature, "numpy") if x.size < 2**16 else [""]:
+            yield f"{call}shape {shape} {options or ''}".strip(), x, partial(run, options, call=call)
 
     x = _tensor((19, 96), dtype, special=bool(recipe.block))
     flat: dict[str, Any] = {"block": 32} if len(recipe.block) > 2 else {}
@@ -207,9 +190,9 @@ def _check(case: _Case, backend: str) -> Check:
     return Check(name, next(filter(None, problems), None))
 
 
-def layout_checks(backend: str, subject: Subject) -> list[Check]:
+def layout_checks(backend: str, signature: Signature) -> list[Check]:
     """The checks of one operation of one scheme."""
-    cases = _cast_cases(subject) if subject.op in ("encode", "decode") else _block_cases(subject)
+    cases = _cast_cases(signature) if signature.is_cast else _block_cases(signature)
     return [_check(case, backend) for case in cases]
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from ..compare.tally import WAIVED
 from ..compare.waivers import Waiver
 from ..diagnosis.causes import diagnose
-from ..vectors.signature import Subject
+from ..vectors.signature import Signature
 from ..vectors.stream import parts
 from .checks import Check
 from .report import Report, WaiverUse
@@ -25,18 +25,18 @@ _PARTS_PER_TASK = 16  # of a sweep: about a second's work
 _MAX_PROBLEMS = 5
 
 
-# A subject, or the input type of the observers' checks.
-_Topic: TypeAlias = Subject | str
+# A signature, or the input type of the observers' checks.
+_Topic: TypeAlias = Signature | str
 _Task: TypeAlias = tuple[_Topic, Callable[[], Findings | list[Check]]]
 
 
 def _tasks(
     settings: Settings, topics: Sequence[_Topic], level: str, seed: int, shard: tuple[int, int]
 ) -> Iterator[_Task]:
-    """A shard takes every Nth part, counting on from one subject to the next, so that shards are even."""
+    """A shard takes every Nth part, counting on from one signature to the next, so that shards are even."""
     first, every = shard[0] - 1, shard[1]
     for topic in topics:
-        if isinstance(topic, Subject):
+        if isinstance(topic, Signature):
             listed = parts(topic, level, seed)
             mine, first = listed[first::every], (first - len(listed)) % every
             size = _PARTS_PER_TASK if level == "exhaustive" else len(listed)
@@ -99,7 +99,7 @@ def _conclude(settings: Settings, findings: Findings) -> None:
 
 def conform(
     target: Target,
-    subjects: Sequence[Subject],
+    signatures: Sequence[Signature],
     *,
     level: str = "standard",
     seed: int = 0,
@@ -112,22 +112,22 @@ def conform(
     window: int = 8,
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Report:
-    """Test `target` on `subjects`, and a backend's observer operations on the input types `observed`."""
+    """Test `target` on `signatures`, and a backend's observer operations on the input types `observed`."""
     # A backend promises the reference's very bits, so no choice is open to it.
     strict = strict or isinstance(target, BackendTarget)
     settings = Settings(secrets.token_hex(8), target, strict, limit, tuple(waivers))
-    findings = {subject: Findings.empty(settings, subject) for subject in subjects}
-    tasks = list(_tasks(settings, [*subjects, *observed], level, seed, shard))
+    findings = {signature: Findings.empty(settings, signature) for signature in signatures}
+    tasks = list(_tasks(settings, [*signatures, *observed], level, seed, shard))
     report, done = Report(target.label, level, shard), 0
 
-    # After a crash or a hang, the rest of that subject is not tried.
+    # After a crash or a hang, the rest of that signature is not tried.
     wanted = (task for task in tasks if isinstance(task[0], str) or not findings[task[0]].fatal)
     try:
         for topic, results in itertools.groupby(_in_order(executor, wanted, window), lambda pair: pair[0]):
             found = None
             for _, result in results:
                 if isinstance(result, Findings):
-                    found = findings[result.tally.subject]
+                    found = findings[result.tally.signature]
                     found.merge(result)
                 else:
                     title = f"observers on {topic}" if isinstance(topic, str) else topic.describe()

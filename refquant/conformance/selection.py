@@ -1,33 +1,28 @@
-"""Which subjects a run covers."""
+"""Which signatures a run covers."""
 
 import itertools
 from collections.abc import Sequence
 
-from ..errors import InvalidValueError, check_choice
+from ..errors import InvalidValueError
 from ..executors import cores
 from ..formats import DETERMINISTIC_ROUNDINGS, FORMATS, Cast, Format
-from ..recipes import Recipe, catalog, get_scheme
+from ..recipes import catalog, get_scheme
 from ..recipes.catalog import RecipeLike
 from ..registry import get_backend
-from ..vectors.signature import DTYPES, Subject, make_subject
+from ..vectors.operations import get_operation, make_signature, operations_of
+from ..vectors.signature import DTYPES, Signature
 from .targets import BackendTarget, Target
 
-OPS = ("encode", "decode", "quantize", "dequantize", "cast")
 
-
-def _other_casts(fmt: Format) -> list[Subject]:
+def _other_casts(fmt: Format) -> list[Cast]:
     """Every mode, saturating and not. A format without NaN cannot but saturate, so its options alternate."""
     if fmt.nan_code is None:
-        choices = zip(
-            DETERMINISTIC_ROUNDINGS, itertools.cycle([(False, "zero"), (True, "max")]), strict=False
-        )
-        return [make_subject(Cast(fmt, mode, *options)) for mode, options in choices]
-    return [
-        make_subject(Cast(fmt, *pair)) for pair in itertools.product(DETERMINISTIC_ROUNDINGS, (True, False))
-    ]
+        options = itertools.cycle([(False, "zero"), (True, "max")])
+        return [Cast(fmt, mode, *next(options)) for mode in DETERMINISTIC_ROUNDINGS]
+    return [Cast(fmt, *pair) for pair in itertools.product(DETERMINISTIC_ROUNDINGS, (True, False))]
 
 
-def choose_subjects(
+def choose_signatures(
     target: Target,
     schemes: Sequence[RecipeLike | Format] = (),
     ops: Sequence[str] = (),
@@ -37,33 +32,47 @@ def choose_subjects(
     rounding: str | None = None,
     saturate: bool | None = None,
     nan: str | None = None,
-) -> list[Subject]:
+) -> list[Signature]:
     """A backend gets everything that is not narrowed down. Another target gets one op of the scheme named."""
     is_backend = isinstance(target, BackendTarget)
     if not schemes and not is_backend:
         raise InvalidValueError(f"say what {target.label} implements, as in --scheme mxfp4")
-    asked = ["encode" if check_choice("op", op, OPS) == "cast" else op for op in ops]
-    options = (rounding, saturate, nan) != (None, None, None)
-    subjects = []
+    asked, options = list(map(get_operation, ops)), (rounding, saturate, nan) != (None, None, None)
+    for op in asked:
+        if not op.callable or (is_backend and not op.on_backends):
+            raise op.lacks(
+                "form that a backend offers"
+                if op.callable
+                else "calling convention, so conform cannot run it; use vectors and verify"
+            )
+    signatures = []
     for scheme in [get_scheme(name) for name in schemes] or [*FORMATS.values(), *catalog().values()]:
-        own = ["quantize", "dequantize"] if isinstance(scheme, Recipe) else ["encode", "decode"]
-        wanted = [op for op in asked if op in own] if asked else own[: 2 if is_backend and not options else 1]
-        # An op that does not fit a scheme which the user named is an error, which make_subject words.
-        for op in wanted or (asked if schemes else ()):
+        own = operations_of(scheme)
+        usual = [op for op in own if op.on_backends] if is_backend and not options else own[:1]
+        # An op that does not fit a scheme which the user named is an error, which make_signature words.
+        for op in ([op for op in asked if op in own] if asked else usual) or (asked if schemes else ()):
             types = dtypes or (DTYPES if is_backend else ["float32"])
-            for dtype in ["float32"] if op == "decode" and (is_backend or not dtypes) else types:
-                subjects.append(
-                    make_subject(scheme, op=op, dtype=dtype, rounding=rounding, saturate=saturate, nan=nan)
+            for dtype in op.dtypes if is_backend and len(op.dtypes) == 1 else types:
+                signatures.append(
+                    make_signature(
+                        scheme, op=op.name, dtype=dtype, rounding=rounding, saturate=saturate, nan=nan
+                    )
                 )
-            if is_backend and op == "encode" and level == "standard" and not options and "float32" in types:
-                assert isinstance(scheme, Format)
-                subjects += _other_casts(scheme)
-    return list(dict.fromkeys(subjects))
+            if (
+                is_backend
+                and op.rounds
+                and isinstance(scheme, Format)
+                and level == "standard"
+                and not options
+                and "float32" in types
+            ):
+                signatures += [make_signature(cast, op=op.name) for cast in _other_casts(scheme)]
+    return list(dict.fromkeys(signatures))
 
 
-def observed_types(target: Target, subjects: Sequence[Subject]) -> list[str]:
+def observed_types(target: Target, signatures: Sequence[Signature]) -> list[str]:
     """The input types on which a backend's observer operations are checked."""
-    used = {subject.dtype for subject in subjects} if isinstance(target, BackendTarget) else set()
+    used = {signature.dtype for signature in signatures} if isinstance(target, BackendTarget) else set()
     return [dtype for dtype in DTYPES if dtype in used]
 
 

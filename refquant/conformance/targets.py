@@ -14,17 +14,15 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, ClassVar, TypeVar
 
-import numpy as np
-
-from .. import ops, registry
+from .. import registry
 from ..compare.answers import Answer, TargetFailure
 from ..errors import InvalidValueError, show, unknown_name
 from ..floats import Array
 from ..golden.hex import WordError
-from ..golden.lines import operand_lines, parse_results
-from ..quantized import QuantizedTensor
+from ..golden.lines import format_lines, parse_lines
+from ..recipes.recipe import name_before_cast
 from ..vectors.batch import Batch
-from ..vectors.signature import Subject
+from ..vectors.signature import Signature
 from .contexts import answer_in_every_context
 from .workers import Worker, run_program
 
@@ -51,7 +49,7 @@ class Target:
         """The user's files that it consists of, which a report must not replace."""
         return []
 
-    def function(self, subject: Subject) -> Callable[..., Any]:
+    def function(self, signature: Signature) -> Callable[..., Any]:
         raise NotImplementedError
 
     def call(self, worker: Worker, function: Callable[..., _Result], *arguments: object) -> _Result:
@@ -59,7 +57,7 @@ class Target:
         return worker.call(self.timeout, function, *arguments) if self.isolated else function(*arguments)
 
     def answers(self, batches: Sequence[Batch], worker: Worker) -> Iterator[Answer]:
-        """An answer for each batch. They are all of one subject."""
+        """An answer for each batch. They are all of one signature."""
         for batch in batches:
             try:
                 yield self.call(worker, _answer, self, batch), {}
@@ -68,7 +66,7 @@ class Target:
 
 
 def _answer(target: Target, batch: Batch) -> dict[str, Array]:
-    return answer_in_every_context(target.function(batch.subject), batch)
+    return answer_in_every_context(target.function(batch.signature), batch)
 
 
 @dataclass(frozen=True)
@@ -77,7 +75,7 @@ class CallableTarget(Target):
 
     callable: Callable[..., Any] = field(repr=False)
 
-    def function(self, subject: Subject) -> Callable[..., Any]:
+    def function(self, signature: Signature) -> Callable[..., Any]:
         return self.callable
 
 
@@ -128,7 +126,7 @@ class FunctionTarget(Target):
     def files(self) -> list[Path]:
         return [Path(self.folder, self.place)]
 
-    def function(self, subject: Subject) -> Callable[..., Any]:
+    def function(self, signature: Signature) -> Callable[..., Any]:
         return _import_function(self.place, self.name, self.folder)
 
 
@@ -140,32 +138,8 @@ class BackendTarget(Target):
     def isolated(self) -> bool:
         return self.label not in registry.BUILT_IN
 
-    def function(self, subject: Subject) -> Callable[..., Any]:
-        backend, cast = self.label, subject.cast
-
-        def encode(x: Array) -> Array:
-            return ops.encode(
-                x, cast.format, rounding=cast.rounding, saturate=cast.saturate, nan=cast.nan, backend=backend
-            )
-
-        def decode(codes: Array) -> Array:
-            return ops.decode(codes, cast.format, backend=backend)
-
-        def quantize(x: Array) -> tuple[Array, Array, Any]:
-            q = ops.quantize(x, subject.recipe, backend=backend).to_host()
-            return q.codes, q.scales, q.global_scale
-
-        def dequantize(codes: Array, scales: Array, g: np.float32 | None = None) -> Array:
-            q = QuantizedTensor.from_codes(codes, scales, subject.recipe, global_scale=g)
-            return ops.dequantize(q, dtype=subject.float_dtype, backend=backend)
-
-        functions: dict[str, Callable[..., Any]] = {
-            "encode": encode,
-            "decode": decode,
-            "quantize": quantize,
-            "dequantize": dequantize,
-        }
-        return functions[subject.op]
+    def function(self, signature: Signature) -> Callable[..., Any]:
+        return signature.op.on_backend(signature, self.label)
 
 
 def _unreadable(error: WordError, given: list[bytes], printed: list[bytes]) -> str:
@@ -189,19 +163,21 @@ class ProgramTarget(Target):
         return [Path(self.arguments[0])]
 
     def _run(self, batches: Sequence[Batch]) -> tuple[dict[str, Array], dict[str, Array]]:
-        subject, count = batches[0].subject, sum(map(len, batches))
-        given = b"".join(map(operand_lines, batches))
+        signature, count = batches[0].signature, sum(map(len, batches))
+        given = b"".join(format_lines(batch, signature.operands) for batch in batches)
         variables = {
-            "REFQUANT_SCHEME": subject.name.replace("\0", ""),
-            "REFQUANT_OP": subject.op,
-            "REFQUANT_INPUT": subject.dtype,
-            "REFQUANT_LANES": str(subject.lanes),
+            "REFQUANT_SCHEME": name_before_cast(signature.name).replace("\0", ""),
+            "REFQUANT_OP": signature.op.name,
+            "REFQUANT_INPUT": signature.dtype,
+            "REFQUANT_LANES": str(signature.lanes),
         }
-        limit = 2 * (len(given) + count * sum(f.digits + 8 for f in subject.results)) + 2**16
+        limit = 2 * (len(given) + count * sum(f.digits + 8 for f in signature.results)) + 2**16
         printed = run_program(self.arguments, variables, given, limit, self.timeout)
         lines = [line for line in printed.splitlines() if line.strip()]
         try:
-            results = parse_results(subject, lines) if lines else ({}, {})
+            results = (
+                parse_lines(lines, signature.results, echoed=len(signature.operands)) if lines else ({}, {})
+            )
         except WordError as error:
             raise TargetFailure(_unreadable(error, given.splitlines(), lines), fatal=True) from None
         if len(lines) != count:

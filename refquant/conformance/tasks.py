@@ -12,7 +12,7 @@ from ..compare.tally import WAIVED, Tally
 from ..compare.waivers import Waiver, covered
 from ..floats import Array
 from ..vectors.batch import Batch
-from ..vectors.signature import Subject
+from ..vectors.signature import Signature
 from ..vectors.stream import Part
 from .checks import Check, layout_checks, observer_checks
 from .targets import Target
@@ -44,8 +44,10 @@ class Findings:
     fatal: bool = False
 
     @classmethod
-    def empty(cls, settings: Settings, subject: Subject) -> "Findings":
-        return cls(Tally(subject, settings.strict, settings.limit), np.zeros((len(settings.waivers), 2), int))
+    def empty(cls, settings: Settings, signature: Signature) -> "Findings":
+        return cls(
+            Tally(signature, settings.strict, settings.limit), np.zeros((len(settings.waivers), 2), int)
+        )
 
     def note(self, message: str, first: str, count: int) -> None:
         earlier, before = self.unanswered.get(message, (first, 0))
@@ -111,7 +113,7 @@ def _groups(parts: Sequence[Part]) -> Iterator[list[Batch]]:
     size = 0
     for batch in (batch for part in parts for batch in part.batches()):
         group.append(batch)
-        size += len(batch) * batch.subject.lanes
+        size += len(batch) * batch.signature.lanes
         if size >= _GROUP_ELEMENTS:
             yield group
             group, size = [], 0
@@ -120,8 +122,8 @@ def _groups(parts: Sequence[Part]) -> Iterator[list[Batch]]:
 
 
 def run_parts(settings: Settings, parts: Sequence[Part]) -> Findings:
-    """Put some parts of one subject to the target."""
-    findings = Findings.empty(settings, parts[0].subject)
+    """Put some parts of one signature to the target."""
+    findings = Findings.empty(settings, parts[0].signature)
     with borrow_worker(settings.run) as worker:
         for group in _groups(parts):
             for batch, answer in zip(group, settings.target.answers(group, worker), strict=True):
@@ -131,8 +133,8 @@ def run_parts(settings: Settings, parts: Sequence[Part]) -> Findings:
     return findings
 
 
-def run_checks(settings: Settings, what: Subject | str) -> list[Check]:
-    """A backend's checks of one subject, or of the observers' operations on the input type named."""
+def run_checks(settings: Settings, what: Signature | str) -> list[Check]:
+    """A backend's checks of one signature, or of the observers' operations on the input type named."""
     target = settings.target
     with borrow_worker(settings.run) as worker:
         checks = observer_checks if isinstance(what, str) else layout_checks

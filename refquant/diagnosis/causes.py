@@ -9,14 +9,15 @@ from ..compare.answers import Answer
 from ..compare.tally import Tally
 from ..floats import Array
 from ..recipes import Recipe
+from ..reference.trace import Trace
 from ..vectors.batch import Batch
 from ..vectors.tags import tag_mask
-from .arithmetic_faults import element_slips, scale_slips
-from .models import Model, Sample, State, take_sample
+from .arithmetic_faults import element_faults, scale_faults
+from .models import Model, Results, Sample, take_sample
+from .naming import nearest, other_schemes
 from .smallest import describe_case, smallest_case
 from .symptoms import symptoms
-from .variations import differences, relatives, variations
-from .wiring_faults import wiring_slips
+from .wiring_faults import wiring_faults
 
 MAX_CAUSES = 4
 # A cause must mend at least this share of what is left, and break at most this share of what it mends.
@@ -29,35 +30,37 @@ class _Fit:
 
     words: str
     model: Model
-    trace: State
+    run: Trace
+    results: Results
     values: Array
     bits: Array
 
 
 def _fit(words: str, model: Model, sample: Sample) -> _Fit:
-    trace = model.trace(sample)
-    lanes, bits = sample.differences(trace["results"])
-    return _Fit(words, model, trace, np.any([wrong.any(axis=1) for wrong in lanes.values()], axis=0), bits)
+    run, results = model.run(sample)
+    lanes, bits = sample.differences(results)
+    return _Fit(
+        words, model, run, results, np.any([wrong.any(axis=1) for wrong in lanes.values()], axis=0), bits
+    )
 
 
 def _hypotheses(current: _Fit, sample: Sample) -> Iterator[tuple[str, Model]]:
     """The current model with one more change. Before any change, the catalog too."""
-    model, op, predicted = current.model, sample.subject.op, current.trace["results"]
-    slips = [*element_slips(sample), *wiring_slips(sample, predicted)]
+    model, stages = current.model, current.run.found
+    for words, other in other_schemes(
+        model.scheme, sample.signature.op.scheme_fields, listed=not current.words
+    ):
+        yield words, Model(other, model.hooks)
+    faults = [*element_faults(sample, stages), *wiring_faults(sample, current.results)]
     if isinstance(model.scheme, Recipe):
-        slips += scale_slips(model.scheme, sample, predicted)
-        for other in () if current.words else relatives(model.scheme):
-            changes = differences(model.scheme, other, op)
-            if changes and (sample.subject.has_global or not other.global_scale):
-                yield f"matches `{other.name}`: {'; '.join(changes)}", Model(other)
-    for words, changed in variations(model.scheme, op):
-        yield words, Model(changed, model.hooks)
-    for words, step, hook in slips:
-        yield words, Model(model.scheme, (*model.hooks, (step, hook)))
+        faults += scale_faults(model.scheme, sample, stages, current.results)
+    for words, stage, hook in faults:
+        if stage in stages or stage == "results":
+            yield words, Model(model.scheme, (*model.hooks, (stage, hook)))
 
 
-def _merit(fit: _Fit, current: _Fit, sample: Sample) -> tuple[int, int, int] | None:
-    """How much a hypothesis explains, or None if it explains too little or contradicts too much."""
+def _distance(fit: _Fit, current: _Fit, sample: Sample) -> tuple[int, int, int] | None:
+    """Less where a hypothesis explains more. None if it explains too little or contradicts too much."""
     by_value = (current.values & sample.failing).any()
     before, after = (current.values, fit.values) if by_value else (current.bits, fit.bits)
     left = before & sample.failing
@@ -69,7 +72,7 @@ def _merit(fit: _Fit, current: _Fit, sample: Sample) -> tuple[int, int, int] | N
     gain, loss = int(mended.sum()), int(broken.sum())
     if gain < max(left.sum() * _SHARE, 1) or loss > gain * _SHARE:
         return None
-    return gain - loss, -int(fit.values.sum()), -int(fit.bits.sum())
+    return loss - gain, int(fit.values.sum()), int(fit.bits.sum())
 
 
 def _place(sample: Sample, rows: Array) -> str:
@@ -80,17 +83,8 @@ def _place(sample: Sample, rows: Array) -> str:
 
 def _best_fits(current: _Fit, sample: Sample) -> list[_Fit]:
     """The hypotheses that explain most, if any explains enough."""
-    best: list[_Fit] = []
-    highest = None
-    for words, model in _hypotheses(current, sample):
-        fit = _fit(words, model, sample)
-        merit = _merit(fit, current, sample)
-        if merit is None or (highest is not None and merit < highest):
-            continue
-        if merit != highest:
-            best, highest = [], merit
-        best.append(fit)
-    return best
+    fits = (_fit(words, model, sample) for words, model in _hypotheses(current, sample))
+    return nearest(fits, lambda fit: _distance(fit, current, sample))
 
 
 def _causes(sample: Sample, strict: bool) -> Iterator[str]:
@@ -100,12 +94,12 @@ def _causes(sample: Sample, strict: bool) -> Iterator[str]:
         rows: Array = sample.failing & (fit.bits if strict else fit.values)
         return rows
 
-    current, total = _fit("", Model(sample.subject.scheme), sample), int(sample.failing.sum())
+    current, total = _fit("", Model(sample.signature.scheme), sample), int(sample.failing.sum())
     left = unexplained(current)
     steps: list[tuple[list[str], Array]] = []  # each cause's equally good wordings, and what it mends
     while left.any() and len(steps) < MAX_CAUSES and (best := _best_fits(current, sample)):
         if unexplained(best[0]).any():
-            # Where a slip does as well as a library's recipe that is only part of the answer, blame the slip.
+            # Where a library's recipe is only part of the answer, prefer a fault that does as well.
             best.sort(key=lambda fit: not fit.model.hooks)
         mended = left & (current.values & ~best[0].values | current.bits & ~best[0].bits)
         steps.append((list(dict.fromkeys(fit.words for fit in best)), mended))
@@ -120,15 +114,16 @@ def _causes(sample: Sample, strict: bool) -> Iterator[str]:
         yield from (f"or, equally well: {words}" for words in others[:2] if words not in first)
     if left.any():
         which = f"the other {left.sum()}" if steps else f"the {total} failing vectors examined"
-        yield f"no single cause fits {which}: {'; '.join(symptoms(sample, current.trace, left))}"
+        facts = symptoms(sample, current.run, current.results, left)
+        yield f"no single cause fits {which}: {'; '.join(facts)}"
 
 
 def _outside_the_sample(tally: Tally) -> Iterator[str]:
     unknown = [mask[found.failing] for found in tally.evidence for mask in found.unknown.values()]
     if any(mask.any() for mask in unknown):
         yield "some outputs hold x or z digits: look for an undriven signal, a missing reset or a short wait"
-    spoiled = [found.batch.tagged("nan", "infinity")[found.failing] for found in tally.evidence]
-    if tally.subject.op == "quantize" and any(mask.any() for mask in spoiled):
+    spoiled = [found.batch.tagged(*tally.signature.op.open_tags)[found.failing] for found in tally.evidence]
+    if any(mask.any() for mask in spoiled):
         yield "blocks with a NaN or an infinity do not follow §3.3, which no standard requires"
 
 
@@ -137,7 +132,7 @@ def diagnose(tally: Tally, *, fed_global: bool = True, ask: Callable[[Batch], An
 
     fed_global: the target was handed each vector's g. ask: puts one more batch to the target.
     """
-    if not any(found.failing.any() for found in tally.evidence) or tally.subject.op == "dot":
+    if not any(found.failing.any() for found in tally.evidence):
         return
     sample = take_sample(tally.evidence, fed_global)
     if sample.failing.any():

@@ -1,4 +1,4 @@
-"""Which recipe made these codes?"""
+"""`identify`: the catalog's recipes, ranked by how well they give some codes and scales."""
 
 from dataclasses import dataclass
 
@@ -9,9 +9,13 @@ from ..errors import InvalidValueError
 from ..floats import Array, bits_of
 from ..formats import find_format
 from ..ops import quantize
-from ..quantized import scale_dtype
-from ..recipes import Recipe, catalog
-from ..tiling import place_block, scale_shape, without_ones
+from ..quantized import QuantizedTensor, scale_dtype
+from ..recipes import Recipe
+from ..reference.tensors import tensor_amax
+from ..tiling import blocks_of, place_block, regions, scale_shape, without_ones
+from .naming import known_recipes, name_change, nearest
+
+_CORNER = 2**12  # elements
 
 
 @dataclass(frozen=True)
@@ -20,6 +24,7 @@ class Match:
 
     mismatches: the codes and scales that differ. rank: 1 for the best; recipes that are tied share a rank.
     tied: the names of the other recipes with as many mismatches.
+    cause: at rank 1 with mismatches, the one change to a recipe that gives every bit, if there is one.
     """
 
     recipe: Recipe
@@ -28,10 +33,12 @@ class Match:
     scale_mismatches: int
     rank: int
     tied: tuple[str, ...]
+    cause: str | None = None
 
     def __repr__(self) -> str:
         tied = f", tied with {', '.join(self.tied)}" if self.tied else ""
-        return f"<{self.rank}. {self.recipe.name}: {self.mismatches} mismatches{tied}>"
+        cause = f"; {self.cause}" if self.cause else ""
+        return f"<{self.rank}. {self.recipe.name}: {self.mismatches} mismatches{tied}{cause}>"
 
 
 def _stored(given: object, name: str) -> Array:
@@ -66,20 +73,41 @@ def identify(
             f"codes must be unpacked, in the shape of a non-empty x: {got_codes.shape} against {values.shape}"
         )
     place_block((1,), values.shape, axis)
-    counts = {}
-    for recipe in catalog().values():
-        if _fits(recipe, got_codes, got_scales, axis):
-            q = quantize(
-                values, recipe, axis=axis, amax=amax if recipe.global_scale else None, backend=backend
-            ).to_host()
-            pairs = (q.codes, got_codes), (bits_of(q.scales).ravel(), bits_of(got_scales).ravel())
-            counts[recipe] = [int(np.count_nonzero(ours != theirs)) for ours, theirs in pairs]
+
+    fitting = known_recipes(lambda recipe: _fits(recipe, got_codes, got_scales, axis))
+
+    def made(recipe: Recipe, part: Array, name: str, tensor: object) -> QuantizedTensor:
+        return quantize(
+            part, recipe, axis=axis, amax=tensor if recipe.global_scale else None, backend=name
+        ).to_host()
+
+    def misses(recipe: Recipe, name: str) -> tuple[int, int]:
+        q = made(recipe, values, name, amax)
+        scales_off = bits_of(q.scales).ravel() != bits_of(got_scales).ravel()
+        return int(np.count_nonzero(q.codes != got_codes)), int(np.count_nonzero(scales_off))
+
+    def reproduces(recipe: Recipe) -> bool:
+        """A corner of whole blocks rules out nearly every recipe, at a small part of the cost."""
+        block = place_block(recipe.block, values.shape, axis)
+        corner = next(regions(values.shape, block, _CORNER))
+        q = made(recipe, values[corner], "numpy", largest)
+        scales = got_scales.reshape(scale_shape(values.shape, block))[blocks_of(corner, block)]
+        alike = np.array_equal(q.codes, got_codes[corner]) and np.array_equal(
+            bits_of(q.scales), bits_of(scales)
+        )
+        return alike and not any(misses(recipe, "numpy"))
+
+    counts = {recipe: misses(recipe, backend) for recipe in fitting}
     if not counts:
         raise InvalidValueError(
             f"no recipe in the catalog gives {got_scales.dtype} scales of shape {got_scales.shape} and codes "
             f"up to {got_codes.max()} for a tensor of shape {values.shape}"
         )
     totals = {recipe: sum(pair) for recipe, pair in counts.items()}
+    closest, cause = nearest(fitting, totals.get), None
+    if totals[closest[0]]:
+        largest = tensor_amax(to_host(values)) if amax is None else amax
+        cause = name_change(fitting, closest, reproduces)
     matches = [
         Match(
             recipe,
@@ -88,6 +116,7 @@ def identify(
             scale_mismatches=counts[recipe][1],
             rank=1 + sum(other < total for other in totals.values()),
             tied=tuple(other.name for other in totals if other is not recipe and totals[other] == total),
+            cause=cause if recipe in closest else None,
         )
         for recipe, total in totals.items()
     ]

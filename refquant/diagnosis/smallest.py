@@ -1,18 +1,17 @@
 """The smallest case that still fails."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 
 from ..compare.answers import Answer, TargetFailure
 from ..compare.report import shown
 from ..compare.tally import Evidence, Tally
-from ..compare.verdicts import judge
-from ..floats import INFINITY, Array, bits_of
+from ..compare.verdicts import in_step_order, judge
+from ..floats import INFINITY, Array
 from ..reference.blocks import magnitudes
-from ..vectors.batch import Batch, solve
+from ..vectors.batch import Batch
 from ..vectors.signature import Field
-from .models import STEP_ORDER
 
 _SHOWN_LANES = 4
 
@@ -20,7 +19,7 @@ _SHOWN_LANES = 4
 def _simplest(found: Evidence) -> tuple[tuple[int, ...], int]:
     """The failing vector that is easiest to read, and its rank: ordinary, of few digits, and near 1."""
     batch, rows = found.batch, np.flatnonzero(found.failing)
-    operand = batch.subject.operands[0]
+    operand = batch.signature.operands[0]
     sizes = magnitudes(operand.values(batch.data[operand.name][rows])).max(axis=1).astype(np.int64)
     keys = (
         -found.verdicts[rows].astype(np.int64),
@@ -38,7 +37,7 @@ def _first_difference(found: Evidence, row: int) -> tuple[str, int]:
     one = slice(row, row + 1)
     actual, unknown = ({k: v[one] for k, v in arrays.items()} for arrays in (found.actual, found.unknown))
     lanes = judge(found.batch.take(one), actual, unknown).lanes
-    name = next(n for n in (*STEP_ORDER, *lanes) if n in lanes and lanes[n].max() == found.verdicts[row])
+    name = next(n for n in in_step_order(lanes) if lanes[n].max() == found.verdicts[row])
     return name, int(lanes[name][0].argmax())
 
 
@@ -46,29 +45,28 @@ def _in_lane(field: Field, lane: int, pattern: int) -> str:
     return f"lane {lane} = {shown(field, pattern)}" if field.lanes > 1 else shown(field, pattern)
 
 
-def _describe_block(field: Field, patterns: Array, lane: int) -> str:
-    """A block's elements that are not 0 if they are few, or else its largest and the one in `lane`."""
+def _describe_block(field: Field, patterns: Array, chief: set[int]) -> str:
+    """A block's elements that are not 0 if they are few, or else those in the `chief` lanes."""
     lanes, rest = np.flatnonzero(patterns).tolist(), ", the rest 0"
     if not lanes:
         return "all 0"
     if len(lanes) > _SHOWN_LANES:
-        largest = int(magnitudes(field.values(patterns)).argmax())
-        lanes, rest = sorted({lane, largest}), " and others"
+        lanes, rest = sorted(chief), " and others"
     return ", ".join(_in_lane(field, k, int(patterns[k])) for k in lanes) + rest
 
 
 def describe_case(found: Evidence, row: int) -> str:
     """The operands of a failing vector that matter, and its first wrong result."""
     batch, (name, lane) = found.batch, _first_difference(found, row)
-    subject, given = batch.subject, []
-    for operand in subject.operands:
+    signature, given = batch.signature, []
+    for operand in signature.operands:
         patterns = batch.data[operand.name][row]
-        if operand.name == "input" and subject.op == "quantize":
-            words = _describe_block(operand, patterns, lane)
+        if operand.per == "element" and (top := signature.op.leading_lane(batch, row)) is not None:
+            words = _describe_block(operand, patterns, {lane, top})
         else:
             words = _in_lane(operand, lane, int(patterns[lane if operand.lanes > 1 else 0]))
         given.append(f"{operand.name} {words}")
-    field = subject.fields[name]
+    field = signature.fields[name]
     hidden = name in found.unknown and found.unknown[name][row, lane]
     expected = shown(field, int(batch.data[name][row, lane]))
     actual = shown(field, None if hidden else int(found.actual[name][row, lane]))
@@ -76,29 +74,13 @@ def describe_case(found: Evidence, row: int) -> str:
     return f"{'; '.join(given)}: {place} should be {expected}, not {actual}"
 
 
-def _emptier(found: Evidence, row: int) -> Iterator[Batch]:
-    """The failing block with ever more of its lanes kept: alone, then after a block that holds A."""
-    batch, lane = found.batch, _first_difference(found, row)[1]
-    subject, block = batch.subject, batch.data["input"][row]
-    top = int(magnitudes(subject.fields["input"].values(block)).argmax())
-    for kept in dict.fromkeys([(), (lane,), (top,), (lane, top)]):
-        rows = np.zeros((1, subject.lanes), block.dtype)
-        rows[0, list(kept)] = block[list(kept)]
-        for lead in [0.0] if batch.amax is None else [0.0, float(batch.amax)]:
-            anchor = np.zeros((int(lead > 0), subject.lanes), subject.float_dtype)
-            anchor[:, 0] = lead
-            data = solve(subject, {"input": np.concatenate([bits_of(anchor), rows])})
-            count = len(anchor) + 1
-            yield Batch(subject, batch.name, np.arange(count), np.zeros(count, np.uint32), data)
-
-
 def smallest_case(tally: Tally, ask: Callable[[Batch], Answer] | None) -> tuple[Evidence, int]:
     """The simplest failing row. If the target can be asked again, the lanes that do not matter are zeroed."""
     ranked = [(*_simplest(found), found) for found in tally.evidence if found.failing.any()]
     _, row, found = min(ranked, key=lambda entry: entry[0])
-    if ask is not None and tally.subject.op == "quantize":
-        for batch in _emptier(found, row):
-            answer, trial = ask(batch), Tally(tally.subject, tally.strict)
+    if ask is not None:
+        for batch in tally.signature.op.simpler(found.batch, row, _first_difference(found, row)[1]):
+            answer, trial = ask(batch), Tally(tally.signature, tally.strict)
             if isinstance(answer, TargetFailure):
                 if answer.fatal:
                     break

@@ -5,12 +5,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..compare.report import as_hex
+from ..compare.verdicts import in_step_order
 from ..floats import Array
 from ..formats import Format
 from ..reference.casts import round_magnitude
+from ..reference.trace import Trace
 from ..vectors.signature import Field
 from ..vectors.tags import tag_names
-from .models import STEP_ORDER, Sample, State
+from .models import Results, Sample
 
 _FEW = 3
 
@@ -50,15 +52,15 @@ def _about_distance(actual: Array, predicted: Array, field: Field) -> Iterator[s
         yield f"each is {unit} off"
 
 
-def symptoms(sample: Sample, trace: State, rows: Array) -> Iterator[str]:
-    """Plain facts about the differences in `rows`, given the trace of the best model."""
-    subject, predicted = sample.subject, trace["results"]
+def symptoms(sample: Sample, run: Trace, predicted: Results, rows: Array) -> Iterator[str]:
+    """Plain facts about the differences in `rows`, given the trace and results of the best model."""
+    signature = sample.signature
     differs = {name: lanes & rows[:, None] for name, lanes in sample.differences(predicted)[0].items()}
     same_values = not any(lanes.any() for lanes in differs.values())
     if same_values:
         differs = {name: (predicted[name] != got) & rows[:, None] for name, got in sample.actual.items()}
-    name = next(name for name in STEP_ORDER if name in differs and differs[name].any())
-    field, lanes = subject.fields[name], differs[name]
+    name = next(name for name in in_step_order(differs) if differs[name].any())
+    field, lanes = signature.fields[name], differs[name]
 
     what = "the global scale differs" if name == "global" else f"the {name} differ"
     if same_values:
@@ -75,11 +77,11 @@ def symptoms(sample: Sample, trace: State, rows: Array) -> Iterator[str]:
     if len(where) <= _FEW < min(field.lanes, lanes.sum()):
         yield f"only in lane {' and '.join(map(str, where))}"
     for earlier in ("scales", "codes"):
-        if earlier in subject.fields and STEP_ORDER.index(earlier) < STEP_ORDER.index(name):
+        if earlier in signature.fields and in_step_order([name, earlier])[0] != name:
             patterns = np.broadcast_to((sample.data | predicted)[earlier], lanes.shape)[lanes]
-            if shown := _few(patterns, subject.fields[earlier]):
+            if shown := _few(patterns, signature.fields[earlier]):
                 yield f"only at {earlier[:-1]} {shown}"
-    if name == "codes":
-        yield from _about_elements(trace["y"][lanes], subject.cast.format)
+    if name == "codes" and "y" in run.found:
+        yield from _about_elements(run["y"][lanes], signature.cast.format)
     if shared := tag_names(int(np.bitwise_and.reduce(sample.tags[rows]))):
         yield f"all are tagged {', '.join(shared)}"

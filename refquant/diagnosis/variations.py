@@ -1,15 +1,16 @@
-"""Hypotheses that are schemes: the catalog, and each change of one field."""
+"""The schemes that lie one change away from a given one, and each change in words."""
 
 import contextlib
 import dataclasses
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 from ..errors import RefquantError
 from ..formats import DETERMINISTIC_ROUNDINGS, FORMATS, Cast, Format
 from ..recipes import Recipe, catalog
 from ..recipes.expressions import Call, Constant, Symbol, Tree, parse, symbols, unparse
-from ..recipes.recipe import FIELDS, NOTES, ZERO_SIGNS
+from ..recipes.recipe import ZERO_SIGNS
 
 _ROUNDING = {
     "ties_even": "ties go to even",
@@ -31,7 +32,6 @@ _EXPRESSIONS = {
     "element_input": "elements are scaled as",
     "decode": "values are decoded as",
 }
-_OP_FIELDS = {"decode": ("format",), "dequantize": ("element", "decode")}
 
 
 def describe(field: str, value: Any) -> str:
@@ -54,12 +54,6 @@ def describe(field: str, value: Any) -> str:
     return f"{_EXPRESSIONS.get(field, field + ' is')} {value or 'absent'}"
 
 
-def differences(scheme: Recipe, other: Recipe, op: str) -> list[str]:
-    """In words, what `other` does differently in this op."""
-    fields = _OP_FIELDS.get(op, [f for f in FIELDS if f not in (*NOTES, "decode", "amax_from_global")])
-    return [describe(f, getattr(other, f)) for f in fields if getattr(other, f) != getattr(scheme, f)]
-
-
 def relatives(recipe: Recipe) -> list[Recipe]:
     """The catalog's other recipes with the same formats and block."""
 
@@ -78,7 +72,7 @@ def _over(u: Tree, v: Tree) -> Tree:
 
 
 def _rewrites(tree: Tree) -> Iterator[Tree]:
-    """The trees that one slip gives: a reciprocal, another bracketing, or a step in the input's own type."""
+    """The trees that one fault gives: a reciprocal, another bracketing, or a step in the input's own type."""
     match tree:
         case Call("/", (u, v)):
             yield _times(u, _over(Constant(1), v))
@@ -174,10 +168,12 @@ def _options(scheme: Cast | Recipe) -> Iterator[tuple[str, Any]]:
         yield from ((field, unparse(tree)) for tree in _expressions(scheme, field))
 
 
-def variations(scheme: Cast | Recipe, op: str) -> Iterator[tuple[str, Cast | Recipe]]:
-    """Each valid scheme that differs in one field which matters to `op`, with that difference in words."""
+@lru_cache(maxsize=64)
+def variations(scheme: Cast | Recipe, fields: tuple[str, ...]) -> list[tuple[str, Cast | Recipe]]:
+    """Each valid scheme that differs in one of `fields`, with that difference in words."""
+    found = []
     for field, value in dict.fromkeys(_options(scheme)):
-        matters = field in _OP_FIELDS[op] if op in _OP_FIELDS else field != "decode"
-        if matters and value != getattr(scheme, field):
+        if field in fields and value != getattr(scheme, field):
             with contextlib.suppress(RefquantError):
-                yield describe(field, value), dataclasses.replace(scheme, **{field: value})
+                found.append((describe(field, value), dataclasses.replace(scheme, **{field: value})))
+    return found

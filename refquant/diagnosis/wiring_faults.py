@@ -7,16 +7,17 @@ import numpy as np
 
 from ..floats import FLOAT32, Array, bits_of
 from ..formats import Format
-from .models import Sample, Slip, State, on_result
+from ..reference.trace import Trace
+from .models import Fault, Results, Sample, on_result
 
 _FEW = 8
 
 
-def _replaced(fields: State, results: State, _: State) -> State:
+def _replaced(fields: Results, results: Results, _: Trace) -> Results:
     return results | fields
 
 
-def _delays(sample: Sample) -> Iterator[Slip]:
+def _delays(sample: Sample) -> Iterator[Fault]:
     for delay, earlier in sample.delayed.items():
         count = "one vector" if abs(delay) == 1 else f"{abs(delay)} vectors"
         words = f"{count} {'late' if delay > 0 else 'early'}"
@@ -25,8 +26,8 @@ def _delays(sample: Sample) -> Iterator[Slip]:
             yield f"{name} {words}", "results", partial(_replaced, {name: earlier[name]})
 
 
-def _lane_orders(sample: Sample) -> Iterator[Slip]:
-    field, shape = sample.subject.results[0], sample.subject.shape
+def _lane_orders(sample: Sample) -> Iterator[Fault]:
+    field, shape = sample.signature.results[0], sample.signature.shape
     lanes = np.arange(field.lanes)
     orders = {
         "lanes reversed": lanes[::-1],
@@ -47,8 +48,8 @@ def _stuck(mask: Array, level: int, patterns: Array) -> Array:
     return stuck
 
 
-def _stuck_bits(sample: Sample, predicted: State) -> Iterator[Slip]:
-    for field in sample.subject.results:
+def _stuck_bits(sample: Sample, predicted: Results) -> Iterator[Fault]:
+    for field in sample.signature.results:
         mask = np.bitwise_or.reduce(sample.actual[field.name] ^ predicted[field.name], axis=0)
         bit, lanes = int(np.bitwise_or.reduce(mask)), np.flatnonzero(mask)
         # A few floats that differ in the same bit are more likely special cases than a wire.
@@ -65,7 +66,7 @@ def stored_reciprocal(predicted: Array, actual: Array) -> Array:
     return np.where(np.abs(inverse.astype(np.int64) - actual) <= 2, actual, inverse)
 
 
-def wiring_slips(sample: Sample, predicted: State) -> Iterator[Slip]:
+def wiring_faults(sample: Sample, predicted: Results) -> Iterator[Fault]:
     """A fault's place is read from where `predicted` is off."""
     yield from _delays(sample)
     yield from _lane_orders(sample)

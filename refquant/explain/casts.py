@@ -20,7 +20,7 @@ _TIES = {
 }
 
 
-class Step(NamedTuple):
+class Line(NamedTuple):
     """One line of an explanation."""
 
     clause: str
@@ -52,9 +52,9 @@ def code_text(code: Any, fmt: Format) -> str:
     return f"{code:0{-(-fmt.bits // 4)}X}"
 
 
-def flag_steps(flags: Array, clause: str) -> list[Step]:
+def flag_steps(flags: Array, clause: str) -> list[Line]:
     names = [name for bit, name in _FLAGS.items() if flags[0] & bit]
-    return [Step(clause, "flags", ", ".join(names))] if names else []
+    return [Line(clause, "flags", ", ".join(names))] if names else []
 
 
 def _fraction(f: Fraction) -> str:
@@ -82,7 +82,7 @@ def _neighbour(code: int, limit: int, fmt: Format) -> str:
     return f"{number(fmt.magnitude(code))} ({place})"
 
 
-def _overflow(what: str, result: float, cast: Cast) -> Step:
+def _overflow(what: str, result: float, cast: Cast) -> Line:
     """§2.3. Whether the cast stopped at the limit is read from its result."""
     if cast.saturate:
         outcome = f"saturates to the limit, {number(result)}"
@@ -94,65 +94,65 @@ def _overflow(what: str, result: float, cast: Cast) -> Step:
         outcome = f"gives the limit, {number(result)}, as the format has neither infinity nor NaN"
     else:
         outcome = f"gives the limit, {number(result)}, as {cast.rounding} rounds this sign toward zero"
-    return Step("§2.3", "decision", f"{what} {outcome}")
+    return Line("§2.3", "decision", f"{what} {outcome}")
 
 
-def _special(value: float, result: float, cast: Cast) -> Step | None:
+def _special(value: float, result: float, cast: Cast) -> Line | None:
     """The decision for a value that is not rounded between two neighbours."""
     fmt = cast.format
     if math.isnan(value):
         if fmt.nan_code is None:
-            return Step(
+            return Line(
                 "§2.5", "decision", f"the format has no NaN, and --nan {cast.nan} gives {number(result)}"
             )
         kept = "keeps its sign and " if fmt.has_negative_zero else ""
-        return Step("§2.5", "decision", f"a NaN {kept}loses its payload")
+        return Line("§2.5", "decision", f"a NaN {kept}loses its payload")
     if not fmt.signed and value < 0:
-        return Step(
+        return Line(
             "§2.6", "decision", f"the format has no sign, and a negative value gives {number(result)}"
         )
     if not fmt.has_zero and value == 0:
         outcome = "its smallest value when saturating" if cast.saturate else "NaN when not saturating"
-        return Step("§2.6", "decision", f"the format has no zero, so zero gives {outcome}")
+        return Line("§2.6", "decision", f"the format has no zero, so zero gives {outcome}")
     if not fmt.has_zero and value < fmt.magnitude(0):
-        return Step(
+        return Line(
             "§2.6", "decision", f"anything below the smallest value, {number(result)}, gives that value"
         )
     return _overflow("infinity", result, cast) if math.isinf(value) else None
 
 
-def _rounding(x: Array, result: float, cast: Cast, name: str) -> Iterator[Step]:
+def _rounding(x: Array, result: float, cast: Cast, name: str) -> Iterator[Line]:
     """§2.2 and §2.3 for a finite value."""
     fmt, negative = cast.format, bool(x[0] < 0)
     limit = fmt.max_negative_magnitude if negative else fmt.max_code
     lower, rounded = (int(round_magnitude(x, fmt, mode)[0]) for mode in ("toward_zero", cast.rounding))
     if lower > limit:
-        yield Step("§2.2", "neighbours", f"both are above {_neighbour(limit, limit, fmt)}, the limit")
+        yield Line("§2.2", "neighbours", f"both are above {_neighbour(limit, limit, fmt)}, the limit")
     else:
         lo, hi = Fraction(fmt.magnitude(lower)), Fraction(fmt.magnitude(lower + 1))
         f = (Fraction(abs(float(x[0]))) - lo) / (hi - lo)
         pair = f"{_neighbour(lower, limit, fmt)} <= |{name}| < {_neighbour(lower + 1, limit, fmt)}"
-        yield Step("§2.2", "neighbours", f"{pair}; {_fraction(f)}")
-        yield Step(
+        yield Line("§2.2", "neighbours", f"{pair}; {_fraction(f)}")
+        yield Line(
             "§2.2", "decision", f"{_decision(f, cast.rounding, negative)}: {number(fmt.magnitude(rounded))}"
         )
     if rounded > limit:
         yield _overflow("overflow", result, cast)
 
 
-def _sign(result: float, fmt: Format) -> Iterator[Step]:
+def _sign(result: float, fmt: Format) -> Iterator[Line]:
     """What becomes of a negative value's sign."""
     if result == 0:
-        yield Step(
+        yield Line(
             "§2.4", "sign", "a zero keeps its sign" if fmt.has_negative_zero else "the format has no -0"
         )
     elif fmt.is_integer:
-        yield Step("§1.5", "sign", "negative, so the code is the two's complement")
+        yield Line("§1.5", "sign", "negative, so the code is the two's complement")
     elif math.isfinite(result):
-        yield Step("§1.1", "sign", "negative, so the sign bit is set")
+        yield Line("§1.1", "sign", "negative, so the sign bit is set")
 
 
-def cast_steps(x: Array, cast: Cast, name: str, *, with_sign: bool = True) -> Iterator[Step]:
+def cast_steps(x: Array, cast: Cast, name: str, *, with_sign: bool = True) -> Iterator[Line]:
     """Why the one element of `x`, called `name`, gets its code."""
     x = _wide(x)
     result = code_value(int(encode(x, cast)[0]), cast.format)

@@ -1,4 +1,4 @@
-"""Every step from numbers to codes, in words. The reference computes each value; this file only tells it."""
+"""A trace in words. The reference computes each value, and this file only tells it."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -16,31 +16,33 @@ from ..recipes import Recipe, get_scheme
 from ..recipes.catalog import RecipeLike, plain_recipes
 from ..recipes.expressions import Call, Constant, Tree, parse, symbols, unparse
 from ..recipes.recipe import NOTES
-from ..reference import casts, tensors
-from ..reference.blocks import Steps, evaluate, magnitudes
+from ..reference import casts
+from ..reference.blocks import evaluate, magnitudes
 from ..reference.flags import cast_flags, element_flags
-from .casts import Step, cast_steps, code_text, flag_steps, number, with_bits
+from ..vectors.operation import Operation
+from ..vectors.operations import operations_of, with_cast
+from .casts import Line, cast_steps, code_text, flag_steps, number, with_bits
 from .values import Value, read_value, read_values
 
-Section = tuple[str, list[Step]]
+Section = tuple[str, list[Line]]
 
 
-def _input_step(value: Value) -> Step:
+def _input_step(value: Value) -> Line:
     how = "given as bits" if value.is_bits else f"the number {value.text} as {value.x.dtype.name}"
-    return Step("", "x", f"{with_bits(value.x)}, {how}")
+    return Line("", "x", f"{with_bits(value.x)}, {how}")
 
 
-def _cast_sections(cast: Cast, values: Sequence[Value]) -> Iterator[Section]:
+def _cast_sections(op: Operation, cast: Cast, values: Sequence[Value]) -> Iterator[Section]:
     for lane, value in enumerate(values):
         if cast.refuses_nan and np.isnan(widen(value.x)[0]):
             raise InvalidValueError(
                 f"{show(value.text)} is a NaN, which {show(cast.format.name)} cannot represent (§2.5); "
                 "pass --nan zero or --nan max to give it a code"
             )
-        code = casts.encode(value.x, cast)
+        run = op.explanation(cast, value.x)
         steps = [_input_step(value), *cast_steps(value.x, cast, "x")]
-        steps.append(Step("", "code", code_text(code[0], cast.format)))
-        steps.append(Step("§1.6", "decodes to", with_bits(casts.decode(code, cast.format))))
+        steps.append(Line("", "code", code_text(run["codes"][0], cast.format)))
+        steps.append(Line("§1.6", "decodes to", with_bits(run["values"])))
         yield f"Lane {lane}", steps + flag_steps(cast_flags(value.x, cast), "§6.1")
 
 
@@ -68,127 +70,127 @@ def _operations(tree: Tree) -> list[Call]:
 class _Block:
     """One block on its way through a recipe (§3.10)."""
 
-    def __init__(self, job: Job, values: Sequence[Value]) -> None:
+    def __init__(self, op: Operation, job: Job, values: Sequence[Value]) -> None:
         self.job, self.recipe, self.values = job, job.recipe, values
         raw = np.concatenate([value.x for value in values])
-        self.x, self.clause = widen(raw), _own_clause(job.recipe)
-        derived = job.recipe.global_scale and job.amax is None and job.global_scale is None
-        amax = tensors.tensor_amax(raw) if derived else job.amax
-        self.steps = Steps(job.recipe, raw.dtype, job.global_scale, amax)
-        self.a = tensors.block_amax(self.x, (len(values),))[:1]
-        self.scale = self.steps.scales(self.a)
-        self.S = self.steps.scale_values(self.scale)
+        self.run, self.clause = (
+            op.explanation(job.recipe, raw, A=job.amax, g=job.global_scale),
+            _own_clause(job.recipe),
+        )
+        self.x, self.a, self.scale, self.S = (self.run[stage] for stage in ("x", "a", "scale", "S"))
+        self.steps = self.run.steps
 
     def _value(self, tree: Tree, known: dict[str, Array]) -> Any:
         with np.errstate(all="ignore"):
             return evaluate(tree, self.steps.symbols | known, self.steps.dtype)
 
-    def _operation(self, call: Call, known: dict[str, Array], name: str, clause: str) -> Step:
+    def _operation(self, call: Call, known: dict[str, Array], name: str, clause: str) -> Line:
         result = self._value(call, known)
         if call.function == "exact":
-            return Step(clause, name, f"{unparse(call)} = {number(result)}, not rounded")
+            return Line(clause, name, f"{unparse(call)} = {number(result)}, not rounded")
         text = f"{unparse(call)} = {with_bits(result)}"
         if call.function == "nonzero" and self._value(call.arguments[0], known) == 0:
             text += f", as {unparse(call.arguments[0])} is 0"
             clause = "§3.4" if call.arguments[1] == Constant(math.inf) else clause
-        return Step(clause, name, text)
+        return Line(clause, name, text)
 
-    def _trace(
+    def _expression(
         self, name: str, expression: str, only: str = "", clause: str = "", **known: Array
-    ) -> list[Step]:
+    ) -> list[Line]:
         """Each operation of an expression, or those that depend on the symbol `only`. The last is `name`."""
         tree, clause = parse(expression), clause or self.clause
         calls = [call for call in _operations(tree) if not only or only in symbols(call)]
         if not calls:
-            return [Step(clause, name, f"{unparse(tree)} = {with_bits(self._value(tree, known))}")]
+            return [Line(clause, name, f"{unparse(tree)} = {with_bits(self._value(tree, known))}")]
         return [self._operation(call, known, name if call == tree else "", clause) for call in calls]
 
-    def tensor(self) -> list[Step]:
+    def tensor(self) -> list[Line]:
         """Step 1, or §3.11."""
         recipe, job, steps = self.recipe, self.job, self.steps
         assert recipe.global_scale
         if job.global_scale is not None:
             implied = (
-                self._trace("A", recipe.amax_from_global, clause="§3.11") if recipe.amax_from_global else []
+                self._expression("A", recipe.amax_from_global, clause="§3.11")
+                if recipe.amax_from_global
+                else []
             )
-            return [Step("§3.11", "g", f"{with_bits(steps.g)}, as given"), *implied]
+            return [Line("§3.11", "g", f"{with_bits(steps.g)}, as given"), *implied]
         if job.amax is None:
             origin = "the largest finite magnitude, taking this block as the whole tensor"
-            found = [Step("§3.3", "A", f"{with_bits(steps.amax)}, {origin}")]
+            found = [Line("§3.3", "A", f"{with_bits(self.run['A'])}, {origin}")]
         else:
-            found = [Step("§3.11", "A", f"{with_bits(steps.amax)}, as given")]
+            found = [Line("§3.11", "A", f"{with_bits(self.run['A'])}, as given")]
         if steps.value(recipe.global_scale) == steps.g:
-            return found + self._trace("g", recipe.global_scale)
-        fallback = Step("§3.10", "g", f"{with_bits(steps.g)}, in place of 0, infinity or NaN")
-        return [*found, *self._trace("", recipe.global_scale), fallback]
+            return found + self._expression("g", recipe.global_scale)
+        fallback = Line("§3.10", "g", f"{with_bits(steps.g)}, in place of 0, infinity or NaN")
+        return [*found, *self._expression("", recipe.global_scale), fallback]
 
-    def _scale_rounding(self) -> Iterator[Step]:
+    def _scale_rounding(self) -> Iterator[Line]:
         """Steps 2 to 4."""
-        recipe, t = self.recipe, self.steps.scale_input(self.a)
+        recipe, t = self.recipe, self.run["t"]
         if self.a[0] == 0:
-            yield Step("§3.4", "", "a block of zeros gets no special treatment")
-        yield from self._trace("t", recipe.scale_input, a=self.a)
+            yield Line("§3.4", "", "a block of zeros gets no special treatment")
+        yield from self._expression("t", recipe.scale_input, a=self.a)
         if np.isnan(self.steps.value(recipe.scale_input, a=self.a)).any():
-            yield Step("§3.10", "t", "0, in place of NaN")
+            yield Line("§3.10", "t", "0, in place of NaN")
         if recipe.scale_cast is None:
             limited = ", limited to the largest float32" if t[0] > FLT_MAX else ""
-            yield Step("§3.10", "decision", f"a float32 scale is t itself{limited}")
+            yield Line("§3.10", "decision", f"a float32 scale is t itself{limited}")
             return
         yield from cast_steps(t, recipe.scale_cast, "t")
         if casts.encode(t, recipe.scale_cast)[0] != self.scale[0]:
-            yield Step("§3.10", "decision", f"the recipe replaces a zero scale with {number(self.S)}")
+            yield Line("§3.10", "decision", f"the recipe replaces a zero scale with {number(self.S)}")
 
-    def block(self) -> list[Step]:
+    def block(self) -> list[Line]:
         """Steps 2 to 5, and the part of step 6 that all elements share."""
         recipe, fmt, lane = self.recipe, self.recipe.scale_format, magnitudes(self.x).argmax()
-        found = [Step("§3.2", "a", f"{with_bits(self.a)}, the largest magnitude, in lane {lane}")]
+        found = [Line("§3.2", "a", f"{with_bits(self.a)}, the largest magnitude, in lane {lane}")]
         if np.isfinite(self.a[0]):
             found += self._scale_rounding()
         else:
-            found.append(Step("§3.3", "decision", "a block with a NaN or an infinity gets the NaN scale"))
+            found.append(Line("§3.3", "decision", "a block with a NaN or an infinity gets the NaN scale"))
         stored = f"{self.scale.view(np.uint32)[0]:08X}" if fmt is None else code_text(self.scale[0], fmt)
         power = f" = 2^{int(self.scale[0]) + fmt.emin}" if fmt and not fmt.has_zero and self.S[0] > 0 else ""
-        found += [Step("", "scale", stored), Step("§1.6" if fmt else "", "S", with_bits(self.S) + power)]
+        found += [Line("", "scale", stored), Line("§1.6" if fmt else "", "S", with_bits(self.S) + power)]
         if np.isnan(self.S[0]):
             return found
         shared = (call for call in _operations(parse(recipe.element_input)) if "x" not in symbols(call))
         return found + [self._operation(call, {"S": self.S}, "", self.clause) for call in shared]
 
-    def _element_rounding(self, x: Array, y: Array, code: Array) -> Iterator[Step]:
+    def _element_rounding(self, x: Array, y: Array, code: Array) -> Iterator[Line]:
         """Steps 6 and 7."""
         recipe, cast = self.recipe, self.recipe.element_cast
         if np.isnan(self.S[0]):
-            yield Step("§3.3", "decision", "every code of a block with the NaN scale is zero")
+            yield Line("§3.3", "decision", "every code of a block with the NaN scale is zero")
             return
-        yield from self._trace("y", recipe.element_input, "x", x=x, S=self.S)
+        yield from self._expression("y", recipe.element_input, "x", x=x, S=self.S)
         if np.isnan(y[0]):
-            yield Step("§3.10", "decision", "where y is NaN, the code is zero")
+            yield Line("§3.10", "decision", "where y is NaN, the code is zero")
             return
         by_recipe = recipe.zero_sign != "keep" and int(code[0]) & ~cast.format.sign_bit == 0
         yield from cast_steps(y, cast, "y", with_sign=not by_recipe)
         if by_recipe:
             sign = "negative" if code[0] else "positive"
-            yield Step("§3.10", "sign", f"with zero_sign = {recipe.zero_sign}, this zero is {sign}")
+            yield Line("§3.10", "sign", f"with zero_sign = {recipe.zero_sign}, this zero is {sign}")
 
-    def lane(self, lane: int) -> list[Step]:
-        recipe, value, x = self.recipe, self.values[lane], self.x[lane : lane + 1]
-        y, code = self.steps.element_input(x, self.S), self.steps.codes(x, self.S)
+    def lane(self, lane: int) -> list[Line]:
+        recipe, value = self.recipe, self.values[lane]
+        x, y, code, decoded = (self.run[stage][lane : lane + 1] for stage in ("x", "y", "codes", "values"))
         found = [_input_step(value)]
         if value.x.itemsize == 8:
-            found.append(Step("§3.1", "x", f"{with_bits(x)}, rounded to float32"))
-        found += [*self._element_rounding(x, y, code), Step("", "code", code_text(code[0], recipe.element))]
-        q, decoded = casts.decode(code, recipe.element), self.steps.values(code, self.S)
-        formula = unparse(parse(recipe.decode))
-        found.append(Step("§3.9", "decodes to", f"{formula} = {with_bits(decoded)}, with q = {number(q)}"))
+            found.append(Line("§3.1", "x", f"{with_bits(x)}, rounded to float32"))
+        found += [*self._element_rounding(x, y, code), Line("", "code", code_text(code[0], recipe.element))]
+        q, formula = casts.decode(code, recipe.element), unparse(parse(recipe.decode))
+        found.append(Line("§3.9", "decodes to", f"{formula} = {with_bits(decoded)}, with q = {number(q)}"))
         return found + flag_steps(element_flags(y, recipe.element_cast), "§6.2")
 
 
-def _recipe_sections(job: Job, values: Sequence[Value]) -> Iterator[Section]:
-    block, element = _Block(job, values), job.recipe.element
+def _recipe_sections(op: Operation, job: Job, values: Sequence[Value]) -> Iterator[Section]:
+    block, element = _Block(op, job, values), job.recipe.element
     constants = f"Q = {number(element.max)} and P = {number(2.0**element.emax)} for {element.name} elements"
     if job.recipe.global_scale:
         yield "Tensor", block.tensor()
-    yield "Block", [Step("§1.5" if element.is_integer else "§1.1", "", constants), *block.block()]
+    yield "Block", [Line("§1.5" if element.is_integer else "§1.1", "", constants), *block.block()]
     for lane in range(len(values)):
         yield f"Lane {lane}", block.lane(lane)
 
@@ -233,19 +235,18 @@ def explain(
 ) -> list[str]:
     """The lines that explain the cast of each of `words`, or their quantization as one block."""
     require_ieee_arithmetic()
-    found, input_type = get_scheme(scheme), as_float_dtype(dtype, "the input type")
-    values = read_values(words, input_type, bits)
-    given = {"rounding": rounding, "saturate": saturate, "nan": nan}
-    options: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
-    if isinstance(found, Format):
-        _refuse(f"the format {show(found.name)}", {"amax": amax, "global_scale": global_scale})
-        cast = Cast(found, **options)
-        sections = _cast_sections(cast, values)
-    else:
+    if isinstance(scheme := get_scheme(scheme), Recipe):
         _refuse("a recipe, as §3.3 applies", {"nan": nan})
-        job = _job(found.replace(**options), len(values), amax, global_scale)
-        cast, sections = job.recipe.element_cast, _recipe_sections(job, values)
+    found = with_cast(scheme, rounding=rounding, saturate=saturate, nan=nan)
+    op, input_type = operations_of(found)[0], as_float_dtype(dtype, "the input type")
+    values = read_values(words, input_type, bits)
+    if isinstance(found, Cast):
+        _refuse(f"the format {show(found.format.name)}", {"amax": amax, "global_scale": global_scale})
+        name, cast, sections = found.format.name, found, _cast_sections(op, found, values)
+    else:
+        job = _job(found, len(values), amax, global_scale)
+        name, cast, sections = found.name, found.element_cast, _recipe_sections(op, job, values)
     if cast.rounding == "stochastic":
         raise InvalidValueError("stochastic rounding has no one result to explain; choose another --rounding")
     saturating = "saturating" if cast.saturate else "not saturating"
-    return _lines(f"{found.name} from {input_type.name} ({cast.rounding}, {saturating})", sections)
+    return _lines(f"{name} from {input_type.name} ({cast.rounding}, {saturating})", sections)

@@ -2,19 +2,20 @@
 
 import numpy as np
 
+from refquant_backends.kernels.model import render_model
+
 from ..floats import Array
-from ..formats import Cast
 from ..recipes import Recipe
-from ..registry import c_model_renderer
 from ..vectors.batch import Batch
+from ..vectors.operations import make_signature, operations_of
 from ..vectors.patterns import thin
-from ..vectors.signature import Subject, make_subject
+from ..vectors.signature import Signature
 from ..vectors.stream import batches
+from .headers import quoted
 
 # A block's shape is no part of its arithmetic, so short blocks test any recipe and keep the file small.
 _LANES = 8
-_BLOCKS = 192
-_CASTS = 1024
+_BLOCKS, _CASTS = 192, 1024
 _ONE = np.float32(1)
 
 
@@ -26,28 +27,23 @@ def _column(batch: Batch, name: str) -> Array:
     return np.full((len(batch), 1), value, np.float32).view(np.uint32)
 
 
-def _table(subject: Subject, columns: tuple[str, ...], limit: int) -> Array:
-    """At most `limit` vectors from all over the smoke set, one a row."""
-    stream = batches(subject, "smoke")
+def _table(signature: Signature, columns: tuple[str, ...]) -> Array:
+    """Vectors from all over the smoke set, one a row."""
+    stream = batches(signature, "smoke")
     rows = np.vstack([np.hstack([_column(batch, name) for name in columns]) for batch in stream])
-    return rows[thin(len(rows), limit)]
+    return rows[thin(len(rows), _CASTS if signature.is_cast else _BLOCKS)]
 
 
-def _tests(scheme: Cast | Recipe, dtype: str) -> dict[str, Array]:
-    if isinstance(scheme, Cast):
-        return {
-            "encode": _table(make_subject(scheme, dtype=dtype), ("input", "codes"), _CASTS),
-            "decode": _table(make_subject(scheme, op="decode"), ("codes", "values"), _CASTS),
-        }
-    short = scheme.replace(block=_LANES)
-    forward, back = (make_subject(short, op=op, dtype=dtype) for op in ("quantize", "dequantize"))
-    return {
-        "quantize": _table(forward, ("tensor_amax", "global", "scales", "input", "codes"), _BLOCKS),
-        "dequantize": _table(back, ("global", "scales", "codes", "values"), _BLOCKS),
-    }
-
-
-def c_model_files(scheme: Cast | Recipe, dtype: str) -> dict[str, str]:
-    """model.c and model.svh, by name. `dtype` is the type of the input, and of dequantized values."""
-    subject = make_subject(scheme, dtype=dtype, lanes=1)
-    return c_model_renderer()(subject.scheme, subject.float_dtype, _tests(subject.scheme, subject.dtype))
+def c_model_files(signature: Signature) -> dict[str, str]:
+    """model.c and model.svh, by name. They hold every op that shares this one's interface."""
+    scheme, text, tests = signature.scheme, signature.op.c_text, {}
+    if text is None:
+        raise signature.op.lacks("C model")
+    short = scheme.replace(block=_LANES) if isinstance(scheme, Recipe) else scheme
+    for op in operations_of(scheme):
+        if op.c_text and op.c_text.interface == text.interface:
+            dtype = signature.dtype if signature.dtype in op.dtypes else op.dtypes[0]
+            tests[op.name] = _table(make_signature(short, op=op.name, dtype=dtype), op.c_text.columns)
+    name = quoted(signature.name[:200])
+    files: dict[str, str] = render_model(scheme, name, signature.float_dtype, text.interface, tests)
+    return files

@@ -7,13 +7,13 @@ from typing import Any
 
 from ..errors import check_choice
 from ..vectors.batch import Batch
-from ..vectors.signature import Field, Subject
+from ..vectors.signature import Field, Signature
 from ..vectors.tags import TAGS, tag_names
 from . import headers
 from .dumps import Layout
 from .hex import hex_strings
 from .lines import format_lines
-from .manifest import NUMBERS, TAG_MASKS, field_data, subject_data
+from .manifest import NUMBERS, TAG_MASKS, field_data, signature_data
 
 JSON_KIND = "refquant vectors"
 JSON_VERSION = 1
@@ -23,7 +23,7 @@ JSON_VERSION = 1
 class Contents:
     """What every file of one set is written from."""
 
-    subject: Subject
+    signature: Signature
     fields: tuple[Field, ...]
     layout: Layout
     origin: dict[str, Any]
@@ -56,7 +56,7 @@ class _Hex(Export):
 class _Parameters(Export):
     def closing(self, count: int) -> bytes:
         contents = self.contents
-        return headers.svh_text(contents.subject, contents.fields, contents.layout, count).encode()
+        return headers.svh_text(contents.signature, contents.fields, contents.layout, count).encode()
 
 
 class _Lines(Export):
@@ -66,24 +66,24 @@ class _Lines(Export):
 
 class _Header(Export):
     def opening(self) -> bytes:
-        return headers.c_opening(self.contents.subject, self.contents.fields).encode()
+        return headers.c_opening(self.contents.signature, self.contents.fields).encode()
 
     def rows(self, batch: Batch, first: bool) -> bytes:
         ids = [batch.id(row) for row in range(len(batch))]
         return headers.c_rows(ids, [batch.data[field.name] for field in self.contents.fields]).encode()
 
     def closing(self, count: int) -> bytes:
-        return headers.c_closing(self.contents.subject, self.contents.fields, count).encode()
+        return headers.c_closing(self.contents.signature, self.contents.fields, count).encode()
 
 
 class _Json(Export):
     """As spec/vectors/schema.json describes it, with one vector a line."""
 
     def opening(self) -> bytes:
-        subject = self.contents.subject
-        data = {"format": JSON_KIND, "format_version": JSON_VERSION} | subject_data(subject)
+        signature = self.contents.signature
+        data = {"format": JSON_KIND, "format_version": JSON_VERSION} | signature_data(signature)
         data |= self.contents.origin | {"tags": TAGS}
-        data["fields"] = {field.name: field_data(subject, field) for field in self.contents.fields}
+        data["fields"] = {field.name: field_data(signature, field) for field in self.contents.fields}
         return (json.dumps(data, indent=1).removesuffix("\n}") + ',\n "vectors": [\n').encode()
 
     def rows(self, batch: Batch, first: bool) -> bytes:

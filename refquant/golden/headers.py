@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ..floats import Array
-from ..vectors.signature import Field, Subject
+from ..vectors.signature import Field, Signature
 from .dumps import Layout
 
 _NOTICE = "// Written by `refquant vectors`. manifest.json describes the set."
@@ -16,28 +16,32 @@ def quoted(text: str) -> str:
     return f'"{"".join(safe)}"'
 
 
-def _parameters(subject: Subject, fields: Sequence[Field], count: int) -> dict[str, int]:
-    found = {"COUNT": count, "LANES": subject.lanes}
+def _parameters(signature: Signature, fields: Sequence[Field], count: int) -> dict[str, int]:
+    found = {"COUNT": count, "LANES": signature.lanes}
     for field in fields:
         name = field.name.upper()
         found |= {f"{name}_BITS": field.bits, f"{name}_LANES": field.lanes}
     return found
 
 
-def _names(subject: Subject) -> dict[str, str]:
-    return {"SCHEME": quoted(subject.name), "OP": quoted(subject.op), "DTYPE": quoted(subject.dtype)}
+def _names(signature: Signature) -> dict[str, str]:
+    return {
+        "SCHEME": quoted(signature.name),
+        "OP": quoted(signature.op.name),
+        "DTYPE": quoted(signature.dtype),
+    }
 
 
-def svh_text(subject: Subject, fields: Sequence[Field], layout: Layout, count: int) -> str:
+def svh_text(signature: Signature, fields: Sequence[Field], layout: Layout, count: int) -> str:
     """Local parameters, to include inside a module. There is no guard, so that several modules can."""
-    numbers = _parameters(subject, fields, count)
+    numbers = _parameters(signature, fields, count)
     numbers |= {"REVERSE_LANES": int(layout.reverse_lanes), "ELEMENT_PER_LINE": int(layout.element_per_line)}
     for field in fields:
         word, name = layout.word(field), field.name.upper()
         numbers |= {f"{name}_WIDTH": word.width, f"{name}_WORDS": count * field.lanes // word.lanes}
     lines = [_NOTICE, "// Each NAME.hex fits `logic [RQ_NAME_WIDTH-1:0] memory [0:RQ_NAME_WORDS-1]`."]
     lines.append("/* verilator lint_off UNUSED */")
-    lines += [f"localparam RQ_{name} = {text};" for name, text in _names(subject).items()]
+    lines += [f"localparam RQ_{name} = {text};" for name, text in _names(signature).items()]
     for name, value in numbers.items():
         wide = value >= 2**31
         lines.append(
@@ -46,7 +50,7 @@ def svh_text(subject: Subject, fields: Sequence[Field], layout: Layout, count: i
     return "\n".join([*lines, "/* verilator lint_on UNUSED */", ""])
 
 
-def c_opening(subject: Subject, fields: Sequence[Field]) -> str:
+def c_opening(signature: Signature, fields: Sequence[Field]) -> str:
     members = [
         f"    uint{8 * f.storage.itemsize}_t {f.name}{f'[{f.lanes}]' * (f.lanes > 1)};" for f in fields
     ]
@@ -67,8 +71,8 @@ def c_rows(ids: Sequence[str], columns: Sequence[Array]) -> str:
     return "".join(f"    {{{quoted(name)}, {', '.join(map(member, row))}}},\n" for name, *row in rows)
 
 
-def c_closing(subject: Subject, fields: Sequence[Field], count: int) -> str:
-    values = _names(subject) | _parameters(subject, fields, count)
+def c_closing(signature: Signature, fields: Sequence[Field], count: int) -> str:
+    values = _names(signature) | _parameters(signature, fields, count)
     return "\n".join(
         ["};", "", *(f"#define RQ_{name} {value}" for name, value in values.items()), "", "#endif", ""]
     )

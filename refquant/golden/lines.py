@@ -4,23 +4,13 @@ from collections.abc import Sequence
 
 from ..floats import Array
 from ..vectors.batch import Batch
-from ..vectors.signature import Field, Subject
+from ..vectors.signature import Field
 from .hex import WordError, has_prefixes, hex_words, parse_words, side_by_side
 
 
 def format_lines(batch: Batch, fields: Sequence[Field]) -> bytes:
     """A line for each vector, with these fields."""
     return side_by_side([hex_words(batch.data[field.name], field) for field in fields], len(batch)).upper()
-
-
-def operand_lines(batch: Batch) -> bytes:
-    """What a program under test reads."""
-    return format_lines(batch, batch.subject.operands)
-
-
-def result_lines(batch: Batch) -> bytes:
-    """What a correct program writes back."""
-    return format_lines(batch, batch.subject.results)
 
 
 def parse_lines(
@@ -43,8 +33,3 @@ def parse_lines(
         if words.unknown is not None:
             unknown[field.name] = words.unknown
     return patterns, unknown
-
-
-def parse_results(subject: Subject, lines: Sequence[bytes]) -> tuple[dict[str, Array], dict[str, Array]]:
-    """`parse_lines` for a program's answers: one line a vector, with or without the operands in front."""
-    return parse_lines(lines, subject.results, echoed=len(subject.operands))

@@ -8,9 +8,10 @@ from typing import Any, TypeVar
 
 from ..errors import InvalidValueError, RefquantError, check_integer, show
 from ..formats import FORMATS, Cast, Format, get_format
-from ..recipes import Recipe
+from ..recipes import Recipe, catalog
 from ..vectors.cases import BATCH_ELEMENTS
-from ..vectors.signature import Field, Subject
+from ..vectors.operations import get_operation
+from ..vectors.signature import Field, Signature
 from .dumps import Layout
 
 MANIFEST = "manifest.json"
@@ -21,7 +22,7 @@ MAX_MANIFEST_BYTES = 2**26
 MAX_FILES = 64
 _FILE_NAME = re.compile(r"\w[\w.-]{0,99}", re.ASCII)
 
-# Beside the subject's own fields, each vector's number within its batch's name, and its tags.
+# Beside the signature's own fields, each vector's number within its batch's name, and its tags.
 NUMBERS = Field("ids", 64)
 TAG_MASKS = Field("tags", 32)
 
@@ -41,7 +42,7 @@ class BatchEntry:
 class Manifest:
     """files: the SHA-256 of each, by name. notes: whatever else describes the set, and is never read back."""
 
-    subject: Subject
+    signature: Signature
     layout: Layout
     fields: tuple[Field, ...]
     batches: tuple[BatchEntry, ...]
@@ -53,31 +54,31 @@ class Manifest:
         return sum(entry.count for entry in self.batches)
 
 
-def subject_data(subject: Subject) -> dict[str, Any]:
-    """A subject as plain data, with the whole of its recipe or cast."""
-    scheme = subject.scheme
-    data: dict[str, Any] = {"scheme": subject.name, "op": subject.op, "dtype": subject.dtype}
-    data |= {"lanes": subject.lanes, "shape": list(subject.shape)}
+def signature_data(signature: Signature) -> dict[str, Any]:
+    """A signature as plain data, with the whole of its recipe or cast."""
+    scheme = signature.scheme
+    data: dict[str, Any] = {"scheme": signature.name, "op": signature.op.name, "dtype": signature.dtype}
+    data |= {"lanes": signature.lanes, "shape": list(signature.shape)}
     if isinstance(scheme, Cast):
         fmt = scheme.format
         return data | {
             "cast": vars(scheme) | {"format": fmt.name if FORMATS.get(fmt.name) == fmt else fmt.to_dict()}
         }
     data["recipe"] = scheme.to_dict()
-    return data | ({"second_recipe": subject.second.to_dict()} if subject.second else {})
+    return data | ({"second_recipe": signature.second.to_dict()} if signature.second else {})
 
 
-def field_data(subject: Subject, field: Field) -> dict[str, Any]:
-    role = "operand" if field in subject.operands else "result" if field in subject.results else "extra"
+def field_data(signature: Signature, field: Field) -> dict[str, Any]:
+    role = "operand" if field in signature.operands else "result" if field in signature.results else "extra"
     kind = "flags" if field.kind is None else field.kind.name
     return {"role": role, "type": kind, "bits": field.bits, "lanes": field.lanes, "width": field.width}
 
 
 def manifest_text(manifest: Manifest) -> str:
-    subject = manifest.subject
-    data = {"format": KIND, "format_version": FORMAT_VERSION} | subject_data(subject)
+    signature = manifest.signature
+    data = {"format": KIND, "format_version": FORMAT_VERSION} | signature_data(signature)
     data |= {"count": manifest.count} | manifest.notes | {"layout": vars(manifest.layout)}
-    data["fields"] = {field.name: field_data(subject, field) for field in manifest.fields}
+    data["fields"] = {field.name: field_data(signature, field) for field in manifest.fields}
     data["files"] = {name: {"sha256": digest} for name, digest in manifest.files.items()}
     entries = [
         json.dumps({"name": e.name, "count": e.count} | ({} if e.amax is None else {"amax": f"{e.amax:08x}"}))
@@ -98,7 +99,14 @@ def _get(table: object, key: str, kind: type[_T]) -> _T:
     return table[key]  # type: ignore[no-any-return]
 
 
-def _subject(data: dict[str, Any]) -> Subject:
+def _truly_named(recipe: Recipe) -> Recipe:
+    """The first release wrote a recipe under its catalog name even after --rounding had changed it."""
+    listed = catalog().get(recipe.name, recipe)
+    same = listed.replace(rounding=recipe.rounding, saturate=recipe.saturate) == recipe
+    return listed.with_cast(recipe.rounding, recipe.saturate) if same else recipe
+
+
+def _signature(data: dict[str, Any]) -> Signature:
     scheme: Cast | Recipe
     if "cast" in data:
         cast = _get(data, "cast", dict)
@@ -106,13 +114,21 @@ def _subject(data: dict[str, Any]) -> Subject:
         options = _get(cast, "rounding", str), _get(cast, "saturate", bool), _get(cast, "nan", str)
         scheme = Cast(fmt or get_format(_get(cast, "format", str)), *options)
     else:
-        scheme = Recipe.from_dict(_get(data, "recipe", dict))
+        scheme = _truly_named(Recipe.from_dict(_get(data, "recipe", dict)))
     second = Recipe.from_dict(data["second_recipe"]) if "second_recipe" in data else None
-    return Subject(scheme, _get(data, "op", str), _get(data, "dtype", str), _get(data, "lanes", int), second)
+    return Signature(
+        scheme,
+        get_operation(_get(data, "op", str)),
+        _get(data, "dtype", str),
+        _get(data, "lanes", int),
+        second,
+    )
 
 
-def _entry(data: object, subject: Subject) -> BatchEntry:
-    count = check_integer("a batch's count", _get(data, "count", int), 1, BATCH_ELEMENTS // subject.lanes + 1)
+def _entry(data: object, signature: Signature) -> BatchEntry:
+    count = check_integer(
+        "a batch's count", _get(data, "count", int), 1, BATCH_ELEMENTS // signature.lanes + 1
+    )
     amax = _get(data, "amax", str) if isinstance(data, dict) and "amax" in data else None
     if amax is not None and not re.fullmatch("[0-7][0-9a-f]{7}", amax):
         raise InvalidValueError(f"a batch's amax should be 8 hex digits, not {show(amax)}")
@@ -136,15 +152,15 @@ def _parse(data: Any) -> Manifest:
         raise InvalidValueError(
             f"it has format_version {show(version)}, and this refquant reads {FORMAT_VERSION}"
         )
-    subject, listed, files = _subject(data), _get(data, "fields", dict), _files(data)
-    fields = tuple(f for f in subject.fields.values() if f.name in listed or f not in subject.extras)
-    if listed != {field.name: field_data(subject, field) for field in fields}:
-        raise InvalidValueError(f"its fields are not those of {show(subject.describe())}")
+    signature, listed, files = _signature(data), _get(data, "fields", dict), _files(data)
+    fields = tuple(f for f in signature.fields.values() if f.name in listed or f not in signature.extras)
+    if listed != {field.name: field_data(signature, field) for field in fields}:
+        raise InvalidValueError(f"its fields are not those of {show(signature.describe())}")
     for field in (*fields, NUMBERS, TAG_MASKS):
         _get(files, f"{field.name}.hex", str)
     layout = Layout(*(_get(_get(data, "layout", dict), key, bool) for key in vars(Layout())))
-    entries = tuple(_entry(entry, subject) for entry in _get(data, "batches", list))
-    manifest = Manifest(subject, layout, fields, entries, files, {})
+    entries = tuple(_entry(entry, signature) for entry in _get(data, "batches", list))
+    manifest = Manifest(signature, layout, fields, entries, files, {})
     if manifest.count != _get(data, "count", int):
         raise InvalidValueError(f"its count is {show(data['count'])}, but its batches hold {manifest.count}")
     return manifest

@@ -60,25 +60,27 @@ def read_batches(folder: Path, manifest: Manifest) -> Iterator[Batch]:
                 data[name] = words.patterns
             amax = None if entry.amax is None else np.uint32(entry.amax).view(np.float32)
             numbers, tags = data.pop(NUMBERS.name)[:, 0], data.pop(TAG_MASKS.name)[:, 0]
-            yield Batch(manifest.subject, entry.name, numbers, tags, data, amax)
+            yield Batch(manifest.signature, entry.name, numbers, tags, data, amax)
         for dump in dumps.values():
             if dump.finish() != manifest.count * dump.words_per_vector:
                 raise InvalidValueError(f"{dump.path} holds more vectors than its manifest lists")
 
 
 def _check_request(manifest: Manifest, paths: Mapping[str, Path], ulps: int) -> None:
-    subject = manifest.subject
-    needed = [field.name for field in subject.results]
-    offered = [field.name for field in manifest.fields if field not in subject.operands]
+    signature = manifest.signature
+    needed = [field.name for field in signature.results]
+    offered = [field.name for field in manifest.fields if field not in signature.operands]
     for name in paths:
         if name not in offered:
             options = ", ".join(f"--{name}" for name in offered)
             raise InvalidValueError(f"this golden set has no {name} among its results; it takes {options}")
     if missing := [name for name in needed if name not in paths]:
         options = " and ".join(f"--{name} FILE" for name in missing)
-        raise InvalidValueError(f"a golden set for {subject.op} needs {options}")
-    if ulps and subject.op != "dot":
-        raise InvalidValueError(f"--ulps {ulps} is for dot products only; {subject.op} has one right answer")
+        raise InvalidValueError(f"a golden set for {signature.op.name} needs {options}")
+    if ulps and not signature.op.allows_ulps:
+        raise InvalidValueError(
+            f"--ulps {ulps} is for dot products only; {signature.op.name} has one right answer"
+        )
 
 
 def _length_problem(dump: Dump, manifest: Manifest) -> str | None:
@@ -99,10 +101,10 @@ def verify_dumps(
 ) -> Tally:
     """Compare a dump of each result, by field name, with the golden set in `folder`."""
     manifest = read_manifest(folder)
-    tally, total = Tally(manifest.subject, strict=True, limit=limit, ulps=ulps), manifest.count
+    tally, total = Tally(manifest.signature, strict=True, limit=limit, ulps=ulps), manifest.count
     _check_request(manifest, paths, ulps)
     with ExitStack() as stack:
-        fields, layout = manifest.subject.fields, manifest.layout
+        fields, layout = manifest.signature.fields, manifest.layout
         dumps = {n: Dump(stack.enter_context(_open(p)), p, fields[n], layout) for n, p in paths.items()}
         check_hashes(folder, manifest)
         for batch in read_batches(folder, manifest):

@@ -14,7 +14,7 @@ import numpy as np
 from ..errors import InvalidValueError, RefquantError
 from ..vectors.batch import Batch
 from ..vectors.coverage import Coverage
-from ..vectors.signature import Field, Subject
+from ..vectors.signature import Field, Signature
 from ..vectors.tags import TAGS
 from .dumps import Layout
 from .exports import Contents, Export, exports
@@ -102,7 +102,7 @@ def _write_rows(
 
 def write_set(
     folder: Path,
-    subject: Subject,
+    signature: Signature,
     stream: Iterable[Batch],
     origin: Mapping[str, Any],
     *,
@@ -117,8 +117,8 @@ def write_set(
     origin: how the stream was made, for the manifest. optional: keys of exports.OPTIONAL.
     texts: further files by name, such as a C model.
     """
-    contents = Contents(subject, fields or subject.chosen_fields(), layout or Layout(), dict(origin))
-    outputs, texts, coverage = exports(contents, optional), dict(texts or {}), Coverage(subject)
+    contents = Contents(signature, fields or signature.chosen_fields(), layout or Layout(), dict(origin))
+    outputs, texts, coverage = exports(contents, optional), dict(texts or {}), Coverage(signature)
     with (
         _staged(folder, [*(export.name for export in outputs), *texts], force) as scratch,
         ExitStack() as stack,
@@ -132,6 +132,6 @@ def write_set(
         for name, text in texts.items():
             hashes[name] = _HashedFile(scratch / name, stack).finish(text.encode())
         notes = contents.origin | {"tags": list(TAGS), "coverage": coverage.to_dict()}
-        manifest = Manifest(subject, contents.layout, contents.fields, entries, hashes, notes)
+        manifest = Manifest(signature, contents.layout, contents.fields, entries, hashes, notes)
         _HashedFile(scratch / MANIFEST, stack).finish(manifest_text(manifest).encode())
     return manifest, coverage

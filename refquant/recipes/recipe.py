@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
@@ -10,7 +11,15 @@ from typing import Any
 import numpy as np
 
 from ..errors import InvalidTypeError, InvalidValueError, RefquantError, check_choice, check_flag, show
-from ..formats import DETERMINISTIC_ROUNDINGS, DIRECTED_ROUNDINGS, FORMATS, Cast, Format, get_format
+from ..formats import (
+    DETERMINISTIC_ROUNDINGS,
+    DIRECTED_ROUNDINGS,
+    FORMATS,
+    ROUNDINGS,
+    Cast,
+    Format,
+    get_format,
+)
 from ..tiling import WHOLE_TENSOR, Shape, check_block
 from .expressions import Constant, Tree, chain, exact_divisor, functions, parse, symbols
 
@@ -184,6 +193,19 @@ class Recipe:
             check_choice("recipe field", key, FIELDS)
         return dataclasses.replace(self, **changes)
 
+    def with_cast(self, rounding: str | None = None, saturate: bool | None = None) -> "Recipe":
+        """This recipe with another cast of its elements. A name stands for its bits, so it gets a new one."""
+        changed = self
+        if rounding is not None and check_choice("rounding", rounding, ROUNDINGS) != self.rounding:
+            changed = changed.replace(name=f"{changed.name}+{rounding}", rounding=rounding)
+        if saturate is not None and check_flag("saturate", saturate) != self.saturate:
+            changed = changed.replace(
+                name=f"{changed.name}+{'no_' * self.saturate}saturate", saturate=saturate
+            )
+        return (
+            self if changed is self else changed.replace(library="", version="", evidence="", deviations=())
+        )
+
     def to_dict(self) -> dict[str, Any]:
         """The whole recipe as plain data for JSON or TOML. Fields that are not set are left out."""
         fields = {field: getattr(self, field) for field in FIELDS}
@@ -219,6 +241,11 @@ class Recipe:
 
 
 FIELDS = tuple(field.name for field in dataclasses.fields(Recipe))
+
+
+def name_before_cast(name: str) -> str:
+    """A name without what `Recipe.with_cast` has added to it."""
+    return re.sub(rf"(\+({'|'.join(ROUNDINGS)}|(no_)?saturate)){{1,4}}$", "", name)
 
 
 def _format_field(field: str, value: Any) -> Format:

@@ -1,4 +1,4 @@
-"""The steps of block scaling (§3.10), element by element. reference/tensors.py arranges the blocks."""
+"""The steps of block scaling (§3.10). reference/trace.py puts them in order."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,6 +8,7 @@ import numpy as np
 from ..floats import FLOAT32, FLT_MAX, INFINITY, MAGNITUDE, NAN, Array, DType, narrow, widen
 from ..recipes import Recipe
 from ..recipes.expressions import Constant, Symbol, Tree, parse
+from ..tiling import Shape
 from .casts import Noise, decode, encode
 
 
@@ -48,6 +49,25 @@ def finite_amax(x: Array) -> np.float32:
     return np.uint32((bits * (bits < INFINITY)).max(initial=0)).view(np.float32)
 
 
+def block_amax(x: Array, block: Shape | None = None) -> Array:
+    """a for each block of float32 `x`, or else each row (§3.2). It is not finite where the block is not."""
+    bits = magnitudes(x)
+    if block is None:
+        bits = bits.max(axis=-1, keepdims=True)
+    for axis, extent in enumerate(block or ()):
+        if extent > 1:
+            bits = np.maximum.reduceat(bits, np.arange(0, x.shape[axis], extent), axis)
+    return bits.view(np.float32)
+
+
+def spread(scales: Array, block: Shape, shape: Shape) -> Array:
+    """One value a block, repeated so that it broadcasts against the blocks' elements."""
+    for axis, extent in enumerate(block):
+        if extent > 1 and scales.shape[axis] > 1:
+            scales = scales.repeat(extent, axis)
+    return scales[tuple(map(slice, shape))]
+
+
 @dataclass(frozen=True)
 class Steps:
     """A recipe bound to what holds for a whole tensor: the input's type, g and A.
@@ -86,19 +106,18 @@ class Steps:
         t = self.value(self.recipe.scale_input, a=a)
         return np.where(np.isnan(t), np.zeros(a.shape, np.float32), t)
 
-    def scales(self, a: Array, given: Array | None = None) -> Array:
-        """Steps 2 to 5: the stored scale of each block. `given` are the caller's scales (§3.11)."""
-        recipe, cast = self.recipe, self.recipe.scale_cast
-        if given is not None:
-            scales = given
-        elif cast is None:
-            scales = np.minimum(self.scale_input(a), np.float32(FLT_MAX))
-        else:
-            scales = encode(self.scale_input(a), cast)
-            if recipe.zero_scale is not None:
-                scales[scales == 0] = encode(np.array([recipe.zero_scale], np.float32), cast)
-        nan = NAN if cast is None else np.uint8(cast.format.nan_code or 0)
-        return np.where(np.isfinite(a), scales, nan)  # §3.3
+    def round_scales(self, t: Array) -> Array:
+        """Steps 3 and 4: each t as a stored scale."""
+        cast = self.recipe.scale_cast
+        scales = np.minimum(t, np.float32(FLT_MAX)) if cast is None else encode(t, cast)
+        if cast is not None and self.recipe.zero_scale is not None:
+            scales[scales == 0] = encode(np.array([self.recipe.zero_scale], np.float32), cast)
+        return scales
+
+    def mark_not_finite(self, scales: Array, a: Array) -> Array:
+        """Step 5: `scales`, with NaN for each block whose amax is not finite (§3.3)."""
+        fmt = self.recipe.scale_format
+        return np.where(np.isfinite(a), scales, NAN if fmt is None else np.uint8(fmt.nan_code or 0))
 
     def scale_values(self, scales: Array) -> Array:
         """S for each stored scale."""
@@ -109,10 +128,9 @@ class Steps:
         y: Array = self.value(self.recipe.element_input, x=x, S=scale)
         return y
 
-    def codes(self, x: Array, scale: Array, noise: Noise | None = None) -> Array:
-        """Steps 6 and 7: the code of each element, given the S of its block."""
+    def round_elements(self, y: Array, scale: Array, noise: Noise | None = None) -> Array:
+        """Steps 6 and 7: the code of each y, given the S of its block."""
         recipe, sign_bit = self.recipe, np.uint8(self.recipe.element.sign_bit)
-        y = self.element_input(x, scale)
         codes = encode(y, recipe.element_cast, noise)
         if recipe.zero_sign != "keep":
             signed = {"below_zero": y < 0, "not_above_zero": y <= 0}.get(recipe.zero_sign, np.False_)

@@ -40,7 +40,7 @@ def code_values(fmt: Format) -> Array:
 
 
 def decode(codes: Array, fmt: Format) -> Array:
-    """§1.6."""
+    """Each code's exact float32 value, NaN and infinity included (§1.6)."""
     return code_values(fmt).take(codes)
 
 

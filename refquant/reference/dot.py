@@ -14,9 +14,8 @@ from ..errors import InvalidValueError, show
 from ..floats import FLOAT32, Array, narrow, round_exact, widen
 from ..quantized import QuantizedTensor
 from ..recipes.expressions import Call, Constant, Symbol, Tree, parse
-from .blocks import Steps
+from .blocks import Steps, spread
 from .casts import decode
-from .tensors import spread
 
 # With scales far apart, a result has hundreds of partial sums.
 _RESULTS_AT_ONCE = 2**16

@@ -1,17 +1,26 @@
-"""Where a recipe's results change, found by bisection on the reference, so that any recipe has them."""
+"""Where a scheme's results change. They are found by bisection on the reference, so any scheme has them."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
 
 from ..floats import INFINITY, Array, bits_of
+from ..formats import Cast
 from ..recipes import Recipe
 from ..reference.blocks import Steps
 from ..reference.casts import decode, encode
+from ..reference.trace import Trace, trace
 from .draws import Draws
 from .patterns import Patterns, cast_rank, cast_targets, first_reaching
+
+
+def cast_boundaries(cast: Cast, grid: Patterns, sign: int = 0) -> Array:
+    """The first magnitude of each rounded code, for inputs of this sign."""
+    found = first_reaching(lambda p: cast_rank(grid.values(p | sign), cast), cast_targets(cast), 0, grid.top)
+    return np.unique(found[found <= grid.top])
 
 
 def odd_part(value: float) -> int:
@@ -21,7 +30,7 @@ def odd_part(value: float) -> int:
 
 
 @dataclass(frozen=True)
-class Landmarks:
+class Boundaries:
     """A recipe in a tensor whose amax has the pattern `ceiling`."""
 
     recipe: Recipe
@@ -29,16 +38,26 @@ class Landmarks:
     ceiling: int
 
     @cached_property
-    def steps(self) -> Steps:
-        amax = self.grid.values(self.ceiling)[0] if self.recipe.global_scale else None
-        return Steps(self.recipe, self.grid.dtype, amax=amax)
+    def _tensor(self) -> Trace:
+        return trace(self.recipe, self.grid.typed(self.ceiling))
+
+    def trace(self, **given: Any) -> Trace:
+        """The trace in this tensor, from the stages `given` on."""
+        return trace(
+            self.recipe, self._tensor.given["input"], A=self._tensor["A"], g=self._tensor["g"], **given
+        )
 
     def scales(self, amax: Array) -> Array:
         """The bits of the scale for each amax pattern."""
-        return bits_of(self.steps.scales(self.grid.values(amax))).astype(np.int64)
+        return bits_of(self.trace(a=self.grid.values(amax))["scale"]).astype(np.int64)
 
     def scale_values(self, amax: Array) -> Array:
-        return self.steps.scale_values(self.steps.scales(self.grid.values(amax)))
+        """S for each amax pattern."""
+        return np.asarray(self.trace(a=self.grid.values(amax))["S"])
+
+    @cached_property
+    def steps(self) -> Steps:
+        return self._tensor.steps
 
     @cached_property
     def scale_steps(self) -> Array:
@@ -92,7 +111,7 @@ class Landmarks:
 
 
 # The parts of one tensor share their bisections.
-landmarks = lru_cache(maxsize=8)(Landmarks)
+find_boundaries = lru_cache(maxsize=8)(Boundaries)
 
 
 def _unit_amax(recipe: Recipe, grid: Patterns) -> int:

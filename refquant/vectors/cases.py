@@ -9,7 +9,8 @@ import numpy as np
 from ..floats import Array
 from .draws import Draws
 from .patterns import thin
-from .signature import Subject
+from .signature import Signature
+from .tags import tag_where
 
 LEVELS = ("smoke", "standard", "exhaustive")
 
@@ -31,16 +32,16 @@ class Cases:
 
 
 @dataclass(frozen=True)
-class Plan:
+class PartPlan:
     """What one part is made from."""
 
-    subject: Subject
+    signature: Signature
     smoke: bool
     draws: Draws
 
     @property
     def lanes(self) -> int:
-        return self.subject.lanes
+        return self.signature.lanes
 
     def limit(self, smoke: int, standard: int) -> int:
         """How many vectors to make, given the numbers for 32 lanes. Wider vectors come in smaller numbers."""
@@ -55,13 +56,21 @@ class Plan:
         return np.resize(items, (-(-len(items) // self.lanes), self.lanes))
 
 
-Maker: TypeAlias = Callable[[Plan], Iterable[Cases]]
+Maker: TypeAlias = Callable[[PartPlan], Iterable[Cases]]
 
 
-def probed_lanes(subject: Subject, diagonal: int = 32) -> Array:
+def probed_lanes(signature: Signature, diagonal: int = 32) -> Array:
     """The lanes that get a vector of their own: all, or `diagonal` of them across a large block."""
-    if subject.lanes <= MAX_PROBED_LANES:
-        return np.arange(subject.lanes)
-    columns = subject.shape[-1]
+    if signature.lanes <= MAX_PROBED_LANES:
+        return np.arange(signature.lanes)
+    columns = signature.shape[-1]
     steps, last = np.arange(diagonal), diagonal - 1
-    return np.unique(steps * (subject.lanes // columns - 1) // last * columns + steps * (columns - 1) // last)
+    return np.unique(
+        steps * (signature.lanes // columns - 1) // last * columns + steps * (columns - 1) // last
+    )
+
+
+def measured_tags(signature: Signature, operands: dict[str, Array], amax: np.float32 | None) -> Array:
+    """The mask of the tags that follow from each vector's operands. `amax` is the A of their tensor."""
+    with np.errstate(all="ignore"):
+        return tag_where(signature.op.tags(signature, operands, amax))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..floats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, Array, DType, bits_of, narrow, widen
+from ..floats import FLOAT64, FLOAT_TYPES, Array, DType, bits_of, narrow, widen
 from ..formats import Cast
 from ..reference.casts import round_magnitude
 
@@ -17,7 +17,7 @@ class Patterns:
     @property
     def precision(self) -> int:
         """The number of mantissa bits."""
-        return {FLOAT32: 23, BFLOAT16: 7, FLOAT16: 10, FLOAT64: 52}[self.dtype]
+        return FLOAT_TYPES[self.dtype.type.__name__][0]
 
     @property
     def mask(self) -> int:
@@ -54,9 +54,13 @@ class Patterns:
     def stored(self, patterns: Array) -> Array:
         return patterns.astype(f"u{self.dtype.itemsize}", copy=False)
 
+    def typed(self, patterns: object) -> Array:
+        """The numbers in their own type."""
+        return self.stored(np.atleast_1d(np.asarray(patterns))).view(self.dtype)
+
     def values(self, patterns: object) -> Array:
-        """Exactly, as float32 or float64."""
-        floats = self.stored(np.atleast_1d(np.asarray(patterns))).view(self.dtype)
+        """The numbers exactly, as float32 or float64."""
+        floats = self.typed(patterns)
         return floats if self.dtype == FLOAT64 else widen(floats)
 
     def nearest(self, values: object) -> Array:

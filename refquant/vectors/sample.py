@@ -13,17 +13,16 @@ from ..floats import Array, DType, bits_of, narrow, widen
 from ..reference.tensors import tensor_amax
 from ..tiling import Region, Shape, blocks_of, regions, scale_shape
 from .batch import REFERENCE, Batch, solve
-from .cases import BATCH_ELEMENTS
+from .cases import BATCH_ELEMENTS, measured_tags
 from .draws import Draws
-from .signature import DTYPES, Subject
-from .tagging import measured_tags
+from .operations import get_operation
+from .signature import DTYPES, Signature
 from .tags import tag_mask
 
 DEFAULT_COUNT = 4096
 MAX_COUNT = 2**24
 
 _CHUNK = 2**20
-_SOURCE_OPS = {"decode": "encode", "dequantize": "quantize"}
 
 
 def common_dtype(tensors: Sequence[LazyTensor]) -> str:
@@ -50,9 +49,9 @@ def _gather(values: Array, region: Region, block: Shape, places: tuple[Array, ..
     return picked.reshape(len(places[0]), -1)
 
 
-def _blocks(tensor: LazyTensor, subject: Subject, numbers: Array) -> Iterator[tuple[Array, Array]]:
+def _blocks(tensor: LazyTensor, signature: Signature, numbers: Array) -> Iterator[tuple[Array, Array]]:
     """Runs of the wanted block numbers, each with its blocks. Only the chunks that hold some are read."""
-    block = (1,) * (len(tensor.shape) - len(subject.shape)) + subject.shape
+    block = (1,) * (len(tensor.shape) - len(signature.shape)) + signature.shape
     grid = scale_shape(tensor.shape, block)
     with tensor.reading() as read:
         for region in regions(tensor.shape, block, _CHUNK):
@@ -60,7 +59,7 @@ def _blocks(tensor: LazyTensor, subject: Subject, numbers: Array) -> Iterator[tu
             ends = np.ravel_multi_index([[s.start, s.stop - 1] for s in spans], grid)
             here = numbers[np.searchsorted(numbers, ends[0]) : np.searchsorted(numbers, ends[1], "right")]
             if len(here):
-                values = _converted(read(region), subject.float_dtype)
+                values = _converted(read(region), signature.float_dtype)
                 yield here, _gather(values, region, block, np.unravel_index(here, grid))
 
 
@@ -77,28 +76,28 @@ def _joined(runs: Iterator[tuple[Array, Array]], size: int) -> Iterator[tuple[Ar
 
 
 def _tensor_batches(
-    tensor: LazyTensor, subject: Subject, numbers: Array, backend: Backend
+    tensor: LazyTensor, signature: Signature, numbers: Array, backend: Backend
 ) -> Iterator[Batch]:
-    source = subject
-    if subject.op in _SOURCE_OPS:  # codes come from quantizing the tensor in its own type
-        source = dataclasses.replace(subject, op=_SOURCE_OPS[subject.op], dtype=common_dtype([tensor]))
+    source, through = signature, get_operation(signature.op.sampled_through or "")
+    if through != signature.op:  # codes come from quantizing the tensor in its own type
+        source = dataclasses.replace(signature, op=through, dtype=common_dtype([tensor]))
     amax = None
-    if subject.has_global:
+    if signature.has_global:
         chunks = (_converted(values, source.float_dtype) for _, values in tensor.chunks(limit=_CHUNK))
         amax = max(map(tensor_amax, chunks))
-    for here, rows in _joined(_blocks(tensor, source, numbers), max(BATCH_ELEMENTS // subject.lanes, 1)):
+    for here, rows in _joined(_blocks(tensor, source, numbers), max(BATCH_ELEMENTS // signature.lanes, 1)):
         operands = {"input": rows}
         data = solve(source, operands, amax, backend)
-        if source is not subject:
-            operands = {field.name: data[field.name] for field in subject.operands}
-            data = solve(subject, operands, backend=backend)
-        tags = measured_tags(subject, operands, amax) | tag_mask("real")
-        yield Batch(subject, tensor.name, here.astype(np.uint64), tags, data, amax)
+        if source is not signature:
+            operands = {field.name: data[field.name] for field in signature.operands}
+            data = solve(signature, operands, backend=backend)
+        tags = measured_tags(signature, operands, amax) | tag_mask("real")
+        yield Batch(signature, tensor.name, here.astype(np.uint64), tags, data, amax)
 
 
 def sampled_batches(
     tensors: Sequence[LazyTensor],
-    subject: Subject,
+    signature: Signature,
     count: int | None = None,
     seed: int = 0,
     *,
@@ -109,21 +108,21 @@ def sampled_batches(
 
     A vector's id is its tensor's name and the block's number in row-major order.
     """
-    if subject.op == "dot":
-        raise InvalidValueError("--from gives vectors for one tensor at a time, so not for op dot")
-    wanted = max(DEFAULT_COUNT * 256 // max(subject.lanes, 256), 1) if count is None else count
+    if not signature.op.sampled_through:
+        raise signature.op.lacks("way to take its operands from one tensor, as --from needs")
+    wanted = max(DEFAULT_COUNT * 256 // max(signature.lanes, 256), 1) if count is None else count
     wanted = check_integer("count", wanted, 1, MAX_COUNT)
-    rank = len(subject.shape)
+    rank = len(signature.shape)
     usable = [tensor for tensor in tensors if len(tensor.shape) >= rank and tensor.size]
     if not usable:
         found = f"{show(tensors[0].name)} has shape {tensors[0].shape}"
-        raise InvalidValueError(f"no tensor holds a block of shape {subject.shape}: {found}")
-    sizes = [math.prod(t.shape[:-rank] + scale_shape(t.shape[-rank:], subject.shape)) for t in usable]
+        raise InvalidValueError(f"no tensor holds a block of shape {signature.shape}: {found}")
+    sizes = [math.prod(t.shape[:-rank] + scale_shape(t.shape[-rank:], signature.shape)) for t in usable]
     picks = Draws("sample", check_integer("seed", seed, 0, 2**63 - 1)).sample(sum(sizes), wanted)
     start = 0
     for tensor, size in zip(usable, sizes, strict=True):
         first, last = np.searchsorted(picks, [start, start + size])
         if last > first:
-            yield from _tensor_batches(tensor, subject, picks[first:last] - start, backend)
+            yield from _tensor_batches(tensor, signature, picks[first:last] - start, backend)
         progress(int(last), len(picks))
         start += size

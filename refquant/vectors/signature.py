@@ -1,27 +1,23 @@
-"""What a set of vectors tests, and the fields that each of its vectors has."""
+"""What a set of vectors tests: an operation of a scheme, and the fields that each vector then has."""
 
-import dataclasses
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from ..arrays import as_float_dtype
 from ..errors import InvalidValueError, check_choice, check_integer, show
-from ..floats import FLOAT32, FLOAT_DTYPES, Array, DType
+from ..floats import FLOAT32, FLOAT_TYPES, Array, DType, float_dtype
 from ..formats import Cast, Format
-from ..recipes import Recipe, get_recipe, get_scheme
-from ..recipes.catalog import RecipeLike
-from ..recipes.expressions import parse, symbols
+from ..recipes import Recipe
 from ..reference.casts import decode
 from ..tiling import Shape
 from .patterns import Patterns
 
-CAST_OPS = ("encode", "decode")
-RECIPE_OPS = ("quantize", "dequantize", "dot")
-OPS = (*CAST_OPS, *RECIPE_OPS)
+if TYPE_CHECKING:
+    from .operation import Operation
+
 DTYPES = ("float32", "bfloat16", "float16")
 
 MAX_LANES = 2**16
@@ -31,12 +27,16 @@ OPEN_LANES = 192
 
 @dataclass(frozen=True)
 class Field:
-    """One operand or result: `lanes` bit patterns of `bits` bits. `kind` says what they stand for."""
+    """One operand or result: `lanes` bit patterns of `bits` bits. `kind` says what they stand for.
+
+    per: whether a tensor has a pattern for each element, for each block, or one in all.
+    """
 
     name: str
     bits: int
     lanes: int = 1
     kind: Format | DType | None = None
+    per: Literal["element", "block", "tensor"] = "element"
 
     @property
     def width(self) -> int:
@@ -52,6 +52,10 @@ class Field:
         """The unsigned type of this field's arrays."""
         return np.dtype(f"u{next(size for size in (1, 2, 4, 8) if 8 * size >= self.bits)}")
 
+    def typed(self, patterns: Array) -> Array:
+        """Patterns as the library takes them: floats in their own dtype, and codes as uint8."""
+        return patterns.view(self.kind) if isinstance(self.kind, np.dtype) else patterns
+
     def values(self, patterns: Array) -> Array:
         """The exact values of bit patterns. Flags have none, and stand for themselves."""
         if self.kind is None:
@@ -61,18 +65,28 @@ class Field:
         return Patterns(self.kind).values(patterns)
 
 
-def _field(name: str, kind: Format | DType | None, lanes: int = 1) -> Field:
-    """A field of codes or of floats. None is float32, as in a recipe's `scale_format`."""
+def field_of(name: str, kind: Format | DType | None, lanes: int | None = None) -> Field:
+    """Codes or floats: `lanes` elements, or else one value a block. A `kind` of None is float32."""
     kind = FLOAT32 if kind is None else kind
-    return Field(name, kind.bits if isinstance(kind, Format) else 8 * kind.itemsize, lanes, kind)
+    bits = kind.bits if isinstance(kind, Format) else 8 * kind.itemsize
+    return Field(name, bits, lanes or 1, kind, "element" if lanes else "block")
 
 
-def _stored(recipe: Recipe, lanes: int, prefix: str = "") -> tuple[Field, ...]:
-    fields = _field(f"{prefix}codes", recipe.element, lanes), _field(f"{prefix}scales", recipe.scale_format)
-    return (*fields, _field(f"{prefix}global", FLOAT32)) if recipe.global_scale else fields
+def tensor_field(name: str) -> Field:
+    """A float32 that a whole tensor shares, such as g."""
+    return Field(name, 32, 1, FLOAT32, "tensor")
 
 
-def _vector_shape(block: Shape, lanes: int | None) -> Shape:
+def stored_fields(recipe: Recipe, lanes: int, prefix: str = "") -> tuple[Field, ...]:
+    """The codes, the scale and, if the recipe has one, g."""
+    fields = (
+        field_of(f"{prefix}codes", recipe.element, lanes),
+        field_of(f"{prefix}scales", recipe.scale_format),
+    )
+    return (*fields, tensor_field(f"{prefix}global")) if recipe.global_scale else fields
+
+
+def vector_shape(block: Shape, lanes: int | None) -> Shape:
     """The shape of one vector: a whole block, or with fewer `lanes` a short one (§3.2)."""
     if not block:  # a whole tensor has several rows, if its lanes allow
         total = lanes or OPEN_LANES
@@ -93,42 +107,38 @@ def _vector_shape(block: Shape, lanes: int | None) -> Shape:
 
 
 @dataclass(frozen=True)
-class Subject:
-    """One operation of one scheme. `make_subject` builds it from a user's arguments.
+class Signature:
+    """One operation of one scheme. `make_signature` builds it from a user's arguments.
 
-    dtype: the input of encode and quantize, or the output of dequantize.
+    dtype: the type of the op's floats, whether they go in or come out.
     lanes: the elements in a vector. For a recipe they are one block, row by row.
-    second: the recipe of a dot product's second operand.
+    second: the recipe of a second operand.
     """
 
     scheme: Cast | Recipe
-    op: str
+    op: "Operation"
     dtype: str
     lanes: int
     second: Recipe | None = None
 
     def __post_init__(self) -> None:
-        is_cast = isinstance(self.scheme, Cast)
-        ops = CAST_OPS if is_cast else RECIPE_OPS
-        if check_choice("op", self.op, OPS) not in ops:
-            raise InvalidValueError(
-                f"{show(self.name)} is a {'format' if is_cast else 'recipe'}, "
-                f"so op is {' or '.join(ops)}, not {self.op}"
-            )
-        check_choice("input type", self.dtype, FLOAT_DTYPES)
-        if self.dtype == "float64" and self.op != "encode":
-            raise InvalidValueError(f"float64 is an input of encode only, as {self.op} computes in float32")
+        op, is_cast = self.op, self.is_cast
+        if op.takes_recipe == is_cast:
+            kinds = ("format", "recipe") if is_cast else ("recipe", "format")
+            raise InvalidValueError(f"{show(self.name)} is a {kinds[0]}, and op {op.name} needs a {kinds[1]}")
+        if check_choice("input type", self.dtype, FLOAT_TYPES) not in op.dtypes:
+            raise op.lacks(f"use for {self.dtype}: it works with {', '.join(op.dtypes)}")
         check_integer("lanes", self.lanes, 1, MAX_LANES)
-        if self.op in ("decode", "dot") and self.dtype != "float32":
-            raise InvalidValueError(
-                f"op {self.op} takes codes and gives float32; it has no use for {self.dtype}"
-            )
-        if (self.second is not None) != (self.op == "dot"):
-            raise InvalidValueError(f"a second recipe goes with op dot, and op is {self.op}")
+        if (self.second is not None) != op.takes_second:
+            raise op.lacks("second recipe here" if op.takes_second else "use for a second recipe")
         if self.scheme.rounding == "stochastic":
             raise InvalidValueError("there are no vectors for rounding='stochastic': choose another mode")
         for recipe in () if is_cast else (self.recipe, self.second or self.recipe):
-            _vector_shape(recipe.block, self.lanes)
+            vector_shape(recipe.block, self.lanes)
+
+    @property
+    def is_cast(self) -> bool:
+        return isinstance(self.scheme, Cast)
 
     @property
     def name(self) -> str:
@@ -146,7 +156,7 @@ class Subject:
 
     @property
     def float_dtype(self) -> DType:
-        return FLOAT_DTYPES[self.dtype]
+        return float_dtype(self.dtype)
 
     @property
     def has_global(self) -> bool:
@@ -155,36 +165,17 @@ class Subject:
     @cached_property
     def operands(self) -> tuple[Field, ...]:
         """What goes in, in the order of a line."""
-        if self.op == "decode":
-            return (_field("codes", self.cast.format, self.lanes),)
-        if self.op == "dequantize":
-            return _stored(self.recipe, self.lanes)
-        if self.second is not None:
-            factors = _stored(self.recipe, self.lanes, "a_") + _stored(self.second, self.lanes, "b_")
-            return (*factors, _field("addend", FLOAT32))
-        fields = [_field("input", self.float_dtype, self.lanes)]
-        if self.has_global:
-            fields.append(_field("global", FLOAT32))
-            if any("A" in symbols(parse(e)) for e in (self.recipe.scale_input, self.recipe.element_input)):
-                fields.append(_field("tensor_amax", FLOAT32))
-        return tuple(fields)
+        return self.op.operands(self)
 
     @cached_property
     def results(self) -> tuple[Field, ...]:
         """What must come out, in the order of a line."""
-        if self.op == "encode":
-            return (_field("codes", self.cast.format, self.lanes),)
-        if self.op == "quantize":
-            return _stored(self.recipe, self.lanes)[:2]
-        return (_field("values", self.float_dtype, 1 if self.op == "dot" else self.lanes),)
+        return self.op.results(self)
 
     @cached_property
     def extras(self) -> tuple[Field, ...]:
         """What may be asked for as well: exception flags and intermediates."""
-        flags = Field("flags", 8, self.lanes)
-        if self.op == "quantize":
-            return flags, _field("amax", FLOAT32), _field("scaled", FLOAT32, self.lanes)
-        return (flags,) if self.op == "encode" else ()
+        return self.op.extras(self)
 
     @cached_property
     def fields(self) -> dict[str, Field]:
@@ -192,11 +183,12 @@ class Subject:
 
     def chosen_fields(self, flags: bool = False, intermediates: bool = False) -> tuple[Field, ...]:
         """The operands and results, and the extras that were asked for."""
-        if flags and not self.extras:
-            raise InvalidValueError(f"there are flags for encode and quantize, not for {self.op}")
-        if intermediates and self.op != "quantize":
-            raise InvalidValueError(f"there are intermediates for quantize, not for {self.op}")
-        extras = (field for field in self.extras if (flags if field.name == "flags" else intermediates))
+        extras: list[Field] = []
+        for what, wanted in (("flags", flags), ("intermediates", intermediates)):
+            offered = [field for field in self.extras if (field.kind is None) == (what == "flags")]
+            if wanted and not offered:
+                raise self.op.lacks(what)
+            extras += offered if wanted else []
         return (*self.operands, *self.results, *extras)
 
     @cached_property
@@ -204,7 +196,7 @@ class Subject:
         """The shape of one vector."""
         if isinstance(self.scheme, Cast):
             return (self.lanes,)
-        return _vector_shape(self.scheme.block, self.lanes)
+        return vector_shape(self.scheme.block, self.lanes)
 
     @property
     def stacks(self) -> bool:
@@ -214,54 +206,7 @@ class Subject:
         block = self.scheme.block
         return len(block) == 1 or block[:1] == self.shape[:1]
 
-    def tensors(self, lanes: Array) -> list[Array]:
-        """An array of vectors x lanes as tensors of two or more axes: one in all, or one for each vector.
-
-        Joining a result's tensors and reshaping that to (vectors, -1) leads back.
-        """
-        shape = self.shape if len(self.shape) > 1 else (1, *self.shape)
-        return [lanes.reshape(-1, *shape[1:])] if self.stacks else list(lanes.reshape(-1, *shape))
-
     def describe(self) -> str:
         """A few words for a report's heading."""
-        words = [self.name if self.second is None else f"{self.name} x {self.second.name}", self.op]
-        if self.op not in ("decode", "dot"):
-            words.append(f"{'to' if self.op == 'dequantize' else 'from'} {self.dtype}")
-        if self.op == "encode":
-            words.append(f"({self.cast.rounding}, {'' if self.cast.saturate else 'not '}saturating)")
-        return " ".join(words)
-
-
-def _with_cast(scheme: Format | Cast | Recipe, options: dict[str, Any]) -> Cast | Recipe:
-    if isinstance(scheme, Recipe):
-        if "nan" in options:
-            raise InvalidValueError(f"nan={show(options['nan'])} has no use with a recipe, as §3.3 applies")
-        return scheme.replace(**options) if options else scheme
-    return dataclasses.replace(scheme if isinstance(scheme, Cast) else Cast(scheme), **options)
-
-
-def make_subject(
-    scheme: RecipeLike | Format | Cast,
-    *,
-    op: str | None = None,
-    dtype: object = "float32",
-    lanes: int | None = None,
-    rounding: str | None = None,
-    saturate: bool | None = None,
-    nan: str | None = None,
-    second: RecipeLike | None = None,
-) -> Subject:
-    """The subject for a user's arguments. By default a format encodes and a recipe quantizes."""
-    given = {"rounding": rounding, "saturate": saturate, "nan": nan}
-    options: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
-    found = _with_cast(scheme if isinstance(scheme, Cast) else get_scheme(scheme), options)
-    if op is None or op == "cast":
-        op = "encode" if op == "cast" or isinstance(found, Cast) else "quantize"
-    if options and op in ("decode", "dequantize", "dot"):
-        raise InvalidValueError(f"{' and '.join(options)} would have no effect on op {op}")
-    other = None if second is None else get_recipe(second)
-    if isinstance(found, Recipe):
-        lanes = math.prod(_vector_shape(found.block, None)) if lanes is None else lanes
-        other = other or (found if op == "dot" else None)
-    count = 1 if lanes is None else check_integer("lanes", lanes, 1, MAX_LANES)
-    return Subject(found, op, as_float_dtype(dtype, "the input type").name, count, other)
+        names = self.name if self.second is None else f"{self.name} x {self.second.name}"
+        return f"{names} {self.op.describe(self)}"

@@ -45,3 +45,12 @@ def tag_where(conditions: dict[str, Array]) -> Array:
     """For each vector, the mask of the tags whose condition holds."""
     masks: Array = sum(holds * tag_mask(name) for name, holds in conditions.items())  # type: ignore[assignment]
     return masks
+
+
+# Between these, no product or quotient of a sensible recipe leaves the normal range of float32.
+_ORDINARY = np.float32(2.0**-90), np.float32(2.0**90)
+
+
+def near_range_end(sizes: Array) -> Array:
+    """Where a magnitude is small or large enough for the tag range-end."""
+    return (sizes != 0) & ((sizes < _ORDINARY[0]) | (sizes > _ORDINARY[1]))  # type: ignore[no-any-return]

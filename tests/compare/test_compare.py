@@ -13,25 +13,25 @@ from refquant.compare.report import as_json, as_junit, as_text
 from refquant.compare.tally import Tally
 from refquant.compare.verdicts import Verdict
 from refquant.vectors.batch import Batch, solve
-from refquant.vectors.signature import make_subject
+from refquant.vectors.operations import make_signature
 from refquant.vectors.tags import tag_mask
 from tests.helpers import bits
 from tests.vectors.targets import stream
 
 
 def batch_of(scheme, *rows):
-    subject = make_subject(scheme)
-    x = np.zeros((len(rows), subject.lanes), np.float32)
+    signature = make_signature(scheme)
+    x = np.zeros((len(rows), signature.lanes), np.float32)
     for target, row in zip(x, rows, strict=True):
         target[: len(row)] = row
     tags = np.full(len(rows), tag_mask("tie"))
-    return Batch(subject, "mine", np.arange(len(rows)), tags, solve(subject, {"input": bits(x)}))
+    return Batch(signature, "mine", np.arange(len(rows)), tags, solve(signature, {"input": bits(x)}))
 
 
 def results(batch, **changes):
     """The right results, but for the given (row, lane, pattern) of some fields."""
     found = {
-        name: batch.data[name].copy() for name in [f.name for f in batch.subject.results] + list(changes)
+        name: batch.data[name].copy() for name in [f.name for f in batch.signature.results] + list(changes)
     }
     for name, (row, lane, pattern) in changes.items():
         found[name][row, lane] = pattern
@@ -65,7 +65,7 @@ def test_verdicts(scheme, row, changes, verdict):
     """§3.3 and §3.4 are our choices, so other answers there fail only a strict run."""
     batch = batch_of(scheme, row)
     for strict in (True, False):
-        tally = Tally(batch.subject, strict=strict)
+        tally = Tally(batch.signature, strict=strict)
         assert tally.add(batch, results(batch, **changes)).tolist() == [verdict]
         assert tally.passed == (verdict == Verdict.PASSED or (not strict and verdict != Verdict.WRONG))
         assert [m.verdict for m in tally.mismatches] == [verdict] * bool(changes)
@@ -73,14 +73,14 @@ def test_verdicts(scheme, row, changes, verdict):
 
 def test_an_unknown_digit_is_wrong_even_where_the_choice_is_open():
     batch = batch_of("mxfp4", [np.nan])
-    tally = Tally(batch.subject, strict=False)
+    tally = Tally(batch.signature, strict=False)
     tally.add(batch, results(batch), {"codes": (np.arange(32) == 9)[None]})
     assert [(m.verdict, m.lane, m.actual) for m in tally.mismatches] == [(Verdict.WRONG, 9, None)]
 
 
 def test_a_mismatch_names_its_vector_lane_and_values():
     batch = batch_of("mxfp4", [1], [1, -4, 1.25])
-    tally = Tally(batch.subject)
+    tally = Tally(batch.signature)
     tally.add(batch, results(batch, codes=(1, 2, 3)))
     tally.add(batch, results(batch, codes=(1, 2, 3), scales=(1, 0, 0x7E)))
     text = as_text(tally)
@@ -107,14 +107,14 @@ def test_ulps(wanted, got, ulps, passes):
     """§6.6."""
     batch = stream("mxfp4", "dot", level="smoke")[0].take(slice(1))
     batch = dataclasses.replace(batch, data=batch.data | {"values": np.array([[wanted]], np.uint32)})
-    tally = Tally(batch.subject, ulps=ulps)
+    tally = Tally(batch.signature, ulps=ulps)
     tally.add(batch, {"values": np.array([got])})
     assert tally.passed == passes
 
 
 def test_waived_vectors_are_counted_apart():
     batch = batch_of("mxfp4", [1], [2], [3])
-    tally = Tally(batch.subject)
+    tally = Tally(batch.signature)
     verdicts = tally.add(batch, results(batch, codes=(1, 0, 1)), waived=lambda b: b.numbers > 0)
     assert verdicts.tolist() == [0, Verdict.WRONG, 0]
     assert tally.passed and tally.counts == {"passed": 2, "waived": 1} and not tally.mismatches
@@ -123,7 +123,7 @@ def test_waived_vectors_are_counted_apart():
 
 def test_merged_shards_equal_one_run_and_stay_bounded():
     found = stream("nvfp4")
-    whole, *shards = (Tally(found[0].subject, limit=7) for _ in range(3))
+    whole, *shards = (Tally(found[0].signature, limit=7) for _ in range(3))
     for index, batch in enumerate(found):
         for tally in (whole, shards[index > 100]):
             tally.add(batch, spoiled(batch) if index % 5 else results(batch))
@@ -138,7 +138,7 @@ def test_merged_shards_equal_one_run_and_stay_bounded():
 
 def test_a_run_without_vectors_or_with_a_problem_fails():
     batch = batch_of("e2m1", [1])
-    tally = Tally(batch.subject)
+    tally = Tally(batch.signature)
     assert not tally.passed and as_text(tally).startswith("FAIL")
     tally.add(batch, results(batch))
     assert tally.passed and ElementTree.fromstring(as_junit([tally])).get("failures") == "0"
@@ -150,7 +150,7 @@ def test_names_stay_text_in_every_report():
     name = ']]><a b="&"/>\x1b[2J\x00\n\ud800'
     batch = batch_of(rq.get_recipe("mxfp4").replace(name=name), [1])
     batch = dataclasses.replace(batch, name=name)
-    tally = Tally(batch.subject, diagnosis=[name])
+    tally = Tally(batch.signature, diagnosis=[name])
     tally.add(batch, spoiled(batch))
     suite = ElementTree.fromstring(as_junit([tally]).encode())[0]
     assert suite.get("name").startswith(']]><a b="&"/>\\x1b')
@@ -172,4 +172,4 @@ def test_names_stay_text_in_every_report():
 def test_malformed_results_are_refused(change, message):
     batch = batch_of("mxfp4", [1])
     with pytest.raises(rq.RefquantError, match=message):
-        Tally(batch.subject).add(batch, results(batch) | change)
+        Tally(batch.signature).add(batch, results(batch) | change)

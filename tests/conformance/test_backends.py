@@ -7,11 +7,11 @@ import sys
 import pytest
 
 from refquant.conformance.run import conform
-from refquant.conformance.selection import choose_subjects
+from refquant.conformance.selection import choose_signatures
 from refquant.conformance.targets import find_target
 from refquant.formats import DETERMINISTIC_ROUNDINGS, FORMATS
 from refquant.recipes import catalog
-from refquant.vectors.signature import make_subject
+from refquant.vectors.operations import make_signature
 from tests.helpers import DATA
 
 TYPES = ["float32", "bfloat16", "float16"]
@@ -29,24 +29,24 @@ def require(report):
 def test_recipes(backend, turn, scheme):
     target = find_target(backend)
     level = "smoke" if backend == "numpy" else "standard"
-    require(conform(target, choose_subjects(target, [scheme], dtypes=[TYPES[turn % 3]]), level=level))
+    require(conform(target, choose_signatures(target, [scheme], dtypes=[TYPES[turn % 3]]), level=level))
 
 
 @pytest.mark.parametrize(("turn", "name"), list(enumerate(FORMATS)))
 def test_formats(backend, turn, name):
     modes = [DETERMINISTIC_ROUNDINGS[(turn + k) % 6] for k in (0, 3)]
-    subjects = [
-        make_subject(name, op="decode"),
-        make_subject(name, dtype=TYPES[turn % 3]),
-        make_subject(name, rounding=modes[0], saturate=False, nan="zero"),
-        make_subject(name, rounding=modes[1], nan="max", dtype="float64"),
+    signatures = [
+        make_signature(name, op="decode"),
+        make_signature(name, dtype=TYPES[turn % 3]),
+        make_signature(name, rounding=modes[0], saturate=False, nan="zero"),
+        make_signature(name, rounding=modes[1], nan="max", dtype="float64"),
     ]
-    require(conform(find_target(backend), subjects))
+    require(conform(find_target(backend), signatures))
 
 
 @pytest.mark.parametrize("dtype", TYPES)
 def test_observers(backend, dtype):
-    require(conform(find_target(backend), [make_subject("e2m1", op="decode")], observed=[dtype]))
+    require(conform(find_target(backend), [make_signature("e2m1", op="decode")], observed=[dtype]))
 
 
 def test_natives_portable_path(monkeypatch):
@@ -61,10 +61,10 @@ def test_natives_portable_path(monkeypatch):
 
 
 def test_a_backends_default_run_covers_every_scheme_op_and_type():
-    subjects = choose_subjects(find_target("numpy"))
-    covered = {(subject.name, subject.op, subject.dtype) for subject in subjects}
+    signatures = choose_signatures(find_target("numpy"))
+    covered = {(signature.name, signature.op.name, signature.dtype) for signature in signatures}
     assert len(covered) == len(FORMATS) * 4 + len(catalog()) * 6
-    assert {s.cast.rounding for s in subjects if s.name == "e2m1"} == set(DETERMINISTIC_ROUNDINGS)
+    assert {s.cast.rounding for s in signatures if s.name == "e2m1"} == set(DETERMINISTIC_ROUNDINGS)
 
 
 PLUGIN = """

@@ -11,7 +11,7 @@ from refquant.conformance.api import ConformanceError
 from refquant.conformance.contexts import answer_in_every_context
 from refquant.formats import FORMATS
 from refquant.recipes import catalog, plain_recipes
-from refquant.vectors.signature import make_subject
+from refquant.vectors.operations import make_signature
 from refquant.vectors.stream import batches
 from tests.faulty import FAULTS, correct
 from tests.faulty.sound import implementation, quietly
@@ -22,9 +22,9 @@ BY_NAME = {fault.name: fault for fault in FAULTS}
 
 def first_failure(fault, strict):
     """Whether `standard` fails the fault. Stopping at the first failure spares the diagnoses."""
-    subject = make_subject(fault.scheme, op=fault.op, dtype=fault.input)
-    tally = Tally(subject, strict)
-    for batch in batches(subject):
+    signature = make_signature(fault.scheme, op=fault.op, dtype=fault.input)
+    tally = Tally(signature, strict)
+    for batch in batches(signature):
         try:
             tally.add(batch, answer_in_every_context(fault.function, batch))
         except TargetFailure as failure:

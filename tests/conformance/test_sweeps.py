@@ -6,7 +6,7 @@ import pytest
 
 from refquant.conformance.run import conform
 from refquant.conformance.targets import CallableTarget, find_target
-from refquant.vectors.signature import make_subject
+from refquant.vectors.operations import make_signature
 from tests.faulty import correct
 from tests.helpers import ROOT
 
@@ -26,9 +26,9 @@ def test_shards_add_up_to_the_whole(refquant, tmp_path):
 
 
 def test_shards_of_a_backend_share_out_its_checks():
-    subjects = [make_subject("e2m1"), make_subject("e4m3", op="decode")]
-    runs = [conform(find_target("numpy"), subjects, level="smoke", shard=(k, 4)) for k in (1, 2, 3, 4)]
-    assert sorted(title for run in runs for title in run.checks) == sorted(s.describe() for s in subjects)
+    signatures = [make_signature("e2m1"), make_signature("e4m3", op="decode")]
+    runs = [conform(find_target("numpy"), signatures, level="smoke", shard=(k, 4)) for k in (1, 2, 3, 4)]
+    assert sorted(title for run in runs for title in run.checks) == sorted(s.describe() for s in signatures)
 
 
 def test_an_empty_shard_never_passes(refquant):
@@ -44,7 +44,9 @@ def test_the_sweep_finds_one_wrong_input_among_all():
         return good(x) ^ (x.view("u4") == needle)
 
     share = needle // 2**20 + 1, 4096
-    report = conform(CallableTarget("f", 0, encode), [make_subject("e4m3")], level="exhaustive", shard=share)
+    report = conform(
+        CallableTarget("f", 0, encode), [make_signature("e4m3")], level="exhaustive", shard=share
+    )
     (tally,) = report.tallies
     assert (tally.checked, tally.failures(), tally.mismatches[0].operands) == (2**20, 1, {"input": needle})
 

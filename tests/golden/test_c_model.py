@@ -11,7 +11,7 @@ import pytest
 import refquant as rq
 from refquant.formats import FORMATS, Cast
 from refquant.golden.c_model import c_model_files
-from refquant.vectors.signature import make_subject
+from refquant.vectors.operations import make_signature
 from refquant.vectors.stream import batches
 from tests.helpers import DATA, bits, f32
 from tests.vectors import schemes
@@ -62,7 +62,7 @@ int main(void) {
 
 
 def write_model(folder, scheme, dtype="float32"):
-    for name, text in c_model_files(scheme, dtype).items():
+    for name, text in c_model_files(make_signature(scheme, dtype=dtype, lanes=1)).items():
         (folder / name).write_text(text)
 
 
@@ -99,7 +99,7 @@ def load(folder, scheme, dtype="float32"):
 
 
 def golden(scheme, op, dtype="float32"):
-    found = list(batches(make_subject(scheme, op=op, dtype=dtype), "standard"))
+    found = list(batches(make_signature(scheme, op=op, dtype=dtype), "standard"))
     assert found
     return found
 
@@ -234,7 +234,7 @@ def test_the_floating_point_mode_changes_nothing(tmp_path):
     ids=["ties", "global scale", "dequantize", "cast"],
 )
 def test_the_self_test_notices_a_change(tmp_path, scheme, sound, broken):
-    text = c_model_files(scheme, "float32")["model.c"]
+    text = c_model_files(make_signature(scheme, dtype="float32", lanes=1))["model.c"]
     assert sound in text
     (tmp_path / "model.c").write_text(text.replace(sound, broken))
     done = self_test(tmp_path, "gcc")
@@ -245,7 +245,7 @@ def test_names_stay_text(tmp_path):
     name = '*/ "\n#error no\n`include "x" /* verilator ??/ \\ é\0'
     element = rq.Format(name, exponent_bits=2, mantissa_bits=1, bias=1)
     for scheme in (NVFP4.replace(name=name * 500, description=name, element=element), Cast(element)):
-        for text in c_model_files(scheme, "float32").values():
+        for text in c_model_files(make_signature(scheme, dtype="float32", lanes=1)).values():
             assert text.isascii() and "#error no" not in text and "`include" not in text
         write_model(tmp_path, scheme)
         assert self_test(tmp_path, "gcc", "-std=c99", *STRICT).returncode == 0
@@ -274,10 +274,10 @@ def test_the_command_writes_it_without_a_compiler(tmp_path, refquant, monkeypatc
     monkeypatch.delenv("CC", raising=False)
     done = refquant("vectors", "nvfp4", "--level", "smoke", "--c-model", "--out", tmp_path)
     assert done.status == 0, done.err
-    for name, text in c_model_files(NVFP4, "float32").items():
+    for name, text in c_model_files(make_signature(NVFP4, dtype="float32", lanes=1)).items():
         assert (tmp_path / name).read_text() == text
 
 
 def test_stochastic_rounding_has_no_model():
     with pytest.raises(rq.RefquantError, match="stochastic"):
-        c_model_files(NVFP4.replace(rounding="stochastic"), "float32")
+        c_model_files(make_signature(NVFP4.replace(rounding="stochastic"), dtype="float32", lanes=1))

@@ -12,11 +12,11 @@ import pytest
 from refquant import RefquantError
 from refquant.golden import dumps
 from refquant.golden.dumps import Dump, Layout
-from refquant.golden.lines import operand_lines, parse_lines, parse_results, result_lines
+from refquant.golden.lines import parse_lines
 from refquant.golden.reader import verify_dumps
 from refquant.vectors.signature import Field
 from tests.helpers import DATA, assert_same_bits
-from tests.vectors.targets import stream
+from tests.vectors.targets import operand_lines, result_lines, stream
 
 WORD = Field("codes", 16)
 
@@ -26,6 +26,10 @@ def read(text, field=WORD):
     words = Dump(io.BytesIO(text), Path("out.hex"), field, Layout()).read(10**6)
     unknown = np.zeros(words.patterns.shape, bool) if words.unknown is None else words.unknown
     return np.where(unknown, None, words.patterns).ravel().tolist()
+
+
+def parse_results(signature, lines):
+    return parse_lines(lines, signature.results, echoed=len(signature.operands))
 
 
 def mutated(rng, text, alphabet):
@@ -159,9 +163,9 @@ def test_lines_read_back_with_or_without_their_operands(scheme, op):
     asked, answered = operand_lines(batch).splitlines(), result_lines(batch).splitlines()
     echoed = [b"%s %s\r\n" % pair for pair in zip(asked, answered, strict=True)]
     for (found, unknown), fields in (
-        (parse_lines(asked, batch.subject.operands), batch.subject.operands),
-        (parse_results(batch.subject, answered), batch.subject.results),
-        (parse_results(batch.subject, echoed), batch.subject.results),
+        (parse_lines(asked, batch.signature.operands), batch.signature.operands),
+        (parse_results(batch.signature, answered), batch.signature.results),
+        (parse_results(batch.signature, echoed), batch.signature.results),
     ):
         assert not unknown and list(found) == [field.name for field in fields]
         for name, patterns in found.items():
@@ -170,9 +174,9 @@ def test_lines_read_back_with_or_without_their_operands(scheme, op):
 
 def test_any_lines_give_results_or_an_error():
     rng, batch = random.Random(1), stream("mxfp6_e2m3", level="smoke")[0].take(slice(3))
-    assert parse_results(batch.subject, [])[0]["codes"].shape == (0, 32)
+    assert parse_results(batch.signature, [])[0]["codes"].shape == (0, 32)
     with pytest.raises(RefquantError, match="it has 1 words, where codes and scales") as caught:
-        parse_results(batch.subject, [b"0 0", b"0"])
+        parse_results(batch.signature, [b"0 0", b"0"])
     assert caught.value.index == 1
     outcomes = set()
     for _ in range(1000):
@@ -180,7 +184,7 @@ def test_any_lines_give_results_or_an_error():
             rng, result_lines(batch), [b"", b" ", b"\n", b"x", b"0x", b"-", b"\xff", b"_", b"F"]
         ).splitlines()
         try:
-            outcomes.add(parse_results(batch.subject, lines)[0]["codes"].shape == (len(lines), 32))
+            outcomes.add(parse_results(batch.signature, lines)[0]["codes"].shape == (len(lines), 32))
         except RefquantError as error:
             outcomes.add("line" if error.index < len(lines) else "nowhere")
     assert outcomes == {True, "line"}

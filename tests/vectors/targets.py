@@ -2,38 +2,28 @@
 
 from functools import lru_cache
 
-import numpy as np
-
 from refquant.compare.tally import Tally
-from refquant.vectors.signature import make_subject
+from refquant.conformance.calling import answer
+from refquant.golden.lines import format_lines
+from refquant.vectors.operations import make_signature
 from refquant.vectors.stream import batches
 
 
 @lru_cache(maxsize=12)
 def stream(scheme, op=None, dtype="float32", level="standard"):
-    return list(batches(make_subject(scheme, op=op, dtype=dtype), level))
+    return list(batches(make_signature(scheme, op=op, dtype=dtype), level))
 
 
-def outputs(function, batch):
-    subject = batch.subject
-    if subject.op in ("encode", "decode"):
-        return {subject.results[0].name: function(batch.typed(subject.operands[0].name).ravel())}
-    if subject.op == "quantize":
-        found = [function(x) for x in subject.tensors(batch.typed("input"))]
-        actual = {
-            name: np.concatenate([one[i] for one in found]) for i, name in enumerate(["codes", "scales"])
-        }
-        return actual | ({"global": np.full(len(batch), found[0][2])} if subject.has_global else {})
-    codes = subject.tensors(batch.data["codes"])
-    scales = np.split(batch.typed("scales"), len(codes))
-    g = [batch.typed("global")[0, 0]] if subject.has_global else []
-    return {"values": np.concatenate([function(c, s, *g) for c, s in zip(codes, scales, strict=True)])}
+def operand_lines(batch):
+    return format_lines(batch, batch.signature.operands)
 
 
-def run(function, found, *, strict=True, stop_early=False):
-    tally = Tally(found[0].subject, strict=strict)
+def result_lines(batch):
+    return format_lines(batch, batch.signature.results)
+
+
+def run(function, found):
+    tally = Tally(found[0].signature)
     for batch in found:
-        tally.add(batch, outputs(function, batch))
-        if stop_early and tally.failures():
-            break
+        tally.add(batch, answer(function, batch))
     return tally

@@ -11,7 +11,7 @@ import refquant as rq
 from refquant.compare.tally import Tally
 from refquant.reference import dot
 from refquant.vectors.coverage import Coverage
-from refquant.vectors.signature import make_subject
+from refquant.vectors.operations import make_signature
 from refquant.vectors.stream import batches
 from tests import oracle
 from tests.helpers import assert_same_bits, bits, f32
@@ -138,20 +138,20 @@ def test_leading_axes_broadcast_and_blocks_may_lie_any_way(monkeypatch):
 
 @pytest.mark.parametrize(("left", "right"), [("mxfp8_e5m2", None), ("nvfp4", None), ("mxfp4", "fp8_row")])
 def test_dot_vectors_equal_fractions(left, right):
-    subject = make_subject(left, op="dot", second=right)
-    for batch in batches(subject, "smoke"):
+    signature = make_signature(left, op="dot", second=right)
+    for batch in batches(signature, "smoke"):
         for row in range(len(batch)):
             sides = []
-            for prefix, recipe in (("a_", subject.recipe), ("b_", subject.second)):
+            for prefix, recipe in (("a_", signature.recipe), ("b_", signature.second)):
                 g = batch.typed(f"{prefix}global")[row, 0] if recipe.global_scale else None
-                scales = batch.data[f"{prefix}scales"][row].repeat(subject.lanes)
+                scales = batch.data[f"{prefix}scales"][row].repeat(signature.lanes)
                 sides.append(row_values(batch.data[f"{prefix}codes"][row], scales, recipe, g))
             assert batch.data["values"][row, 0] == expected(*sides, int(batch.data["addend"][row, 0]))
 
 
 @pytest.mark.parametrize("scheme", ["mxfp8_e5m2", "nvfp4_2d"])
 def test_dot_vectors_have_no_holes(scheme):
-    coverage = Coverage(make_subject(scheme, op="dot"))
+    coverage = Coverage(make_signature(scheme, op="dot"))
     for batch in stream(scheme, "dot"):
         coverage.add(batch)
     assert coverage.bins and not coverage.holes
@@ -159,7 +159,7 @@ def test_dot_vectors_have_no_holes(scheme):
 
 @pytest.mark.parametrize(("scheme", "accumulator"), [("mxfp8_e5m2", np.float64), ("mxfp8_e4m3", np.float32)])
 def test_cancellation_catches_a_narrow_accumulator(scheme, accumulator):
-    tally, recipe = Tally(make_subject(scheme, op="dot"), ulps=1000), rq.get_recipe(scheme)
+    tally, recipe = Tally(make_signature(scheme, op="dot"), ulps=1000), rq.get_recipe(scheme)
     for batch in stream(scheme, "dot"):
         with np.errstate(all="ignore"):
             u, v = (

@@ -10,25 +10,25 @@ import pytest
 
 import refquant as rq
 from refquant.formats import DETERMINISTIC_ROUNDINGS, FORMATS
-from refquant.golden.lines import operand_lines, result_lines
 from refquant.recipes import catalog, plain_recipes
 from refquant.vectors.batch import solve
 from refquant.vectors.coverage import Coverage
 from refquant.vectors.draws import Draws
-from refquant.vectors.signature import DTYPES, make_subject
+from refquant.vectors.operations import make_signature
+from refquant.vectors.signature import DTYPES
 from refquant.vectors.stream import batches, parse_shard, parts
 from refquant.vectors.tags import TAGS
 from tests import oracle
 from tests.faulty import FAULTS, correct
 from tests.helpers import assert_same_bits, bits
 from tests.vectors import schemes
-from tests.vectors.targets import run, stream
+from tests.vectors.targets import operand_lines, result_lines, run, stream
 
 SCHEMES = [*FORMATS, *plain_recipes()]
 
 
 def holes(found):
-    coverage = Coverage(found[0].subject)
+    coverage = Coverage(found[0].signature)
     for batch in found:
         coverage.add(batch)
     assert coverage.bins
@@ -48,7 +48,7 @@ def test_standard_has_no_holes_and_an_independent_implementation_passes(scheme):
     for op, dtype in cases:
         found = stream(scheme, op, dtype)
         assert holes(found) == {}
-        tally = run(correct(scheme, found[0].subject.op), found)
+        tally = run(correct(scheme, found[0].signature.op.name), found)
         assert tally.passed, tally.mismatches[:1]
 
 
@@ -57,23 +57,6 @@ def test_coverage_sees_what_is_missing():
     missing = holes(found)
     assert {"special in lane", "amax beside a scale step", "input class"} <= set(missing)
     assert "FF" in missing["scale"]
-
-
-# These depend on the shape of a call, which a vector does not have. tests/conformance catches them.
-OF_THE_CALL = (
-    "cast-ties-away-in-the-tail-of-a-loop",
-    "amax-of-a-row-stops-after-one-tile",
-    "column-index-wraps-at-16-blocks",
-)
-OF_A_VECTOR = sorted(
-    (f for f in FAULTS if f.name not in OF_THE_CALL), key=lambda f: (f.scheme, f.op, f.input)
-)
-
-
-@pytest.mark.parametrize("fault", OF_A_VECTOR, ids=lambda f: f.name)
-def test_standard_catches_every_known_fault(fault):
-    found = stream(fault.scheme, fault.op, fault.input)
-    assert run(fault.function, found, strict=fault.strict_only, stop_early=True).failures()
 
 
 # Each tag claims to catch a kind of fault, so the vectors that have it must catch one without the others.
@@ -93,12 +76,12 @@ def test_every_tag_catches_a_fault(tag):
 def test_ordinary_vectors_tell_every_two_recipes_apart(dtype):
     for one in catalog().values():
         rivals = [
-            make_subject(other, dtype=dtype)
+            make_signature(other, dtype=dtype)
             for other in catalog().values()
             if other is not one
             and (other.element, other.block, other.scale_format) == (one.element, one.block, one.scale_format)
         ]
-        for batch in batches(make_subject(one, dtype=dtype)) if rivals else ():
+        for batch in batches(make_signature(one, dtype=dtype)) if rivals else ():
             if not batch.tagged("range-end", "nan", "infinity").any():
                 results = [solve(rival, {"input": batch.data["input"]}) for rival in rivals]
                 same = [all((r[k] == batch.data[k]).all() for k in ("codes", "scales")) for r in results]
@@ -155,35 +138,37 @@ def test_the_g_of_each_vector_gives_its_results():
 @pytest.mark.parametrize("name", ["e2m1", "e5m2", "int4"])
 def test_other_casts_equal_the_oracle_and_have_no_holes(name, rounding):
     options = {"rounding": rounding, "saturate": False, "nan": "max"}
-    assert holes(list(batches(make_subject(name, lanes=3, **options)))) == {}
-    for batch in batches(make_subject(name, **options), "smoke"):
+    assert holes(list(batches(make_signature(name, lanes=3, **options)))) == {}
+    for batch in batches(make_signature(name, **options), "smoke"):
         wanted = [oracle.encode(word, name, **options) for word in batch.data["input"].ravel().tolist()]
         assert batch.data["codes"].ravel().tolist() == wanted
 
 
 @pytest.mark.parametrize("scheme", schemes.FORMATS + schemes.RECIPES, ids=lambda scheme: scheme.name)
 def test_a_users_scheme_gets_vectors_that_the_library_agrees_with(scheme):
-    for batch in batches(make_subject(scheme, dtype="bfloat16"), "smoke"):
-        tensors = batch.subject.tensors(batch.typed("input"))
+    for batch in batches(make_signature(scheme, dtype="bfloat16"), "smoke"):
+        x, shape = batch.typed("input"), batch.signature.shape
+        rows = x.reshape(-1, *(shape if len(shape) > 1 else (1, *shape)))
+        tensors = [np.concatenate(rows)] if batch.signature.stacks else rows
         if isinstance(scheme, rq.Format):
-            assert_same_bits(rq.encode(tensors[0], scheme), batch.data["codes"])
+            assert_same_bits(rq.encode(x, scheme), batch.data["codes"])
             continue
         found = [rq.quantize(x, scheme, backend="numpy") for x in tensors]
         for name in ("codes", "scales"):
             joined = np.concatenate([bits(getattr(q, name)).ravel() for q in found])
             assert_same_bits(joined, batch.data[name].ravel())
     for op in ["decode"] if isinstance(scheme, rq.Format) else ["dequantize", "dot"]:
-        assert sum(map(len, batches(make_subject(scheme, op=op), "smoke"))) >= 4
+        assert sum(map(len, batches(make_signature(scheme, op=op), "smoke"))) >= 4
 
 
 @pytest.mark.parametrize("scheme", schemes.FORMATS + schemes.RECIPES[2:6], ids=lambda scheme: scheme.name)
 def test_a_users_scheme_has_no_holes(scheme):
-    assert holes(list(batches(make_subject(scheme)))) == {}
+    assert holes(list(batches(make_signature(scheme)))) == {}
 
 
 def test_ids_are_unique_and_only_random_parts_follow_the_seed():
-    subject = make_subject("nvfp4")
-    first, second = (list(batches(subject, "smoke", seed)) for seed in (0, 1))
+    signature = make_signature("nvfp4")
+    first, second = (list(batches(signature, "smoke", seed)) for seed in (0, 1))
     ids = [batch.id(row) for batch in first for row in range(len(batch))]
     assert len(set(ids)) == len(ids)
     for random in (False, True):
@@ -194,28 +179,30 @@ def test_ids_are_unique_and_only_random_parts_follow_the_seed():
 
 
 def test_parts_can_be_pickled_and_made_in_any_order_and_shards_cover_them():
-    subject = make_subject("nvfp4", dtype="bfloat16")
-    listed = pickle.loads(pickle.dumps(parts(subject, "smoke")))
+    signature = make_signature("nvfp4", dtype="bfloat16")
+    listed = pickle.loads(pickle.dumps(parts(signature, "smoke")))
     made = {part.name: list(part.batches()) for part in reversed(listed)}
-    assert digest(b for part in listed for b in made[part.name]) == digest(batches(subject, "smoke"))
-    shared = [part.name for k in (1, 2, 3) for part in parts(subject, "smoke", shard=parse_shard(f"{k}/3"))]
+    assert digest(b for part in listed for b in made[part.name]) == digest(batches(signature, "smoke"))
+    shared = [part.name for k in (1, 2, 3) for part in parts(signature, "smoke", shard=parse_shard(f"{k}/3"))]
     assert sorted(shared) == sorted(made)
 
 
 @pytest.mark.parametrize("count", [1, 100, 5000])
 def test_count_cuts_the_stream_short_or_continues_it(count):
     whole = [b.id(row) for b in stream("mxfp4", level="smoke") for row in range(len(b))]
-    found = [b.id(row) for b in batches(make_subject("mxfp4"), "smoke", count=count) for row in range(len(b))]
+    found = [
+        b.id(row) for b in batches(make_signature("mxfp4"), "smoke", count=count) for row in range(len(b))
+    ]
     assert len(set(found)) == len(found) == count
     assert found[: len(whole)] == whole[:count]
 
 
 def test_exhaustive_casts_sweep_every_input():
     found = np.concatenate(
-        [b.data["input"] for b in batches(make_subject("e4m3", dtype="float16"), "exhaustive")]
+        [b.data["input"] for b in batches(make_signature("e4m3", dtype="float16"), "exhaustive")]
     )
     assert sorted(found.ravel().tolist()) == list(range(2**16))
-    listed = parts(make_subject("e4m3"), "exhaustive")
+    listed = parts(make_signature("e4m3"), "exhaustive")
     assert [part.name for part in listed] == [f"sweep-{start:08X}" for start in range(0, 2**32, 2**20)]
     last = np.concatenate([batch.data["input"] for batch in listed[-1].batches()])
     assert_same_bits(np.sort(last.ravel()), np.arange(2**32 - 2**20, 2**32, dtype=np.uint32))
@@ -224,7 +211,7 @@ def test_exhaustive_casts_sweep_every_input():
 @pytest.mark.parametrize("scheme", ["mxfp4", "nvfp4"])
 def test_exhaustive_blocks_sweep_every_pair_of_amax_and_element(scheme):
     sweeps = [
-        p for p in parts(make_subject(scheme, dtype="bfloat16"), "exhaustive") if p.name.startswith("sweep")
+        p for p in parts(make_signature(scheme, dtype="bfloat16"), "exhaustive") if p.name.startswith("sweep")
     ]
     starts = [int(part.name[-4:], 16) for part in sweeps] + [0x7F80]
     assert starts[0] == 0
@@ -279,15 +266,15 @@ def test_standard_never_changes(scheme, op, dtype, expected):
         ("nvfp4_2d", {"lanes": 24}, "lanes=24"),
         ("e2m1", {"lanes": 0}, "not 0"),
         ("mxfp4", {"nan": "zero"}, "nan='zero'"),
-        ("mxfp4", {"second": "nvfp4"}, "op dot"),
+        ("mxfp4", {"second": "nvfp4"}, "no use for a second recipe"),
         ("mxfp4", {"op": "dequantize", "rounding": "ties_away"}, "rounding"),
         ("e2m1", {"rounding": "stochastic"}, "stochastic"),
         ("e2m1", {"level": "full"}, "'full'"),
         ("e2m1", {"level": "exhaustive", "dtype": "float64"}, "too many"),
         ("e2m1", {"seed": -1}, "-1"),
         ("e2m1", {"count": 0}, "not 0"),
-        ("e2m1", {"intermediates": True}, "not for encode"),
-        ("e2m1", {"op": "decode", "flags": True}, "not for decode"),
+        ("e2m1", {"intermediates": True}, "op encode has no intermediates"),
+        ("e2m1", {"op": "decode", "flags": True}, "op decode has no flags"),
         (schemes.MXFP4.replace(block=2**20), {}, "1048576"),
     ],
 )

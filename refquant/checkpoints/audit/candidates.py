@@ -7,9 +7,10 @@ from functools import lru_cache
 
 import numpy as np
 
+from ...diagnosis.naming import known_recipes
 from ...floats import FLOAT32
 from ...quantized import Job
-from ...recipes import Recipe, catalog
+from ...recipes import Recipe
 from ...reference.blocks import Steps
 from ...tiling import Shape, place_block
 from ..chunked import Chunked
@@ -46,8 +47,6 @@ class Candidate:
 def fits(recipe: Recipe, packed: Packed) -> bool:
     """Whether a recipe gives arrays of the stored formats and shapes."""
     stored, shape = packed.recipe, packed.shape
-    if recipe.rounding == "stochastic":
-        return False
     if recipe == stored:  # it may have been given another axis or block
         return True
     if (recipe.element, recipe.scale_format) != (stored.element, stored.scale_format):
@@ -62,8 +61,7 @@ def recipes_to_try(packed: Packed, layout: str, asked: Recipe | None) -> list[Re
     """The recipe asked for, then the file's own, then the catalog with the layout's library first."""
     named = [asked] if asked else []
     named += [packed.recipe] if layout == "refquant" else []
-    known = sorted(catalog().values(), key=lambda recipe: layout not in recipe.library)
-    return [recipe for recipe in dict.fromkeys(named + known) if fits(recipe, packed)]
+    return known_recipes(lambda recipe: fits(recipe, packed), named, layout)
 
 
 @lru_cache(maxsize=256)
@@ -126,7 +124,7 @@ class Globals:
             form = ("global scale stored as the reciprocal of the recipe's",)
         for amax, notes in self._amaxes():
             job = Job(recipe, block, amax)
-            own = float(self.source.steps(job).g)
+            own = float(self.source.trace(job)["g"])
             if abs(own - float(g)) <= (own * _RECIPROCAL if reciprocal else 0):
                 return [Candidate(job, Origin.AMAX, form + notes)]
         found = [Candidate(Job(recipe, block, amax), Origin.WRONG) for amax, _ in self._amaxes()]

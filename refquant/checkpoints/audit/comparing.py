@@ -1,14 +1,17 @@
 """The task of `audit`: holding one quantized tensor against its original, and against each recipe."""
 
+import itertools
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ...diagnosis.naming import name_change, nearest
 from ...files import LazyTensor
 from ...floats import Array, bits_of
 from ...layout import unpack_bits
 from ...recipes import Recipe
-from ...tiling import Region
+from ...tiling import Region, Shape
 from ..chunked import Chunked, Piece
 from ..layouts import Packed
 from ..measure import Error, measure
@@ -86,21 +89,20 @@ def _scan(
     return candidates, error, [f"{what}: {count}" for what, count in counts.items() if count]
 
 
-def _nearest(candidates: list[Candidate]) -> list[Candidate]:
+def _closest(candidates: list[Candidate]) -> list[Candidate]:
     """The best candidates, which are tied."""
-    best = min(((c.differences, c.origin, c.codes) for c in candidates), default=None)
-    return [c for c in candidates if (c.differences, c.origin, c.codes) == best]
+    return nearest(candidates, lambda c: (c.differences, c.origin, c.codes))
 
 
-def _global_fault(globals_: Globals, nearest: Candidate | None) -> str | None:
+def _global_fault(globals_: Globals, best: Candidate | None) -> str | None:
     stored = globals_.stored
     if not 0 < stored < np.inf:
         return f"the global scale is {stored}"
-    if nearest is None or nearest.origin is not Origin.WRONG:
+    if best is None or best.origin is not Origin.WRONG:
         return None
-    source, recipe = globals_.source, nearest.job.recipe
-    g = float(source.steps(nearest.job).g) if recipe.global_scale else 1.0
-    near = nearest.codes + nearest.scales <= source.tensor.size // NEAR
+    source, recipe = globals_.source, best.job.recipe
+    g = float(source.trace(best.job)["g"]) if recipe.global_scale else 1.0
+    near = best.codes + best.scales <= source.tensor.size // NEAR
     if not near or abs(float(globals_.stored_for(recipe)) / g - 1) <= TOLERANCE:
         return None
     found = "missing" if globals_.packed.global_scale is None else f"{stored:.6g}"
@@ -108,15 +110,15 @@ def _global_fault(globals_: Globals, nearest: Candidate | None) -> str | None:
     return f"the global scale is {found}, but the codes were made with {wanted:.6g}"
 
 
-def _faults(reading: Reading, globals_: Globals, nearest: Candidate | None, unusable: list[str]) -> list[str]:
+def _faults(reading: Reading, globals_: Globals, best: Candidate | None, unusable: list[str]) -> list[str]:
     faults = ["nibbles are swapped"] if reading.swapped else []
     if reading.inverted:
         faults.append("the global scale is inverted: the layout needs its reciprocal")
-    if fault := _global_fault(globals_, nearest):
+    if fault := _global_fault(globals_, best):
         faults.append(fault)
-    if nearest is not None and not nearest.differences:
+    if best is not None and not best.differences:
         return faults  # whatever is not finite, the recipe put there
-    if not faults and not unusable and nearest is not None and (fault := find_damage(reading, nearest)):
+    if not faults and not unusable and best is not None and (fault := find_damage(reading, best)):
         return [fault]
     return faults + unusable
 
@@ -126,11 +128,11 @@ def _names(candidates: list[Candidate]) -> tuple[str, ...]:
 
 
 def _finding(task: PackedTask, candidates: list[Candidate], error: Error, faults: list[str]) -> Finding:
-    shown = _nearest(candidates)
+    shown = _closest(candidates)
     verdict = MATCH if shown and not shown[0].differences else NO_MATCH
     notes: tuple[str, ...] = ()
     if task.asked is not None:
-        asked = _nearest([c for c in candidates if c.job.recipe == task.asked])
+        asked = _closest([c for c in candidates if c.job.recipe == task.asked])
         if not asked:
             notes += (f"{task.asked.name} does not give these formats and blocks",)
         if not asked or asked[0].differences:
@@ -151,6 +153,29 @@ def _finding(task: PackedTask, candidates: list[Candidate], error: Error, faults
     )
 
 
+def _exact_test(reading: Reading, globals_: Globals, first: Shape | None) -> Callable[[Recipe], bool]:
+    """Whether a recipe gives the whole stored tensor. Most fail at once, in the block of the code `first`."""
+    source, small = reading.source, list(reading.source.sample)
+    if first is not None:
+        spans = zip(first, source.unit, source.tensor.shape, strict=True)
+        region = tuple(slice(i - i % unit, min(i - i % unit + unit, n)) for i, unit, n in spans)
+        small.insert(0, (region, source.tensor.read(region)))
+    uncompiled = replace(source, backend="numpy")
+    probes = [(uncompiled, region, x, reading.stored(region)) for region, x in small]
+
+    def reproduces(recipe: Recipe) -> bool:
+        trials = [c for c in globals_.candidates([recipe]) if c.origin is not Origin.WRONG]
+        whole = ((source, region, x, reading.stored(region)) for region, x in source.chunks())
+        for probe in itertools.chain(probes, whole):
+            for trial in trials:
+                _compare(trial, *probe)
+            if not (trials := [trial for trial in trials if not trial.differences]):
+                return False
+        return True
+
+    return reproduces
+
+
 def audit_packed(task: PackedTask, advance: Advance) -> Finding:
     packed = task.packed
     sources = [Chunked(tensor, packed.block, task.backend, task.chunk) for tensor in task.originals]
@@ -160,5 +185,10 @@ def audit_packed(task: PackedTask, advance: Advance) -> Finding:
     recipes = recipes_to_try(packed, task.layout, task.asked)
     candidates = _shortlist(reading, globals_.candidates(recipes), task.asked)
     candidates, error, unusable = _scan(reading, candidates, task.asked, advance)
-    faults = _faults(reading, globals_, next(iter(_nearest(candidates)), None), unusable)
-    return _finding(task, candidates, error, faults)
+    faults = _faults(reading, globals_, next(iter(_closest(candidates)), None), unusable)
+    finding = _finding(task, candidates, error, faults)
+    if faults or not (closest := _closest(candidates)) or not closest[0].differences:
+        return finding
+    reproduces = _exact_test(reading, globals_, closest[0].first)
+    cause = name_change(recipes, [candidate.job.recipe for candidate in closest], reproduces)
+    return replace(finding, notes=(cause, *finding.notes)) if cause else finding

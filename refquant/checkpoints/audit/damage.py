@@ -1,13 +1,15 @@
 """Telling damage from honest differences, by the rule in docs/checkpoints.md."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from ...floats import Array, bits_of, widen
 from ...layout import unpack_bits
-from ...reference.blocks import Steps
 from ...reference.casts import code_values
+from ...reference.trace import Trace, trace
 from ...tiling import Region
 from ..chunked import Piece
 from .candidates import Candidate
@@ -37,7 +39,7 @@ _NUDGES = (np.float32(1 - TOLERANCE), np.float32(1 + TOLERANCE))
 def count_unusable(reading: Reading, region: Region, x: Array, piece: Piece) -> tuple[int, int]:
     """The NaN, infinite or negative scales, and the codes that are not finite, where the original is."""
     source, recipe = reading.source, reading.packed.recipe
-    scale = Steps(recipe, global_scale=np.float32(1)).scale_values(piece.scales)
+    scale = trace(recipe, g=np.float32(1), scale=piece.scales)["S"]
     bad_scales = ~np.isfinite(scale) | (scale < 0)
     if bad_scales.any():
         bad_scales &= np.isfinite(source.block_amax(region, x))
@@ -54,11 +56,11 @@ def _between(value: Array, bounds: list[Array]) -> Array:
     return inside
 
 
-def _stray_codes(steps: Steps, x: Array, codes: Array, scale: Array, keeps_sign: bool) -> Array:
+def _stray_codes(run: Callable[..., Trace], x: Array, codes: Array, scale: Array, keeps_sign: bool) -> Array:
     """Those of the differing codes that no rounding of x, under the stored scale, would give."""
-    table = code_values(steps.recipe.element)
+    table = code_values(run().scheme.element)
     value = table[codes]
-    bounds = [table[steps.codes(x * nudge, scale)] for nudge in _NUDGES]
+    bounds = [table[run(x=x * nudge, S=scale)["codes"]] for nudge in _NUDGES]
     wrong_zero = (value == 0) & (x != 0) & (np.signbit(value) != np.signbit(x)) & keeps_sign
     strays: Array = (~_between(value, bounds) | wrong_zero) & np.isfinite(x)
     return strays
@@ -101,22 +103,22 @@ class Differences:
 
     def _add_strays(self, region: Region, x: Array, stored: Piece, made: Piece, clipped: Array) -> None:
         source, job = self.reading.source, self.nearest.job
-        steps, element = source.steps(job), job.recipe.element
+        run, element = partial(source.trace, job), job.recipe.element
         codes = unpack_bits(stored.data, element.bits, x.shape[-1])
         where = np.nonzero(codes != unpack_bits(made.data, element.bits, x.shape[-1]))
         blocks = tuple(
             (i + s.start) // b - s.start // b for i, s, b in zip(where, region, job.block, strict=True)
         )
-        scale = steps.scale_values(stored.scales)
+        scale = run(scale=stored.scales)["S"]
         keeps_sign = element.has_negative_zero and bool((codes == element.sign_bit).any())
-        strays = _stray_codes(steps, x[where], codes[where], scale[blocks], keeps_sign)
+        strays = _stray_codes(run, x[where], codes[where], scale[blocks], keeps_sign)
         self.stray_codes += int(np.count_nonzero(strays & ~clipped[where]))
 
         # A block that was rounded anew for another scale is a choice. One that kept its codes was hit later.
         a = source.block_amax(region, x)
         stray = (bits_of(stored.scales) != bits_of(made.scales)) & (a > 0) & np.isfinite(a)
         stray[blocks] = False
-        stray &= ~_between(scale, [steps.scale_values(steps.scales(a * nudge)) for nudge in _NUDGES])
+        stray &= ~_between(scale, [run(a=a * nudge)["S"] for nudge in _NUDGES])
         self.stray_scales += int(np.count_nonzero(stray[source.first_seen(region)]))
 
     def add(self, region: Region, original: Array) -> None:

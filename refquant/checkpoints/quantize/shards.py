@@ -84,7 +84,7 @@ def _convert(task: ShardTask, conversion: Conversion, file: BinaryIO, advance: A
         error += measure(measured, source.values(q))
         advance(x.nbytes)
     if recipe.global_scale:
-        g, amax = (piece.global_scale, piece.amax) if piece else (source.steps(job).g, job.amax)
+        g, amax = (piece.global_scale, piece.amax) if piece else (source.trace(job)["g"], job.amax)
         task.plan.write(file, keys["global_scale"], (), np.asarray(g))
         task.plan.write(file, keys["amax"], (), np.asarray(amax))
     after = sum(task.plan.slots[key].nbytes for key in keys.values())

@@ -1,71 +1,37 @@
-"""Stimulus for dequantize: every code under every scale."""
+"""Dequantize: a block's codes and scale to its values (§3.9)."""
 
-from collections.abc import Iterator
+import dataclasses
+from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from ...errors import InvalidValueError
-from ...floats import FLOAT32, QUIET_NAN, Array, bits_of
-from ...formats import Format
-from ...options import check_global_scale
+from ... import ops
+from ...backend import Backend
+from ...floats import Array
+from ...formats import Cast
+from ...quantized import QuantizedTensor
 from ...recipes import Recipe
-from ...reference.blocks import Steps
-from ...reference.casts import code_values
-from ..boundaries import tensor_amaxes
-from ..cases import Cases, Maker, Plan
-from ..draws import Draws
-from ..patterns import Patterns
-from ..signature import Subject
-
-WIDE = Patterns(FLOAT32)
-
-
-def finite_codes(fmt: Format) -> Array:
-    return np.flatnonzero(np.isfinite(code_values(fmt)))
-
-
-def finite_scales(recipe: Recipe) -> Array:
-    """Every scale code that is finite and not negative; of float32 scales, a few in each binade."""
-    if recipe.scale_format is not None:
-        return np.arange(recipe.scale_format.max_code + 1)
-    powers = WIDE.binades()
-    rough = powers + Draws("float32 scales").below(np.minimum(powers, WIDE.normal), len(powers))
-    return np.unique(np.concatenate([[0, WIDE.top], powers, rough]))
+from ...reference.trace import Hooks, Trace, trace
+from ..boundaries import scale_ends
+from ..cases import Cases, Maker, PartPlan
+from ..code_cases import (
+    WIDE,
+    as_quantized,
+    finite_codes,
+    finite_scales,
+    global_scales,
+    nan_scale,
+    random_global,
+    stored,
+)
+from ..operation import CText, Operation
+from ..signature import Field, Signature, field_of, stored_fields
 
 
-def nan_scale(recipe: Recipe) -> int:
-    return QUIET_NAN if recipe.scale_format is None else recipe.scale_format.nan_code or 0
-
-
-def global_scales(recipe: Recipe, smoke: bool) -> dict[str, int]:
-    """The bits of each g that the recipe is tried with, by name. All meet §3.11."""
-    found = {}
-    for name, amax in tensor_amaxes(recipe, WIDE, smoke).items():
-        g = Steps(recipe, amax=WIDE.values(amax)[0]).g
-        try:
-            found[name] = int(bits_of(np.asarray(check_global_scale(g, recipe))))
-        except InvalidValueError:
-            continue
-    return found
-
-
-def random_global(recipe: Recipe, draws: Draws) -> int | None:
-    """The bits of a g of ordinary size, if the recipe has one."""
-    if not recipe.global_scale:
-        return None
-    amax = WIDE.nearest(2.0**-10) + draws.below(24 * WIDE.normal, 1)
-    return int(bits_of(np.asarray(Steps(recipe, amax=WIDE.values(amax)[0]).g)))
-
-
-def stored(codes: Array, scales: Array, g: int | None, prefix: str = "") -> dict[str, Array]:
-    """The operands for blocks with these codes and one scale each."""
-    operands = {f"{prefix}codes": codes, f"{prefix}scales": scales.reshape(-1, 1)}
-    return operands if g is None else operands | {f"{prefix}global": np.full((len(codes), 1), g)}
-
-
-def _products(g: int | None, main: bool, plan: Plan) -> Iterator[Cases]:
-    recipe = plan.subject.recipe
+def _products(g: int | None, main: bool, plan: PartPlan) -> Iterator[Cases]:
+    recipe = plan.signature.recipe
     tags = ("code",) if main else ("code", "global", "order")
     finite = finite_codes(recipe.element)
     special = np.setdiff1d(np.arange(2**recipe.element.bits), finite)
@@ -78,26 +44,91 @@ def _products(g: int | None, main: bool, plan: Plan) -> Iterator[Cases]:
             yield Cases(stored(rows[pairs % len(rows)], scales[pairs // len(rows)], g), tags)
 
 
-def _lanes(g: int | None, plan: Plan) -> Iterator[Cases]:
+def _lanes(g: int | None, plan: PartPlan) -> Iterator[Cases]:
     """Every code in every lane."""
-    recipe = plan.subject.recipe
+    recipe = plan.signature.recipe
     count, scales = 2**recipe.element.bits, finite_scales(recipe)
     codes = (plan.some(np.arange(count), 16, 2048)[:, None] + np.arange(plan.lanes)) % count
     yield Cases(stored(codes, np.full(len(codes), scales[len(scales) // 2]), g), ("lane", "code"))
 
 
-def random_blocks(plan: Plan) -> Iterator[Cases]:
-    recipe, draws, count = plan.subject.recipe, plan.draws, plan.limit(32, 2048)
-    scales = draws.below(recipe.scale_format.max_code + 1 if recipe.scale_format else WIDE.infinity, count)
-    codes = draws.choose(finite_codes(recipe.element), count, plan.lanes)
-    yield Cases(stored(codes, scales, random_global(recipe, draws)), ("random",))
+class Dequantize(Operation):
+    name = "dequantize"
+    takes_recipe = on_backends = True
+    random_parts = (2, 256)
+    sampled_through = "quantize"
+    scheme_fields = ("element", "decode")
+    c_text = CText("model_recipe.h", ("global", "scales", "codes", "values"))
+
+    def describe(self, signature: Signature) -> str:
+        return f"dequantize to {signature.dtype}"
+
+    def operands(self, signature: Signature) -> tuple[Field, ...]:
+        return stored_fields(signature.recipe, signature.lanes)
+
+    def results(self, signature: Signature) -> tuple[Field, ...]:
+        return (field_of("values", signature.float_dtype, signature.lanes),)
+
+    def expected(
+        self, signature: Signature, given: dict[str, Array], amax: np.float32 | None, backend: Backend
+    ) -> dict[str, Array]:
+        return {"values": backend.dequantize(as_quantized(signature.recipe, given), signature.float_dtype)}
+
+    def directed(self, signature: Signature, level: str) -> dict[str, Maker]:
+        if not signature.has_global:
+            return {"products": partial(_products, None, True), "lanes": partial(_lanes, None)}
+        tried = global_scales(signature.recipe, level == "smoke") or {"unit": int(WIDE.nearest(1)[0])}
+        makers: dict[str, Maker] = {
+            f"products-{name}": partial(_products, g, name == "unit") for name, g in tried.items()
+        }
+        return makers | {"lanes": partial(_lanes, next(iter(tried.values())))}
+
+    def random(self, plan: PartPlan) -> Iterator[Cases]:
+        recipe, draws, count = plan.signature.recipe, plan.draws, plan.limit(32, 2048)
+        scales = draws.below(
+            recipe.scale_format.max_code + 1 if recipe.scale_format else WIDE.infinity, count
+        )
+        codes = draws.choose(finite_codes(recipe.element), count, plan.lanes)
+        yield Cases(stored(codes, scales, random_global(recipe, draws)), ("random",))
+
+    def tags(
+        self, signature: Signature, operands: dict[str, Array], amax: np.float32 | None
+    ) -> dict[str, Array]:
+        floor, ceiling = scale_ends(signature.recipe)
+        scale = np.abs(signature.fields["scales"].values(operands["scales"][:, 0]))
+        ends = {"scale-floor": scale <= floor, "scale-ceiling": scale >= ceiling}
+        return super().tags(signature, operands, amax) | ends
+
+    def on_backend(self, signature: Signature, backend: str) -> Callable[..., Any]:
+        def dequantize(codes: Array, scales: Array, g: np.float32 | None = None) -> Array:
+            q = QuantizedTensor.from_codes(codes, scales, signature.recipe, global_scale=g)
+            return ops.dequantize(q, dtype=signature.float_dtype, backend=backend)
+
+        return dequantize
+
+    def array_calls(self, signature: Signature, backend: str) -> dict[str, Callable[..., Any]]:
+        recipe, dtype = signature.recipe, signature.float_dtype
+
+        def dequantize(x: Array, **options: Any) -> Array:
+            q = ops.quantize(x, recipe, backend="numpy", **options)
+            if not x.flags.c_contiguous:
+                q = dataclasses.replace(q, data=np.asfortranarray(q.data), scales=np.asfortranarray(q.scales))
+            return ops.dequantize(q, dtype=dtype, backend=backend)
+
+        fake_quantize = partial(ops.fake_quantize, recipe=recipe, dtype=dtype, backend=backend)
+        return {"": dequantize, "fake_quantize, ": fake_quantize}
+
+    def model(
+        self,
+        signature: Signature,
+        scheme: Cast | Recipe,
+        operands: dict[str, Array],
+        amax: Array | None,
+        hooks: Hooks = (),
+    ) -> tuple[Trace, dict[str, Array]]:
+        codes, scale, g = operands["codes"], operands["scales"], operands.get("global")
+        run = trace(scheme, output=signature.float_dtype, hooks=hooks, codes=codes, scale=scale, g=g)
+        return run, {"values": run["values"]}
 
 
-def dequantize_makers(subject: Subject, level: str) -> dict[str, Maker]:
-    if not subject.has_global:
-        return {"products": partial(_products, None, True), "lanes": partial(_lanes, None)}
-    tried = global_scales(subject.recipe, level == "smoke") or {"unit": int(WIDE.nearest(1)[0])}
-    makers: dict[str, Maker] = {
-        f"products-{name}": partial(_products, g, name == "unit") for name, g in tried.items()
-    }
-    return makers | {"lanes": partial(_lanes, next(iter(tried.values())))}
+OPERATION = Dequantize()

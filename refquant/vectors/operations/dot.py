@@ -1,4 +1,4 @@
-"""Stimulus for the dot product of two blocks plus an addend (§6.4)."""
+"""Dot: the exact dot product of two blocks, plus an addend (§6.4)."""
 
 import dataclasses
 from collections.abc import Callable, Iterator
@@ -7,14 +7,26 @@ from functools import partial
 
 import numpy as np
 
-from ...floats import SIGN, Array
+from ...backend import Backend
+from ...floats import FLOAT32, SIGN, Array
 from ...formats import Cast, Format
 from ...recipes import Recipe
+from ...reference import dot
 from ...reference.casts import code_values, encode
 from ..batch import solve
-from ..cases import Cases, Maker, Plan, probed_lanes
-from ..signature import Subject
-from .dequantize import WIDE, finite_codes, finite_scales, global_scales, nan_scale, random_global, stored
+from ..cases import Cases, Maker, PartPlan, probed_lanes
+from ..code_cases import (
+    WIDE,
+    as_quantized,
+    finite_codes,
+    finite_scales,
+    global_scales,
+    nan_scale,
+    random_global,
+    stored,
+)
+from ..operation import Operation
+from ..signature import Field, Signature, field_of, stored_fields
 
 
 def _codes_of(values: object, fmt: Format) -> Array:
@@ -22,10 +34,10 @@ def _codes_of(values: object, fmt: Format) -> Array:
 
 
 @dataclass(frozen=True)
-class Side:
+class Factor:
     """Builds one of the two operands."""
 
-    plan: Plan
+    plan: PartPlan
     recipe: Recipe
     prefix: str
     g: int | None
@@ -58,18 +70,18 @@ def _cases(operands: dict[str, Array], *tags: str, addend: Array | int = 0) -> C
     return Cases(operands | {"addend": addends}, tags)
 
 
-def _sums(plan: Plan, operands: dict[str, Array]) -> Array:
+def _sums(plan: PartPlan, operands: dict[str, Array]) -> Array:
     """The bits of each result when the addend is zero."""
-    fields = plan.subject.fields
+    fields = plan.signature.fields
     given = {name: array.astype(fields[name].storage) for name, array in _cases(operands).operands.items()}
-    return solve(plan.subject, given)["values"][:, 0].astype(np.int64)
+    return solve(plan.signature, given)["values"][:, 0].astype(np.int64)
 
 
-def _products(a: Side, b: Side) -> Iterator[Cases]:
+def _products(a: Factor, b: Factor) -> Iterator[Cases]:
     """One product alone: pairs of codes, then one in each lane. Then the largest sums, and zeros."""
     plan, left, right = a.plan, finite_codes(a.fmt), finite_codes(b.fmt)
     pairs = plan.some(np.arange(len(left) * len(right)), 48, 4096)
-    lanes = plan.some(probed_lanes(plan.subject), 32, 2**20)
+    lanes = plan.some(probed_lanes(plan.signature), 32, 2**20)
     largest = np.full(len(lanes), a.fmt.max_code), np.full(len(lanes), b.fmt.max_code)
     for tag, where, (u, v) in (
         ("code", pairs % plan.lanes, (left[pairs // len(right)], right[pairs % len(right)])),
@@ -85,7 +97,7 @@ def _products(a: Side, b: Side) -> Iterator[Cases]:
     yield _cases(a.operands(zeros) | b.operands(b.filled(1, 4)), "zero", addend=np.array([0, SIGN, 0, SIGN]))
 
 
-def _cancelling(a: Side, b: Side, count: int) -> tuple[Array, Array]:
+def _cancelling(a: Factor, b: Factor, count: int) -> tuple[Array, Array]:
     """Codes whose products cancel in pairs, but for one small product in most vectors."""
     draws, lanes = a.plan.draws, a.plan.lanes
     x, y, half = a.codes(count), b.codes(count), lanes // 2
@@ -97,7 +109,7 @@ def _cancelling(a: Side, b: Side, count: int) -> tuple[Array, Array]:
     return np.take_along_axis(x, order, 1), np.take_along_axis(y, order, 1)
 
 
-def _cancellation(a: Side, b: Side) -> Iterator[Cases]:
+def _cancellation(a: Factor, b: Factor) -> Iterator[Cases]:
     """Products that cancel each other, then an addend that cancels their sum but for its last bits."""
     plan, count = a.plan, a.plan.limit(32, 1024)
     x, y = _cancelling(a, b, count)
@@ -108,7 +120,7 @@ def _cancellation(a: Side, b: Side) -> Iterator[Cases]:
     yield _cases(operands, "cancellation", addend=near | ~sums & SIGN)
 
 
-def _ties(a: Side, b: Side) -> Iterator[Cases]:
+def _ties(a: Factor, b: Factor) -> Iterator[Cases]:
     """An addend so large that the sum's last bit is half of its last place, with or without more below."""
     plan, count = a.plan, a.plan.limit(32, 1024)
     x, y = a.filled(0, count), b.filled(0, count)
@@ -123,11 +135,11 @@ def _ties(a: Side, b: Side) -> Iterator[Cases]:
     yield _cases(operands, "tie", "sticky", addend=addend)
 
 
-def _shuffled(plan: Plan, items: Array) -> Array:
+def _shuffled(plan: PartPlan, items: Array) -> Array:
     return items.take(np.argsort(plan.draws.words(len(items)), kind="stable"))
 
 
-def _extremes(a: Side, b: Side) -> Iterator[Cases]:
+def _extremes(a: Factor, b: Factor) -> Iterator[Cases]:
     """Scales at both ends and far apart, so that results overflow, underflow or come back into range."""
     plan, count = a.plan, a.plan.limit(48, 2048)
     left, right = finite_scales(a.recipe), finite_scales(b.recipe)
@@ -141,7 +153,7 @@ def _extremes(a: Side, b: Side) -> Iterator[Cases]:
     yield _cases(a.operands(x, u) | b.operands(y, v), "range-end", addend=addend)
 
 
-def _specials(a: Side, b: Side) -> Iterator[Cases]:
+def _specials(a: Factor, b: Factor) -> Iterator[Cases]:
     """NaN scales, codes that are not finite, and addends that are not."""
     plan, specials = a.plan, WIDE.specials()[: a.plan.limit(8, 1024)]
     count = len(specials)
@@ -160,30 +172,57 @@ def _specials(a: Side, b: Side) -> Iterator[Cases]:
             yield _cases(one.operands(x) | other.operands(y), "lane")
 
 
-def _random(a: Side, b: Side) -> Iterator[Cases]:
+def _random(a: Factor, b: Factor) -> Iterator[Cases]:
     draws, count = a.plan.draws, a.plan.limit(32, 2048)
     addend = WIDE.nearest(2.0**-10) + draws.below(30 * WIDE.normal, count) | draws.below(2, count) * SIGN
     yield _cases(a.operands(a.codes(count)) | b.operands(b.codes(count)), "random", addend=addend)
 
 
-def _make(build: Callable[[Side, Side], Iterator[Cases]], rough: bool, plan: Plan) -> Iterator[Cases]:
+def _make(build: Callable[[Factor, Factor], Iterator[Cases]], rough: bool, plan: PartPlan) -> Iterator[Cases]:
     sides = []
-    for prefix, recipe in (("a_", plan.subject.recipe), ("b_", plan.subject.second)):
+    for prefix, recipe in (("a_", plan.signature.recipe), ("b_", plan.signature.second)):
         assert recipe is not None
         g = random_global(recipe, plan.draws)
         if g is not None and not rough:
             g = global_scales(recipe, True).get("unit", g)
-        sides.append(Side(plan, recipe, prefix, g))
+        sides.append(Factor(plan, recipe, prefix, g))
     more = ("global",) if rough and any(side.g for side in sides) else ()
     return (dataclasses.replace(cases, tags=cases.tags + more) for cases in build(*sides))
 
 
-random_dots = partial(_make, _random, True)
+class Dot(Operation):
+    name = "dot"
+    takes_recipe = takes_second = allows_ulps = True
+    dtypes = ("float32",)
+    callable = False
+    random_parts = (2, 256)
+
+    def operands(self, signature: Signature) -> tuple[Field, ...]:
+        assert signature.second is not None
+        a = stored_fields(signature.recipe, signature.lanes, "a_")
+        return (*a, *stored_fields(signature.second, signature.lanes, "b_"), field_of("addend", FLOAT32))
+
+    def results(self, signature: Signature) -> tuple[Field, ...]:
+        return (field_of("values", FLOAT32),)
+
+    def expected(
+        self, signature: Signature, given: dict[str, Array], amax: np.float32 | None, backend: Backend
+    ) -> dict[str, Array]:
+        assert signature.second is not None
+        a = dot.Operand.of(as_quantized(signature.recipe, given, "a_"))
+        b = dot.Operand.of(as_quantized(signature.second, given, "b_"))
+        a, b = (dataclasses.replace(operand, terms=operand.terms[:, None]) for operand in (a, b))
+        return {"values": dot.dot(a, b, given["addend"].view(np.float32)[:, None])[:, 0]}
+
+    def directed(self, signature: Signature, level: str) -> dict[str, Maker]:
+        builders = (_products, _cancellation, _ties, _extremes, _specials)
+        makers: dict[str, Maker] = {build.__name__[1:]: partial(_make, build, False) for build in builders}
+        if any(name.endswith("global") for name in signature.fields):
+            makers["cancellation-awkward"] = partial(_make, _cancellation, True)
+        return makers
+
+    def random(self, plan: PartPlan) -> Iterator[Cases]:
+        return _make(_random, True, plan)
 
 
-def dot_makers(subject: Subject, level: str) -> dict[str, Maker]:
-    builders = (_products, _cancellation, _ties, _extremes, _specials)
-    makers: dict[str, Maker] = {build.__name__[1:]: partial(_make, build, False) for build in builders}
-    if any(name.endswith("global") for name in subject.fields):
-        makers["cancellation-awkward"] = partial(_make, _cancellation, True)
-    return makers
+OPERATION = Dot()

@@ -1,0 +1,68 @@
+"""Stored codes, scales and g, as the operands of the operations that take quantized blocks."""
+
+import numpy as np
+
+from ..errors import InvalidValueError
+from ..floats import FLOAT32, QUIET_NAN, Array, bits_of
+from ..formats import Format
+from ..options import check_global_scale
+from ..quantized import QuantizedTensor, scale_dtype
+from ..recipes import Recipe
+from ..reference.blocks import Steps
+from ..reference.casts import code_values
+from .boundaries import tensor_amaxes
+from .draws import Draws
+from .patterns import Patterns
+
+WIDE = Patterns(FLOAT32)
+
+
+def finite_codes(fmt: Format) -> Array:
+    return np.flatnonzero(np.isfinite(code_values(fmt)))
+
+
+def finite_scales(recipe: Recipe) -> Array:
+    """Every scale code that is finite and not negative; of float32 scales, a few in each binade."""
+    if recipe.scale_format is not None:
+        return np.arange(recipe.scale_format.max_code + 1)
+    powers = WIDE.binades()
+    rough = powers + Draws("float32 scales").below(np.minimum(powers, WIDE.normal), len(powers))
+    return np.unique(np.concatenate([[0, WIDE.top], powers, rough]))
+
+
+def nan_scale(recipe: Recipe) -> int:
+    return QUIET_NAN if recipe.scale_format is None else recipe.scale_format.nan_code or 0
+
+
+def global_scales(recipe: Recipe, smoke: bool) -> dict[str, int]:
+    """The bits of each g that the recipe is tried with, by name. All meet §3.11."""
+    found = {}
+    for name, amax in tensor_amaxes(recipe, WIDE, smoke).items():
+        g = Steps(recipe, amax=WIDE.values(amax)[0]).g
+        try:
+            found[name] = int(bits_of(np.asarray(check_global_scale(g, recipe))))
+        except InvalidValueError:
+            continue
+    return found
+
+
+def random_global(recipe: Recipe, draws: Draws) -> int | None:
+    """The bits of a g of ordinary size, if the recipe has one."""
+    if not recipe.global_scale:
+        return None
+    amax = WIDE.nearest(2.0**-10) + draws.below(24 * WIDE.normal, 1)
+    return int(bits_of(np.asarray(Steps(recipe, amax=WIDE.values(amax)[0]).g)))
+
+
+def stored(codes: Array, scales: Array, g: int | None, prefix: str = "") -> dict[str, Array]:
+    """The operands for blocks with these codes and one scale each."""
+    operands = {f"{prefix}codes": codes, f"{prefix}scales": scales.reshape(-1, 1)}
+    return operands if g is None else operands | {f"{prefix}global": np.full((len(codes), 1), g)}
+
+
+def as_quantized(recipe: Recipe, data: dict[str, Array], prefix: str = "") -> QuantizedTensor:
+    """Stored codes and scales that share one g, as a tensor with a block in each row."""
+    codes, scales, g = data[f"{prefix}codes"], data[f"{prefix}scales"], data.get(f"{prefix}global")
+    value = None if g is None else g.view(np.float32)[0, 0]
+    scales = scales.view(scale_dtype(recipe))
+    return QuantizedTensor.from_codes(codes, scales, recipe, block=codes.shape[1], global_scale=value)

@@ -1,0 +1,150 @@
+"""What an operation tells the rest of refquant about itself. docs/architecture.md shows how to add one."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from ..backend import Backend
+from ..errors import InvalidValueError
+from ..floats import Array
+from ..formats import Cast
+from ..recipes import Recipe
+from ..reference.trace import Hooks, Trace
+from .batch import Batch
+from .cases import Cases, Maker, PartPlan
+from .coverage import BinGroup, code_bins
+from .signature import DTYPES, Field, Signature
+from .tags import near_range_end
+
+
+class CText(NamedTuple):
+    """The file of backends/kernels that has an op's C functions, and the fields of its self-test's rows."""
+
+    interface: str
+    columns: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Operation(ABC):
+    """A subclass sets `name`, and writes the abstract methods. What else it leaves out, it is refused for."""
+
+    name: ClassVar[str]
+    aliases: ClassVar[tuple[str, ...]] = ()
+    takes_recipe: ClassVar[bool] = False  # and otherwise a format
+    takes_second: ClassVar[bool] = False  # a second operand, with a recipe of its own
+    dtypes: ClassVar[tuple[str, ...]] = DTYPES
+    rounds: ClassVar[bool] = False  # to the element format, so that rounding, saturate and nan apply
+    allows_ulps: ClassVar[bool] = False
+    on_backends: ClassVar[bool] = False  # `expected` runs on any backend, and `on_backend` is written
+    callable: ClassVar[bool] = True  # a target can be asked for it
+    may_return_global: ClassVar[bool] = False  # a function may add its g to the results
+    random_parts: ClassVar[tuple[int, int]] = (1, 256)  # at the levels standard and exhaustive
+    sampled_through: ClassVar[str | None] = None  # the op that turns a user's tensor into its operands
+    open_tags: ClassVar[tuple[str, ...]] = ()  # of vectors whose results no standard fixes
+    scheme_fields: ClassVar[tuple[str, ...]] = ()  # that a diagnosis may try other values of
+    c_text: ClassVar[CText | None] = None
+
+    def lacks(self, what: str) -> InvalidValueError:
+        return InvalidValueError(f"op {self.name} has no {what}")
+
+    def describe(self, signature: Signature) -> str:
+        """Its part of a report's heading."""
+        return f"{self.name} from {signature.dtype}" if len(self.dtypes) > 1 else self.name
+
+    # Fields and expected results
+
+    @abstractmethod
+    def operands(self, signature: Signature) -> tuple[Field, ...]: ...
+
+    @abstractmethod
+    def results(self, signature: Signature) -> tuple[Field, ...]: ...
+
+    @abstractmethod
+    def expected(
+        self, signature: Signature, given: dict[str, Array], amax: np.float32 | None, backend: Backend
+    ) -> dict[str, Array]:
+        """The results for the operands' patterns, and any operand that follows from the others, such as g."""
+
+    def extras(self, signature: Signature) -> tuple[Field, ...]:
+        return ()
+
+    def expected_extras(self, batch: Batch) -> dict[str, Array]:
+        return {}
+
+    def left_open(self, batch: Batch, field: Field, actual: Array) -> Array:
+        """The vectors in which the standards allow `actual` for this field, though it has another value."""
+        return np.zeros(len(batch), bool)
+
+    # Stimulus, tags and coverage
+
+    @abstractmethod
+    def directed(self, signature: Signature, level: str) -> dict[str, Maker]:
+        """The parts of the stream that are the same for every seed, by name."""
+
+    @abstractmethod
+    def random(self, plan: PartPlan) -> Iterable[Cases]:
+        """One random part."""
+
+    def tags(
+        self, signature: Signature, operands: dict[str, Array], amax: np.float32 | None
+    ) -> dict[str, Array]:
+        """For each tag that follows from the operands, however they were made, the vectors that have it."""
+        sizes = {signature.fields[k]: np.abs(signature.fields[k].values(v)) for k, v in operands.items()}
+        scales = (near_range_end(size[:, 0]) for field, size in sizes.items() if field.per != "element")
+        return {
+            "nan": np.any([np.isnan(size).any(axis=1) for size in sizes.values()], axis=0),
+            "infinity": np.any([np.isinf(size).any(axis=1) for size in sizes.values()], axis=0),
+            "range-end": np.any(list(scales), axis=0),
+        }
+
+    def coverage(self, signature: Signature) -> dict[str, BinGroup]:
+        return code_bins(signature)
+
+    # Calling a target
+
+    def arguments(self, signature: Signature) -> tuple[Field, ...]:
+        """The operands that a Python function gets. It returns the results, as a tuple if several."""
+        return signature.operands
+
+    def contexts(self, batch: Batch) -> Iterable[tuple[str, Batch]]:
+        """Vectors that passed, among others that must not change them. A function may refuse these."""
+        return ()
+
+    def on_backend(self, signature: Signature, backend: str) -> Callable[..., Any]:
+        """A backend as a function under test, through the public API."""
+        raise self.lacks("form that a backend offers")
+
+    def array_calls(self, signature: Signature, backend: str) -> dict[str, Callable[..., Any]]:
+        """Public calls f(x, **options) to try on awkward arrays. Any but the first get small arrays only."""
+        return {"": self.on_backend(signature, backend)}
+
+    # Diagnosis and explanation
+
+    def model(
+        self,
+        signature: Signature,
+        scheme: Cast | Recipe,
+        operands: dict[str, Array],
+        amax: Array | None,
+        hooks: Hooks = (),
+    ) -> tuple[Trace, dict[str, Array]] | None:
+        """The trace of typed operands and the results that it gives, or None if the op has no stages.
+
+        amax: each vector's A, if g is to be derived and not taken from the operands.
+        """
+        return None
+
+    def leading_lane(self, batch: Batch, row: int) -> int | None:
+        """The lane that decides a vector's shared results, if one does."""
+        return None
+
+    def simpler(self, batch: Batch, row: int, lane: int) -> Iterable[Batch]:
+        """Batches that end in a plainer form of a vector that fails in `lane`, the plainest first."""
+        return ()
+
+    def explanation(self, scheme: Cast | Recipe, x: Array, **given: Any) -> Trace:
+        """The trace that `explain` narrates for one vector."""
+        raise self.lacks("explanation")

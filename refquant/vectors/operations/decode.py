@@ -1,0 +1,68 @@
+"""Decode: the codes of a format to their float32 values (§1.6)."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ... import ops
+from ...backend import Backend
+from ...floats import FLOAT32, Array
+from ...formats import Cast
+from ...recipes import Recipe
+from ...reference.trace import Hooks, Trace, trace
+from ..cases import Cases, Maker, PartPlan
+from ..operation import CText, Operation
+from ..signature import Field, Signature, field_of
+
+
+def _every_code(plan: PartPlan) -> Iterator[Cases]:
+    """Every code in every lane."""
+    count = 2**plan.signature.cast.format.bits
+    yield Cases({"codes": (np.arange(count)[:, None] + np.arange(plan.lanes)) % count}, ("code",))
+
+
+class Decode(Operation):
+    name = "decode"
+    dtypes = ("float32",)
+    on_backends = True
+    random_parts = (0, 0)
+    sampled_through = "encode"
+    scheme_fields = ("format",)
+    c_text = CText("model_cast.h", ("codes", "values"))
+
+    def operands(self, signature: Signature) -> tuple[Field, ...]:
+        return (field_of("codes", signature.cast.format, signature.lanes),)
+
+    def results(self, signature: Signature) -> tuple[Field, ...]:
+        return (field_of("values", FLOAT32, signature.lanes),)
+
+    def expected(
+        self, signature: Signature, given: dict[str, Array], amax: np.float32 | None, backend: Backend
+    ) -> dict[str, Array]:
+        return {"values": backend.decode(given["codes"], signature.cast.format)}
+
+    def directed(self, signature: Signature, level: str) -> dict[str, Maker]:
+        return {"codes": _every_code}
+
+    def random(self, plan: PartPlan) -> Iterator[Cases]:
+        codes = plan.draws.below(2**plan.signature.cast.format.bits, plan.limit(16, 1024), plan.lanes)
+        yield Cases({"codes": codes}, ("random",))
+
+    def on_backend(self, signature: Signature, backend: str) -> Callable[..., Any]:
+        return partial(ops.decode, fmt=signature.cast.format, backend=backend)
+
+    def model(
+        self,
+        signature: Signature,
+        scheme: Cast | Recipe,
+        operands: dict[str, Array],
+        amax: Array | None,
+        hooks: Hooks = (),
+    ) -> tuple[Trace, dict[str, Array]]:
+        run = trace(scheme, codes=operands["codes"], hooks=hooks)
+        return run, {"values": run["values"]}
+
+
+OPERATION = Decode()
