@@ -15,7 +15,7 @@ from refquant.tiling import Shape
 
 from . import device, kernels, operations, reductions, statistics
 from .device import DeviceArray, upload
-from .geometry import find_fusion, lay_out
+from .geometry import find_fusion, merge
 
 
 def _beside(x: Array, result: DeviceArray) -> Any:
@@ -27,7 +27,7 @@ def _quantize(x: DeviceArray, job: Job) -> QuantizedTensor:
     """In one pass where the tensor allows it."""
     if x.size == 0:
         return operations.quantize_empty(x, job)
-    fusion = find_fusion(lay_out(x, job.block, job.recipe.element.bits))
+    fusion = find_fusion(merge(x, job.block, job.recipe.element.bits))
     if fusion is None or job.scales is not None:
         return operations.quantize_general(kernels.general_quantizer(job.recipe, x.dtype), x, job)
     teams = fusion.team > 1

@@ -10,6 +10,7 @@ from refquant.errors import BackendError
 from refquant.floats import Array
 from refquant.tiling import Shape
 
+from ..kernels.axes import Axis, merge_axes
 from .device import ALIGNMENT, DeviceArray
 
 # As in walk.cuh and fused.cu.
@@ -21,26 +22,8 @@ _LARGEST_FUSED_BLOCK = 16384
 _RECORD = np.dtype([("fields", np.int64, 3 + 4 * MAX_RANK)])
 
 
-class Axis(NamedTuple):
-    extent: int
-    stride: int
-    block: int
-
-    @property
-    def blocks(self) -> int:
-        return -(-self.extent // self.block)
-
-    def joined(self, outer: "Axis") -> "Axis | None":
-        """One axis with the same elements and blocks in the same order as these two, if there is one."""
-        if outer.stride != self.extent * self.stride:
-            return None
-        if self.block == self.extent or (outer.block == 1 and self.extent % self.block == 0):
-            return Axis(self.extent * outer.extent, self.stride, self.block * outer.block)
-        return None
-
-
 @dataclass(frozen=True)
-class Layout:
+class MergedTensor:
     """A tensor with as few axes as it can have, the last axis first."""
 
     itemsize: int
@@ -64,7 +47,7 @@ class Layout:
         fields, scale_stride = [len(self.axes), self.chunks, self.access], 1
         for axis in self.axes:
             fields += [*axis, scale_stride]
-            scale_stride *= axis.blocks
+            scale_stride *= -(-axis.extent // axis.block)
         record = np.zeros(1, _RECORD)
         record["fields"][0, : len(fields)] = fields
         return record
@@ -77,25 +60,10 @@ def _widest_access(x: DeviceArray, axes: list[Axis]) -> int:
     return _BY_BYTE if math.gcd(row_alignment, axes[0].stride) % x.itemsize else _BY_ELEMENT
 
 
-def lay_out(x: DeviceArray, block: Shape | None = None, bits: int = 8) -> Layout:
-    """The layout of a non-empty `x`, whose codes have `bits` bits. Without a block, it is all one block."""
-    given = [Axis(n, s, min(b, n)) for n, s, b in zip(x.shape, x.strides, block or x.shape, strict=True)]
-    last = given.pop() if given else Axis(1, x.itemsize, 1)
-    axes = [last if last.extent > 1 else last._replace(stride=x.itemsize)]
-    for outer in reversed(given):
-        if outer.extent == 1:
-            continue
-        padded = len(axes) == 1 and axes[0].extent * bits % 8  # rows of codes do not join up (§4.1)
-        if not padded and (both := axes[-1].joined(outer)):
-            axes[-1] = both
-        else:
-            axes.append(outer)
-    return Layout(x.itemsize, _widest_access(x, axes), tuple(axes))
-
-
-def in_memory_order(x: DeviceArray) -> DeviceArray:
-    """The same elements, for work that does not depend on their order."""
-    return x.transpose(sorted(range(x.ndim), key=lambda axis: -abs(x.strides[axis]))) if x.ndim > 1 else x
+def merge(x: DeviceArray, block: Shape | None = None, bits: int = 8) -> MergedTensor:
+    """A non-empty `x`, whose codes have `bits` bits, with its axes merged. By default it is one block."""
+    axes = merge_axes(x, block or x.shape, bits)
+    return MergedTensor(x.itemsize, _widest_access(x, axes), tuple(axes))
 
 
 class Fusion(NamedTuple):
@@ -113,10 +81,10 @@ class Fusion(NamedTuple):
         return 1 << (self.height * self.width - 1).bit_length()
 
 
-def find_fusion(layout: Layout, run: int | None = None) -> Fusion | None:
+def find_fusion(merged: MergedTensor, run: int | None = None) -> Fusion | None:
     """How the fused kernel takes this tensor, in the longest runs that fit, or None if it cannot."""
-    row, rows = (*layout.axes, Axis(1, 0, 1))[:2]
-    if layout.itemsize > 4 or not layout.is_aligned_matrix or row.block * rows.block > _LARGEST_FUSED_BLOCK:
+    row, rows = (*merged.axes, Axis(1, 0, 1))[:2]
+    if merged.itemsize > 4 or not merged.is_aligned_matrix or row.block * rows.block > _LARGEST_FUSED_BLOCK:
         return None
     for size in [run] if run else [32, 16]:
         if row.extent % size == 0 and row.block % size == 0:

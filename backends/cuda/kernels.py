@@ -12,7 +12,7 @@ from refquant.reference import tensors
 from ..kernels import selfcheck
 from . import operations, sources
 from .device import upload
-from .geometry import find_fusion, lay_out
+from .geometry import find_fusion, merge
 from .module import Check, Module, checked
 
 
@@ -36,7 +36,7 @@ def decoder(fmt: Format) -> tuple[str, Check]:
 def fused_quantizer(recipe: Recipe, dtype: DType, run: int, teams: bool) -> tuple[str, Check]:
     def quantize(module: Module, x: Array, job: Job) -> QuantizedTensor:
         array = upload(x)
-        fusion = find_fusion(lay_out(array, job.block, recipe.element.bits), run)
+        fusion = find_fusion(merge(array, job.block, recipe.element.bits), run)
         if fusion is None or (fusion.team > 1 and not teams):
             return tensors.quantize(x, job)  # not a job for this kernel; other blocks of the check are
         if job.amax is not None:  # the check measures A only with a block that is never fused

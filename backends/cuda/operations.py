@@ -16,7 +16,7 @@ from refquant.tiling import scale_shape
 
 from . import device, reductions
 from .device import ALIGNMENT, DeviceArray
-from .geometry import Fusion, lay_out
+from .geometry import Fusion, merge
 from .module import THREADS, Module
 
 _BYTE = np.dtype(np.uint8)
@@ -39,9 +39,9 @@ def encode(module: Module, x: DeviceArray, cast: Cast) -> DeviceArray:
     """If the cast refuses NaN, this waits to learn whether there was one."""
     codes = device.empty(x.shape, _BYTE)
     if x.size:
-        layout = lay_out(x)
+        merged = merge(x)
         refused = device.cupy().zeros((), np.uint32) if cast.refuses_nan else None
-        module.launch("rq_encode_chunks", layout.chunks, x, layout.record(), codes, refused)
+        module.launch("rq_encode_chunks", merged.chunks, x, merged.record(), codes, refused)
         if to_host(refused):
             raise cast.nan_error()
     return codes
@@ -50,8 +50,8 @@ def encode(module: Module, x: DeviceArray, cast: Cast) -> DeviceArray:
 def decode(module: Module, codes: DeviceArray) -> DeviceArray:
     values = device.empty(codes.shape, FLOAT32)
     if codes.size:
-        layout = lay_out(codes)
-        module.launch("rq_decode_chunks", layout.chunks, codes, layout.record(), values)
+        merged = merge(codes)
+        module.launch("rq_decode_chunks", merged.chunks, codes, merged.record(), values)
     return values
 
 
@@ -100,20 +100,20 @@ def quantize_fused(module: Module, x: DeviceArray, job: Job, fusion: Fusion, tea
 
 
 def quantize_general(module: Module, x: DeviceArray, job: Job) -> QuantizedTensor:
-    q, layout = _start(module, x, job), lay_out(x, job.block, job.recipe.element.bits)
+    q, merged = _start(module, x, job), merge(x, job.block, job.recipe.element.bits)
     known, blocks = _globals(q.global_scale, q.amax), q.scales.size
     measured = reductions.reduce(reductions.reducer("amax", x.dtype), x, job.block)
     given = None if job.scales is None else device.dense(job.scales, job.scales.itemsize)
     module.launch("rq_scale_blocks", blocks, measured, given, np.int64(blocks), *known, q.scales)
-    module.launch("rq_code_chunks", layout.chunks, x, layout.record(), q.scales, *known, q.data)
+    module.launch("rq_code_chunks", merged.chunks, x, merged.record(), q.scales, *known, q.data)
     return q
 
 
 def dequantize(module: Module, q: QuantizedTensor, dtype: DType) -> DeviceArray:
     values = device.empty(q.shape, dtype)
     if values.size:
-        layout = lay_out(values, q.block, q.recipe.element.bits)
+        merged = merge(values, q.block, q.recipe.element.bits)
         data, scales = device.dense(q.data, ALIGNMENT), device.dense(q.scales, q.scales.itemsize)
         known = _globals(q.global_scale, q.amax)
-        module.launch("rq_dequantize", layout.chunks, data, layout.record(), scales, *known, values)
+        module.launch("rq_dequantize", merged.chunks, data, merged.record(), scales, *known, values)
     return values

@@ -11,10 +11,11 @@ from refquant.reference import statistics, tensors
 from refquant.reference.blocks import magnitudes
 from refquant.tiling import Shape, scale_shape
 
+from ..kernels.axes import Axis, channel_block, in_memory_order
 from ..kernels.selfcheck import require_same
 from . import device, sources
 from .device import DeviceArray
-from .geometry import CHUNK, Axis, Layout, in_memory_order, lay_out
+from .geometry import CHUNK, MergedTensor, merge
 from .module import THREADS, Check, Module, checked
 
 _SHORTEST_SPAN = THREADS * CHUNK  # a shorter one leaves threads of a thread block idle
@@ -22,11 +23,11 @@ _PART = 16 * _SHORTEST_SPAN
 _DEEPEST_STRIP = 32
 
 
-def _reduce_strips(module: Module, x: DeviceArray, layout: Layout, results: DeviceArray) -> None:
-    row, rows, *others = layout.axes if len(layout.axes) > 1 else (*layout.axes, Axis(1, 0, 1))
-    depth = _DEEPEST_STRIP if rows.blocks == 1 else math.gcd(rows.block, _DEEPEST_STRIP)
+def _reduce_strips(module: Module, x: DeviceArray, merged: MergedTensor, results: DeviceArray) -> None:
+    row, rows, *others = merged.axes if len(merged.axes) > 1 else (*merged.axes, Axis(1, 0, 1))
+    depth = _DEEPEST_STRIP if rows.block == rows.extent else math.gcd(rows.block, _DEEPEST_STRIP)
     strips = Axis(-(-rows.extent // depth), rows.stride * depth, -(-rows.block // depth))
-    walked = dataclasses.replace(layout, axes=(row, strips, *others))
+    walked = dataclasses.replace(merged, axes=(row, strips, *others))
     sizes = map(np.int64, (rows.extent, rows.stride, depth))
     module.launch("rq_reduce_strips", walked.chunks, x, walked.record(), *sizes, results)
 
@@ -37,15 +38,15 @@ def reduce(module: Module, x: DeviceArray, block: Shape, keys: int = 1, key_size
     results = device.cupy().zeros((blocks, keys), f"u{key_size}")
     if blocks == 1:
         x = in_memory_order(x)
-    layout = lay_out(x, block if blocks > 1 else None)
-    span = layout.axes[0].block
+    merged = merge(x, block if blocks > 1 else None)
+    span = merged.axes[0].block
     whole_spans = blocks == 1 or (span % CHUNK == 0 and x.size == blocks * span)
-    if len(layout.axes) == 1 and layout.is_aligned_matrix and whole_spans and span >= _SHORTEST_SPAN:
+    if len(merged.axes) == 1 and merged.is_aligned_matrix and whole_spans and span >= _SHORTEST_SPAN:
         parts = -(-span // _PART)
         sizes = np.int64(span), np.uint32(parts), np.int64(_PART)
         module.launch("rq_reduce_spans", blocks * parts * THREADS, x, *sizes, results)
     else:
-        _reduce_strips(module, x, layout, results)
+        _reduce_strips(module, x, merged, results)
     return results
 
 
@@ -54,19 +55,14 @@ def tensor_amax(x: DeviceArray) -> DeviceArray:
     return reduce(reducer("finite_amax", x.dtype), x, x.shape).view(FLOAT32).reshape(())
 
 
-def channel_block(shape: Shape, keep: Shape) -> Shape:
-    """The block that is one channel."""
-    return tuple(1 if axis in keep else n for axis, n in enumerate(shape))
-
-
 def min_max(module: Module, x: DeviceArray, keep: Shape) -> tuple[Array, Array]:
     """§5.1, on the host, for a non-empty `x`."""
-    found = reduce(module, x, channel_block(x.shape, keep), 2, max(x.itemsize, 4))
+    shape = statistics.kept_shape(x.shape, keep)
+    found = reduce(module, x, channel_block(x.shape, shape), 2, max(x.itemsize, 4))
     keys = to_host(found).astype(f"u{x.itemsize}")
     ordered, sign = np.stack([~keys[:, 1], keys[:, 0]]), 2 ** (8 * x.itemsize - 1)
     values = statistics.working(np.where(ordered & sign, ordered ^ sign, ~ordered).view(x.dtype))
     low, high = np.where(np.isnan(values).any(0), np.nan, values)
-    shape = statistics.kept_shape(x.shape, keep)
     return low.reshape(shape), high.reshape(shape)
 
 

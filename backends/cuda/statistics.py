@@ -7,13 +7,14 @@ from refquant.floats import Array, DType
 from refquant.reference import statistics as reference
 from refquant.reference.statistics import Bins, Scaling, working_dtype
 
+from ..kernels.axes import channel_block, in_memory_order
 from ..kernels.selfcheck import require_same
 from . import device, sources
 from .device import DeviceArray
-from .geometry import in_memory_order, lay_out
+from .geometry import merge
 from .module import Check, Module, checked
 from .operations import word
-from .reductions import channel_block, probe
+from .reductions import probe
 
 _ROUNDS = 32  # chunks a thread, so that a thread block counts many more elements than it has bins
 
@@ -21,10 +22,10 @@ _ROUNDS = 32  # chunks a thread, so that a thread block counts many more element
 def histogram(module: Module, x: DeviceArray, bins: Bins) -> Array:
     """§5.2, on the host, for a non-empty `x`."""
     counts = device.cupy().zeros(bins.count, np.uint64)
-    layout = lay_out(in_memory_order(x))
+    merged = merge(in_memory_order(x))
     settings = word(bins.factor), word(bins.divisor), np.int32(bins.count), np.int32(bins.skip_zeros)
-    threads = -(-layout.chunks // _ROUNDS)
-    module.launch("rq_histogram", threads, x, layout.record(), np.int32(_ROUNDS), *settings, counts)
+    threads = -(-merged.chunks // _ROUNDS)
+    module.launch("rq_histogram", threads, x, merged.record(), np.int32(_ROUNDS), *settings, counts)
     found: Array = to_host(counts).view(np.int64)
     return found
 
@@ -33,11 +34,10 @@ def scale_round_clamp(module: Module, x: DeviceArray, scaling: Scaling, dtype: D
     """§5.3."""
     y = device.empty(x.shape, dtype)
     if x.size:
-        keep = tuple(axis for axis, n in enumerate(scaling.multiplier.shape) if n > 1)
-        layout = lay_out(x, channel_block(x.shape, keep))
+        merged = merge(x, channel_block(x.shape, scaling.multiplier.shape))
         pairs = np.column_stack([scaling.multiplier.ravel(), scaling.divisor.ravel()])
         factors, bounds = device.upload(pairs), (word(scaling.low), word(scaling.high))
-        module.launch("rq_scale_chunks", layout.chunks, x, layout.record(), factors, *bounds, y)
+        module.launch("rq_scale_chunks", merged.chunks, x, merged.record(), factors, *bounds, y)
     return y
 
 

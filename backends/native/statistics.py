@@ -13,21 +13,12 @@ from refquant.reference import statistics as reference
 from refquant.reference.statistics import Bins, Scaling, kept_shape, working, working_dtype
 from refquant.tiling import Shape
 
+from ..kernels.axes import channel_block, in_memory_order, memory_order
 from ..kernels.render import render_input, render_output, source
 from ..kernels.selfcheck import require_same
 from .geometry import plan
 from .library import Library, load, local_source
 from .threads import share_out
-
-
-def _channel_block(shape: Shape, channels: Shape) -> Shape:
-    """The block that is one channel, given the shape of an array with one entry for each."""
-    return tuple(n if count == 1 else 1 for n, count in zip(shape, channels, strict=True))
-
-
-def _memory_order(x: Array) -> list[int]:
-    """The axes from the longest stride to the shortest. A reduction may walk them in any order."""
-    return sorted(range(x.ndim), key=lambda axis: -abs(x.strides[axis]))
 
 
 def _values(keys: Array, dtype: DType) -> Array:
@@ -52,12 +43,12 @@ def _dense_min_max(library: Library, x: Array) -> tuple[Array, Array]:
 def _min_max(library: Library, x: Array, keep: Shape) -> tuple[Array, Array]:
     if not keep and x.flags.forc and x.flags.aligned and x.dtype.isnative:
         return _dense_min_max(library, x)
-    order, shape = _memory_order(x), kept_shape(x.shape, keep)
+    order, shape = memory_order(x), kept_shape(x.shape, keep)
     walked, channels = x.transpose(order), tuple(shape[axis] for axis in order)
     largest = 2 ** (8 * x.itemsize - 1) - 1
     keys = np.empty((2, *channels), f"i{x.itemsize}")
     keys[0], keys[1] = largest, -largest - 1
-    library.run("rq_min_max_items", plan(walked, _channel_block(walked.shape, channels)), walked, *keys)
+    library.run("rq_min_max_items", plan(walked, channel_block(walked.shape, channels)), walked, *keys)
     found = _values(keys, native_order(x.dtype))
     found = np.where(np.isnan(found).any(0), np.nan, found)
     back = [order.index(axis) for axis in range(x.ndim)]
@@ -65,7 +56,7 @@ def _min_max(library: Library, x: Array, keep: Shape) -> tuple[Array, Array]:
 
 
 def _histogram(library: Library, x: Array, bins: Bins) -> Array:
-    walked = x.transpose(_memory_order(x))
+    walked = in_memory_order(x)
     geometry, fraction = plan(walked), np.array([bins.factor, bins.divisor], np.float32)
     by_thread: dict[int, Array] = {}
 
@@ -86,7 +77,7 @@ def _scale(library: Library, x: Array, scaling: Scaling, dtype: DType) -> Array:
         np.require(a, working_dtype(x.dtype), ("C", "A")) for a in (scaling.multiplier, scaling.divisor)
     ]
     y, bounds = np.empty(x.shape, dtype), np.array([scaling.low, scaling.high], np.float32)
-    library.run("rq_scale_items", plan(x, _channel_block(x.shape, factors[0].shape)), x, *factors, bounds, y)
+    library.run("rq_scale_items", plan(x, channel_block(x.shape, factors[0].shape)), x, *factors, bounds, y)
     return y
 
 

@@ -9,6 +9,7 @@ import pytest
 
 from refquant.arrays import common_device, on_device
 from refquant_backends.cuda import geometry
+from refquant_backends.kernels import axes
 from tests.cuda import standin
 from tests.cuda.machine import Misuse
 from tests.helpers import BF16
@@ -60,7 +61,7 @@ def test_every_name_and_parameter_is_cupys(real_cupy):
         lambda a: a[:, ::2][..., None].view(np.uint8),
         lambda a: a.reshape(-1).view(np.uint8)[1:33].view(np.float32),
         lambda a: a[0, :1, :2].view(np.float32).reshape(()),
-        lambda a: geometry.in_memory_order(a.transpose(1, 2, 0)),
+        lambda a: axes.in_memory_order(a.transpose(1, 2, 0)),
     ],
 )
 def test_views_are_like_cupys(real_cupy, view):
@@ -71,7 +72,7 @@ def test_views_are_like_cupys(real_cupy, view):
     assert on_device(theirs) and common_device(theirs) == 0
 
     def facts(a):
-        return a.shape, a.dtype, a.size, a.nbytes, a.data.ptr, a.flags.c_contiguous, geometry.lay_out(a)
+        return a.shape, a.dtype, a.size, a.nbytes, a.data.ptr, a.flags.c_contiguous, geometry.merge(a)
 
     assert facts(view(ours)) == facts(view(theirs))
 
