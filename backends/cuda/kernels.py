@@ -1,8 +1,8 @@
 """Which text makes each module for casts and recipes, and which check it has to pass."""
 
 import dataclasses
+from functools import partial
 
-from refquant.arrays import to_host
 from refquant.floats import Array, DType
 from refquant.formats import Cast, Format
 from refquant.quantized import Job, QuantizedTensor
@@ -13,23 +13,18 @@ from ..kernels import selfcheck
 from . import operations, sources
 from .device import upload
 from .geometry import find_fusion, merge
-from .module import Check, Module, checked
+from .module import Check, Module, checked, uploading
 
 
 @checked
 def encoder(cast: Cast, dtype: DType) -> tuple[str, Check]:
-    def check(module: Module) -> None:
-        selfcheck.check_encode(lambda x: to_host(operations.encode(module, upload(x), cast)), cast, dtype)
-
+    check = partial(selfcheck.check_encode, uploading(operations.encode), cast, dtype)
     return sources.encoder(cast, dtype), check
 
 
 @checked
 def decoder(fmt: Format) -> tuple[str, Check]:
-    def check(module: Module) -> None:
-        selfcheck.check_decode(lambda codes: to_host(operations.decode(module, upload(codes))), fmt)
-
-    return sources.decoder(fmt), check
+    return sources.decoder(fmt), partial(selfcheck.check_decode, uploading(operations.decode), fmt)
 
 
 @checked
@@ -42,28 +37,20 @@ def fused_quantizer(recipe: Recipe, dtype: DType, run: int, teams: bool) -> tupl
         if job.amax is not None:  # the check measures A only with a block that is never fused
             measuring = dataclasses.replace(job, amax=None)
             g = operations.quantize_fused(module, array, measuring, fusion, teams).global_scale
-            selfcheck.require_same("global_scale", to_host(g), tensors.quantize(x, measuring).global_scale)
+            selfcheck.require_same("global_scale", g, tensors.quantize(x, measuring).global_scale)
         return operations.quantize_fused(module, array, job, fusion, teams)
 
-    def check(module: Module) -> None:
-        selfcheck.check_quantize(lambda x, job: quantize(module, x, job), recipe, dtype)
-
+    check = partial(selfcheck.check_quantize, quantize, recipe, dtype)
     return sources.fused_quantizer(recipe, dtype, run, teams), check
 
 
 @checked
 def general_quantizer(recipe: Recipe, dtype: DType) -> tuple[str, Check]:
-    def check(module: Module) -> None:
-        selfcheck.check_quantize(
-            lambda x, job: operations.quantize_general(module, upload(x), job), recipe, dtype
-        )
-
+    check = partial(selfcheck.check_quantize, uploading(operations.quantize_general), recipe, dtype)
     return sources.general_quantizer(recipe, dtype), check
 
 
 @checked
 def dequantizer(recipe: Recipe, dtype: DType) -> tuple[str, Check]:
-    def check(module: Module) -> None:
-        selfcheck.check_dequantize(lambda q: to_host(operations.dequantize(module, q, dtype)), recipe, dtype)
-
+    check = partial(selfcheck.check_dequantize, operations.dequantize, recipe, dtype)
     return sources.dequantizer(recipe, dtype), check

@@ -47,6 +47,11 @@ class Module:
 Check = Callable[[Module], None]
 
 
+def uploading(operation: Callable[..., Any]) -> Callable[..., Any]:
+    """operation(module, x, ...) for an `x` on the host, which is where a check has it."""
+    return lambda module, x, *rest: operation(module, device.upload(x), *rest)
+
+
 @cache
 def _loaded(cupy: Any, number: int) -> dict[str, Module]:
     """The modules that have passed their check on one device, by text."""

@@ -1,22 +1,22 @@
-"""The Python half of reduce.cu, and its check before first use."""
+"""The Python half of reduce.cu."""
 
 import dataclasses
 import math
+from functools import partial
 
 import numpy as np
 
 from refquant.arrays import to_host
-from refquant.floats import FLOAT32, INFINITY, Array, DType, widen
-from refquant.reference import statistics, tensors
-from refquant.reference.blocks import magnitudes
+from refquant.floats import FLOAT32, Array, DType
+from refquant.reference import statistics
 from refquant.tiling import Shape, scale_shape
 
+from ..kernels import selfcheck
 from ..kernels.axes import Axis, channel_block, in_memory_order
-from ..kernels.selfcheck import require_same
 from . import device, sources
 from .device import DeviceArray
 from .geometry import CHUNK, MergedTensor, merge
-from .module import THREADS, Check, Module, checked
+from .module import THREADS, Check, Module, checked, uploading
 
 _SHORTEST_SPAN = THREADS * CHUNK  # a shorter one leaves threads of a thread block idle
 _PART = 16 * _SHORTEST_SPAN
@@ -51,12 +51,12 @@ def reduce(module: Module, x: DeviceArray, block: Shape, keys: int = 1, key_size
 
 
 def tensor_amax(x: DeviceArray) -> DeviceArray:
-    """A (§3.3), as a 0-d array on the device."""
+    """The largest finite magnitude, A (§3.3), as a 0-d array on the device."""
     return reduce(reducer("finite_amax", x.dtype), x, x.shape).view(FLOAT32).reshape(())
 
 
 def min_max(module: Module, x: DeviceArray, keep: Shape) -> tuple[Array, Array]:
-    """§5.1, on the host, for a non-empty `x`."""
+    """The least and greatest element of each channel of a non-empty `x` (§5.1), on the host."""
     shape = statistics.kept_shape(x.shape, keep)
     found = reduce(module, x, channel_block(x.shape, shape), 2, max(x.itemsize, 4))
     keys = to_host(found).astype(f"u{x.itemsize}")
@@ -66,35 +66,10 @@ def min_max(module: Module, x: DeviceArray, keep: Shape) -> tuple[Array, Array]:
     return low.reshape(shape), high.reshape(shape)
 
 
-def probe(dtype: DType) -> Array:
-    """32 shuffled rows that cover the type's range in order. The last of each sign is not all finite."""
-    index = np.arange(2**16, dtype=np.uint64).reshape(32, 2048)
-    top = (index & 0xF800) | (index * 725 + index // 2048 * 97) % 2048
-    spare = 8 * dtype.itemsize - 16
-    bits = (top << spare) | (index % 3 if spare else 0)
-    return np.asarray(bits, f"u{dtype.itemsize}").view(dtype)
-
-
-def _check_amax(module: Module, x: Array, finite_only: bool) -> None:
-    sizes = magnitudes(widen(x))
-    counted = (sizes * (sizes < INFINITY) if finite_only else sizes).view(FLOAT32)
-    for block in ((1, 2048), (32, 2048), (4, 1), (3, 7)):
-        found = to_host(reduce(module, device.upload(x), block)).ravel()
-        expected = tensors.block_amax(counted, block).view(np.uint32).ravel()
-        require_same("maxima", np.minimum(found, INFINITY), np.minimum(expected, INFINITY))
-
-
-def _check_min_max(module: Module, x: Array) -> None:
-    for part, keep in ((x, (0,)), (x[:15], ()), (x[::2], (1,))):
-        require_same("extremes", min_max(module, device.upload(part), keep), statistics.min_max(part, keep))
-
-
 @checked
 def reducer(reduction: str, dtype: DType) -> tuple[str, Check]:
-    def check(module: Module) -> None:
-        if reduction == "min_max":
-            _check_min_max(module, probe(dtype))
-        else:
-            _check_amax(module, probe(dtype), reduction == "finite_amax")
-
+    if reduction == "min_max":
+        check = partial(selfcheck.check_min_max, uploading(min_max), dtype)
+    else:
+        check = partial(selfcheck.check_amax, uploading(reduce), dtype, reduction == "finite_amax")
     return sources.reducer(reduction, dtype), check

@@ -160,7 +160,7 @@ def _factor_function(name: str, factors: list[str]) -> str:
 
 
 def _scale_steps(recipe: Recipe) -> list[str]:
-    """§3.10, steps 2 to 4, leaving the result in `scale`."""
+    """Lines of C that leave a block's stored scale in `scale` (§3.10, steps 2 to 4)."""
     tree, cast = parse(recipe.scale_input), recipe.scale_cast
     if cast is None:
         return [f"rq_u32 scale = rq_min(rq_nan_to_zero({_expression(tree, recipe)}), RQ_MAX);"]
@@ -210,7 +210,7 @@ def _render_scales(recipe: Recipe) -> list[str]:
 
 
 def render_recipe(recipe: Recipe) -> str:
-    """The steps of §3.10. The block's shape is not part of them.
+    """C functions for each step of a recipe (§3.10). The block's shape is not part of them.
 
     Stochastic rounding has no rendering, so such a recipe gets no rq_element. Its codes still dequantize.
     """

@@ -1,28 +1,36 @@
 """The check of a freshly compiled kernel against the reference, before its first use.
 
 It is there to catch a compiler, an option or a device that changes the arithmetic, in a few milliseconds. The
-conformance suite is the full test. Each function takes the kernel as a function on host arrays.
+conformance suite is the full test. Each check takes a backend's function `run` first and the compiled kernel
+last, and calls run(kernel, host array, ...). The result may lie on a GPU.
 """
 
 import dataclasses
 from collections.abc import Callable, Iterator
+from typing import Any, Literal
 
 import numpy as np
 
+from refquant.arrays import to_host
 from refquant.errors import BackendError
-from refquant.floats import FLOAT32, Array, DType, bits_of, narrow, widen
+from refquant.floats import FLOAT32, INFINITY, Array, DType, bits_of, narrow, widen
 from refquant.formats import Cast, Format
 from refquant.layout import pack_bits
 from refquant.quantized import Job, QuantizedTensor
 from refquant.recipes import Recipe
-from refquant.reference import tensors
+from refquant.reference import statistics, tensors
+from refquant.reference.blocks import magnitudes
 from refquant.reference.casts import code_values
+from refquant.reference.statistics import Bins, Scaling
 from refquant.tiling import scale_shape
+
+Run = Callable[..., Any]
+Rounding = Literal["integer", "e4m3", "none"]
 
 
 def require_same(what: str, actual: object, expected: object) -> None:
     """Refuse a kernel whose result differs from the reference's in any bit."""
-    got, wanted = np.asarray(actual), np.asarray(expected)
+    got, wanted = np.asarray(to_host(actual)), np.asarray(expected)
     if got.shape != wanted.shape or (expected is not None and got.tobytes() != wanted.tobytes()):
         raise BackendError(
             f"the compiled kernel gives other {what} than the reference, so it will not be used"
@@ -46,16 +54,16 @@ def _cast_inputs(dtype: DType) -> Array:
     return np.concatenate([bits - 1, bits, bits + 1]).view(dtype)
 
 
-def check_encode(encode: Callable[[Array], Array], cast: Cast, dtype: DType) -> None:
+def check_encode(run: Run, cast: Cast, dtype: DType, kernel: object) -> None:
     x = _cast_inputs(dtype)
     if cast.refuses_nan:
         x = x[~np.isnan(widen(x))]
-    require_same("codes", encode(x), tensors.encode(x, cast))
+    require_same("codes", run(kernel, x, cast), tensors.encode(x, cast))
 
 
-def check_decode(decode: Callable[[Array], Array], fmt: Format) -> None:
+def check_decode(run: Run, fmt: Format, kernel: object) -> None:
     codes = (np.arange(1027) % 2**fmt.bits).astype(np.uint8)
-    require_same("values", decode(codes), code_values(fmt)[codes])
+    require_same("values", run(kernel, codes), code_values(fmt)[codes])
 
 
 def _block_inputs(dtype: DType) -> Array:
@@ -81,15 +89,15 @@ def _jobs(recipe: Recipe) -> Iterator[Job]:
             yield job
 
 
-def check_quantize(quantize: Callable[[Array, Job], QuantizedTensor], recipe: Recipe, dtype: DType) -> None:
+def check_quantize(run: Run, recipe: Recipe, dtype: DType, kernel: object) -> None:
     x = _block_inputs(dtype)
     for job in _jobs(recipe):
-        actual, expected = quantize(x, job).to_host(), tensors.quantize(x, job)
+        actual, expected = run(kernel, x, job).to_host(), tensors.quantize(x, job)
         for field in ("amax", "global_scale", "scales", "data"):
             require_same(field, getattr(actual, field), getattr(expected, field))
 
 
-def check_dequantize(dequantize: Callable[[QuantizedTensor], Array], recipe: Recipe, dtype: DType) -> None:
+def check_dequantize(run: Run, recipe: Recipe, dtype: DType, kernel: object) -> None:
     shape, bits = (64, 160), recipe.element.bits
     data = pack_bits((_scramble(64 * 160) >> (32 - bits)).astype(np.uint8).reshape(shape), bits)
     for block, g in (((1, 16), 0.37), ((1, 32), 2.0**-130), ((3, 7), 1e30)):
@@ -103,4 +111,50 @@ def check_dequantize(dequantize: Callable[[QuantizedTensor], Array], recipe: Rec
         q = QuantizedTensor(
             recipe=recipe, shape=shape, block=block, data=data, scales=scales, global_scale=global_scale
         )
-        require_same("values", dequantize(q), tensors.dequantize(q, dtype))
+        require_same("values", run(kernel, q, dtype), tensors.dequantize(q, dtype))
+
+
+def _statistics_inputs(dtype: DType) -> Array:
+    """32 shuffled rows that cover the type's range in order. The last of each sign is not all finite."""
+    index = np.arange(2**16, dtype=np.uint32).reshape(32, 2048)
+    top = (index & 0xF800) | (index * 725 + (index >> 11 & 15) * 97) & 0x7FF
+    bits: Array = top.astype(f"u{dtype.itemsize}") << (8 * dtype.itemsize - 16)
+    if dtype.itemsize > 2:  # neighbours of the ties too, but zeros and infinities stay exact
+        bits += index % 3 * (top & 15 != 0)
+    return bits.view(dtype)
+
+
+def check_amax(run: Run, dtype: DType, finite_only: bool, kernel: object) -> None:
+    """`run` gives the bits of each block's largest magnitude, as a float32. A NaN counts as infinite."""
+    x = _statistics_inputs(dtype)
+    sizes = magnitudes(widen(x))
+    counted = (sizes * (sizes < INFINITY) if finite_only else sizes).view(FLOAT32)
+    for block in ((1, 2048), (32, 2048), (4, 1), (3, 7)):  # long spans of memory, then strips of columns
+        found, expected = to_host(run(kernel, x, block)), tensors.block_amax(counted, block).view(np.uint32)
+        require_same("maxima", np.minimum(found.ravel(), INFINITY), np.minimum(expected.ravel(), INFINITY))
+
+
+def check_min_max(run: Run, dtype: DType, kernel: object) -> None:
+    x = _statistics_inputs(dtype)
+    # With NaNs, of one sign, and of both; dense and strided. Rows 0 and 16 have the two zeros in one column.
+    whole = [(part, ()) for part in (x[14:18], x[:15], x[16:31], x[5::16], x[5::16].copy())]
+    for part, keep in (*whole, (x, (0,)), (x[15::8], (1,)), (x[::16], (1,)), (x[16:31], (1,))):
+        require_same("extremes", run(kernel, part, keep), statistics.min_max(part, keep))
+
+
+def check_histogram(run: Run, dtype: DType, kernel: object) -> None:
+    x = _statistics_inputs(dtype)
+    # Two divisors are subnormal, and a GPU's shared memory does not hold 10,000 bins.
+    for count, factor, divisor in ((300, 300, 11.3), (2048, 2048, 1e-38), (9, 1, 2**-132), (10**4, 10**4, 3)):
+        bins = Bins(count, np.float32(factor), np.float32(divisor), skip_zeros=count == 9)
+        require_same("counts", run(kernel, x, bins), statistics.histogram(x, bins))
+
+
+def check_scale(run: Run, dtype: DType, out: DType, rounding: Rounding, half: bool, kernel: object) -> None:
+    x = _statistics_inputs(dtype).T.reshape(512, 128)  # each row now covers the whole range
+    values = [1, 4, 127 / 3.3, 448 / 2.7, 0, 1e-40, 3e38, 66000, 0.37, 0.5, np.inf]
+    for part, shape in ((x, (1, 128)), (x[::4], (128, 1))):
+        factors = np.resize(values, shape).astype(statistics.working_dtype(dtype))
+        scaling = Scaling(factors, factors, rounding, -128, 4095, half)
+        expected = statistics.scale_round_clamp(part, scaling, out)
+        require_same("values", run(kernel, part, scaling, out), expected)

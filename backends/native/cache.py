@@ -41,7 +41,7 @@ def find(key: str) -> Path | None:
 
 
 @contextlib.contextmanager
-def workshop() -> Iterator[Path]:
+def build_folder() -> Iterator[Path]:
     """A private folder to compile in: in the cache if that is writable, as /tmp may forbid running code."""
     try:
         place = tempfile.TemporaryDirectory(prefix="refquant-", dir=folder(), ignore_cleanup_errors=True)
@@ -52,7 +52,7 @@ def workshop() -> Iterator[Path]:
 
 
 def keep(key: str, library: Path) -> None:
-    """Move a checked library from the workshop into the cache, if that can be done."""
+    """Move a checked library from its build folder into the cache, if that can be done."""
     if home := folder():
         with contextlib.suppress(OSError):
             library.replace(home / f"{key}-{digest(library.read_bytes())}.so")

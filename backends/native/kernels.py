@@ -1,6 +1,6 @@
 """Which C text makes each kernel, and which check it has to pass."""
 
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from refquant.floats import FLOAT32, DType
 from refquant.formats import Cast, Format
@@ -18,35 +18,24 @@ def _files(*names: str) -> str:
 
 @lru_cache(maxsize=512)
 def encoder(cast: Cast, dtype: DType) -> Library:
-    def check(library: Library) -> None:
-        selfcheck.check_encode(lambda x: operations.encode(library, x, cast), cast, dtype)
-
-    return load(
-        render_input(dtype, for_cast=True) + render_encode(cast) + _files("lanes.h", "encode.c"), check
-    )
+    text = render_input(dtype, for_cast=True) + render_encode(cast) + _files("lanes.h", "encode.c")
+    return load(text, partial(selfcheck.check_encode, operations.encode, cast, dtype))
 
 
 @lru_cache(maxsize=512)
 def decoder(fmt: Format) -> Library:
-    def check(library: Library) -> None:
-        selfcheck.check_decode(lambda codes: operations.decode(library, codes), fmt)
-
-    return load(render_decode(fmt) + _files("decode.c"), check)
+    text = render_decode(fmt) + _files("decode.c")
+    return load(text, partial(selfcheck.check_decode, operations.decode, fmt))
 
 
 @lru_cache(maxsize=512)
 def quantizer(recipe: Recipe, dtype: DType) -> Library:
-    def check(library: Library) -> None:
-        selfcheck.check_quantize(lambda x, job: operations.quantize(library, x, job), recipe, dtype)
-
-    steps = render_input(dtype) + render_recipe(recipe)
-    return load(steps + _files("lanes.h", "blocks.h", "quantize.c"), check)
+    text = render_input(dtype) + render_recipe(recipe) + _files("lanes.h", "blocks.h", "quantize.c")
+    return load(text, partial(selfcheck.check_quantize, operations.quantize, recipe, dtype))
 
 
 @lru_cache(maxsize=512)
 def dequantizer(recipe: Recipe, dtype: DType) -> Library:
-    def check(library: Library) -> None:
-        selfcheck.check_dequantize(lambda q: operations.dequantize(library, q, dtype), recipe, dtype)
-
     steps = render_input(FLOAT32) + render_output(dtype) + render_recipe(recipe)
-    return load(steps + _files("lanes.h", "blocks.h", "dequantize.c"), check)
+    text = steps + _files("lanes.h", "blocks.h", "dequantize.c")
+    return load(text, partial(selfcheck.check_dequantize, operations.dequantize, recipe, dtype))

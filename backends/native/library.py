@@ -71,7 +71,7 @@ def load(text: str, check: Callable[[Library], None]) -> Library:
             _loaded[key] = Library(path)
     if key not in _loaded:
         try:
-            with disk.workshop() as folder:
+            with disk.build_folder() as folder:
                 compiler.build(whole, folder / f"{key}.so")
                 library = Library(folder / f"{key}.so")
                 check(library)

@@ -1,21 +1,20 @@
-"""The observers' operations on the CPU: the Python half of statistics.c, and its check before first use."""
+"""The observers' operations on the CPU: the Python half of statistics.c."""
 
 import threading
 from collections.abc import Callable
-from functools import lru_cache
-from typing import Literal
+from functools import lru_cache, partial
 
 import numpy as np
 
 from refquant.backend import Backend
-from refquant.floats import FLOAT64, Array, DType, bits_of, narrow, native_order
+from refquant.floats import FLOAT64, Array, DType, native_order
 from refquant.reference import statistics as reference
 from refquant.reference.statistics import Bins, Scaling, kept_shape, working, working_dtype
 from refquant.tiling import Shape
 
+from ..kernels import selfcheck
 from ..kernels.axes import channel_block, in_memory_order, memory_order
 from ..kernels.render import render_input, render_output, source
-from ..kernels.selfcheck import require_same
 from .geometry import plan
 from .library import Library, load, local_source
 from .threads import share_out
@@ -81,57 +80,26 @@ def _scale(library: Library, x: Array, scaling: Scaling, dtype: DType) -> Array:
     return y
 
 
-def _probe(dtype: DType) -> Array:
-    """Rows of rising size and either sign, with ties, subnormals, zeros, infinities and NaNs."""
-    patterns = np.arange(0, 2**16, 4, dtype=np.uint16).reshape(128, 128)
-    if dtype.itemsize == 2:
-        return patterns.view(dtype)
-    x = narrow((patterns.astype(np.uint32) << 16).view(np.float32), dtype)
-    bits_of(x)[:, 1::3] += 1
-    return x
-
-
 def _build(defines: str, dtype: DType, check: Callable[[Library], None]) -> Library:
     return load(render_input(dtype) + source("statistics.h") + defines + local_source("statistics.c"), check)
 
 
 @lru_cache(maxsize=16)
 def _min_max_kernel(dtype: DType) -> Library:
-    def check(library: Library) -> None:
-        x = _probe(dtype)
-        whole = [(part, ()) for part in (x, x[:60], x[64:120], x[5::64], x[5::64].copy())]
-        for part, keep in (*whole, (x, (0,)), (x, (1,)), (x[::64], (1,)), (x[64:120], (1,))):
-            require_same("extremes", _min_max(library, part, keep), reference.min_max(part, keep))
-
     bits = 8 * dtype.itemsize
     key = "short" if bits == 16 else f"rq_i{bits}"
-    return _build(f"#define RQ_MIN_MAX\n#define RQ_KEY rq_key{bits}\ntypedef {key} rq_key;\n", dtype, check)
+    defines = f"#define RQ_MIN_MAX\n#define RQ_KEY rq_key{bits}\ntypedef {key} rq_key;\n"
+    return _build(defines, dtype, partial(selfcheck.check_min_max, _min_max, dtype))
 
 
 @lru_cache(maxsize=16)
 def _histogram_kernel(dtype: DType) -> Library:
-    def check(library: Library) -> None:
-        x = _probe(dtype)
-        for count, factor, divisor in ((300, 300, 7.5), (2048, 2048, 1e-38), (7, 1, 2.0**-133)):
-            bins = Bins(count, np.float32(factor), np.float32(divisor), skip_zeros=count == 7)
-            require_same("counts", _histogram(library, x, bins), reference.histogram(x, bins))
-
-    return _build("#define RQ_HISTOGRAM\n", dtype, check)
+    return _build("#define RQ_HISTOGRAM\n", dtype, partial(selfcheck.check_histogram, _histogram, dtype))
 
 
 @lru_cache(maxsize=64)
-def _scale_kernel(
-    dtype: DType, out: DType, rounding: Literal["integer", "e4m3", "none"], half: bool
-) -> Library:
-    def check(library: Library) -> None:
-        x = _probe(dtype)
-        factors = np.resize([1, 4, 127 / 3.3, 0, 1e-40, 3e38, 70000, 0.37, np.inf], 128)
-        for shape in ((128, 1), (1, 128)):
-            multiplier = factors.astype(working_dtype(dtype)).reshape(shape)
-            scaling = Scaling(multiplier, multiplier, rounding, -128, 4095, half)
-            wanted = reference.scale_round_clamp(x, scaling, out)
-            require_same("values", _scale(library, x, scaling, out), wanted)
-
+def _scale_kernel(dtype: DType, out: DType, rounding: selfcheck.Rounding, half: bool) -> Library:
+    check = partial(selfcheck.check_scale, _scale, dtype, out, rounding, half)
     defines = (
         f"#define RQ_ROUNDING RQ_ROUND_{rounding.upper()}\n#define RQ_HALF_DIVISION {half:d}\n"
         f"#define RQ_FLOAT64 {dtype == FLOAT64:d}\n"
@@ -144,8 +112,7 @@ class NativeStatistics(Backend):
 
     def min_max(self, x: Array, keep: Shape) -> tuple[Array, Array]:
         if x.size == 0:
-            shape, dtype = kept_shape(x.shape, keep), working_dtype(x.dtype)
-            return np.full(shape, np.inf, dtype), np.full(shape, -np.inf, dtype)
+            return reference.min_max(x, keep)
         low, high = _min_max(_min_max_kernel(native_order(x.dtype)), x if x.ndim else x.reshape(1), keep)
         return (low, high) if x.ndim else (low.reshape(()), high.reshape(()))
 

@@ -25,7 +25,7 @@ def plant(cupy, old, new, only_in=""):
 @pytest.fixture
 def unchecked(monkeypatch):
     """No check before first use, so that the tests themselves have to notice."""
-    monkeypatch.setattr("refquant_backends.kernels.selfcheck.check_quantize", lambda *_: None)
+    monkeypatch.setattr("refquant_backends.kernels.selfcheck._jobs", lambda recipe: ())
 
 
 def test_a_flush_is_refused_before_first_use(cupy):
@@ -49,8 +49,11 @@ def test_a_flush_is_refused_before_first_use(cupy):
             lambda x: rq.fake_quantize(x, "mxfp4", dtype=BF16),
         ),
         ("atomicAdd(counts + bin, 1ull)", "{}", lambda x: rq.HistogramCalibrator().collect(x)),
+        ("if (threadIdx.x == 0) rq_publish", "if (false) rq_publish", lambda x: rq.MinMaxObserver()(x)),
+        ("row < count; row++", "row < 1; row++", lambda x: rq.MinMaxObserver()(x)),
+        ("if (i + 1 < c.count) rq_advance(t, cursor);", "", lambda x: rq.TensorQuantizer()(x)),
     ],
-    ids=["encode", "decode", "g", "A", "dequantize", "histogram"],
+    ids=["encode", "decode", "g", "A", "dequantize", "histogram", "spans", "strips", "scale"],
 )
 def test_other_wrong_kernels_are_refused_too(cupy, old, new, work):
     plant(cupy, old, new, only_in=old)
