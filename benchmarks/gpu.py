@@ -15,9 +15,9 @@ from tools import cuda_matrix
 
 
 class OnDevice:
-    """A square matrix that is already on the GPU. Each timing waits for the result."""
+    """A square matrix that is already on the GPU. Each timing is one call, and waits for the result."""
 
-    params = ([256, 16384], ["mxfp4", "mxfp8_e4m3", "nvfp4", "fp8_128x128"], ["bfloat16", "float32"])
+    params = ([256, 4096, 16384], ["mxfp4", "mxfp8_e4m3", "nvfp4", "fp8_128x128"], ["bfloat16", "float32"])
     param_names = ("side", "recipe", "dtype")
 
     def setup(self, side, recipe, dtype):
@@ -25,6 +25,7 @@ class OnDevice:
             raise NotImplementedError(reason)
         rows = narrow(np.random.default_rng(0).standard_normal((256, side), np.float32), float_dtype(dtype))
         self.x = device.upload(np.tile(rows, (side // 256, 1)))
+        self.out = device.empty(self.x.shape, self.x.dtype)
         self.q = rq.quantize(self.x, recipe)
         self.wait = device.cupy().cuda.get_current_stream().synchronize
         self.observer = rq.MinMaxObserver()
@@ -33,7 +34,8 @@ class OnDevice:
                 getattr(self, name)(side, recipe, dtype)
 
     def time_copy(self, side, recipe, dtype):
-        self.x.view(np.uint8).copy()
+        """The baseline, one memcpy. CuPy's `x.copy()` would be an elementwise kernel."""
+        self.out.data.copy_from_device_async(self.x.data, self.x.nbytes)
         self.wait()
 
     def time_quantize(self, side, recipe, dtype):

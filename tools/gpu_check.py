@@ -63,16 +63,28 @@ class Sizes:
     formats: tuple[str, ...]
     step: int  # sweeps try one batch in so many
     large: int  # elements
-    side: int  # of the matrix that is timed
+    shapes: tuple[tuple[int, int], ...]  # of the matrices that are timed; the first has the targets
     repeats: int
     delay: int  # loop turns, an even number
 
 
 FULL = Sizes(
-    ("--jobs", str(min(os.cpu_count() or 1, 8))), tuple(FORMATS), 1, 2**32 + 2**20, 16384, 20, 50_000_000
+    suite=("--jobs", str(min(os.cpu_count() or 1, 8))),
+    formats=tuple(FORMATS),
+    step=1,
+    large=2**32 + 2**20,
+    shapes=((16384, 32768), (4096, 4096), (128, 128)),
+    repeats=20,
+    delay=50_000_000,
 )
 QUICK = Sizes(
-    ("--scheme", "nvfp4", "--input", "bfloat16", "--level", "smoke"), ("e2m1",), 1021, 2**18, 128, 1, 2
+    suite=("--scheme", "nvfp4", "--input", "bfloat16", "--level", "smoke"),
+    formats=("e2m1",),
+    step=1021,
+    large=2**18,
+    shapes=((128, 256), (32, 32)),
+    repeats=1,
+    delay=2,
 )
 
 
@@ -234,7 +246,7 @@ def check_torch(sizes):
 
 
 def _seconds(work, repeats):
-    """The device's time for one call: the median of five runs of `repeats` calls."""
+    """The time for one call, including any wait for the host: the median of five runs of `repeats`."""
     cuda = device.cupy().cuda
     stream, times = cuda.get_current_stream(), []
     work()
@@ -270,15 +282,32 @@ def _timed_cases(x):
     yield "dequantize nvfp4", lambda: rq.dequantize(q, dtype=x.dtype), q.nbytes + x.nbytes, None
 
 
+def _device_copy(x):
+    """A call that is one memcpy of a dense `x` into an existing array.
+
+    CuPy's `x.copy()` is an elementwise kernel instead, beside which a slow kernel would look good.
+    """
+    out = device.empty(x.shape, x.dtype)
+    return lambda: out.data.copy_from_device_async(x.data, x.nbytes)
+
+
+def _timing(name, moved, seconds):
+    return f"{name:36} {seconds * 1e6:10.1f} us {moved / seconds / 1e9:8.1f} GB/s"
+
+
 def report_bandwidth(sizes):
-    x = _repeated(_normal(32 * 1021, BFLOAT16), (sizes.side, 2 * sizes.side))
-    copy = 2 * x.nbytes / _seconds(bits_of(x).copy, sizes.repeats)
-    print(f"bfloat16 {x.shape}, counting reads and writes; the targets are for an H100")
-    print(f"{'a device copy':36} {copy / 1e9:8.1f} GB/s")
-    for name, work, moved, target in _timed_cases(x):
-        rate = moved / _seconds(work, sizes.repeats)
-        verdict = f", {'meets' if rate >= target * copy else 'MISSES'} {target:.0%}" if target else ""
-        print(f"{name:36} {rate / 1e9:8.1f} GB/s, {rate / copy:4.0%} of the copy{verdict}", flush=True)
+    for shape in sizes.shapes:
+        x, has_targets = _repeated(_normal(32 * 1021, BFLOAT16), shape), shape == sizes.shapes[0]
+        note = "the targets are for an H100" if has_targets else "no targets, as the host's time shows"
+        print(f"bfloat16 {shape}, for one call, counting reads and writes; {note}")
+        copy = _seconds(_device_copy(x), sizes.repeats)
+        print(_timing("a device-to-device copy", 2 * x.nbytes, copy))
+        for name, work, moved, target in _timed_cases(x):
+            seconds = _seconds(work, sizes.repeats)
+            share, verdict = (moved / seconds) / (2 * x.nbytes / copy), ""
+            if target and has_targets:
+                verdict = f", {'meets' if share >= target else 'MISSES'} {target:.0%}"
+            print(f"{_timing(name, moved, seconds)}, {share:4.0%} of the copy{verdict}", flush=True)
     return ()
 
 

@@ -39,6 +39,7 @@ class Machine:
         self.ends_only = 0  # if set, only so many thread blocks run at either end of a grid
 
         self.launches = []  # of (kernel name, device, stream handle)
+        self.copies = []  # the bytes of each memcpy within a device
         self.downloads = 0
 
         self.device = 0

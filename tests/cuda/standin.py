@@ -32,6 +32,25 @@ def _operation(function, in_place=False):
     return method
 
 
+class MemoryPointer:
+    """The address of an array's first element."""
+
+    def __init__(self, array):
+        self._array, self.ptr = array, array.host.ctypes.data
+
+    def _bytes(self, size, writes):
+        whole = self._array.memory.bytes
+        start = self.ptr - whole.ctypes.data
+        require(start + size <= whole.size, "a memcpy runs past the end of an array")
+        self._array.touch(writes)
+        return whole[start : start + size]
+
+    def copy_from_device_async(self, src, size):
+        require(isinstance(src, MemoryPointer), f"a memcpy takes a pointer, not {type(src).__name__}")
+        self._bytes(size, writes=True)[:] = src._bytes(size, writes=False)
+        self._array.machine.copies.append(size)
+
+
 class Array:
     """cupy.ndarray. `host` is a numpy view of its memory."""
 
@@ -64,7 +83,7 @@ class Array:
 
     @property
     def data(self):
-        return SimpleNamespace(ptr=self.host.ctypes.data)
+        return MemoryPointer(self)
 
     @property
     def flags(self):
@@ -236,6 +255,7 @@ def create():
     vars(cupy).update(_array_functions(cupy.ndarray))
     cupy.cuda = SimpleNamespace(
         Device=machine.Device,
+        MemoryPointer=MemoryPointer,
         Stream=stream,
         get_current_stream=lambda: machine.streams.get(machine.device) or stream(null=True),
         get_elapsed_time=model.get_elapsed_time,

@@ -1,9 +1,11 @@
 """`make gpu-check` works, as far as that can be known without a GPU."""
 
+import re
 import sys
 
 import pytest
 
+from benchmarks.gpu import OnDevice
 from tools import cuda_matrix, gpu_check
 
 
@@ -17,6 +19,39 @@ def test_every_part_runs_at_reduced_sizes(cupy, capfd):
     assert status == 0, out
     assert out.count("\n== ") == len(gpu_check.PARTS) and out.count("\nPASS ") >= 20
     assert "at reduced sizes" in out and "not run: torch tensors" in out and "of the copy" in out
+
+
+def test_the_baseline_is_a_memcpy_and_only_the_large_size_has_targets(cupy, capfd, monkeypatch):
+    machine, timed = cupy.machine, []
+
+    def seconds(work, repeats):
+        """A memcpy takes 1 us, and whatever launches a kernel 4."""
+        machine.copies.clear(), machine.launches.clear()
+        work()
+        timed.append((list(machine.copies), bool(machine.launches)))
+        return 4e-6 if machine.launches else 1e-6
+
+    monkeypatch.setattr(gpu_check, "_seconds", seconds)
+    assert gpu_check.main(["--quick", "--only", "bandwidth"]) == 0
+    assert [case for case in timed if case != ([], True)] == [
+        ([128 * 256 * 2], False),
+        ([32 * 32 * 2], False),
+    ]
+    _, large, small = re.sub(" +", " ", capfd.readouterr().out).split("\nbfloat16 ")
+    # The copy moves 2 x 65,536 bytes, and the pass for A half as many.
+    assert "a device-to-device copy 1.0 us 131.1 GB/s\n" in large
+    assert re.search(r"the pass for A 4.0 us 16.4 GB/s, 1[23]% of the copy, MISSES 80%\n", large)
+    assert "a device-to-device copy 1.0 us 4.1 GB/s\n" in small and "quantize mxfp4 4.0 us" in small
+    assert "MISSES" not in small and "meets" not in small
+
+
+def test_the_benchmarks_baseline_is_a_memcpy(cupy):
+    benchmark, case = OnDevice(), (256, "mxfp4", "bfloat16")
+    benchmark.setup(*case)
+    cupy.machine.copies.clear(), cupy.machine.launches.clear()
+    benchmark.time_copy(*case)
+    assert (cupy.machine.copies, cupy.machine.launches) == ([256 * 256 * 2], [])
+    assert benchmark.out.get().tobytes() == benchmark.x.get().tobytes()
 
 
 def test_a_difference_fails_it(cupy, capfd):

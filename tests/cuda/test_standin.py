@@ -16,6 +16,8 @@ from tests.helpers import BF16
 
 # What the stand-in has for the tests' sake.
 OUR_OWN = {"machine", "host", "memory", "allocate", "holding", "touch"}
+# refquant gets these from CuPy, and never makes one.
+NEVER_CALLED = {"cupy.ndarray", "cupy.cuda.MemoryPointer"}
 
 
 def parameters(function):
@@ -42,7 +44,7 @@ def members(ours, theirs, path):
 def test_every_name_and_parameter_is_cupys(real_cupy):
     compared = 0
     for path, ours, theirs in members(standin.create(), real_cupy, "cupy"):
-        if callable(ours) and path != "cupy.ndarray" and "others" not in parameters(ours):
+        if callable(ours) and path not in NEVER_CALLED and "others" not in parameters(ours):
             mine = parameters(ours)
             assert mine == parameters(theirs)[: len(mine)] or path == "cupy.RawModule", path
             compared += 1
