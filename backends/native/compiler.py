@@ -2,12 +2,12 @@
 
 import os
 import re
-import shlex
 import subprocess
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from refquant.commands import split_command
 from refquant.errors import BackendError
 
 # These come after any flags in CC, so they win. Without -fno-trapping-math, gcc vectorises no loop that
@@ -58,7 +58,7 @@ def _run(command: list[str]) -> str:
 @cache
 def _probe(setting: str) -> Compiler | str:
     try:
-        words = shlex.split(setting)
+        words = split_command(setting)
     except ValueError as error:
         return f"CC={setting!r} is not a command: {error}"
     reason = ""

@@ -71,12 +71,18 @@ def test_a_miscompiled_kernel_is_refused_and_not_cached(tmp_path):
     assert not list((tmp_path / "cache").iterdir())
 
 
+def test_cc_may_be_a_path_with_a_space(tmp_path):
+    (folder := tmp_path / "my tools").mkdir()
+    assert run(tmp_path / "cache", CC=wrapper(folder, ":")) == RIGHT
+
+
 def test_fast_math_in_cc_is_overridden(tmp_path):
     assert run(tmp_path, CC="cc -Ofast -ffast-math -funsafe-math-optimizations") == RIGHT
 
 
 @pytest.mark.parametrize(
-    ("compiler", "words"), [("no-such-cc", "cannot run"), ("false", "failed"), ("true", "not a C")]
+    ("compiler", "words"),
+    [("no-such-cc", "cannot run"), ("false", "failed"), ("true", "not a C"), ('"cc', "not a command")],
 )
 def test_without_a_compiler_numpy_still_works_and_backends_says_why(tmp_path, compiler, words):
     code = """
