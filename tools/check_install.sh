@@ -1,5 +1,6 @@
 #!/bin/sh
 # Install the committed tree as users do, from a git URL and from a wheel, and run the main job outside the checkout.
+# Then do the same on the lowest versions that pyproject.toml allows, which have wheels for the lowest Python.
 set -eu
 root=$(pwd)
 scratch=$(mktemp -d)
@@ -26,3 +27,29 @@ git clone --quiet "$root" clone
 pip wheel --quiet --no-deps --wheel-dir wheels ./clone
 pip install --quiet --force-reinstall --no-deps wheels/refquant-*.whl
 check from-wheel
+
+python - > lowest.txt <<'END'
+import pathlib, tomllib
+
+for dependency in tomllib.loads(pathlib.Path("clone/pyproject.toml").read_text())["project"]["dependencies"]:
+    assert ">=" in dependency, f"{dependency} has no lowest version"
+    print(dependency.replace(">=", "=="))
+END
+"${PYTHON:-python3}" -m venv lowest
+PATH="$scratch/lowest/bin:$PATH"
+export REFQUANT_CACHE="$scratch/lowest-kernels" # so that the kernels' checks run on these versions too
+pip install --quiet -r lowest.txt wheels/refquant-*.whl
+pip freeze --exclude refquant | xargs
+check on-lowest
+
+# The demo does not reach the parts of typer that print help and report bad usage.
+commands=$(python -c 'from refquant.cli import COMMANDS; print(*COMMANDS)')
+for command in "" $commands; do
+    refquant $command --help > help.txt
+    grep -q "^Usage: refquant $command" help.txt
+done
+status=0
+refquant quantize --no-such-option 2> error.txt || status=$?
+cat error.txt
+test $status = 2
+grep -q '^refquant: .*--no-such-option' error.txt
