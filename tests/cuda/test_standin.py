@@ -9,12 +9,15 @@ import pytest
 
 from refquant.arrays import common_device, on_device
 from refquant_backends.cuda import geometry
+from refquant_backends.kernels import axes
 from tests.cuda import standin
 from tests.cuda.machine import Misuse
 from tests.helpers import BF16
 
 # What the stand-in has for the tests' sake.
 OUR_OWN = {"machine", "host", "memory", "allocate", "holding", "touch"}
+# refquant gets these from CuPy, and never makes one.
+NEVER_CALLED = {"cupy.ndarray", "cupy.cuda.MemoryPointer"}
 
 
 def parameters(function):
@@ -41,7 +44,7 @@ def members(ours, theirs, path):
 def test_every_name_and_parameter_is_cupys(real_cupy):
     compared = 0
     for path, ours, theirs in members(standin.create(), real_cupy, "cupy"):
-        if callable(ours) and path != "cupy.ndarray" and "others" not in parameters(ours):
+        if callable(ours) and path not in NEVER_CALLED and "others" not in parameters(ours):
             mine = parameters(ours)
             assert mine == parameters(theirs)[: len(mine)] or path == "cupy.RawModule", path
             compared += 1
@@ -60,7 +63,7 @@ def test_every_name_and_parameter_is_cupys(real_cupy):
         lambda a: a[:, ::2][..., None].view(np.uint8),
         lambda a: a.reshape(-1).view(np.uint8)[1:33].view(np.float32),
         lambda a: a[0, :1, :2].view(np.float32).reshape(()),
-        lambda a: geometry.in_memory_order(a.transpose(1, 2, 0)),
+        lambda a: axes.in_memory_order(a.transpose(1, 2, 0)),
     ],
 )
 def test_views_are_like_cupys(real_cupy, view):
@@ -71,7 +74,7 @@ def test_views_are_like_cupys(real_cupy, view):
     assert on_device(theirs) and common_device(theirs) == 0
 
     def facts(a):
-        return a.shape, a.dtype, a.size, a.nbytes, a.data.ptr, a.flags.c_contiguous, geometry.lay_out(a)
+        return a.shape, a.dtype, a.size, a.nbytes, a.data.ptr, a.flags.c_contiguous, geometry.merge(a)
 
     assert facts(view(ours)) == facts(view(theirs))
 
