@@ -2,9 +2,11 @@
 
 import logging
 import os
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import CancelledError, Executor, ThreadPoolExecutor, as_completed
+from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
+from itertools import islice
 from typing import TypeVar
 
 from .errors import InvalidValueError, RefquantError, show
@@ -14,7 +16,7 @@ WORKER_SECONDS = 30
 # Each local task holds a chunk, and the compiled backend has threads of its own.
 MAX_THREADS = 4
 
-_Task = TypeVar("_Task")
+_Key = TypeVar("_Key")
 _Result = TypeVar("_Result")
 
 
@@ -77,13 +79,32 @@ def open_executor(scheduler: str | None = None, *, workers: int | None = None) -
 
 
 def run_tasks(
-    executor: Executor, work: Callable[[_Task], _Result], tasks: Iterable[_Task]
-) -> Iterator[tuple[int, _Result]]:
-    """The position and result of each task as it finishes. The first failure is raised, and ends the rest."""
-    positions = {executor.submit(work, task): position for position, task in enumerate(tasks)}
+    executor: Executor | None, tasks: Iterable[tuple[_Key, Callable[[], _Result]]], window: int | None = None
+) -> Iterator[tuple[_Key, _Result]]:
+    """Each task's key with its result, in order. A failure is raised at once, and ends the rest.
+
+    With no executor, the tasks run in this thread. At most `window` are under way at a time, so that memory
+    does not follow their number.
+    """
+    if executor is None:
+        yield from ((key, call()) for key, call in tasks)
+        return
+    waiting, pending = iter(tasks), deque[tuple[_Key, Future[_Result]]]()
     try:
-        for future in as_completed(positions):
-            yield positions[future], future.result()
+        while True:
+            pending += (
+                (key, executor.submit(call))
+                for key, call in islice(waiting, window and window - len(pending))
+            )
+            if not pending:
+                return
+            key, first = pending[0]
+            for future in () if first.done() else as_completed(future for _, future in pending):
+                future.result()
+                if future is first:
+                    break
+            pending.popleft()
+            yield key, first.result()
     finally:
-        for future in positions:
+        for _, future in pending:
             future.cancel()

@@ -16,6 +16,7 @@ from .errors import (
     show,
     unknown_name,
 )
+from .records import record_fields
 
 NEAREST_ROUNDINGS = ("ties_even", "ties_away", "ties_zero")
 DIRECTED_ROUNDINGS = ("toward_zero", "toward_positive", "toward_negative")
@@ -151,15 +152,10 @@ class Format:
     @classmethod
     def from_dict(cls, fields: Mapping[str, Any]) -> "Format":
         """The inverse of `to_dict`."""
-        if not isinstance(fields, Mapping):
-            raise InvalidTypeError(f"a format is a table of fields, not {show(fields)}")
         known = [field.name for field in dataclasses.fields(cls)]
-        for key in fields:
-            check_choice("format field", key, known)
-        for key in ("name", "exponent_bits", "mantissa_bits", "bias"):
-            if key not in fields:
-                raise InvalidValueError(f"a format needs the field {key!r}")
-        return cls(**fields)
+        return cls(
+            **record_fields(fields, "format", known, ("name", "exponent_bits", "mantissa_bits", "bias"))
+        )
 
 
 FORMATS = {

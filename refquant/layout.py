@@ -36,7 +36,7 @@ def _shifted(part: Array, left: int) -> Array:
 
 
 def pack_bits(codes: Array, bits: int) -> Array:
-    """§4.1, for uint8 codes that are known to fit."""
+    """The packed bytes (§4.1) of uint8 codes that are known to fit."""
     shape = (*codes.shape[:-1], packed_length(codes.shape[-1], bits))
     with working_on(codes):
         data: Array = namespace(codes).zeros(shape, np.uint8)

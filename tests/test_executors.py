@@ -4,6 +4,8 @@ import os
 import signal
 import socket
 import sys
+import threading
+from functools import partial
 
 import pytest
 from distributed import Client, LocalCluster
@@ -27,9 +29,26 @@ def local_cluster(tmp_path, workers):
 
 def test_local_tasks():
     with open_executor(workers=1) as executor:
-        assert dict(run_tasks(executor, abs, [-3, 4, -5])) == {0: 3, 1: 4, 2: 5}
+        assert list(run_tasks(executor, [(n, partial(abs, n)) for n in (-3, 4)], 1)) == [(-3, 3), (4, 4)]
         with pytest.raises(ValueError, match="'x'"):
-            list(run_tasks(executor, int, ["1", "x"]))
+            list(run_tasks(executor, [(text, partial(int, text)) for text in "1x"]))
+
+
+def test_a_failure_does_not_wait_for_the_tasks_before_it():
+    release = threading.Event()
+    with open_executor(workers=2) as executor:
+        with pytest.raises(ValueError, match="'x'"):
+            list(run_tasks(executor, [(0, partial(release.wait, 60)), (1, partial(int, "x"))]))
+        release.set()
+
+
+@pytest.mark.parametrize("window", [1, 3])
+def test_only_a_window_of_tasks_is_under_way(window):
+    made = []
+    tasks = ((made.append(n) or n, partial(str, n)) for n in range(9))
+    with open_executor(workers=2) as executor:
+        seen = [(n, text, len(made)) for n, text in run_tasks(executor, tasks, window)]
+    assert seen == [(n, str(n), min(n + window, 9)) for n in range(9)]
 
 
 def test_a_worker_killed_midway_changes_no_byte(refquant, tmp_path, monkeypatch):

@@ -17,7 +17,8 @@ sys.path.insert(0, str(ROOT))
 
 from refquant.compare.report import summary  # noqa: E402
 from refquant.conformance.targets import find_target  # noqa: E402
-from refquant.conformance.tasks import Settings, borrow_worker, close_workers, run_parts  # noqa: E402
+from refquant.conformance.tasks import RunOptions, run_parts  # noqa: E402
+from refquant.conformance.workers import WorkerPool  # noqa: E402
 from refquant.diagnosis.causes import diagnose  # noqa: E402
 from refquant.diagnosis.smallest import describe_case, smallest_case  # noqa: E402
 from refquant.vectors.operations import make_signature  # noqa: E402
@@ -136,7 +137,8 @@ def confirm(found, row):
 def run(target, trial):
     """The lines of one trial."""
     signature = make_signature(trial.scheme, **trial.options)
-    findings = run_parts(Settings(target.label, target, strict=False, limit=0, waivers=()), parts(signature))
+    workers = WorkerPool()
+    findings = run_parts(RunOptions(workers, target, strict=False, limit=0, waivers=()), parts(signature))
     tally = findings.tally
     tally.problems += [
         f"It {message} ({count} vectors)." for message, (_, count) in findings.unanswered.items()
@@ -146,7 +148,7 @@ def run(target, trial):
     lines += [f"  - {problem}" for problem in tally.problems]
     if tally.failures():
         diagnose(tally, fed_global=False)
-        with borrow_worker(target.label) as worker:
+        with workers.borrow() as worker:
             smallest = smallest_case(tally, lambda batch: next(target.answers([batch], worker)))
         confirm(*smallest)
         for found in tally.evidence:
@@ -154,7 +156,7 @@ def run(target, trial):
                 confirm(found, row)
         lines += [f"  - {line[0].upper()}{line[1:]}" for line in tally.diagnosis[:-1]]
         lines.append(f"  - Smallest input: {describe_case(*smallest)}")
-    close_workers(target.label)
+    workers.close()
     return [line.replace("*", "\\*") if line.startswith("  ") else line for line in lines]
 
 

@@ -1,4 +1,4 @@
-"""Running a checkpoint's tasks, with one progress figure for all of them."""
+"""One progress figure for all the tasks on a checkpoint."""
 
 import functools
 import threading
@@ -52,14 +52,13 @@ def run_all(
 ) -> list[_Result]:
     """`work(task, advance=...)` for each task, in order. A cluster's progress moves a task at a time."""
     meter = _Meter(sum(sizes), progress)
-    local = scheduler is None
-    results = {}
+    advance, results = meter.advance if scheduler is None else ignore, []
+    calls = (functools.partial(work, task, advance=advance) for task in tasks)
     with open_executor(scheduler) as executor:
         try:
-            bound = functools.partial(work, advance=meter.advance if local else ignore)
-            for position, result in run_tasks(executor, bound, tasks):
-                results[position] = result
-                meter.advance(0 if local else sizes[position])
+            for size, result in run_tasks(executor, zip(sizes, calls, strict=True)):
+                results.append(result)
+                meter.advance(0 if scheduler is None else size)
         finally:
             meter.stopped = True
-    return [results[position] for position in range(len(tasks))]
+    return results

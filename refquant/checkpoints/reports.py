@@ -6,7 +6,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from ..files.staging import atomic_file
+from ..files.staging import staged_file
 from ..tiling import Shape
 from ..version import __version__
 from .audit.findings import COPIED, MATCH, Finding
@@ -136,5 +136,5 @@ def write_audit(path: Path, audit: Audit, original: Path, quantized: Path, *, fo
         "passed": audit.passed,
         "tensors": [_record(finding) for finding in audit.findings],
     }
-    with atomic_file(path, force=force) as file:
+    with staged_file(path, force=force) as file:
         file.write(json.dumps(report, indent=2, allow_nan=False).encode() + b"\n")

@@ -7,7 +7,7 @@ import typer
 
 from ..checkpoints import reports
 from ..checkpoints.audit.findings import DAMAGED
-from ..checkpoints.audit.job import Settings, audit_checkpoint
+from ..checkpoints.audit.job import AuditOptions, audit_checkpoint
 from ..checkpoints.plot import Point, plot_errors
 from ..errors import printable
 from ..files import open_tensors
@@ -43,7 +43,7 @@ def command(
 
     Exits with 1 if a tensor is damaged, or differs from --recipe. --dtype and --shape describe ORIGINAL.
     """
-    settings = Settings(None if recipe is None else get_recipe(recipe), tensor or (), backend, scheduler)
+    settings = AuditOptions(None if recipe is None else get_recipe(recipe), tensor or (), backend, scheduler)
     before, after = open_tensors(original, dtype=dtype, shape=shape), open_tensors(quantized)
     inputs = [*before.files, *after.files, *([Path(recipe)] if recipe else [])]
     check_distinct(json, plot)

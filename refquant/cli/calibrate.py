@@ -8,12 +8,13 @@ import numpy as np
 import typer
 
 from ..checkpoints.layouts import select_data
-from ..errors import InvalidValueError, show
+from ..errors import show
 from ..files import LazyTensor, open_tensors
 from ..files.plots import check_plot, figure, plot_label
 from ..floats import Array
 from ..formats import get_format
 from ..observers.comparison import Comparison
+from ..records import naming
 from .console import print_table, progress
 from .inputs import BackendOption, DtypeOption, ForceOption, ShapeOption, TensorOption
 
@@ -25,10 +26,8 @@ def _each_chunk(label: str, tensors: Sequence[LazyTensor], use: Callable[[Array]
     with progress(label) as report:
         for tensor in tensors:
             for _, chunk in tensor.chunks():
-                try:
+                with naming(f"{tensor.path}: tensor {show(tensor.name)}", keep_type=True):
                     use(chunk)
-                except InvalidValueError as error:
-                    raise InvalidValueError(f"{tensor.path}: tensor {show(tensor.name)}: {error}") from None
                 done += chunk.size
                 report(done, total)
 

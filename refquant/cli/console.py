@@ -39,13 +39,11 @@ def progress(label: str) -> Iterator[Callable[[int, int], None]]:
     """A progress bar on standard error, if that is a terminal. Call the result with (done, total)."""
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
     console = Console(stderr=True)
+    if not console.is_terminal:
+        yield lambda done, total: None
+        return
     with Progress(
-        *columns,
-        TimeRemainingColumn(),
-        console=console,
-        transient=True,
-        redirect_stdout=False,
-        disable=not console.is_terminal,
+        *columns, TimeRemainingColumn(), console=console, transient=True, redirect_stdout=False
     ) as bar:
         task = bar.add_task(printable(label), total=None)
         yield lambda done, total: bar.update(task, completed=done, total=total)

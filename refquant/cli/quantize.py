@@ -8,7 +8,7 @@ import typer
 
 from ..checkpoints import reports
 from ..checkpoints.plot import Point, plot_errors
-from ..checkpoints.quantize.job import Settings, quantize_checkpoint
+from ..checkpoints.quantize.job import QuantizeOptions, quantize_checkpoint
 from ..errors import printable
 from ..files import open_tensors
 from ..files.plots import check_plot
@@ -56,7 +56,7 @@ def command(
         check_output(out, force=True, inputs=[Path(recipe)])
     if plot:
         check_plot(plot, force=force, inputs=source.files)
-    settings = Settings(found, tensor or (), exclude or (), backend, scheduler, exact_error, force)
+    settings = QuantizeOptions(found, tensor or (), exclude or (), backend, scheduler, exact_error, force)
     with progress("Quantizing") as update:
         outcome = quantize_checkpoint(source, out, settings, update)
     if plot:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from ..files.staging import atomic_file, check_distinct, check_output
+from ..files.staging import check_distinct, check_output, staged_file
 
 JsonOption = Annotated[
     Path | None, typer.Option("--json", metavar="FILE", help="Write the report as JSON too.")
@@ -32,7 +32,7 @@ def write_reports(text: str, files: Mapping[Path | None, Callable[[], str]], *, 
     try:
         for path, render in files.items():
             if path is not None:
-                with atomic_file(path, force=force) as file:
+                with staged_file(path, force=force) as file:
                     file.write(render().encode())
     finally:
         print(text, end="")

@@ -9,7 +9,7 @@ import typer
 from ..checkpoints.layouts import select_data
 from ..errors import InvalidValueError, printable
 from ..files import open_tensors
-from ..golden.dumps import Layout
+from ..golden.dumps import HexLayout
 from ..golden.lines import format_lines
 from ..golden.manifest import Manifest
 from ..golden.writer import write_set
@@ -154,7 +154,7 @@ def command(
             stream,
             origin,
             fields=fields,
-            layout=Layout(reverse_lanes, element_per_line),
+            layout=HexLayout(reverse_lanes, element_per_line),
             optional=[name for name, wanted in optional.items() if wanted],
             texts=_c_model(signature) if c_model else None,
             force=force,

@@ -7,14 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-from ..errors import InvalidValueError, RefquantError, check_choice, show, unknown_name
+from ..errors import InvalidValueError, check_choice, show, unknown_name
 from ..floats import Array
 from ..recipes.recipe import name_before_cast
-from ..records import read_toml
+from ..records import naming, read_toml, record_fields
 from ..vectors.batch import Batch
 from ..vectors.tags import TAGS
 
-FORMAT_VERSION = 1
 MAX_FILE_BYTES = 2**20
 MAX_PATTERN = 200
 
@@ -73,20 +72,14 @@ def _waiver(table: object) -> Waiver:
 
 def read_waivers(path: Path) -> list[Waiver]:
     """The waivers of a TOML file."""
-    document = read_toml(path, "waiver file", MAX_FILE_BYTES)
-    if unknown := document.keys() - {"format_version", "waiver"}:
-        raise InvalidValueError(f"{path}: {unknown_name('key', min(unknown), ['format_version', 'waiver'])}")
-    version, tables = document.get("format_version", 1), document.get("waiver", [])
-    if type(version) is not int or version != FORMAT_VERSION:
-        raise InvalidValueError(
-            f"{path} has format_version {show(version)}; this refquant reads {FORMAT_VERSION}"
+    with naming(path):
+        document = record_fields(
+            read_toml(path, "a waiver file", MAX_FILE_BYTES), "waiver file", ["waiver"], []
         )
-    waivers = []
-    for number, table in enumerate(tables if isinstance(tables, list) else [tables], 1):
-        try:
-            waivers.append(_waiver(table))
-        except RefquantError as error:
-            raise InvalidValueError(f"{path}: waiver {number}: {error}") from None
+        tables, waivers = document.get("waiver", []), []
+        for number, table in enumerate(tables if isinstance(tables, list) else [tables], 1):
+            with naming(f"waiver {number}"):
+                waivers.append(_waiver(table))
     return waivers
 
 

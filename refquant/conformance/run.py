@@ -2,24 +2,24 @@
 
 import itertools
 import re
-import secrets
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Executor, Future
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor
 from functools import partial
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
 from ..compare.tally import WAIVED
 from ..compare.waivers import Waiver
 from ..diagnosis.causes import diagnose
+from ..executors import run_tasks
 from ..vectors.signature import Signature
 from ..vectors.stream import parts
 from .checks import Check
 from .report import Report, WaiverUse
 from .targets import BackendTarget, Target
-from .tasks import Findings, Settings, borrow_worker, close_workers, run_checks, run_parts
+from .tasks import RunOptions, RunResult, run_checks, run_parts
+from .workers import WorkerPool
 
 _PARTS_PER_TASK = 16  # of a sweep: about a second's work
 _MAX_PROBLEMS = 5
@@ -27,11 +27,11 @@ _MAX_PROBLEMS = 5
 
 # A signature, or the input type of the observers' checks.
 _Topic: TypeAlias = Signature | str
-_Task: TypeAlias = tuple[_Topic, Callable[[], Findings | list[Check]]]
+_Task: TypeAlias = tuple[_Topic, Callable[[], RunResult | list[Check]]]
 
 
 def _tasks(
-    settings: Settings, topics: Sequence[_Topic], level: str, seed: int, shard: tuple[int, int]
+    options: RunOptions, topics: Sequence[_Topic], level: str, seed: int, shard: tuple[int, int]
 ) -> Iterator[_Task]:
     """A shard takes every Nth part, counting on from one signature to the next, so that shards are even."""
     first, every = shard[0] - 1, shard[1]
@@ -41,34 +41,14 @@ def _tasks(
             mine, first = listed[first::every], (first - len(listed)) % every
             size = _PARTS_PER_TASK if level == "exhaustive" else len(listed)
             for start in range(0, len(mine), size):
-                yield topic, partial(run_parts, settings, mine[start : start + size])
-        if isinstance(settings.target, BackendTarget):
+                yield topic, partial(run_parts, options, mine[start : start + size])
+        if isinstance(options.target, BackendTarget):
             if first == 0:
-                yield topic, partial(run_checks, settings, topic)
+                yield topic, partial(run_checks, options, topic)
             first = (first - 1) % every
 
 
-def _in_order(executor: Executor | None, tasks: Iterable[_Task], window: int) -> Iterator[tuple[_Topic, Any]]:
-    """The result of each task. Only `window` are under way at once, so memory does not follow the run."""
-    if executor is None:
-        yield from ((topic, call()) for topic, call in tasks)
-        return
-    pending: deque[tuple[_Topic, Future[Any]]] = deque()
-    try:
-        for topic, call in tasks:
-            pending.append((topic, executor.submit(call)))
-            if len(pending) >= window:
-                topic, future = pending.popleft()
-                yield topic, future.result()
-        while pending:
-            topic, future = pending.popleft()
-            yield topic, future.result()
-    finally:
-        for _, future in pending:
-            future.cancel()
-
-
-def _problems(findings: Findings) -> list[str]:
+def _problems(findings: RunResult) -> list[str]:
     """What the target did instead of answering. Messages that differ only in numbers are given once."""
     alike: dict[str, list[tuple[str, str, int]]] = {}
     for message, (first, count) in findings.unanswered.items():
@@ -85,13 +65,13 @@ def _problems(findings: Findings) -> list[str]:
     return problems
 
 
-def _conclude(settings: Settings, findings: Findings) -> None:
-    tally, target = findings.tally, settings.target
+def _conclude(options: RunOptions, findings: RunResult) -> None:
+    tally, target = findings.tally, options.target
     tally.problems += _problems(findings)
     if tally.checked and tally.counts[WAIVED] == tally.checked:
         tally.problems.append("every vector was waived, so nothing was checked")
     if tally.failures():
-        with borrow_worker(settings.run) as worker:
+        with options.workers.borrow() as worker:
             ask = None if findings.fatal else lambda batch: next(target.answers([batch], worker))
             diagnose(tally, fed_global=target.is_fed_global, ask=ask)
     tally.evidence.clear()
@@ -115,18 +95,18 @@ def conform(
     """Test `target` on `signatures`, and a backend's observer operations on the input types `observed`."""
     # A backend promises the reference's very bits, so no choice is open to it.
     strict = strict or isinstance(target, BackendTarget)
-    settings = Settings(secrets.token_hex(8), target, strict, limit, tuple(waivers))
-    findings = {signature: Findings.empty(settings, signature) for signature in signatures}
-    tasks = list(_tasks(settings, [*signatures, *observed], level, seed, shard))
+    options = RunOptions(WorkerPool(), target, strict, limit, tuple(waivers))
+    findings = {signature: RunResult.empty(options, signature) for signature in signatures}
+    tasks = list(_tasks(options, [*signatures, *observed], level, seed, shard))
     report, done = Report(target.label, level, shard), 0
 
     # After a crash or a hang, the rest of that signature is not tried.
     wanted = (task for task in tasks if isinstance(task[0], str) or not findings[task[0]].fatal)
     try:
-        for topic, results in itertools.groupby(_in_order(executor, wanted, window), lambda pair: pair[0]):
+        for topic, results in itertools.groupby(run_tasks(executor, wanted, window), lambda pair: pair[0]):
             found = None
             for _, result in results:
-                if isinstance(result, Findings):
+                if isinstance(result, RunResult):
                     found = findings[result.tally.signature]
                     found.merge(result)
                 else:
@@ -135,10 +115,10 @@ def conform(
                 done += 1
                 progress(done, len(tasks))
             if found is not None:
-                _conclude(settings, found)
+                _conclude(options, found)
                 report.tallies.append(found.tally)
     finally:
-        close_workers(settings.run)
+        options.workers.close()
 
     counts = sum((each.waiver_counts for each in findings.values()), np.zeros((len(waivers), 2), int))
     report.waivers += [WaiverUse(waiver, *row) for waiver, row in zip(waivers, counts.tolist(), strict=True)]

@@ -15,6 +15,7 @@ from types import ModuleType
 from typing import Any, ClassVar, TypeVar
 
 from .. import registry
+from ..commands import split_command
 from ..compare.answers import Answer, TargetFailure
 from ..errors import InvalidValueError, show, unknown_name
 from ..floats import Array
@@ -199,7 +200,7 @@ class ProgramTarget(Target):
 
 def _program(text: str, arguments: Sequence[str], timeout: float) -> ProgramTarget:
     try:
-        words = [text] if os.path.isfile(text) else shlex.split(text)  # noqa: PTH113 - takes any text
+        words = split_command(text)
     except ValueError as error:
         raise InvalidValueError(f"target {show(text)} is not a command: {error}") from None
     name = words[0] if words else ""

@@ -3,19 +3,20 @@
 import contextlib
 import os
 import pickle
+import secrets
 import signal
-import struct
 import subprocess
 import sys
 import threading
+import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import IO, Any, TypeVar
+from functools import lru_cache
+from typing import IO, TypeVar
 
 from ..compare.answers import TargetFailure
 from ..errors import InvalidValueError, RefquantError
 
 _Result = TypeVar("_Result")
-_LENGTH = struct.Struct("<Q")
 _TAIL_BYTES = 4096
 
 
@@ -105,18 +106,8 @@ def run_program(
 
 
 def _send(stream: IO[bytes], message: object) -> None:
-    raw = pickle.dumps(message)
-    stream.write(_LENGTH.pack(len(raw)) + raw)
+    stream.write(pickle.dumps(message))
     stream.flush()
-
-
-def _receive(stream: IO[bytes]) -> Any:
-    head = stream.read(_LENGTH.size)
-    size = _LENGTH.unpack(head)[0] if len(head) == _LENGTH.size else 0
-    raw = stream.read(size)
-    if not size or len(raw) < size:
-        raise EOFError
-    return pickle.loads(raw)
 
 
 class Worker:
@@ -133,8 +124,8 @@ class Worker:
             with child.deadline(seconds):
                 try:
                     _send(child.input, (function, arguments))
-                    result: _Result | Exception = _receive(child.output)
-                except (OSError, EOFError):
+                    result: _Result | Exception = pickle.load(child.output)
+                except (OSError, EOFError, pickle.UnpicklingError):
                     raise child.failure(seconds) from None
         except BaseException:
             self.close()
@@ -149,6 +140,41 @@ class Worker:
             self._child = None
 
 
+class WorkerPool:
+    """The workers of one run, kept between its tasks, since starting Python and importing can take seconds.
+
+    On a cluster, each process keeps a pool for the latest run. That of an earlier run holds stale code.
+    """
+
+    def __init__(self, run: str = "") -> None:
+        self.run, self._all, self._idle = run or secrets.token_hex(8), list[Worker](), list[Worker]()
+        self.close = weakref.finalize(self, _close_all, self._all)
+
+    def __reduce__(self) -> tuple[Callable[[str], "WorkerPool"], tuple[str]]:
+        return _pool_of, (self.run,)
+
+    @contextlib.contextmanager
+    def borrow(self) -> Iterator[Worker]:
+        try:
+            worker = self._idle.pop()
+        except IndexError:
+            self._all.append(worker := Worker())
+        try:
+            yield worker
+        finally:
+            self._idle.append(worker)
+
+
+def _close_all(workers: list[Worker]) -> None:
+    for worker in workers:
+        worker.close()
+
+
+@lru_cache(maxsize=1)
+def _pool_of(run: str) -> WorkerPool:
+    return WorkerPool(run)
+
+
 def serve() -> None:
     """The other end of a `Worker`. The target gets neither of its pipes, so it may print what it likes."""
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
@@ -156,7 +182,7 @@ def serve() -> None:
     os.dup2(2, 1)
     while True:
         try:
-            function, arguments = _receive(requests)
+            function, arguments = pickle.load(requests)
         except EOFError:
             return
         try:

@@ -83,7 +83,7 @@ def _neighbour(code: int, limit: int, fmt: Format) -> str:
 
 
 def _overflow(what: str, result: float, cast: Cast) -> Line:
-    """§2.3. Whether the cast stopped at the limit is read from its result."""
+    """What overflow gives (§2.3). Whether the cast stopped at the limit is read from its result."""
     if cast.saturate:
         outcome = f"saturates to the limit, {number(result)}"
     elif math.isinf(result):
@@ -122,7 +122,7 @@ def _special(value: float, result: float, cast: Cast) -> Line | None:
 
 
 def _rounding(x: Array, result: float, cast: Cast, name: str) -> Iterator[Line]:
-    """§2.2 and §2.3 for a finite value."""
+    """A finite value's neighbours, the choice between them (§2.2), and any overflow (§2.3)."""
     fmt, negative = cast.format, bool(x[0] < 0)
     limit = fmt.max_negative_magnitude if negative else fmt.max_code
     lower, rounded = (int(round_magnitude(x, fmt, mode)[0]) for mode in ("toward_zero", cast.rounding))

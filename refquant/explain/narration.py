@@ -105,7 +105,7 @@ class _Block:
         return [self._operation(call, known, name if call == tree else "", clause) for call in calls]
 
     def tensor(self) -> list[Line]:
-        """Step 1, or §3.11."""
+        """How A and g come about: step 1, or the caller's (§3.11)."""
         recipe, job, steps = self.recipe, self.job, self.steps
         assert recipe.global_scale
         if job.global_scale is not None:
@@ -126,7 +126,7 @@ class _Block:
         return [*found, *self._expression("", recipe.global_scale), fallback]
 
     def _scale_rounding(self) -> Iterator[Line]:
-        """Steps 2 to 4."""
+        """How a finite block's amax becomes its scale: steps 2 to 4."""
         recipe, t = self.recipe, self.run["t"]
         if self.a[0] == 0:
             yield Line("§3.4", "", "a block of zeros gets no special treatment")
@@ -142,7 +142,7 @@ class _Block:
             yield Line("§3.10", "decision", f"the recipe replaces a zero scale with {number(self.S)}")
 
     def block(self) -> list[Line]:
-        """Steps 2 to 5, and the part of step 6 that all elements share."""
+        """The block's amax and scale (steps 2 to 5), and the part of step 6 that all elements share."""
         recipe, fmt, lane = self.recipe, self.recipe.scale_format, magnitudes(self.x).argmax()
         found = [Line("§3.2", "a", f"{with_bits(self.a)}, the largest magnitude, in lane {lane}")]
         if np.isfinite(self.a[0]):
@@ -158,7 +158,7 @@ class _Block:
         return found + [self._operation(call, {"S": self.S}, "", self.clause) for call in shared]
 
     def _element_rounding(self, x: Array, y: Array, code: Array) -> Iterator[Line]:
-        """Steps 6 and 7."""
+        """How one element becomes its code: steps 6 and 7."""
         recipe, cast = self.recipe, self.recipe.element_cast
         if np.isnan(self.S[0]):
             yield Line("§3.3", "decision", "every code of a block with the NaN scale is zero")

@@ -4,7 +4,8 @@ import re
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from ..errors import InvalidValueError, show
-from .safetensors import MAX_HEADER_BYTES, is_unicode, parse_json
+from ..records import parse_json, read_limited
+from .safetensors import MAX_HEADER_BYTES, is_unicode
 
 INDEX = "model.safetensors.index.json"
 
@@ -38,9 +39,7 @@ def _shard_path(folder: Path, name: object) -> Path:
 
 def read_index(index: Path) -> dict[str, Path]:
     """The shard that holds each tensor."""
-    if index.stat().st_size > MAX_HEADER_BYTES:
-        raise InvalidValueError(f"an index has at most {MAX_HEADER_BYTES} bytes")
-    places = parse_json(index.read_bytes(), "the index").get("weight_map")
+    places = parse_json(read_limited(index, "an index", MAX_HEADER_BYTES), "the index").get("weight_map")
     if not isinstance(places, dict) or not all(isinstance(name, str) for name in places.values()):
         raise InvalidValueError("an index needs a weight_map, from tensor names to file names")
     paths = {name: _shard_path(index.parent, name) for name in dict.fromkeys(places.values())}

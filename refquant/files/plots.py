@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..errors import InvalidValueError
-from .staging import atomic_file, check_output
+from .staging import check_output, staged_file
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -63,5 +63,5 @@ def figure(path: Path, *, force: bool, size: tuple[float, float] = (10, 5)) -> I
         drawing = Figure(figsize=size, dpi=120, layout="constrained")
         yield drawing
         _plain_log_ticks(drawing)
-        with atomic_file(path, force=force) as file:
+        with staged_file(path, force=force) as file:
             drawing.savefig(file, format=kind, metadata=_FORMATS[kind])

@@ -5,18 +5,18 @@ import os
 import re
 import sys
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from pathlib import Path
 
-from ..errors import InvalidTypeError, InvalidValueError, RefquantError, show
+from ..errors import InvalidTypeError, InvalidValueError, show
 from ..floats import DType
+from ..records import naming
 from ..tiling import Shape
 from .dtypes import fit_shape, parse_dtype, parse_shape
 from .folders import find_index, list_shards, read_index
 from .lazy import LazyTensor, Shard
 from .npy import MAGIC, read_npy, read_npz
 from .safetensors import read_safetensors
-from .text import decode_text, read_text
+from .text import is_text, read_text
 
 _SUFFIXES = {
     ".safetensors": "safetensors",
@@ -91,17 +91,6 @@ class Tensors(Mapping[str, LazyTensor]):
         )
 
 
-@contextmanager
-def naming(path: Path) -> Iterator[None]:
-    """Put the file's name into whatever goes wrong with it."""
-    try:
-        yield
-    except RefquantError as error:
-        raise InvalidValueError(f"{path}: {error}") from None
-    except OSError as error:
-        raise InvalidValueError(f"cannot read {path}: {error.strerror or error}") from None
-
-
 def _start(path: Path) -> bytes:
     path.stat()
     if not path.is_file():
@@ -126,7 +115,7 @@ def _kind(path: Path, dtype: DType | None, shape: Shape | None) -> str:
         return "npz"
     if start[8:9] == b"{" and int.from_bytes(start[:8], "little") <= size:
         return "safetensors"
-    if named or decode_text(start) is None:
+    if named or not is_text(start):
         return named or "raw"
     if fits:
         raise InvalidValueError("it could be text or raw binary; name it .txt or .bin to say which")

@@ -11,6 +11,7 @@ import numpy as np
 
 from ..errors import InvalidTypeError, InvalidValueError, show
 from ..floats import Array, DType
+from ..records import parse_json
 from ..tiling import Region, Shape
 from .dtypes import PACKED_BITS, SAFETENSORS_TYPES, check_shape, named_dtype
 from .lazy import LazyTensor, Shard, runs
@@ -24,28 +25,6 @@ _CODES = {name: code for code, name in SAFETENSORS_TYPES.items()}
 def is_unicode(text: object) -> bool:
     """Whether `text` is a string that UTF-8 can hold. JSON escapes and file names can give others."""
     return isinstance(text, str) and text.encode(errors="replace").decode() == text
-
-
-def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    table: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in table:
-            raise ValueError(f"the key {show(key)} occurs twice")
-        table[key] = value
-    return table
-
-
-def parse_json(text: str | bytes, what: str) -> dict[str, Any]:
-    """A JSON object with no repeated key."""
-    try:
-        table = json.loads(text, object_pairs_hook=_unique_keys)
-    except RecursionError:
-        raise InvalidValueError(f"{what} is nested too deeply") from None
-    except ValueError as error:
-        raise InvalidValueError(f"{what} is not valid JSON: {error}") from None
-    if not isinstance(table, dict):
-        raise InvalidValueError(f"{what} must be a JSON object, not {show(table)}")
-    return table
 
 
 def check_metadata(metadata: object) -> dict[str, str]:
@@ -134,7 +113,7 @@ def _entry(key: str, slot: Slot, offset: int) -> dict[str, Any]:
     return {"dtype": code, "shape": shape, "data_offsets": [offset, offset + slot.nbytes]}
 
 
-class Plan:
+class FilePlan:
     """Where everything will lie in a new file. The same arguments always give the same bytes."""
 
     def __init__(self, slots: Mapping[str, Slot], metadata: Mapping[str, str]) -> None:

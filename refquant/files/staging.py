@@ -1,14 +1,18 @@
-"""Writing a file so that it appears whole or not at all."""
+"""Writing a file, or a folder of them, so that it appears whole or not at all."""
 
 import os
 import secrets
 import shutil
-from collections.abc import Iterable, Iterator
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
 from ..errors import InvalidValueError
+
+RESUME_INSIDE = ".refquant-partial"
+_LOCK = "refquant.lock"
 
 
 def check_output(path: Path, *, force: bool, inputs: Iterable[Path] = ()) -> None:
@@ -34,11 +38,23 @@ def check_distinct(*outputs: Path | None) -> None:
 
 
 @contextmanager
-def atomic_file(path: Path, *, force: bool) -> Iterator[BinaryIO]:
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InvalidValueError(f"cannot write {path}: {error.strerror or error}") from None
+
+
+def _hidden_name(target: Path) -> str:
+    return f".{target.name[:48]}.{secrets.token_hex(4)}.partial"
+
+
+@contextmanager
+def staged_file(path: Path, *, force: bool) -> Iterator[BinaryIO]:
     """An open file that takes the place of `path` once the block ends without an error."""
     target = Path(os.path.realpath(path))  # write through a link, not over it
-    partial = target.parent / f".{target.name[:48]}.{secrets.token_hex(4)}.partial"
-    try:
+    partial = target.with_name(_hidden_name(target))
+    with _writing(path):
         check_output(path, force=force)
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
@@ -52,5 +68,71 @@ def atomic_file(path: Path, *, force: bool) -> Iterator[BinaryIO]:
             partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise InvalidValueError(f"cannot write {path}: {error.strerror or error}") from None
+
+
+def resume_path(out: Path) -> Path:
+    """Where a run that can be resumed keeps its work."""
+    return out / RESUME_INSIDE if out.is_dir() else out.with_name(f"{out.name}.partial")
+
+
+def _lock(file: BinaryIO, folder: Path) -> None:
+    if sys.platform == "win32":
+        return
+    import fcntl
+
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise InvalidValueError(f"another run is writing to {folder}") from None
+    except OSError:  # some network file systems have no locks
+        pass
+
+
+def _publish(staged: Path, target: Path, names: Sequence[str], stale: Iterable[Path]) -> None:
+    for path in set(staged.rglob("*")) - {staged / name for name in names}:
+        if path.is_file():
+            path.unlink()
+    if not target.exists():
+        staged.rename(target)
+        return
+    for path in stale:
+        path.unlink(missing_ok=True)
+    for name in names:
+        (target / name).parent.mkdir(parents=True, exist_ok=True)
+        (staged / name).replace(target / name)
+
+
+@contextmanager
+def staged_folder(
+    out: Path, names: Sequence[str], stale: Callable[[], Iterable[Path]], *, resumable: str | None = None
+) -> Iterator[Path]:
+    """A folder whose files `names` move into `out`, in that order, once the block ends without an error.
+
+    It lies beside `out`, or inside it if that exists, since it may be a file system of its own. The user's
+    other files there are left alone.
+    stale: gives the files of `out` to delete first, or raises.
+    resumable: after a failure, keep the work for the next run if this pattern matches a file beside it.
+    """
+    target = out.resolve()
+    folder = (
+        resume_path(target)
+        if resumable
+        else (target if target.exists() else target.parent) / _hidden_name(target)
+    )
+    if folder.exists() and not (folder / _LOCK).exists() and (folder.is_file() or any(folder.iterdir())):
+        raise InvalidValueError(f"{folder} is in the way, and is not from an earlier run; move it")
+    with _writing(out):
+        folder.mkdir(parents=True, exist_ok=True)
+        with (folder / _LOCK).open("ab") as lock:
+            _lock(lock, folder)
+            for leftover in folder.rglob(".*.partial"):  # of a run that was killed
+                leftover.unlink()
+            try:
+                (folder / "files").mkdir(exist_ok=True)
+                yield folder / "files"
+                _publish(folder / "files", target, names, stale())
+            except BaseException:
+                if not resumable or not any(folder.rglob(resumable)):
+                    shutil.rmtree(folder, ignore_errors=True)
+                raise
+        shutil.rmtree(folder, ignore_errors=True)

@@ -10,16 +10,17 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from ..arrays import as_array, as_codes, to_host
-from ..errors import InvalidTypeError, InvalidValueError, RefquantError, show
+from ..errors import InvalidTypeError, InvalidValueError, show
 from ..floats import FLOAT32, Array
 from ..quantized import QuantizedTensor, packed_shape, scale_dtype
 from ..recipes import Recipe
+from ..records import check_version, naming, parse_json, typed_field
 from ..tiling import Shape, check_block, regions, scale_shape
 from .dtypes import check_shape
 from .lazy import CHUNK, LazyTensor, Shard
-from .reader import Tensors, as_path, naming, open_tensors
-from .safetensors import METADATA, Plan, Slot, check_metadata, is_unicode, parse_json
-from .staging import atomic_file
+from .reader import Tensors, as_path, open_tensors
+from .safetensors import METADATA, FilePlan, Slot, check_metadata, is_unicode
+from .staging import staged_file
 
 FORMAT_VERSION = 1
 KEY = "refquant"
@@ -84,7 +85,7 @@ def plan_file(
     contents: Mapping[str, Description | Slot],
     keys: Mapping[str, dict[str, str]],
     metadata: Mapping[str, str],
-) -> Plan:
+) -> FilePlan:
     """The file that holds these quantized tensors and plain arrays."""
     slots: dict[str, Slot] = {}
     recipes: dict[Recipe, int] = {}
@@ -109,14 +110,7 @@ def plan_file(
         "tensors": tensors,
         "renamed": renamed,
     }
-    return Plan(slots, {**metadata, KEY: json.dumps(record, separators=(",", ":"))})
-
-
-def _field(table: object, key: str, kind: type) -> Any:
-    value = table.get(key) if isinstance(table, dict) else None
-    if type(value) is not kind:
-        raise InvalidValueError(f"{key} must be a JSON {kind.__name__}, not {show(value)}")
-    return value
+    return FilePlan(slots, {**metadata, KEY: json.dumps(record, separators=(",", ":"))})
 
 
 def _claim(unclaimed: dict[str, LazyTensor], key: object) -> LazyTensor:
@@ -126,11 +120,11 @@ def _claim(unclaimed: dict[str, LazyTensor], key: object) -> LazyTensor:
 
 
 def _quantized(entry: object, recipes: list[Recipe], unclaimed: dict[str, LazyTensor]) -> LazyQuantized:
-    number, keys = _field(entry, "recipe", int), _field(entry, "arrays", dict)
+    number, keys = typed_field(entry, "recipe", int), typed_field(entry, "arrays", dict)
     if not 0 <= number < len(recipes):
         raise InvalidValueError(f"there is no recipe number {show(number)}")
-    shape = check_shape(_field(entry, "shape", list), "shape")
-    block = check_block(_field(entry, "block", list))
+    shape = check_shape(typed_field(entry, "shape", list), "shape")
+    block = check_block(typed_field(entry, "block", list))
     if not shape or len(block) != len(shape) or -1 in block:
         raise InvalidValueError(f"block {show(block)} does not fit shape {shape}")
     description = Description(recipes[number], shape, block, "amax" in keys)
@@ -152,20 +146,14 @@ def _shard_contents(shard: Shard) -> dict[str, LazyQuantized | LazyTensor]:
     if KEY not in shard.metadata:
         return dict(unclaimed)
     record = parse_json(shard.metadata[KEY], "its refquant metadata")
-    version = _field(record, "format_version", int)
-    if version != FORMAT_VERSION:
-        raise InvalidValueError(
-            f"it has format_version {show(version)}, and this refquant reads {FORMAT_VERSION}"
-        )
-    recipes = [Recipe.from_dict(fields) for fields in _field(record, "recipes", list)]
+    check_version(typed_field(record, "format_version", int), "it")
+    recipes = [Recipe.from_dict(fields) for fields in typed_field(record, "recipes", list)]
     by_key: dict[str, tuple[str, LazyQuantized | LazyTensor]] = {}
-    for name, entry in _field(record, "tensors", dict).items():
-        try:
+    for name, entry in typed_field(record, "tensors", dict).items():
+        with naming(f"tensor {show(name)}"):
             found = _quantized(entry, recipes, unclaimed)
-        except RefquantError as error:
-            raise InvalidValueError(f"tensor {show(name)}: {error}") from None
         by_key[found.parts["data"].name] = name, found
-    for name, key in _field(record, "renamed", dict).items():
+    for name, key in typed_field(record, "renamed", dict).items():
         by_key[key] = name, _claim(unclaimed, key)
     by_key |= {key: (key, tensor) for key, tensor in unclaimed.items()}
     contents = dict(by_key[tensor.name] for tensor in shard.tensors if tensor.name in by_key)
@@ -203,7 +191,7 @@ def _describe(value: QuantizedTensor | Array) -> Description | Slot:
     return Slot(value.dtype if value.dtype.isnative else value.dtype.newbyteorder("="), value.shape)
 
 
-def _write_array(plan: Plan, file: BinaryIO, key: str, array: Array) -> None:
+def _write_array(plan: FilePlan, file: BinaryIO, key: str, array: Array) -> None:
     for region in regions(array.shape, limit=CHUNK):
         plan.write(file, key, region, array[region])
 
@@ -225,7 +213,7 @@ def save(
     contents = {name: _describe(value) for name, value in values.items()}
     keys = assign_keys(contents, {name: c for name, c in contents.items() if isinstance(c, Description)})
     plan = plan_file(contents, keys, notes)
-    with atomic_file(target, force=True) as file:
+    with staged_file(target, force=True) as file:
         file.write(plan.header)
         for name, value in values.items():
             for part, key in keys[name].items():

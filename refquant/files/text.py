@@ -1,6 +1,5 @@
 """Reading a tensor that was typed, printed or saved by a spreadsheet. docs/files.md gives the rules."""
 
-import codecs
 import re
 from pathlib import Path
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from ..errors import InvalidValueError, show
 from ..floats import FLOAT32, Array, DType, float_name
+from ..records import to_text
 from ..tiling import Shape
 from .dtypes import fit_shape
 from .lazy import LazyTensor, Shard
@@ -16,12 +16,6 @@ from .table import THOUSANDS, Row, is_counting, split_table
 
 MAX_TEXT_BYTES = 2**25
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x19\x1c-\x1f\x7f]")
 
 
@@ -29,16 +23,10 @@ _CONTROL = re.compile(r"[\x00-\x08\x0e-\x19\x1c-\x1f\x7f]")
 _Readings = tuple[list[list[Row]], str]
 
 
-def decode_text(raw: bytes) -> str | None:
-    """The text in `raw`, or None if it is binary. Only titles can be anything but ASCII."""
-    encoding = next((name for mark, name in _MARKS if raw.startswith(mark)), "utf-8-sig")
-    if encoding == "utf-8-sig" and raw[:2].count(0) == 1:  # UTF-16 without its mark
-        encoding = "utf-16-be" if raw[0] == 0 else "utf-16-le"
-    try:
-        text = raw.decode(encoding)
-    except UnicodeDecodeError:
-        text = raw.decode("cp1252", errors="replace")
-    return None if _CONTROL.search(text) else text
+def is_text(raw: bytes) -> bool:
+    """Whether `raw` is text, not binary numbers. Those may pass for UTF-16, but not without an error."""
+    text = to_text(raw)
+    return not _CONTROL.search(text) and not (b"\0" in raw and "\N{REPLACEMENT CHARACTER}" in text)
 
 
 def _has_integer(rows: list[Row]) -> bool:
@@ -125,8 +113,7 @@ def read_text(path: Path, dtype: DType | None, shape: Shape | None) -> Shard:
     """The one tensor of a text file, named after the file."""
     if path.stat().st_size > MAX_TEXT_BYTES:
         raise InvalidValueError(f"a text tensor has at most {MAX_TEXT_BYTES} bytes; save it as .npy")
-    text = decode_text(path.read_bytes())
-    if text is None:
+    if not is_text(raw := path.read_bytes()):
         raise InvalidValueError("it is not text; for raw binary, name it .bin and pass --dtype and --shape")
-    values = parse_text(text, FLOAT32 if dtype is None else dtype, shape)
+    values = parse_text(to_text(raw), FLOAT32 if dtype is None else dtype, shape)
     return Shard(path, (LazyTensor(path.stem, values.shape, values.dtype, path, values=values),))

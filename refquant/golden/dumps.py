@@ -1,16 +1,16 @@
 """Reading hex dumps as simulators and people write them, a piece at a time."""
 
-import codecs
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from io import BufferedReader
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 
 from ..errors import InvalidValueError, show
 from ..floats import Array
+from ..records import open_text
 from ..vectors.signature import Field
 from .hex import (
     HEX_DIGITS,
@@ -31,7 +31,7 @@ _ADDRESS = re.compile(rb"@(?:0[xX])?([0-9a-fA-F][0-9a-fA-F_]{0,31})")
 
 
 @dataclass(frozen=True)
-class Layout:
+class HexLayout:
     """How a field's lanes lie in a file. By default a vector is one word, with lane 0 in the lowest bits."""
 
     reverse_lanes: bool = False
@@ -47,25 +47,10 @@ class Layout:
         return hex_words(ordered.reshape(-1, word.lanes), word)
 
 
-def _chunks(file: BinaryIO) -> Iterator[bytes]:
-    """The file as UTF-8 without a byte order mark. PowerShell writes UTF-16."""
-    head = file.read(_CHUNK)
-    if head[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
-        decoder = codecs.getincrementaldecoder("utf-16")("replace")
-        while head:
-            yield decoder.decode(head).encode()
-            head = file.read(_CHUNK)
-        yield decoder.decode(b"", final=True).encode()
-        return
-    yield head.removeprefix(codecs.BOM_UTF8)
-    while chunk := file.read(_CHUNK):
-        yield chunk
-
-
 class Dump:
     """The words of one field in an open file. `words` counts those parsed so far."""
 
-    def __init__(self, file: BinaryIO, path: Path, field: Field, layout: Layout) -> None:
+    def __init__(self, file: BufferedReader, path: Path, field: Field, layout: HexLayout) -> None:
         self.path, self.field, self.layout = path, field, layout
         self.word = layout.word(field)
         self.words = 0
@@ -101,18 +86,15 @@ class Dump:
     def _error(self, message: object, lines_on: int = 0) -> InvalidValueError:
         return InvalidValueError(f"{self.path}, line {self._line + lines_on}: {message}")
 
-    def _texts(self, file: BinaryIO) -> Iterator[bytes]:
+    def _texts(self, file: BufferedReader) -> Iterator[bytes]:
         """Runs of whole lines, each of which ends in a line feed alone."""
-        rest = b""
-        for chunk in _chunks(file):
-            text, held = rest + chunk, b""
-            if b"\r" in text:
-                held = b"\r" * text.endswith(b"\r")  # its line feed may be in the next chunk
-                text = text.removesuffix(held).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        rest, stream = b"", open_text(file)
+        while chunk := stream.read(_CHUNK):
+            text = rest + chunk.encode()
             if len(text) > MAX_LINE_BYTES and b"\n" not in text[: MAX_LINE_BYTES + 1]:
                 raise self._error(f"the line is longer than {MAX_LINE_BYTES} bytes")
             end = text.rfind(b"\n") + 1
-            rest = text[end:] + held
+            rest = text[end:]
             if end:
                 yield text[:end]
             self._line += text.count(b"\n")

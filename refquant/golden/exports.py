@@ -10,7 +10,7 @@ from ..vectors.batch import Batch
 from ..vectors.signature import Field, Signature
 from ..vectors.tags import TAGS, tag_names
 from . import headers
-from .dumps import Layout
+from .dumps import HexLayout
 from .hex import hex_strings
 from .lines import format_lines
 from .manifest import NUMBERS, TAG_MASKS, field_data, signature_data
@@ -25,7 +25,7 @@ class Contents:
 
     signature: Signature
     fields: tuple[Field, ...]
-    layout: Layout
+    layout: HexLayout
     origin: dict[str, Any]
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ..floats import Array
 from ..vectors.signature import Field, Signature
-from .dumps import Layout
+from .dumps import HexLayout
 
 _NOTICE = "// Written by `refquant vectors`. manifest.json describes the set."
 
@@ -32,7 +32,7 @@ def _names(signature: Signature) -> dict[str, str]:
     }
 
 
-def svh_text(signature: Signature, fields: Sequence[Field], layout: Layout, count: int) -> str:
+def svh_text(signature: Signature, fields: Sequence[Field], layout: HexLayout, count: int) -> str:
     """Local parameters, to include inside a module. There is no guard, so that several modules can."""
     numbers = _parameters(signature, fields, count)
     numbers |= {"REVERSE_LANES": int(layout.reverse_lanes), "ELEMENT_PER_LINE": int(layout.element_per_line)}

@@ -4,15 +4,16 @@ import json
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-from ..errors import InvalidValueError, RefquantError, check_integer, show
+from ..errors import InvalidValueError, check_integer, show
 from ..formats import FORMATS, Cast, Format, get_format
 from ..recipes import Recipe, catalog
+from ..records import check_version, naming, parse_json, read_limited, typed_field
 from ..vectors.cases import BATCH_ELEMENTS
 from ..vectors.operations import get_operation
 from ..vectors.signature import Field, Signature
-from .dumps import Layout
+from .dumps import HexLayout
 
 MANIFEST = "manifest.json"
 KIND = "refquant golden set"
@@ -25,8 +26,6 @@ _FILE_NAME = re.compile(r"\w[\w.-]{0,99}", re.ASCII)
 # Beside the signature's own fields, each vector's number within its batch's name, and its tags.
 NUMBERS = Field("ids", 64)
 TAG_MASKS = Field("tags", 32)
-
-_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -43,7 +42,7 @@ class Manifest:
     """files: the SHA-256 of each, by name. notes: whatever else describes the set, and is never read back."""
 
     signature: Signature
-    layout: Layout
+    layout: HexLayout
     fields: tuple[Field, ...]
     batches: tuple[BatchEntry, ...]
     files: dict[str, str]
@@ -91,14 +90,6 @@ def manifest_text(manifest: Manifest) -> str:
     return text
 
 
-def _get(table: object, key: str, kind: type[_T]) -> _T:
-    if not isinstance(table, dict) or key not in table:
-        raise InvalidValueError(f"{show(key)} is missing")
-    if type(table[key]) is not kind:
-        raise InvalidValueError(f"{show(key)} should be of type {kind.__name__}, not {show(table[key])}")
-    return table[key]  # type: ignore[no-any-return]
-
-
 def _truly_named(recipe: Recipe) -> Recipe:
     """The first release wrote a recipe under its catalog name even after --rounding had changed it."""
     listed = catalog().get(recipe.name, recipe)
@@ -109,59 +100,62 @@ def _truly_named(recipe: Recipe) -> Recipe:
 def _signature(data: dict[str, Any]) -> Signature:
     scheme: Cast | Recipe
     if "cast" in data:
-        cast = _get(data, "cast", dict)
+        cast = typed_field(data, "cast", dict)
         fmt = Format.from_dict(cast["format"]) if type(cast.get("format")) is dict else None
-        options = _get(cast, "rounding", str), _get(cast, "saturate", bool), _get(cast, "nan", str)
-        scheme = Cast(fmt or get_format(_get(cast, "format", str)), *options)
+        options = (
+            typed_field(cast, "rounding", str),
+            typed_field(cast, "saturate", bool),
+            typed_field(cast, "nan", str),
+        )
+        scheme = Cast(fmt or get_format(typed_field(cast, "format", str)), *options)
     else:
-        scheme = _truly_named(Recipe.from_dict(_get(data, "recipe", dict)))
+        scheme = _truly_named(Recipe.from_dict(typed_field(data, "recipe", dict)))
     second = Recipe.from_dict(data["second_recipe"]) if "second_recipe" in data else None
     return Signature(
         scheme,
-        get_operation(_get(data, "op", str)),
-        _get(data, "dtype", str),
-        _get(data, "lanes", int),
+        get_operation(typed_field(data, "op", str)),
+        typed_field(data, "dtype", str),
+        typed_field(data, "lanes", int),
         second,
     )
 
 
 def _entry(data: object, signature: Signature) -> BatchEntry:
     count = check_integer(
-        "a batch's count", _get(data, "count", int), 1, BATCH_ELEMENTS // signature.lanes + 1
+        "a batch's count", typed_field(data, "count", int), 1, BATCH_ELEMENTS // signature.lanes + 1
     )
-    amax = _get(data, "amax", str) if isinstance(data, dict) and "amax" in data else None
+    amax = typed_field(data, "amax", str) if isinstance(data, dict) and "amax" in data else None
     if amax is not None and not re.fullmatch("[0-7][0-9a-f]{7}", amax):
         raise InvalidValueError(f"a batch's amax should be 8 hex digits, not {show(amax)}")
-    return BatchEntry(_get(data, "name", str), count, None if amax is None else int(amax, 16))
+    return BatchEntry(typed_field(data, "name", str), count, None if amax is None else int(amax, 16))
 
 
 def _files(data: dict[str, Any]) -> dict[str, str]:
-    files = _get(data, "files", dict)
+    files = typed_field(data, "files", dict)
     if len(files) > MAX_FILES:
         raise InvalidValueError(f"it lists {len(files)} files, and a set has at most {MAX_FILES}")
     for name in files:
         if not _FILE_NAME.fullmatch(name):
             raise InvalidValueError(f"{show(name)} is not the name of a file in the set's own folder")
-    return {name: _get(entry, "sha256", str) for name, entry in files.items()}
+    return {name: typed_field(entry, "sha256", str) for name, entry in files.items()}
 
 
-def _parse(data: Any) -> Manifest:
-    if not isinstance(data, dict) or data.get("format") != KIND:
+def _parse(data: dict[str, Any]) -> Manifest:
+    if data.get("format") != KIND:
         raise InvalidValueError("it is not the manifest of a golden set")
-    if (version := _get(data, "format_version", int)) != FORMAT_VERSION:
-        raise InvalidValueError(
-            f"it has format_version {show(version)}, and this refquant reads {FORMAT_VERSION}"
-        )
-    signature, listed, files = _signature(data), _get(data, "fields", dict), _files(data)
+    check_version(typed_field(data, "format_version", int), "it")
+    signature, listed, files = _signature(data), typed_field(data, "fields", dict), _files(data)
     fields = tuple(f for f in signature.fields.values() if f.name in listed or f not in signature.extras)
     if listed != {field.name: field_data(signature, field) for field in fields}:
         raise InvalidValueError(f"its fields are not those of {show(signature.describe())}")
     for field in (*fields, NUMBERS, TAG_MASKS):
-        _get(files, f"{field.name}.hex", str)
-    layout = Layout(*(_get(_get(data, "layout", dict), key, bool) for key in vars(Layout())))
-    entries = tuple(_entry(entry, signature) for entry in _get(data, "batches", list))
+        typed_field(files, f"{field.name}.hex", str)
+    layout = HexLayout(
+        *(typed_field(typed_field(data, "layout", dict), key, bool) for key in vars(HexLayout()))
+    )
+    entries = tuple(_entry(entry, signature) for entry in typed_field(data, "batches", list))
     manifest = Manifest(signature, layout, fields, entries, files, {})
-    if manifest.count != _get(data, "count", int):
+    if manifest.count != typed_field(data, "count", int):
         raise InvalidValueError(f"its count is {show(data['count'])}, but its batches hold {manifest.count}")
     return manifest
 
@@ -170,13 +164,5 @@ def read_manifest(folder: Path) -> Manifest:
     path = folder / MANIFEST
     if not path.is_file():
         raise InvalidValueError(f"{folder} is not a golden set: it has no {MANIFEST}")
-    try:
-        if path.stat().st_size > MAX_MANIFEST_BYTES:
-            raise InvalidValueError(f"a manifest has at most {MAX_MANIFEST_BYTES} bytes")
-        return _parse(json.loads(path.read_bytes()))
-    except RefquantError as error:
-        raise InvalidValueError(f"{path}: {error}") from None
-    except OSError as error:
-        raise InvalidValueError(f"cannot read {path}: {error.strerror}") from None
-    except (ValueError, RecursionError) as error:
-        raise InvalidValueError(f"{path} is not valid JSON: {error}") from None
+    with naming(path):
+        return _parse(parse_json(read_limited(path, "a manifest", MAX_MANIFEST_BYTES), "it"))

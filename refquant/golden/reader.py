@@ -10,6 +10,7 @@ import numpy as np
 
 from ..compare.tally import Tally
 from ..errors import InvalidValueError
+from ..records import naming
 from ..tiling import keep_heap
 from ..vectors.batch import Batch
 from .dumps import Dump
@@ -17,10 +18,8 @@ from .manifest import MANIFEST, NUMBERS, TAG_MASKS, Manifest, read_manifest
 
 
 def _open(path: Path) -> BufferedReader:
-    try:
+    with naming(path):
         return path.open("rb")
-    except OSError as error:
-        raise InvalidValueError(f"cannot read {path}: {error.strerror}") from None
 
 
 def set_files(folder: Path) -> list[Path]:

@@ -2,29 +2,28 @@
 
 import hashlib
 import os
-import secrets
-import shutil
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ..errors import InvalidValueError, RefquantError
+from ..files.staging import staged_folder
 from ..vectors.batch import Batch
 from ..vectors.coverage import Coverage
 from ..vectors.signature import Field, Signature
 from ..vectors.tags import TAGS
-from .dumps import Layout
+from .dumps import HexLayout
 from .exports import Contents, Export, exports
 from .manifest import MANIFEST, BatchEntry, Manifest, manifest_text, read_manifest
 
 MAX_BATCHES = 2**18
 
 
-def _replaceable(folder: Path, names: Collection[str], force: bool) -> list[str]:
-    """The files of an earlier set in `folder`. Anything else that is in the way is refused."""
+def _outdated(folder: Path, names: Collection[str], force: bool) -> list[Path]:
+    """The files of an earlier set that the new one lacks. Anything else that is in the way is refused."""
     if folder.exists() and not folder.is_dir():
         raise InvalidValueError(f"cannot write a golden set to {folder}: it is not a folder")
     try:
@@ -33,37 +32,14 @@ def _replaceable(folder: Path, names: Collection[str], force: bool) -> list[str]
         own = []
     if own and not force:
         raise InvalidValueError(f"{folder} holds a golden set already; pass --force to replace it")
-    for name in (*names, MANIFEST):
+    for name in names:
         path = folder / name
         if os.path.lexists(path) and (name not in own or path.is_dir()):
             raise InvalidValueError(
                 f"{path} exists already and is not part of a golden set that this refquant can read, "
                 "so even --force leaves it alone; move it, or choose another folder"
             )
-    return own
-
-
-@contextmanager
-def _staged(folder: Path, names: Collection[str], force: bool) -> Iterator[Path]:
-    """A scratch folder whose files become the set in `folder` once the block ends without an error."""
-    _replaceable(folder, names, force)
-    target = folder.resolve()
-    scratch = (target if target.exists() else target.parent) / f".golden.{secrets.token_hex(4)}.partial"
-    try:
-        scratch.mkdir(parents=True)
-        yield scratch
-        old = _replaceable(folder, names, force)
-        if not target.exists():
-            scratch.rename(target)
-            return
-        for name in set(old) - {*names, MANIFEST}:
-            (target / name).unlink(missing_ok=True)
-        for name in (*names, MANIFEST):  # until the manifest moves, a mix of two sets fails its hashes
-            (scratch / name).replace(target / name)
-    except OSError as error:
-        raise InvalidValueError(f"cannot write {folder}: {error.strerror or error}") from None
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+    return [folder / name for name in own if name not in names]
 
 
 class _HashedFile:
@@ -107,7 +83,7 @@ def write_set(
     origin: Mapping[str, Any],
     *,
     fields: tuple[Field, ...] | None = None,
-    layout: Layout | None = None,
+    layout: HexLayout | None = None,
     optional: Sequence[str] = (),
     texts: Mapping[str, str] | None = None,
     force: bool = False,
@@ -117,10 +93,13 @@ def write_set(
     origin: how the stream was made, for the manifest. optional: keys of exports.OPTIONAL.
     texts: further files by name, such as a C model.
     """
-    contents = Contents(signature, fields or signature.chosen_fields(), layout or Layout(), dict(origin))
+    contents = Contents(signature, fields or signature.chosen_fields(), layout or HexLayout(), dict(origin))
     outputs, texts, coverage = exports(contents, optional), dict(texts or {}), Coverage(signature)
+    # The manifest moves last. Until then, a mix of two sets fails its hashes.
+    names = [*(export.name for export in outputs), *texts, MANIFEST]
+    _outdated(folder, names, force)
     with (
-        _staged(folder, [*(export.name for export in outputs), *texts], force) as scratch,
+        staged_folder(folder, names, lambda: _outdated(folder, names, force)) as scratch,
         ExitStack() as stack,
     ):
         files = [(export, _HashedFile(scratch / export.name, stack)) for export in outputs]

@@ -98,7 +98,7 @@ def _custom_range(quant_min: object, quant_max: object) -> tuple[int, int]:
 def resolve_target(
     dtype: object, qscheme: str, quant_min: object, quant_max: object, reduce_range: bool
 ) -> IntegerRange | Format:
-    """§5.4."""
+    """The integer range or the float format that an observer's arguments stand for (§5.4)."""
     natural = _natural(dtype)
     custom = quant_min is not None or quant_max is not None
     if isinstance(natural, Format):

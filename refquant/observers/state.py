@@ -8,6 +8,7 @@ import numpy as np
 from ..arrays import as_array, to_host
 from ..errors import InvalidTypeError, show
 from ..floats import Array, float_name, widen
+from ..records import check_version
 from ..reference.statistics import working
 from ..tiling import Shape
 from .checks import StateError
@@ -24,12 +25,6 @@ def versioned(**arrays: object) -> State:
     """A state of our own design: copies of the arrays that are not None, and the version."""
     present = {key: np.array(value) for key, value in arrays.items() if value is not None}
     return {VERSION_KEY: np.array(VERSION, np.int64)} | present
-
-
-def check_version(version: object, what: str) -> None:
-    """Refuse what a later refquant wrote."""
-    if isinstance(version, bool) or not isinstance(version, int) or version != VERSION:
-        raise StateError(f"{what} has version {show(version)}, and this refquant reads version {VERSION}")
 
 
 def _entry(state: Mapping[str, object], key: str) -> Array:
@@ -49,7 +44,7 @@ def read_state(state: object, required: Collection[str], optional: Collection[st
     if not isinstance(state, Mapping):
         raise InvalidTypeError(f"a state is a mapping of names to arrays, not {show(state)}")
     if VERSION_KEY in state:
-        check_version(_entry(state, VERSION_KEY).tolist(), "the state")
+        check_version(_entry(state, VERSION_KEY).tolist(), "the state", VERSION_KEY, StateError)
     if missing := [key for key in required if key not in state]:
         raise StateError(f"the state lacks {', '.join(missing)}; its keys are {show(list(state))}")
     if extra := [key for key in state if key not in (*required, *optional, VERSION_KEY)]:

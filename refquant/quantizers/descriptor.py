@@ -10,9 +10,10 @@ import numpy as np
 from ..errors import InvalidTypeError, InvalidValueError, check_choice, check_flag, check_integer, show
 from ..floats import FLT_MAX, Array, widen
 from ..observers.calibrators import MAX_BITS, max_bound
-from ..observers.checks import Axis, UnsuitableError, check_axis, check_real
-from ..observers.state import VERSION, VERSION_KEY, check_version
+from ..observers.checks import Axis, StateError, UnsuitableError, check_axis, check_real
+from ..observers.state import VERSION, VERSION_KEY
 from ..recipes import Recipe, catalog, get_recipe
+from ..records import check_version
 from . import yaml_text
 from .functions import FP8, as_amax
 
@@ -135,7 +136,7 @@ class QuantDescriptor:
     def from_yaml(cls, text: str) -> "QuantDescriptor":
         """The inverse of `to_yaml`."""
         given = yaml_text.load(text)
-        check_version(given.pop(VERSION_KEY, VERSION), "the descriptor")
+        check_version(given.pop(VERSION_KEY, VERSION), "the descriptor", VERSION_KEY, StateError)
         num_bits, name = given.pop("num_bits", 8), given.pop("name", None)
         _check_keywords(given)
         return cls(tuple(num_bits) if isinstance(num_bits, list) else num_bits, name, **given)

@@ -64,7 +64,7 @@ def rounded_to(values: Array, dtype: DType) -> Array:
 
 
 def apply(x: Array, scaling: Scaling, backend: str) -> Array:
-    """§5.3, where `x` lies."""
+    """`x` scaled, rounded, clamped and divided (§5.3), on the host or the GPU where it lies."""
     return run_on(backend, x, lambda b, array: b.scale_round_clamp(array, scaling, native_order(array.dtype)))
 
 

@@ -8,9 +8,9 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any, TypeAlias
 
-from ..errors import InvalidTypeError, InvalidValueError, RefquantError, show, unknown_name
+from ..errors import InvalidTypeError, InvalidValueError, show, unknown_name
 from ..formats import FORMATS, Format, find_format
-from ..records import read_toml
+from ..records import naming, read_toml
 from .recipe import NOTES, Recipe
 
 RecipeLike: TypeAlias = str | os.PathLike[str] | Recipe
@@ -53,11 +53,8 @@ def catalog() -> Mapping[str, Recipe]:
 
 
 def _read_file(path: Path) -> Recipe:
-    table = read_toml(path, "recipe file", MAX_FILE_BYTES)
-    try:
-        return _build({"name": path.stem} | table, catalog())
-    except RefquantError as error:
-        raise type(error)(f"{path}: {error}") from None
+    with naming(path, keep_type=True):
+        return _build({"name": path.stem} | read_toml(path, "a recipe file", MAX_FILE_BYTES), catalog())
 
 
 def _find(recipe: object) -> Recipe | None:

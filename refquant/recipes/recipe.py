@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import InvalidTypeError, InvalidValueError, RefquantError, check_choice, check_flag, show
+from ..errors import InvalidTypeError, InvalidValueError, check_choice, check_flag, show
 from ..formats import (
     DETERMINISTIC_ROUNDINGS,
     DIRECTED_ROUNDINGS,
@@ -20,6 +20,7 @@ from ..formats import (
     Format,
     get_format,
 )
+from ..records import naming, record_fields
 from ..tiling import WHOLE_TENSOR, Shape, check_block
 from .expressions import Constant, Tree, chain, exact_divisor, functions, parse, symbols
 
@@ -68,15 +69,13 @@ class Recipe:
     deviations: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        try:
+        with naming(f"recipe {show(self.name)}", keep_type=True):
             self._normalise()
             self._check_notes()
             self._check_casts()
             for field in EXPRESSIONS:
                 self._check_expression(field)
             self._check_global()
-        except RefquantError as error:
-            raise type(error)(f"recipe {show(self.name)}: {error}") from None
 
     def _normalise(self) -> None:
         given: dict[str, Any] = vars(self)
@@ -141,10 +140,8 @@ class Recipe:
             return
         if not isinstance(text, str):
             raise InvalidTypeError(f"{field} must be an expression, as text, not {show(text)}")
-        try:
+        with naming(f"{field} = {show(text)}"):
             self._check_tree(field, parse(text))
-        except RefquantError as error:
-            raise InvalidValueError(f"{field} = {show(text)}: {error}") from None
 
     def _check_tree(self, field: str, tree: Tree) -> None:
         allowed = [name for name in (*EXPRESSIONS[field], "Q", "P") if self.global_scale or name not in "gA"]
@@ -224,20 +221,11 @@ class Recipe:
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "Recipe":
         """The inverse of `to_dict`."""
-        if not isinstance(data, Mapping):
-            raise InvalidTypeError(f"a recipe is a table of fields, not {show(data)}")
-        fields = dict(data)
-        version = fields.pop("format_version", 1)
-        if type(version) is not int or version != FORMAT_VERSION:
-            raise InvalidValueError(
-                f"the recipe has format_version {show(version)}, and this refquant reads {FORMAT_VERSION}"
+        return cls(
+            **record_fields(
+                data, "recipe", FIELDS, ("name", "element", "block", "scale_format", "scale_input")
             )
-        for key in fields:
-            check_choice("recipe field", key, FIELDS)
-        for key in ("name", "element", "block", "scale_format", "scale_input"):
-            if key not in fields:
-                raise InvalidValueError(f"a recipe needs the field {key!r}")
-        return cls(**fields)
+        )
 
 
 FIELDS = tuple(field.name for field in dataclasses.fields(Recipe))
@@ -249,10 +237,8 @@ def name_before_cast(name: str) -> str:
 
 
 def _format_field(field: str, value: Any) -> Format:
-    try:
+    with naming(field, keep_type=True):
         return Format.from_dict(value) if isinstance(value, Mapping) else get_format(value)
-    except RefquantError as error:
-        raise type(error)(f"{field}: {error}") from None
 
 
 def _format_data(fmt: Format) -> str | dict[str, Any]:

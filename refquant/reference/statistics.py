@@ -150,7 +150,7 @@ def _scaled(x: Array, multiplier: Array, divisor: Array, scaling: Scaling) -> Ar
 
 
 def scale_round_clamp(x: Array, scaling: Scaling, dtype: DType) -> Array:
-    """§5.3 for each element."""
+    """Each element scaled, rounded, clamped and divided, as `dtype` (§5.3)."""
     source, multiplier, divisor = np.atleast_1d(x, scaling.multiplier, scaling.divisor)
     y = np.empty(source.shape, dtype)
     with np.errstate(all="ignore"):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import refquant as rq
-from refquant.checkpoints.audit.job import Settings, audit_checkpoint
+from refquant.checkpoints.audit.job import AuditOptions, audit_checkpoint
 from refquant.files import LazyTensor, open_tensors
 from refquant.recipes import catalog
 from tests.checkpoints.support import ORIGINAL, PEERS, peer, weights
@@ -33,7 +33,7 @@ def audit(request, tmp_path):
             paths.append(tmp_path / f"{name}.safetensors" if isinstance(given, dict) else given)
             if isinstance(given, dict):
                 rq.save(paths[-1], given)
-        settings = Settings(recipe and rq.get_recipe(recipe), chunk=request.param, **options)
+        settings = AuditOptions(recipe and rq.get_recipe(recipe), chunk=request.param, **options)
         return audit_checkpoint(*map(open_tensors, paths), settings)
 
     return run

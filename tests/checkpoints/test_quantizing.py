@@ -10,9 +10,8 @@ from safetensors import safe_open
 from safetensors.numpy import save_file
 
 import refquant as rq
-from refquant.checkpoints.quantize import folders as staging
-from refquant.checkpoints.quantize import shards
-from refquant.checkpoints.quantize.job import Settings, quantize_checkpoint
+from refquant.checkpoints.quantize import folders, shards
+from refquant.checkpoints.quantize.job import QuantizeOptions, quantize_checkpoint
 from refquant.files import LazyTensor, open_tensors
 from refquant.recipes import catalog
 from tests.checkpoints.support import PEERS, folder_bytes, make_model, weights
@@ -21,7 +20,7 @@ from tests.helpers import BF16, assert_same_bits, assert_same_tensor
 
 
 def run(source, out, recipe="nvfp4", **options):
-    return quantize_checkpoint(open_tensors(source), out, Settings(rq.get_recipe(recipe), **options))
+    return quantize_checkpoint(open_tensors(source), out, QuantizeOptions(rq.get_recipe(recipe), **options))
 
 
 def listing(folder):
@@ -237,7 +236,7 @@ def test_a_spoiled_shard_or_receipt_is_made_again(interrupted, pattern):
 
 def test_two_runs_do_not_share_a_folder(tmp_path):
     make_model(tmp_path / "model")
-    with staging.staging(tmp_path / "out"), pytest.raises(rq.RefquantError, match="another run"):
+    with folders.staged_model(tmp_path / "out", []), pytest.raises(rq.RefquantError, match="another run"):
         run(tmp_path / "model", tmp_path / "out")
 
 

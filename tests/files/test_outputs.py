@@ -7,13 +7,13 @@ import pytest
 
 from refquant import RefquantError
 from refquant.files.plots import check_plot, figure, plot_label
-from refquant.files.staging import atomic_file, check_distinct, check_output
+from refquant.files.staging import check_distinct, check_output, staged_file
 
 
 @pytest.mark.parametrize("error", [KeyboardInterrupt(), OSError(errno.ENOSPC, "No space left on device")])
 def test_a_failed_write_leaves_the_old_file(tmp_path, error):
     (tmp_path / "f").write_text("old")
-    with pytest.raises((KeyboardInterrupt, RefquantError)), atomic_file(tmp_path / "f", force=True) as file:
+    with pytest.raises((KeyboardInterrupt, RefquantError)), staged_file(tmp_path / "f", force=True) as file:
         file.write(b"new")
         raise error
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
@@ -36,7 +36,7 @@ def test_outputs_that_would_destroy_something(tmp_path):
 def test_a_replaced_file_keeps_its_mode_and_its_links(tmp_path):
     (tmp_path / "f").touch(mode=0o600)
     (tmp_path / "link").symlink_to("f")
-    with atomic_file(tmp_path / "link", force=True) as file:
+    with staged_file(tmp_path / "link", force=True) as file:
         file.write(b"new")
     assert ((tmp_path / "f").read_text(), (tmp_path / "f").stat().st_mode & 0o777) == ("new", 0o600)
 
@@ -44,7 +44,7 @@ def test_a_replaced_file_keeps_its_mode_and_its_links(tmp_path):
 @pytest.mark.parametrize("name", ["f/below", "x" * 300, "/"])
 def test_a_path_that_cannot_be_written(tmp_path, name):
     (tmp_path / "f").touch()
-    with pytest.raises(RefquantError, match="cannot write"), atomic_file(tmp_path / name, force=True):
+    with pytest.raises(RefquantError, match="cannot write"), staged_file(tmp_path / name, force=True):
         pass
 
 

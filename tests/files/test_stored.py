@@ -113,7 +113,7 @@ def with_record(change):
 
 def test_a_newer_format_is_refused(path):
     path.write_bytes(with_record(lambda record: record | {"format_version": 2}))
-    with pytest.raises(rq.RefquantError, match="format_version 2, and this refquant reads 1"):
+    with pytest.raises(rq.RefquantError, match="format_version 2, and this refquant reads format_version 1"):
         rq.load(path)
 
 

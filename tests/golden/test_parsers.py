@@ -11,7 +11,7 @@ import pytest
 
 from refquant import RefquantError
 from refquant.golden import dumps
-from refquant.golden.dumps import Dump, Layout
+from refquant.golden.dumps import Dump, HexLayout
 from refquant.golden.lines import parse_lines
 from refquant.golden.reader import verify_dumps
 from refquant.vectors.signature import Field
@@ -23,7 +23,7 @@ WORD = Field("codes", 16)
 
 def read(text, field=WORD):
     """Each word as an int, or None if it has an unknown digit."""
-    words = Dump(io.BytesIO(text), Path("out.hex"), field, Layout()).read(10**6)
+    words = Dump(io.BufferedReader(io.BytesIO(text)), Path("out.hex"), field, HexLayout()).read(10**6)
     unknown = np.zeros(words.patterns.shape, bool) if words.unknown is None else words.unknown
     return np.where(unknown, None, words.patterns).ravel().tolist()
 
@@ -57,9 +57,9 @@ def test_lane_0_is_in_the_lowest_bits_and_every_layout_reads_back(width, lanes):
         words = [sum(code << (i * width) for i, code in enumerate(row)) for row in ordered]
         packed = "".join(f"{word:0{field.digits}x}\n" for word in words)
         single = "".join(f"{code:0{-(-width // 4)}x}\n" for row in ordered for code in row)
-        for layout, text in ((Layout(reverse), packed), (Layout(reverse, True), single)):
+        for layout, text in ((HexLayout(reverse), packed), (HexLayout(reverse, True), single)):
             assert layout.text(patterns, field).decode() == text
-            dump = Dump(io.BytesIO(text.encode()), Path("f"), field, layout)
+            dump = Dump(io.BufferedReader(io.BytesIO(text.encode())), Path("f"), field, layout)
             assert dump.read(2).patterns.tolist() + dump.read(9).patterns.tolist() == rows
 
 

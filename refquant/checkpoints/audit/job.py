@@ -23,7 +23,7 @@ MAX_FUSED = 8
 
 
 @dataclass(frozen=True)
-class Settings:
+class AuditOptions:
     """The options of `refquant audit`."""
 
     recipe: Recipe | None = None
@@ -88,7 +88,7 @@ class _Pairing:
         self,
         originals: Mapping[str, LazyTensor],
         stored: Mapping[str, Found | LazyTensor],
-        settings: Settings,
+        settings: AuditOptions,
     ) -> None:
         self.originals, self.stored, self.settings = originals, stored, settings
         self.fused = defaultdict(list)
@@ -146,7 +146,7 @@ def _audit_tensor(task: PackedTask | PlainTask, *, advance: Advance) -> Finding:
 
 
 def audit_checkpoint(
-    original: Tensors, quantized: Tensors, settings: Settings, progress: Progress = ignore
+    original: Tensors, quantized: Tensors, settings: AuditOptions, progress: Progress = ignore
 ) -> Audit:
     """A finding for each tensor of `quantized`, and for each that only `original` has."""
     check_backend(settings.backend, settings.scheduler)

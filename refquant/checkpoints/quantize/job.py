@@ -12,13 +12,13 @@ from ...files.folders import INDEX, visible
 from ...files.lazy import CHUNK
 from ...files.reader import match_names, natural_order
 from ...files.safetensors import Slot
-from ...files.staging import atomic_file, check_output
+from ...files.staging import check_output, staged_file
 from ...files.stored import Description, LazyQuantized, assign_keys, plan_file, read_contents
 from ...recipes import Recipe
 from ...tiling import place_block
 from ..layouts import quantized_keys
 from ..progress import Progress, check_backend, ignore, run_all
-from .folders import check_folder, publish, staging
+from .folders import check_folder, staged_model
 from .resume import finished, stage, write_staged
 from .shards import Conversion, Quantized, ShardTask, write_shard
 
@@ -29,7 +29,7 @@ _COMPANIONS = ("", ".json", ".txt", ".md", ".model", ".tiktoken", ".jinja", ".ya
 
 
 @dataclass(frozen=True)
-class Settings:
+class QuantizeOptions:
     """The options of `refquant quantize`."""
 
     recipe: Recipe
@@ -49,7 +49,7 @@ class Outcome:
     resumed: int  # shards kept from an earlier run
 
 
-def _choose(source: Tensors, contents: Contents, settings: Settings) -> dict[str, Description]:
+def _choose(source: Tensors, contents: Contents, settings: QuantizeOptions) -> dict[str, Description]:
     """The tensors to quantize: those asked for, or else the matrices, or failing those the vectors."""
     recipe = settings.recipe
     scales = quantized_keys(source)
@@ -88,7 +88,7 @@ def _example(contents: Contents, names: set[str]) -> str:
 class _Planner:
     """Makes the task for each output file. Keys are chosen once for all, so shards never clash."""
 
-    def __init__(self, source: Tensors, contents: Contents, settings: Settings) -> None:
+    def __init__(self, source: Tensors, contents: Contents, settings: QuantizeOptions) -> None:
         self.settings = settings
         self.chosen = _choose(source, contents, settings)
         kept = {name: c.description for name, c in contents.items() if isinstance(c, LazyQuantized)}
@@ -135,7 +135,7 @@ def _sizes(tasks: Sequence[ShardTask]) -> list[int]:
     return [sum(tensor.nbytes for tensor in task.sources) for task in tasks]
 
 
-def _write_file(task: ShardTask, settings: Settings, progress: Progress) -> list[Quantized]:
+def _write_file(task: ShardTask, settings: QuantizeOptions, progress: Progress) -> list[Quantized]:
     _check_space(task.out, task.plan.file_bytes)
     task = replace(task, force=settings.force)
     return run_all(write_shard, [task], _sizes([task]), settings.scheduler, progress)[0]
@@ -151,7 +151,7 @@ def _write_index(path: Path, tasks: Mapping[str, ShardTask]) -> None:
         "metadata": {"total_size": sum(task.plan.data_bytes for task in tasks.values())},
         "weight_map": {key: name for name, task in tasks.items() for key in task.plan.slots},
     }
-    with atomic_file(path, force=True) as file:
+    with staged_file(path, force=True) as file:
         file.write(json.dumps(index, indent=2, sort_keys=True).encode() + b"\n")
 
 
@@ -164,7 +164,7 @@ def _write_folder(
     companions = [path for path in _companions(source.folder) if path not in source.files]
     files = [*names, *(path.name for path in companions), *([INDEX] if source.index else [])]
     check_folder(out, files, force=settings.force, inputs=source.files)
-    with staging(out) as folder:
+    with staged_model(out, files) as folder:
         tasks = {
             name: planner.task(folder / name, contents, shard.metadata)
             for name, contents, shard in zip(names, shards, source.shards, strict=True)
@@ -177,14 +177,13 @@ def _write_folder(
         if source.index:
             _write_index(folder / INDEX, tasks)
         for path in companions:
-            with path.open("rb") as original, atomic_file(folder / path.name, force=True) as copy:
+            with path.open("rb") as original, staged_file(folder / path.name, force=True) as copy:
                 shutil.copyfileobj(original, copy)
-        publish(folder, out, files)
     return [row for rows in results for row in rows or ()], len(staged) - len(todo)
 
 
 def quantize_checkpoint(
-    source: Tensors, out: Path, settings: Settings, progress: Progress = ignore
+    source: Tensors, out: Path, settings: QuantizeOptions, progress: Progress = ignore
 ) -> Outcome:
     """Write `source` quantized. A folder gives a folder, unless `out` ends in .safetensors."""
     if settings.recipe.rounding == "stochastic":

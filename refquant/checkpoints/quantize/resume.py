@@ -1,4 +1,4 @@
-"""Receipts, by which a resumed run knows the shards that are finished."""
+"""The record beside each finished shard, by which a resumed run knows to keep it."""
 
 import dataclasses
 import hashlib
@@ -6,7 +6,7 @@ import json
 import os
 from pathlib import Path
 
-from ...files.staging import atomic_file
+from ...files.staging import staged_file
 from ...version import __version__
 from ..measure import Error
 from ..progress import Advance
@@ -21,10 +21,10 @@ def _identity(path: Path) -> list[object]:
 
 @dataclasses.dataclass(frozen=True)
 class StagedTask:
-    """A shard to write, and the receipt that says what it was made from."""
+    """A shard to write, and the file that records what it was made from."""
 
     task: ShardTask
-    receipt: Path
+    record: Path
     fingerprint: str
 
 
@@ -37,7 +37,7 @@ def stage(task: ShardTask, staged: Path) -> StagedTask:
     return StagedTask(task, staged.with_name(f"{name}.receipt"), fingerprint)
 
 
-def _seal(staged: StagedTask) -> list[object]:
+def _proof(staged: StagedTask) -> list[object]:
     status = staged.task.out.stat()
     return [staged.fingerprint, status.st_size, status.st_mtime_ns]
 
@@ -45,21 +45,21 @@ def _seal(staged: StagedTask) -> list[object]:
 def finished(staged: StagedTask) -> list[Quantized] | None:
     """The results of an earlier run, if it wrote this very shard. Anything doubtful is simply done again."""
     try:
-        receipt = json.loads(staged.receipt.read_bytes())
-        if receipt["seal"] != _seal(staged):
+        record = json.loads(staged.record.read_bytes())
+        if record["seal"] != _proof(staged):
             return None
         return [
             Quantized(**row | {"shape": tuple(row["shape"]), "error": Error(**row["error"])})
-            for row in receipt["tensors"]
+            for row in record["tensors"]
         ]
     except (OSError, ValueError, TypeError, KeyError, RecursionError):
         return None
 
 
 def write_staged(staged: StagedTask, *, advance: Advance) -> list[Quantized]:
-    staged.receipt.unlink(missing_ok=True)
+    staged.record.unlink(missing_ok=True)
     rows = write_shard(staged.task, advance=advance)
-    receipt = {"seal": _seal(staged), "tensors": [dataclasses.asdict(row) for row in rows]}
-    with atomic_file(staged.receipt, force=True) as file:
-        file.write(json.dumps(receipt).encode())
+    record = {"seal": _proof(staged), "tensors": [dataclasses.asdict(row) for row in rows]}
+    with staged_file(staged.record, force=True) as file:
+        file.write(json.dumps(record).encode())
     return rows

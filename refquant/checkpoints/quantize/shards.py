@@ -7,8 +7,8 @@ from typing import BinaryIO
 import numpy as np
 
 from ...files.lazy import LazyTensor
-from ...files.safetensors import Plan
-from ...files.staging import atomic_file
+from ...files.safetensors import FilePlan
+from ...files.staging import staged_file
 from ...files.stored import Description
 from ...floats import Array
 from ...recipes import Recipe
@@ -50,7 +50,7 @@ class Conversion:
 class ShardTask:
     out: Path
     force: bool
-    plan: Plan
+    plan: FilePlan
     conversions: tuple[Conversion, ...]
     copies: dict[str, LazyTensor]  # by their keys in the output
     backend: str
@@ -94,7 +94,7 @@ def _convert(task: ShardTask, conversion: Conversion, file: BinaryIO, advance: A
 
 def write_shard(task: ShardTask, *, advance: Advance) -> list[Quantized]:
     """Write one file, whole or not at all. Doing it again gives the same bytes."""
-    with atomic_file(task.out, force=task.force) as file:
+    with staged_file(task.out, force=task.force) as file:
         file.write(task.plan.header)
         for key, tensor in task.copies.items():
             for region, values in tensor.chunks(limit=task.chunk):
