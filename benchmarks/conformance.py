@@ -1,21 +1,23 @@
 """The conformance suite: a standard run, a diagnosis, and the rate of a sweep."""
 
+import re
 import time
 
 import refquant as rq
-from refquant.conformance.run import conform
-from refquant.conformance.targets import CallableTarget, find_target
-from refquant.vectors.operations import make_signature
 
-from .measuring import require
+from .measuring import command, require
 
 
-def _target(recipe):
+def _conforms(recipe, scheme):
     def quantize(x):
         q = rq.quantize(x, recipe, backend="numpy")
         return q.codes, q.scales, q.global_scale
 
-    return CallableTarget("target", 0, quantize)
+    try:
+        rq.assert_conforms(quantize, scheme)
+    except AssertionError:
+        return False
+    return True
 
 
 class Standard:
@@ -23,11 +25,10 @@ class Standard:
     param_names = ("recipe",)
 
     def time_pass(self, recipe):
-        assert conform(_target(recipe), [make_signature(recipe)]).passed
+        assert _conforms(recipe, recipe)
 
     def time_fail_and_diagnose(self, recipe):
-        wrong = rq.get_recipe(recipe).replace(rounding="ties_away")
-        assert not conform(_target(wrong), [make_signature(recipe)]).passed
+        assert not _conforms(rq.get_recipe(recipe).replace(rounding="ties_away"), recipe)
 
     def peakmem_fail_and_diagnose(self, recipe):
         self.time_fail_and_diagnose(recipe)
@@ -36,25 +37,22 @@ class Standard:
 class Sweep:
     """One shard of `native`'s exhaustive run, on one thread."""
 
-    params = ([1, 32], ["e4m3 float32", "mxfp4 bfloat16", "nvfp4 bfloat16"])
-    param_names = ("parts_in_2048", "subject")
+    params = ([1, 32], ["e4m3 encode float32 1", "mxfp4 quantize bfloat16 32", "nvfp4 quantize bfloat16 16"])
+    param_names = ("parts_in_2048", "scheme_op_input_lanes")
     timeout = 300
 
-    def setup(self, parts, signature):
+    def setup(self, parts, what):
         require("native")
-        scheme, dtype = signature.split()
-        self.signature = make_signature(scheme, dtype=dtype)
-        conform(find_target("native"), [self.signature], level="smoke", shard=(1, 99))
+        scheme, op, dtype, _ = what.split()
+        self.run = "conform", "native", "--scheme", scheme, "--op", op, "--input", dtype, "--jobs", 1
+        command(*self.run, "--level", "smoke", "--shard", "1/99")
 
-    def peakmem_sweep(self, parts, signature):
-        report = conform(
-            find_target("native"), [self.signature], level="exhaustive", shard=(512 // parts, 2048 // parts)
-        )
-        assert report.passed
-        return report.checked * self.signature.lanes
+    def peakmem_sweep(self, parts, what):
+        report = command(*self.run, "--level", "exhaustive", "--shard", f"{512 // parts}/{2048 // parts}")
+        return int(re.search(r"(\d+) vectors;", report)[1]) * int(what.split()[-1])
 
-    def track_million_elements_a_second(self, parts, signature):
+    def track_seconds_for_a_billion_elements(self, parts, what):
         start = time.perf_counter()
-        return self.peakmem_sweep(parts, signature) / 1e6 / (time.perf_counter() - start)
+        return 1e9 / self.peakmem_sweep(parts, what) * (time.perf_counter() - start)
 
-    track_million_elements_a_second.unit = "million elements a second"
+    track_seconds_for_a_billion_elements.unit = "seconds"

@@ -2,16 +2,13 @@
 
 import shutil
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 
 import refquant as rq
-from refquant.golden.reader import verify_dumps
-from refquant.golden.writer import write_set
-from refquant.vectors.operations import make_signature
-from refquant.vectors.stream import batches
+
+from .measuring import command
 
 
 class GoldenSet:
@@ -30,24 +27,15 @@ class GoldenSet:
         shutil.rmtree(self.scratch)
 
     def time_write(self, count):
-        signature = make_signature("mxfp4")
-        write_set(self.folder, signature, batches(signature, count=count), {}, force=True)
+        command("vectors", "mxfp4", "--count", count, "--out", self.folder, "--force")
 
     def time_verify(self, count):
-        dumps = {name: self.folder / f"{name}.hex" for name in ("codes", "scales")}
-        assert verify_dumps(self.folder, dumps).passed
+        dumps = "--codes", self.folder / "codes.hex", "--scales", self.folder / "scales.hex"
+        command("verify", self.folder, *dumps)
 
     def peakmem_write_and_verify(self, count):
         self.time_write(count)
         self.time_verify(count)
-
-    def track_vectors_per_second(self, count):
-        start = time.perf_counter()
-        self.time_write(count)
-        self.time_verify(count)
-        return count / (time.perf_counter() - start)
-
-    track_vectors_per_second.unit = "vectors written and verified a second"
 
 
 class Stimulus:
@@ -55,7 +43,7 @@ class Stimulus:
     param_names = ("scheme",)
 
     def time_standard(self, scheme):
-        for _ in batches(make_signature(scheme)):
+        for _ in rq.golden_vectors(scheme):
             pass
 
 

@@ -1,12 +1,17 @@
-"""What the benchmarks share."""
+"""What the benchmarks share.
 
+asv runs today's benchmarks on old commits too, so they go through the public API and the command line.
+"""
+
+import contextlib
+import io
 import statistics
 import time
 import tracemalloc
 
 import numpy as np
 
-from refquant import registry
+from refquant import cli, registry
 from refquant.floats import float_dtype
 
 SIDES = [256, 4096]
@@ -24,6 +29,13 @@ def require(backend):
     """asv skips a benchmark whose setup raises NotImplementedError."""
     if reason := registry.why_unavailable(backend):
         raise NotImplementedError(reason)
+
+
+def command(*arguments):
+    """What a command line prints. It runs in this process, and must succeed."""
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        assert cli.run([str(argument) for argument in arguments]) == 0
+    return printed.getvalue()
 
 
 def medians(calls, rounds=15):

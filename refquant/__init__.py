@@ -13,24 +13,12 @@ from .version import __version__
 
 # Loaded on first use, to keep `import refquant` quick.
 _LAZY = {
-    "observers": (
-        "AmaxHistory",
-        "HistogramCalibrator",
-        "MaxCalibrator",
-        "MinMaxObserver",
-        "MovingAverageMinMaxObserver",
-    ),
-    "quantizers": (
-        "DynamicQuantize",
-        "QuantDescriptor",
-        "TensorQuantizer",
-        "fake_tensor_quant",
-        "tensor_quant",
-    ),
-    "files": ("load", "save"),
-    "golden.api": ("golden_vectors",),
-    "diagnosis.identification": ("identify",),
-    "conformance": ("assert_conforms",),
+    "observers": "AmaxHistory HistogramCalibrator MaxCalibrator MinMaxObserver MovingAverageMinMaxObserver",
+    "quantizers": "DynamicQuantize QuantDescriptor TensorQuantizer fake_tensor_quant tensor_quant",
+    "files": "load save",
+    "golden.api": "golden_vectors",
+    "diagnosis.identification": "identify",
+    "conformance": "assert_conforms",
 }
 
 if TYPE_CHECKING:
@@ -50,7 +38,7 @@ else:
 
     def __getattr__(name: str) -> Any:
         for module, names in _LAZY.items():
-            if name in names:
+            if name in names.split():
                 return getattr(importlib.import_module(f".{module}", __name__), name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 

@@ -3,7 +3,7 @@
 import difflib
 import numbers
 import reprlib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 
 
 class RefquantError(Exception):
@@ -68,6 +68,13 @@ def check_integer(name: str, value: object, low: int | None = None, high: int | 
     if high is not None and number > high:
         raise InvalidValueError(f"{name} must be at most {high}, not {show(number)}")
     return number
+
+
+def refuse_options(when: str, options: Mapping[str, object]) -> None:
+    """Refuse the first of these command-line options that is set."""
+    for name, value in options.items():
+        if value:
+            raise InvalidValueError(f"{name} has no use {when}")
 
 
 def check_flag(name: str, value: object) -> bool:

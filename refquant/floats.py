@@ -3,7 +3,7 @@
 import math
 from fractions import Fraction
 from functools import cache
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from .errors import BackendError
 
 Array: TypeAlias = NDArray[Any]
+Arrays: TypeAlias = dict[str, Array]
 DType: TypeAlias = np.dtype[Any]
 
 # By name: the mantissa bits and the largest exponent.
@@ -38,19 +39,6 @@ def float_dtype(name: str) -> DType:
 
     bfloat16: DType = np.dtype(ml_dtypes.bfloat16)
     return bfloat16
-
-
-if TYPE_CHECKING:
-    BFLOAT16: DType
-    FLOAT_DTYPES: dict[str, DType]
-else:
-
-    def __getattr__(name: str) -> Any:
-        if name == "BFLOAT16":
-            return float_dtype("bfloat16")
-        if name == "FLOAT_DTYPES":
-            return {key: float_dtype(key) for key in FLOAT_TYPES}
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def float_name(dtype: DType) -> str | None:

@@ -105,16 +105,7 @@ def quantize(
     block scales (§3.11). A block with a NaN or an infinity gets a NaN scale and zero codes.
     """
     values = as_floats(x)
-    job = check_job(
-        values.shape,
-        recipe,
-        axis=axis,
-        block=block,
-        amax=amax,
-        global_scale=global_scale,
-        scales=scales,
-        rounding=rounding,
-    )
+    job = check_job(values.shape, recipe, axis, block, amax, global_scale, scales, rounding)
     noise = check_noise(job.recipe.rounding, random_bits, random_width, values.shape)
     return run_on(backend, values, lambda b, array: b.quantize(array, _placed(job, b)), noise)
 
@@ -151,16 +142,7 @@ def fake_quantize(
 ) -> Array:
     """`dequantize(quantize(x, recipe, ...), dtype=dtype)`."""
     values, out = as_floats(x), as_float_dtype(dtype)
-    job = check_job(
-        values.shape,
-        recipe,
-        axis=axis,
-        block=block,
-        amax=amax,
-        global_scale=global_scale,
-        scales=scales,
-        rounding=rounding,
-    )
+    job = check_job(values.shape, recipe, axis, block, amax, global_scale, scales, rounding)
     noise = check_noise(job.recipe.rounding, random_bits, random_width, values.shape)
     return run_on(backend, values, lambda b, array: b.fake_quantize(array, _placed(job, b), out), noise)
 

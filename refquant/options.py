@@ -70,7 +70,6 @@ def _check_scales(value: object, recipe: Recipe, shape: Shape) -> Array:
 def check_job(
     shape: Shape,
     recipe: RecipeLike,
-    *,
     axis: object = -1,
     block: object = None,
     amax: object = None,

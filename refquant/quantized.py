@@ -51,7 +51,7 @@ def _is_device_scalar(value: Any) -> bool:
 
 
 def as_amax(value: object) -> np.float32:
-    """A caller's A (§3.11)."""
+    """A caller's A as a float32, if it is finite and not negative (§3.11)."""
     amax = as_scalar(value, "amax")
     if not 0 <= amax < np.inf:
         raise InvalidValueError(f"amax must be finite in float32 and not negative, not {show(value)}")

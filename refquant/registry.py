@@ -63,6 +63,13 @@ def get_backend(name: str) -> Backend:
     return backend
 
 
+def check_backend(name: str) -> str:
+    """`name`, if that backend can run. Failing now beats failing in the middle of the work."""
+    if not isinstance(name, str) or name != "auto":
+        get_backend(name)
+    return name
+
+
 def dispatch(name: str, work: Callable[[Backend], _Result], *, size: int, device: bool = False) -> _Result:
     """Do `work` on the backend `name`, for `size` elements that lie on the host or on a `device`.
 

@@ -8,6 +8,7 @@ import pytest
 
 import refquant as rq
 from refquant import registry
+from refquant.backend import Backend
 from refquant.errors import BackendError
 
 PLUGIN = """
@@ -65,3 +66,23 @@ def test_auto_falls_back_with_a_warning(failing_native):
 def test_a_named_backend_never_hands_over(failing_native):
     with pytest.raises(rq.RefquantError, match="it broke"):
         rq.encode([1.0], "e2m1", backend="native")
+
+
+@pytest.mark.parametrize(
+    ("method", "call"),
+    [
+        ("encode", lambda: rq.encode([1.0], "e2m1", backend="half")),
+        ("decode", lambda: rq.decode([1], "e2m1", backend="half")),
+        ("quantize", lambda: rq.quantize([1.0], "mxfp4", backend="half")),
+        ("quantize", lambda: rq.fake_quantize([1.0], "mxfp4", backend="half")),
+        ("dequantize", lambda: rq.dequantize(rq.quantize([1.0], "mxfp4"), backend="half")),
+    ],
+)
+def test_an_unfinished_backend_raises(monkeypatch, method, call):
+    class Half(Backend):
+        pass
+
+    monkeypatch.setattr(registry, "_factories", lambda: {"half": None})
+    monkeypatch.setattr(registry, "_load", lambda name: Half())
+    with pytest.raises(BackendError, match=f"Half does not offer {method}$"):
+        call()

@@ -16,8 +16,8 @@ ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT))
 
 from refquant.compare.report import summary  # noqa: E402
+from refquant.conformance.run import RunOptions, run_parts  # noqa: E402
 from refquant.conformance.targets import find_target  # noqa: E402
-from refquant.conformance.tasks import RunOptions, run_parts  # noqa: E402
 from refquant.conformance.workers import WorkerPool  # noqa: E402
 from refquant.diagnosis.causes import diagnose  # noqa: E402
 from refquant.diagnosis.smallest import describe_case, smallest_case  # noqa: E402

@@ -7,7 +7,6 @@ from concurrent.futures import CancelledError
 from typing import TypeAlias, TypeVar
 
 from ..executors import open_executor, run_tasks
-from ..registry import get_backend
 
 # Called with the bytes of input that are done, and their total.
 Progress: TypeAlias = Callable[[int, int], None]
@@ -20,12 +19,6 @@ _Result = TypeVar("_Result")
 
 def ignore(*_: int) -> None:
     """Progress that nobody watches."""
-
-
-def check_backend(name: str, scheduler: str | None) -> None:
-    """Refuse a backend that cannot run, before any work is done. A cluster's workers judge for themselves."""
-    if name != "auto" and scheduler is None:
-        get_backend(name)
 
 
 class _Meter:

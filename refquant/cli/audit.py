@@ -15,7 +15,15 @@ from ..files.plots import check_plot
 from ..files.staging import check_distinct, check_output
 from ..recipes import get_recipe
 from .console import print_table, progress
-from .inputs import BackendOption, DtypeOption, ForceOption, SchedulerOption, ShapeOption, TensorOption
+from .options import (
+    BackendOption,
+    DtypeOption,
+    ForceOption,
+    PlotOption,
+    SchedulerOption,
+    ShapeOption,
+    TensorOption,
+)
 
 
 def command(
@@ -34,7 +42,7 @@ def command(
     dtype: DtypeOption = None,
     shape: ShapeOption = None,
     json: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the findings as JSON.")] = None,
-    plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw the error by layer.")] = None,
+    plot: PlotOption = None,
     backend: BackendOption = "auto",
     scheduler: SchedulerOption = None,
     force: ForceOption = False,

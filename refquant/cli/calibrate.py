@@ -16,7 +16,7 @@ from ..formats import get_format
 from ..observers.comparison import Comparison
 from ..records import naming
 from .console import print_table, progress
-from .inputs import BackendOption, DtypeOption, ForceOption, ShapeOption, TensorOption
+from .options import BackendOption, DtypeOption, ForceOption, ShapeOption, TensorOption
 
 _HEADER = ("method", "amax", "scale", "clipped", "rms error", "SQNR dB")
 

@@ -1,6 +1,6 @@
 """`refquant conform`."""
 
-import contextlib
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
@@ -15,8 +15,19 @@ from ..executors import open_executor
 from ..vectors.operations import OPERATIONS
 from ..vectors.stream import parse_shard
 from .console import progress
-from .inputs import ForceOption, SchedulerOption
-from .reports import JsonOption, JunitOption, check_reports, option, write_reports
+from .options import (
+    INPUT_HELP,
+    LEVEL_HELP,
+    ForceOption,
+    JsonOption,
+    JunitOption,
+    NanOption,
+    RoundingOption,
+    SchedulerOption,
+    check_reports,
+    option,
+    write_reports,
+)
 
 _CLUSTER_WINDOW = 256  # tasks under way at once
 _OPS = ", ".join(name for name, op in OPERATIONS.items() if op.callable)
@@ -34,16 +45,11 @@ def command(
         list[str] | None, option("--scheme", "SCHEME", "A format or recipe; may be repeated.")
     ] = None,
     op: Annotated[list[str] | None, option("--op", "OP", f"One of {_OPS}.")] = None,
-    input_type: Annotated[
-        list[str] | None,
-        option("--input", "TYPE", "float32, bfloat16 or float16 (dequantize: the output's)."),
-    ] = None,
-    level: Annotated[
-        str, option("--level", "LEVEL", "smoke, standard (default) or exhaustive.")
-    ] = "standard",
-    rounding: Annotated[str | None, option("--rounding", "MODE", "The target's rounding mode.")] = None,
+    input_type: Annotated[list[str] | None, option("--input", "TYPE", INPUT_HELP)] = None,
+    level: Annotated[str, option("--level", "LEVEL", LEVEL_HELP)] = "standard",
+    rounding: RoundingOption = None,
     no_saturate: Annotated[bool, typer.Option("--no-saturate", help="The target does not saturate.")] = False,
-    nan: Annotated[str | None, option("--nan", "POLICY", "zero or max, for a format without NaN.")] = None,
+    nan: NanOption = None,
     strict: Annotated[bool, typer.Option("--strict", help="Fail on any difference in bits.")] = False,
     waivers: Annotated[Path | None, option("--waivers", "FILE", "Known differences, with reasons.")] = None,
     seed: Annotated[int, option("--seed", "N", "Chooses the random vectors.")] = 0,
@@ -61,16 +67,14 @@ def command(
     """Test an implementation against the reference, and name the cause if it differs."""
     found = find_target(target, arguments or (), timeout)
     cast = {"rounding": rounding, "saturate": False if no_saturate else None, "nan": nan}
-    signatures = choose_signatures(found, scheme or (), op or (), input_type or (), level, **cast)  # type: ignore[arg-type]
+    signatures = choose_signatures(found, scheme or (), op or (), input_type or (), level, **cast)
     accepted = read_waivers(waivers) if waivers else []
     part = parse_shard(shard)
     workers = default_jobs(found, level) if jobs is None else check_integer("--jobs", jobs, 1, 1024)
     check_reports(json, junit, force=force, inputs=[*filter(None, [waivers]), *found.files])
 
     pool = (
-        contextlib.nullcontext()
-        if scheduler is None and workers == 1
-        else open_executor(scheduler, workers=workers)
+        open_executor(scheduler, workers=workers) if scheduler is not None or workers > 1 else nullcontext()
     )
     with pool as executor, progress("conform") as advance:
         report = conform(

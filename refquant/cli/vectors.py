@@ -4,13 +4,12 @@ import sys
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
-
 from ..checkpoints.layouts import select_data
-from ..errors import InvalidValueError, printable
+from ..errors import InvalidValueError, printable, refuse_options
 from ..files import open_tensors
+from ..golden.c_model import c_model_files
 from ..golden.dumps import HexLayout
-from ..golden.lines import format_lines
+from ..golden.hex import format_lines
 from ..golden.manifest import Manifest
 from ..golden.writer import write_set
 from ..recipes import get_scheme
@@ -18,27 +17,22 @@ from ..registry import get_backend
 from ..vectors.coverage import Coverage
 from ..vectors.operations import OPERATIONS, get_operation, make_signature, operations_of
 from ..vectors.sample import common_dtype, sampled_batches
-from ..vectors.signature import Signature
 from ..vectors.stream import batches, parse_shard
 from .console import print_table, progress
-from .inputs import DtypeOption, ForceOption, ShapeOption, TensorOption
-from .reports import option
-
-
-def _flag(name: str, text: str) -> Any:
-    return typer.Option(name, help=text)
-
-
-def _refuse(when: str, options: dict[str, object]) -> None:
-    for name, value in options.items():
-        if value:
-            raise InvalidValueError(f"{name} has no use {when}")
-
-
-def _c_model(signature: Signature) -> dict[str, str]:
-    from ..golden.c_model import c_model_files  # it loads the kernels' renderer
-
-    return c_model_files(signature)
+from .options import (
+    INPUT_HELP,
+    LEVEL_HELP,
+    DtypeOption,
+    ForceOption,
+    NanOption,
+    RoundingOption,
+    SaturateOption,
+    SchemeArgument,
+    ShapeOption,
+    TensorOption,
+    flag,
+    option,
+)
 
 
 def _print_summary(out: Path, manifest: Manifest, coverage: Coverage) -> None:
@@ -53,66 +47,53 @@ def _print_summary(out: Path, manifest: Manifest, coverage: Coverage) -> None:
 
 
 def command(
-    scheme: Annotated[str, typer.Argument(metavar="SCHEME", help="A format, a recipe or a recipe's file.")],
+    scheme: SchemeArgument,
     out: Annotated[str, option("--out", "DIR", "The folder to write, or - for lines on standard output.")],
-    op: Annotated[
-        str | None, option("--op", "OP", f"One of {', '.join(OPERATIONS)}; by default the first that fits.")
-    ] = None,
-    input_type: Annotated[
-        str | None,
-        option(
-            "--input", "TYPE", "float32, bfloat16 or float16 (dequantize: the output's); float64 for encode."
-        ),
-    ] = None,
-    level: Annotated[
-        str | None, option("--level", "LEVEL", "smoke, standard (default) or exhaustive.")
-    ] = None,
+    op: Annotated[str | None, option("--op", "OP", f"{', '.join(OPERATIONS)}.")] = None,
+    input_type: Annotated[str | None, option("--input", "TYPE", INPUT_HELP)] = None,
+    level: Annotated[str | None, option("--level", "LEVEL", LEVEL_HELP)] = None,
     seed: Annotated[int, option("--seed", "N", "Chooses the random vectors, or the sample.")] = 0,
     count: Annotated[int | None, option("--count", "N", "Write this many vectors.")] = None,
     shard: Annotated[str | None, option("--shard", "K/N", "Write only the Kth of N shares.")] = None,
     lanes: Annotated[
-        int | None, option("--lanes", "N", "Elements in a vector; by default 1, or a block.")
+        int | None, option("--lanes", "N", "Elements in a vector; default 1 or a block.")
     ] = None,
-    rounding: Annotated[str | None, option("--rounding", "MODE", "The rounding mode of the cast.")] = None,
-    saturate: Annotated[
-        bool | None, _flag("--saturate/--no-saturate", "Whether overflow gives the largest value.")
-    ] = None,
-    nan: Annotated[str | None, option("--nan", "POLICY", "zero or max, for a format without NaN.")] = None,
+    rounding: RoundingOption = None,
+    saturate: SaturateOption = None,
+    nan: NanOption = None,
     second: Annotated[str | None, option("--second", "RECIPE", "The second operand's, for --op dot.")] = None,
     source: Annotated[Path | None, option("--from", "FILE", "Sample the blocks of these tensors.")] = None,
     tensor: TensorOption = None,
     dtype: DtypeOption = None,
     shape: ShapeOption = None,
     backend: Annotated[str, option("--backend", "NAME", "Compute here, not on the reference.")] = "numpy",
-    reverse_lanes: Annotated[bool, _flag("--reverse-lanes", "Put lane 0 in the highest bits.")] = False,
-    element_per_line: Annotated[
-        bool, _flag("--element-per-line", "Write each lane on its own line.")
-    ] = False,
-    flags: Annotated[bool, _flag("--flags", "Also write exception flags.")] = False,
-    intermediates: Annotated[
-        bool, _flag("--intermediates", "Also write amax and the scaled values.")
-    ] = False,
-    json: Annotated[bool, _flag("--json", "Also write vectors.json.")] = False,
-    c_header: Annotated[bool, _flag("--c-header", "Also write vectors.h.")] = False,
-    lines: Annotated[bool, _flag("--lines", "Also write vectors.txt, in TestFloat's style.")] = False,
-    c_model: Annotated[bool, _flag("--c-model", "Also write a C model with DPI-C imports.")] = False,
+    reverse_lanes: Annotated[bool, flag("--reverse-lanes", "Put lane 0 in the highest bits.")] = False,
+    element_per_line: Annotated[bool, flag("--element-per-line", "Write one lane on each line.")] = False,
+    flags: Annotated[bool, flag("--flags", "Also write exception flags.")] = False,
+    intermediates: Annotated[bool, flag("--intermediates", "Also write amax and the scaled values.")] = False,
+    json: Annotated[bool, flag("--json", "Also write vectors.json.")] = False,
+    c_header: Annotated[bool, flag("--c-header", "Also write vectors.h.")] = False,
+    lines: Annotated[bool, flag("--lines", "Also write vectors.txt, in TestFloat's style.")] = False,
+    c_model: Annotated[bool, flag("--c-model", "Also write a C model with DPI-C imports.")] = False,
     force: ForceOption = False,
 ) -> None:
     """Write golden vectors for a testbench."""
     optional = {"json": json, "c-header": c_header, "lines": lines}
     if source is None:
-        _refuse("without --from; the vectors' type is --input", {"--dtype": dtype})
-        _refuse("without --from", {"--tensor": tensor, "--shape": shape})
+        refuse_options("without --from; the vectors' type is --input", {"--dtype": dtype})
+        refuse_options("without --from", {"--tensor": tensor, "--shape": shape})
     else:
-        _refuse("with --from", {"--level": level, "--shard": shard})
+        refuse_options("with --from", {"--level": level, "--shard": shard})
     if not out:
         raise InvalidValueError("--out is empty; name a folder, or - for standard output")
     if out == "-":
-        _refuse("with --out -", {"--json": json, "--c-header": c_header, "--c-model": c_model})
-        _refuse("with --out -", {"--reverse-lanes": reverse_lanes, "--element-per-line": element_per_line})
+        refuse_options("with --out -", {"--json": json, "--c-header": c_header, "--c-model": c_model})
+        refuse_options(
+            "with --out -", {"--reverse-lanes": reverse_lanes, "--element-per-line": element_per_line}
+        )
     operation = operations_of(get_scheme(scheme))[0] if op is None else get_operation(op)
     if not operation.on_backends:
-        _refuse(
+        refuse_options(
             f"with --op {op}, which only the reference offers",
             {"--backend": backend not in ("numpy", "auto")},
         )
@@ -121,16 +102,8 @@ def command(
     input_type = input_type or (
         common_dtype(tensors) if operation.sampled_through == operation.name else "float32"
     )
-    signature = make_signature(
-        scheme,
-        op=op,
-        dtype=input_type,
-        lanes=lanes,
-        rounding=rounding,
-        saturate=saturate,
-        nan=nan,
-        second=second,
-    )
+    cast: dict[str, Any] = {"rounding": rounding, "saturate": saturate, "nan": nan}
+    signature = make_signature(scheme, op=op, dtype=input_type, lanes=lanes, second=second, **cast)
     fields = signature.chosen_fields(flags, intermediates)
     engine = get_backend("numpy" if backend == "auto" else backend)
 
@@ -156,7 +129,7 @@ def command(
             fields=fields,
             layout=HexLayout(reverse_lanes, element_per_line),
             optional=[name for name, wanted in optional.items() if wanted],
-            texts=_c_model(signature) if c_model else None,
+            texts=c_model_files(signature) if c_model else None,
             force=force,
         )
     _print_summary(Path(out), *written)

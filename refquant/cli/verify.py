@@ -11,8 +11,7 @@ from ..diagnosis.causes import diagnose
 from ..golden.reader import set_files, verify_dumps
 from ..vectors.operations import output_names
 from .console import progress
-from .inputs import ForceOption
-from .reports import JsonOption, JunitOption, check_reports, option, write_reports
+from .options import ForceOption, JsonOption, JunitOption, check_reports, option, write_reports
 
 
 def command(

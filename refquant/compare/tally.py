@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from ..errors import check_integer
-from ..floats import Array
+from ..floats import Array, Arrays
 from ..vectors.batch import Batch
 from ..vectors.patterns import thin
 from ..vectors.signature import Signature
@@ -63,8 +63,8 @@ class Evidence:
     """
 
     batch: Batch
-    actual: dict[str, Array]
-    unknown: dict[str, Array]
+    actual: Arrays
+    unknown: Arrays
     verdicts: Array
     failing: Array
     vector: int

@@ -3,13 +3,26 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import TypeAlias
 
 import numpy as np
 
 from ..errors import InvalidValueError
-from ..floats import MAGNITUDE, SIGN, Array, bits_of
+from ..floats import MAGNITUDE, SIGN, Array, Arrays, bits_of
 from ..vectors.batch import Batch
 from ..vectors.signature import Field
+
+
+class TargetFailure(Exception):
+    """The target did something other than answer. After a `fatal` failure it is not asked again."""
+
+    def __init__(self, message: str, fatal: bool = False) -> None:
+        super().__init__(message, fatal)
+        self.message, self.fatal = message, fatal
+
+
+# A batch's results and its masks of x and z digits, or why there are none.
+Answer: TypeAlias = tuple[Arrays, Arrays] | TargetFailure
 
 
 class Verdict(IntEnum):
@@ -31,7 +44,7 @@ def in_step_order(names: Iterable[str]) -> list[str]:
     return sorted(names, key=lambda name: early.index(name) if name in early else len(early))
 
 
-def checked_outputs(batch: Batch, actual: Mapping[str, Array]) -> dict[str, Array]:
+def checked_outputs(batch: Batch, actual: Mapping[str, Array]) -> Arrays:
     """`actual` as unsigned patterns shaped like the batch's own, or an error that says what is amiss."""
     fields, found = batch.signature.fields, {}
     for field in batch.signature.results:
@@ -84,7 +97,7 @@ class Judgement:
 
     verdicts: Array
     rows: Array
-    lanes: dict[str, Array]
+    lanes: Arrays
 
 
 def judge(

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from ..arrays import as_array, as_codes, to_host
-from ..compare.answers import TargetFailure
+from ..compare.verdicts import TargetFailure
 from ..errors import RefquantError, show
-from ..floats import FLOAT_DTYPES, Array, DType, bits_of
+from ..floats import FLOAT_TYPES, Array, Arrays, DType, bits_of
 from ..formats import Format
 from ..quantized import as_scalar
 from ..tiling import Shape, without_ones
@@ -65,7 +65,7 @@ def _codes(array: Array, name: str, fmt: Format) -> Array:
     try:
         return as_codes(array, fmt, name)
     except RefquantError as error:
-        hint = "; return bit patterns, not their values" if array.dtype.name in FLOAT_DTYPES else ""
+        hint = "; return bit patterns, not their values" if array.dtype.name in FLOAT_TYPES else ""
         raise TargetFailure(f"returned a wrong dtype or code: {error}{hint}") from None
 
 
@@ -136,7 +136,7 @@ def _global_scale(value: object, batch: Batch) -> Array:
         raise TargetFailure(f"returned a wrong shape or dtype: {error}") from None
 
 
-def answer(function: Callable[..., Any], batch: Batch) -> dict[str, Array]:
+def answer(function: Callable[..., Any], batch: Batch) -> Arrays:
     """What `function` gives for a batch, as unsigned patterns. docs/conformance.md has the conventions."""
     signature, op, wanted = batch.signature, batch.signature.op, batch.signature.results
     if not signature.stacks and len(batch) > 1:

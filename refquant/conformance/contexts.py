@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ..compare.answers import TargetFailure
 from ..compare.report import lane_difference
 from ..compare.tally import Tally
-from ..floats import Array
+from ..compare.verdicts import TargetFailure
+from ..floats import Arrays
 from ..vectors.batch import Batch
 from ..vectors.patterns import thin
 from ..vectors.signature import MAX_LANES
@@ -36,14 +36,14 @@ def _stretched(batch: Batch) -> Batch:
     return batch.with_operands(operands, signature)
 
 
-def _fault(batch: Batch, outputs: dict[str, Array]) -> str | None:
+def _fault(batch: Batch, outputs: Arrays) -> str | None:
     """The first wrong result in words, if there is one."""
     tally = Tally(batch.signature, strict=False, limit=1)
     tally.add(batch, outputs)
     return lane_difference(batch.signature, tally.mismatches[0]) if tally.failures() else None
 
 
-def _other_calls(function: Callable[..., Any], batch: Batch) -> Iterator[tuple[str, Batch, dict[str, Array]]]:
+def _other_calls(function: Callable[..., Any], batch: Batch) -> Iterator[tuple[str, Batch, Arrays]]:
     """Each context in words, with its batch and the function's answer."""
     signature = batch.signature
     if signature.is_cast:
@@ -60,7 +60,7 @@ def _other_calls(function: Callable[..., Any], batch: Batch) -> Iterator[tuple[s
             yield words, other, answer(function, other)
 
 
-def answer_in_every_context(function: Callable[..., Any], batch: Batch) -> dict[str, Array]:
+def answer_in_every_context(function: Callable[..., Any], batch: Batch) -> Arrays:
     """`answer`, which for the first batch of a directed part must also hold in other calls."""
     outputs = answer(function, batch)
     if batch.numbers[0] != 0 or batch.tagged("sweep", "random").any():

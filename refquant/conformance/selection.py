@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
+from typing import Any
 
 from ..errors import InvalidValueError
 from ..executors import cores
@@ -28,16 +29,13 @@ def choose_signatures(
     ops: Sequence[str] = (),
     dtypes: Sequence[object] = (),
     level: str = "standard",
-    *,
-    rounding: str | None = None,
-    saturate: bool | None = None,
-    nan: str | None = None,
+    **cast: Any,
 ) -> list[Signature]:
     """A backend gets everything that is not narrowed down. Another target gets one op of the scheme named."""
     is_backend = isinstance(target, BackendTarget)
     if not schemes and not is_backend:
         raise InvalidValueError(f"say what {target.label} implements, as in --scheme mxfp4")
-    asked, options = list(map(get_operation, ops)), (rounding, saturate, nan) != (None, None, None)
+    asked, options = list(map(get_operation, ops)), any(value is not None for value in cast.values())
     for op in asked:
         if not op.callable or (is_backend and not op.on_backends):
             raise op.lacks(
@@ -53,20 +51,10 @@ def choose_signatures(
         for op in ([op for op in asked if op in own] if asked else usual) or (asked if schemes else ()):
             types = dtypes or (DTYPES if is_backend else ["float32"])
             for dtype in op.dtypes if is_backend and len(op.dtypes) == 1 else types:
-                signatures.append(
-                    make_signature(
-                        scheme, op=op.name, dtype=dtype, rounding=rounding, saturate=saturate, nan=nan
-                    )
-                )
-            if (
-                is_backend
-                and op.rounds
-                and isinstance(scheme, Format)
-                and level == "standard"
-                and not options
-                and "float32" in types
-            ):
-                signatures += [make_signature(cast, op=op.name) for cast in _other_casts(scheme)]
+                signatures.append(make_signature(scheme, op=op.name, dtype=dtype, **cast))
+            every_cast = is_backend and level == "standard" and not options and "float32" in types
+            if every_cast and op.rounds and isinstance(scheme, Format):
+                signatures += [make_signature(other, op=op.name) for other in _other_casts(scheme)]
     return list(dict.fromkeys(signatures))
 
 

@@ -16,11 +16,10 @@ from typing import Any, ClassVar, TypeVar
 
 from .. import registry
 from ..commands import split_command
-from ..compare.answers import Answer, TargetFailure
+from ..compare.verdicts import Answer, TargetFailure
 from ..errors import InvalidValueError, show, unknown_name
-from ..floats import Array
-from ..golden.hex import WordError
-from ..golden.lines import format_lines, parse_lines
+from ..floats import Arrays
+from ..golden.hex import WordError, format_lines, parse_lines
 from ..recipes.recipe import name_before_cast
 from ..vectors.batch import Batch
 from ..vectors.signature import Signature
@@ -66,7 +65,7 @@ class Target:
                 yield failure
 
 
-def _answer(target: Target, batch: Batch) -> dict[str, Array]:
+def _answer(target: Target, batch: Batch) -> Arrays:
     return answer_in_every_context(target.function(batch.signature), batch)
 
 
@@ -163,7 +162,7 @@ class ProgramTarget(Target):
     def files(self) -> list[Path]:
         return [Path(self.arguments[0])]
 
-    def _run(self, batches: Sequence[Batch]) -> tuple[dict[str, Array], dict[str, Array]]:
+    def _run(self, batches: Sequence[Batch]) -> tuple[Arrays, Arrays]:
         signature, count = batches[0].signature, sum(map(len, batches))
         given = b"".join(format_lines(batch, signature.operands) for batch in batches)
         variables = {

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import IO, TypeVar
 
-from ..compare.answers import TargetFailure
+from ..compare.verdicts import TargetFailure
 from ..errors import InvalidValueError, RefquantError
 
 _Result = TypeVar("_Result")

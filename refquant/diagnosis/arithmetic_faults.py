@@ -5,14 +5,14 @@ from functools import partial
 
 import numpy as np
 
-from ..floats import FLOAT16, FLOAT32, FLT_MAX, Array, DType, bits_of, float_dtype, narrow, widen
+from ..floats import FLOAT16, FLOAT32, FLT_MAX, Array, Arrays, DType, bits_of, float_dtype, narrow, widen
 from ..formats import Format
 from ..recipes import Recipe
 from ..recipes.expressions import exact_divisor, parse
 from ..reference.blocks import evaluate, magnitudes
 from ..reference.casts import decode, round_magnitude
 from ..reference.trace import Hook, Trace
-from .models import Fault, Results, Sample, on_result
+from .models import Fault, Sample, on_result
 from .wiring_faults import stored_reciprocal
 
 _SMALLEST_NORMAL = 2.0**-126
@@ -118,7 +118,7 @@ def _logarithm_faults(recipe: Recipe, fmt: Format) -> Iterator[Fault]:
         codes = unclamped(run)
         return np.where(codes < 0, codes % 2**fmt.bits, scales).astype(np.uint8)
 
-    def stored_wrapped(results: Results, run: Trace) -> Results:
+    def stored_wrapped(results: Arrays, run: Trace) -> Arrays:
         return results | {"scales": wrapped(results["scales"], run)}
 
     def divided_in_full(scale: Array, run: Trace) -> Array:
@@ -205,7 +205,7 @@ def _amax_faults(sample: Sample, predicted: Array) -> Iterator[Fault]:
 
 
 def scale_faults(
-    recipe: Recipe, sample: Sample, stages: Collection[str], predicted: Results
+    recipe: Recipe, sample: Sample, stages: Collection[str], predicted: Arrays
 ) -> Iterator[Fault]:
     """Faults in g, amax and the scale. A fault's size or place is read from where `predicted` is off."""
     fmt = recipe.scale_format

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..compare.answers import Answer
 from ..compare.tally import Tally
-from ..floats import Array
+from ..compare.verdicts import Answer
+from ..floats import Array, Arrays
 from ..recipes import Recipe
 from ..reference.trace import Trace
 from ..vectors.batch import Batch
 from ..vectors.tags import tag_mask
 from .arithmetic_faults import element_faults, scale_faults
-from .models import Model, Results, Sample, take_sample
+from .models import Model, Sample, take_sample
 from .naming import nearest, other_schemes
 from .smallest import describe_case, smallest_case
 from .symptoms import symptoms
@@ -31,7 +31,7 @@ class _Fit:
     words: str
     model: Model
     run: Trace
-    results: Results
+    results: Arrays
     values: Array
     bits: Array
 

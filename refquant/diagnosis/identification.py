@@ -9,7 +9,7 @@ from ..errors import InvalidValueError
 from ..floats import Array, bits_of
 from ..formats import find_format
 from ..ops import quantize
-from ..quantized import QuantizedTensor, scale_dtype
+from ..quantized import scale_dtype
 from ..recipes import Recipe
 from ..reference.tensors import tensor_amax
 from ..tiling import blocks_of, place_block, regions, scale_shape, without_ones
@@ -75,27 +75,16 @@ def identify(
     place_block((1,), values.shape, axis)
 
     fitting = known_recipes(lambda recipe: _fits(recipe, got_codes, got_scales, axis))
+    if amax is None and any(recipe.global_scale for recipe in fitting):
+        amax = tensor_amax(to_host(values))
 
-    def made(recipe: Recipe, part: Array, name: str, tensor: object) -> QuantizedTensor:
-        return quantize(
-            part, recipe, axis=axis, amax=tensor if recipe.global_scale else None, backend=name
-        ).to_host()
-
-    def misses(recipe: Recipe, name: str) -> tuple[int, int]:
-        q = made(recipe, values, name, amax)
-        scales_off = bits_of(q.scales).ravel() != bits_of(got_scales).ravel()
-        return int(np.count_nonzero(q.codes != got_codes)), int(np.count_nonzero(scales_off))
-
-    def reproduces(recipe: Recipe) -> bool:
-        """A corner of whole blocks rules out nearly every recipe, at a small part of the cost."""
+    def misses(recipe: Recipe, name: str = "numpy", limit: int = values.size) -> tuple[int, int]:
+        """The codes and the scales that differ, in a corner of whole blocks with at most `limit` elements."""
         block = place_block(recipe.block, values.shape, axis)
-        corner = next(regions(values.shape, block, _CORNER))
-        q = made(recipe, values[corner], "numpy", largest)
-        scales = got_scales.reshape(scale_shape(values.shape, block))[blocks_of(corner, block)]
-        alike = np.array_equal(q.codes, got_codes[corner]) and np.array_equal(
-            bits_of(q.scales), bits_of(scales)
-        )
-        return alike and not any(misses(recipe, "numpy"))
+        part, given = next(regions(values.shape, block, limit)), amax if recipe.global_scale else None
+        q = quantize(values[part], recipe, axis=axis, amax=given, backend=name).to_host()
+        theirs = got_scales.reshape(scale_shape(values.shape, block))[blocks_of(part, block)]
+        return int(np.sum(q.codes != got_codes[part])), int(np.sum(bits_of(q.scales) != bits_of(theirs)))
 
     counts = {recipe: misses(recipe, backend) for recipe in fitting}
     if not counts:
@@ -105,19 +94,13 @@ def identify(
         )
     totals = {recipe: sum(pair) for recipe, pair in counts.items()}
     closest, cause = nearest(fitting, totals.get), None
-    if totals[closest[0]]:
-        largest = tensor_amax(to_host(values)) if amax is None else amax
-        cause = name_change(fitting, closest, reproduces)
-    matches = [
-        Match(
-            recipe,
-            total,
-            code_mismatches=counts[recipe][0],
-            scale_mismatches=counts[recipe][1],
-            rank=1 + sum(other < total for other in totals.values()),
-            tied=tuple(other.name for other in totals if other is not recipe and totals[other] == total),
-            cause=cause if recipe in closest else None,
+    if totals[closest[0]]:  # a corner rules out nearly every change, at a small part of the cost
+        cause = name_change(
+            fitting, closest, lambda r: not any(misses(r, limit=_CORNER)) and not any(misses(r))
         )
-        for recipe, total in totals.items()
-    ]
+    matches = []
+    for recipe, total in totals.items():
+        rank = 1 + sum(other < total for other in totals.values())
+        tied = tuple(other.name for other in totals if other is not recipe and totals[other] == total)
+        matches.append(Match(recipe, total, *counts[recipe], rank, tied, cause if rank == 1 else None))
     return sorted(matches, key=lambda match: match.rank)

@@ -8,43 +8,37 @@ from typing import TypeAlias
 import numpy as np
 
 from ..compare.tally import Evidence
-from ..compare.verdicts import in_step_order
-from ..floats import Array, bits_of
+from ..floats import Array, Arrays, bits_of, widen
 from ..formats import Cast
 from ..recipes import Recipe
 from ..reference.trace import Hook, Trace, trace
-from ..vectors.batch import solve
+from ..vectors.batch import STAGES, Batch, solve
 from ..vectors.patterns import thin
-from ..vectors.signature import Signature
 
 SAMPLE_ELEMENTS = 2**16  # of failing vectors, and as many of passing ones
 MAX_DELAY = 4
 
-Results: TypeAlias = dict[str, Array]  # bit patterns by field
 # A fault in words, the stage that it alters, and how. The stage "results" comes after the trace's own.
 Fault: TypeAlias = tuple[str, str, Hook]
 
 
-@dataclass(frozen=True)
-class Sample:
-    """Vectors in rows, each with its own g, so that one evaluation covers many batches.
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Sample(Batch):
+    """Vectors from many batches, each with its own g, so that one evaluation covers them all.
 
-    data: operands and expected results. amax: each row's A, or None if the target was handed g.
+    amaxes: each row's A, or None if the target was handed g.
     delayed: for a delay in vectors, the results expected that much earlier.
     """
 
-    signature: Signature
-    data: dict[str, Array]
-    actual: dict[str, Array]
-    amax: Array | None
-    delayed: dict[int, dict[str, Array]]
+    actual: Arrays
+    amaxes: Array | None
+    delayed: dict[int, Arrays]
     failing: Array
-    tags: Array
 
     def values(self, name: str) -> Array:
         return self.signature.fields[name].values(self.data[name])
 
-    def differences(self, results: dict[str, Array]) -> tuple[dict[str, Array], Array]:
+    def differences(self, results: Arrays) -> tuple[Arrays, Array]:
         """The lanes of each field in which `results` have another value than the target's, and the rows in
         which they have other bits."""
         lanes, rows = {}, np.zeros(len(self.failing), bool)
@@ -64,7 +58,7 @@ def _usable(found: Evidence) -> Array:
     return usable
 
 
-def _delayed(pairs: Sequence[tuple[Evidence, Array]], delay: int) -> dict[str, Array] | None:
+def _delayed(pairs: Sequence[tuple[Evidence, Array]], delay: int) -> Arrays | None:
     """The results expected `delay` vectors before these rows, if most of some field's answers fit them.
 
     What came before a batch is not known, so there any answer fits.
@@ -96,25 +90,24 @@ def take_sample(evidence: Sequence[Evidence], fed_global: bool) -> Sample:
         chosen.append(np.concatenate(picked))
 
     pairs = list(zip(evidence, chosen, strict=True))
-    extras = [field.name for field in signature.extras]
     batches = [found.batch.take(rows) for found, rows in pairs]
-    results = [
-        name
-        for name in in_step_order(signature.fields)
-        if name not in extras and all(name in found.actual for found in evidence)
-    ]
     fields = [field.name for field in (*signature.operands, *signature.results)]
+    results = [name for name in fields if all(name in found.actual for found in evidence)]
     derived = not fed_global and all(batch.amax is not None for batch in batches)
     # A delay spoils nearly every vector. It is no explanation for a few.
     widespread = sum(found.failing.sum() for found in evidence) > 100
     delays = [delay for delay in range(-MAX_DELAY, MAX_DELAY + 1) if delay and widespread]
     return Sample(
         signature,
+        "sample",
+        np.concatenate([batch.numbers for batch in batches]),
         data={name: np.concatenate([batch.data[name] for batch in batches]) for name in fields},
         actual={
             name: np.concatenate([found.actual[name][rows] for found, rows in pairs]) for name in results
         },
-        amax=np.concatenate([np.full((len(batch), 1), batch.amax) for batch in batches]) if derived else None,
+        amaxes=np.concatenate([np.full((len(batch), 1), batch.amax) for batch in batches])
+        if derived
+        else None,
         delayed={delay: earlier for delay in delays if (earlier := _delayed(pairs, delay))},
         failing=np.concatenate([found.failing[rows] for found, rows in pairs]),
         tags=np.concatenate([batch.tags for batch in batches]),
@@ -133,16 +126,25 @@ class Model:
     scheme: Cast | Recipe
     hooks: tuple[tuple[str, Hook], ...] = ()
 
-    def run(self, sample: Sample) -> tuple[Trace, Results]:
+    def run(self, sample: Sample) -> tuple[Trace, Arrays]:
         """The trace of the sample's operands, which is empty if the op has no stages, and the results."""
-        signature, op = sample.signature, sample.signature.op
-        operands = {field.name: sample.data[field.name] for field in signature.operands}
-        typed = {name: signature.fields[name].typed(patterns) for name, patterns in operands.items()}
-        if modelled := op.model(signature, self.scheme, typed, sample.amax, self.hooks):
-            run, results = modelled[0], {name: bits_of(array) for name, array in modelled[1].items()}
+        signature, run = sample.signature, trace(self.scheme)
+        if signature.op.traced:
+            derives = sample.amaxes is not None and getattr(self.scheme, "global_scale", None)
+            # A cast with another format must answer a NaN too.
+            scheme = self.scheme
+            scheme = (
+                dataclasses.replace(scheme, nan="zero")
+                if isinstance(scheme, Cast) and scheme.refuses_nan
+                else scheme
+            )
+            run = sample.trace(scheme, self.hooks, **({"A": sample.amaxes, "g": None} if derives else {}))
+            found = {name: np.asarray(run[STAGES.get(name, name)]) for name in sample.actual}
+            results = {k: bits_of(widen(v) if v.itemsize == 8 else v) for k, v in found.items()}
+        elif self.scheme == signature.scheme:
+            results = sample.data
         else:
-            other = dataclasses.replace(signature, scheme=self.scheme)
-            run, results = trace(self.scheme), sample.data if other == signature else solve(other, operands)
+            results = solve(dataclasses.replace(signature, scheme=self.scheme), sample.data)
         for stage, hook in self.hooks:
             results = hook(results, run) if stage == "results" else results
         return run, results

@@ -4,10 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..compare.answers import Answer, TargetFailure
 from ..compare.report import shown
 from ..compare.tally import Evidence, Tally
-from ..compare.verdicts import in_step_order, judge
+from ..compare.verdicts import Answer, TargetFailure, in_step_order, judge
 from ..floats import INFINITY, Array
 from ..reference.blocks import magnitudes
 from ..vectors.batch import Batch

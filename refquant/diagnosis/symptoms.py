@@ -6,13 +6,13 @@ import numpy as np
 
 from ..compare.report import as_hex
 from ..compare.verdicts import in_step_order
-from ..floats import Array
+from ..floats import Array, Arrays
 from ..formats import Format
 from ..reference.casts import round_magnitude
 from ..reference.trace import Trace
 from ..vectors.signature import Field
 from ..vectors.tags import tag_names
-from .models import Results, Sample
+from .models import Sample
 
 _FEW = 3
 
@@ -52,7 +52,7 @@ def _about_distance(actual: Array, predicted: Array, field: Field) -> Iterator[s
         yield f"each is {unit} off"
 
 
-def symptoms(sample: Sample, run: Trace, predicted: Results, rows: Array) -> Iterator[str]:
+def symptoms(sample: Sample, run: Trace, predicted: Arrays, rows: Array) -> Iterator[str]:
     """Plain facts about the differences in `rows`, given the trace and results of the best model."""
     signature = sample.signature
     differs = {name: lanes & rows[:, None] for name, lanes in sample.differences(predicted)[0].items()}

@@ -5,15 +5,15 @@ from functools import partial
 
 import numpy as np
 
-from ..floats import FLOAT32, Array, bits_of
+from ..floats import FLOAT32, Array, Arrays, bits_of
 from ..formats import Format
 from ..reference.trace import Trace
-from .models import Fault, Results, Sample, on_result
+from .models import Fault, Sample, on_result
 
 _FEW = 8
 
 
-def _replaced(fields: Results, results: Results, _: Trace) -> Results:
+def _replaced(fields: Arrays, results: Arrays, _: Trace) -> Arrays:
     return results | fields
 
 
@@ -48,7 +48,7 @@ def _stuck(mask: Array, level: int, patterns: Array) -> Array:
     return stuck
 
 
-def _stuck_bits(sample: Sample, predicted: Results) -> Iterator[Fault]:
+def _stuck_bits(sample: Sample, predicted: Arrays) -> Iterator[Fault]:
     for field in sample.signature.results:
         mask = np.bitwise_or.reduce(sample.actual[field.name] ^ predicted[field.name], axis=0)
         bit, lanes = int(np.bitwise_or.reduce(mask)), np.flatnonzero(mask)
@@ -66,7 +66,7 @@ def stored_reciprocal(predicted: Array, actual: Array) -> Array:
     return np.where(np.abs(inverse.astype(np.int64) - actual) <= 2, actual, inverse)
 
 
-def wiring_faults(sample: Sample, predicted: Results) -> Iterator[Fault]:
+def wiring_faults(sample: Sample, predicted: Arrays) -> Iterator[Fault]:
     """A fault's place is read from where `predicted` is off."""
     yield from _delays(sample)
     yield from _lane_orders(sample)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import as_float_dtype
-from ..errors import InvalidValueError, show
+from ..errors import InvalidValueError, refuse_options, show
 from ..floats import FLOAT32, FLT_MAX, Array, require_ieee_arithmetic, widen
 from ..formats import Cast, Format
 from ..options import check_job
@@ -19,7 +19,7 @@ from ..recipes.recipe import NOTES
 from ..reference import casts
 from ..reference.blocks import evaluate, magnitudes
 from ..reference.flags import cast_flags, element_flags
-from ..vectors.operation import Operation
+from ..reference.trace import trace
 from ..vectors.operations import operations_of, with_cast
 from .casts import Line, cast_steps, code_text, flag_steps, number, with_bits
 from .values import Value, read_value, read_values
@@ -32,14 +32,14 @@ def _input_step(value: Value) -> Line:
     return Line("", "x", f"{with_bits(value.x)}, {how}")
 
 
-def _cast_sections(op: Operation, cast: Cast, values: Sequence[Value]) -> Iterator[Section]:
+def _cast_sections(cast: Cast, values: Sequence[Value]) -> Iterator[Section]:
     for lane, value in enumerate(values):
         if cast.refuses_nan and np.isnan(widen(value.x)[0]):
             raise InvalidValueError(
                 f"{show(value.text)} is a NaN, which {show(cast.format.name)} cannot represent (§2.5); "
                 "pass --nan zero or --nan max to give it a code"
             )
-        run = op.explanation(cast, value.x)
+        run = trace(cast, value.x)
         steps = [_input_step(value), *cast_steps(value.x, cast, "x")]
         steps.append(Line("", "code", code_text(run["codes"][0], cast.format)))
         steps.append(Line("§1.6", "decodes to", with_bits(run["values"])))
@@ -70,11 +70,11 @@ def _operations(tree: Tree) -> list[Call]:
 class _Block:
     """One block on its way through a recipe (§3.10)."""
 
-    def __init__(self, op: Operation, job: Job, values: Sequence[Value]) -> None:
+    def __init__(self, job: Job, values: Sequence[Value]) -> None:
         self.job, self.recipe, self.values = job, job.recipe, values
         raw = np.concatenate([value.x for value in values])
         self.run, self.clause = (
-            op.explanation(job.recipe, raw, A=job.amax, g=job.global_scale),
+            trace(job.recipe, raw, A=job.amax, g=job.global_scale),
             _own_clause(job.recipe),
         )
         self.x, self.a, self.scale, self.S = (self.run[stage] for stage in ("x", "a", "scale", "S"))
@@ -185,8 +185,8 @@ class _Block:
         return found + flag_steps(element_flags(y, recipe.element_cast), "§6.2")
 
 
-def _recipe_sections(op: Operation, job: Job, values: Sequence[Value]) -> Iterator[Section]:
-    block, element = _Block(op, job, values), job.recipe.element
+def _recipe_sections(job: Job, values: Sequence[Value]) -> Iterator[Section]:
+    block, element = _Block(job, values), job.recipe.element
     constants = f"Q = {number(element.max)} and P = {number(2.0**element.emax)} for {element.name} elements"
     if job.recipe.global_scale:
         yield "Tensor", block.tensor()
@@ -202,16 +202,13 @@ def _job(recipe: Recipe, count: int, amax: str | None, global_scale: str | None)
     given = {"amax": amax, "global_scale": global_scale}
     numbers = {name: read_value(text, FLOAT32).x.item() for name, text in given.items() if text is not None}
     if numbers and not recipe.global_scale:
-        _refuse(f"{show(recipe.name)}, which has no global scale", given)
+        refuse_options(
+            f"with {show(recipe.name)}, which has no global scale",
+            {"--amax": amax, "--global-scale": global_scale},
+        )
     return check_job(
         (count,), recipe, block=count, amax=numbers.get("amax"), global_scale=numbers.get("global_scale")
     )
-
-
-def _refuse(what: str, options: dict[str, str | None]) -> None:
-    for name, value in options.items():
-        if value is not None:
-            raise InvalidValueError(f"--{name.replace('_', '-')} has no use with {what}")
 
 
 def _lines(heading: str, sections: Iterator[Section]) -> list[str]:
@@ -236,16 +233,20 @@ def explain(
     """The lines that explain the cast of each of `words`, or their quantization as one block."""
     require_ieee_arithmetic()
     if isinstance(scheme := get_scheme(scheme), Recipe):
-        _refuse("a recipe, as §3.3 applies", {"nan": nan})
+        refuse_options("with a recipe, as §3.3 applies", {"--nan": nan})
     found = with_cast(scheme, rounding=rounding, saturate=saturate, nan=nan)
-    op, input_type = operations_of(found)[0], as_float_dtype(dtype, "the input type")
+    if not (op := operations_of(found)[0]).explained:
+        raise op.lacks("explanation")
+    input_type = as_float_dtype(dtype, "the input type")
     values = read_values(words, input_type, bits)
     if isinstance(found, Cast):
-        _refuse(f"the format {show(found.format.name)}", {"amax": amax, "global_scale": global_scale})
-        name, cast, sections = found.format.name, found, _cast_sections(op, found, values)
+        refuse_options(
+            f"with the format {show(found.format.name)}", {"--amax": amax, "--global-scale": global_scale}
+        )
+        name, cast, sections = found.format.name, found, _cast_sections(found, values)
     else:
         job = _job(found, len(values), amax, global_scale)
-        name, cast, sections = found.name, found.element_cast, _recipe_sections(op, job, values)
+        name, cast, sections = found.name, found.element_cast, _recipe_sections(job, values)
     if cast.rounding == "stochastic":
         raise InvalidValueError("stochastic rounding has no one result to explain; choose another --rounding")
     saturating = "saturating" if cast.saturate else "not saturating"

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..errors import InvalidValueError
+from ..errors import InvalidValueError, printable
 from .staging import check_output, staged_file
 
 if TYPE_CHECKING:
@@ -30,8 +30,7 @@ def check_plot(path: Path, *, force: bool, inputs: Iterable[Path] = ()) -> None:
 
 def plot_label(text: str, limit: int = 60) -> str:
     """A user's text on one line, with control characters as escapes and its middle cut out if it is long."""
-    text = "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
-    half = (limit - 1) // 2
+    text, half = printable(text), (limit - 1) // 2
     return text if len(text) <= limit else f"{text[:half]}\u2026{text[-half:]}"
 
 

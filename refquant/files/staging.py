@@ -53,7 +53,7 @@ def _hidden_name(target: Path) -> str:
 def staged_file(path: Path, *, force: bool) -> Iterator[BinaryIO]:
     """An open file that takes the place of `path` once the block ends without an error."""
     target = Path(os.path.realpath(path))  # write through a link, not over it
-    partial = target.with_name(_hidden_name(target))
+    partial = target.parent / _hidden_name(target)
     with _writing(path):
         check_output(path, force=force)
         target.parent.mkdir(parents=True, exist_ok=True)

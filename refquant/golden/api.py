@@ -10,7 +10,7 @@ from ..vectors.batch import Batch
 from ..vectors.operations import make_signature
 from ..vectors.signature import Field
 from ..vectors.stream import batches
-from ..vectors.tags import tag_names
+from .exports import as_dicts
 from .hex import hex_strings
 
 
@@ -25,9 +25,7 @@ def _vectors(
             columns[field.name] = [int(word, 16) for word in hex_strings(patterns, field)]
         else:
             columns[field.name] = patterns.tolist()
-    for row, mask in enumerate(batch.tags.tolist()):
-        values = {name: column[row] for name, column in columns.items()}
-        yield {"id": batch.id(row), "tags": tag_names(mask), **values}
+    return as_dicts(batch, columns)
 
 
 def golden_vectors(

@@ -11,7 +11,7 @@ from ..vectors.operations import make_signature, operations_of
 from ..vectors.patterns import thin
 from ..vectors.signature import Signature
 from ..vectors.stream import batches
-from .headers import quoted
+from .exports import quoted
 
 # A block's shape is no part of its arithmetic, so short blocks test any recipe and keep the file small.
 _LANES = 8

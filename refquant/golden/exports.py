@@ -1,22 +1,21 @@
-"""The files of a golden set. Each is an opening, some bytes for every batch, and a closing."""
+"""The files of a golden set: hex words, parameters for SystemVerilog, and the vectors as C, JSON or lines."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-from ..errors import check_choice
 from ..vectors.batch import Batch
 from ..vectors.signature import Field, Signature
 from ..vectors.tags import TAGS, tag_names
-from . import headers
 from .dumps import HexLayout
-from .hex import hex_strings
-from .lines import format_lines
+from .hex import format_lines, hex_strings
 from .manifest import NUMBERS, TAG_MASKS, field_data, signature_data
 
 JSON_KIND = "refquant vectors"
 JSON_VERSION = 1
+_NOTICE = "// Written by `refquant vectors`. manifest.json describes the set."
 
 
 @dataclass(frozen=True)
@@ -31,87 +30,129 @@ class Contents:
 
 @dataclass
 class Export:
+    """A file: an opening, some text for every batch, and a closing that knows the number of vectors."""
+
     name: str
-    contents: Contents
-
-    def opening(self) -> bytes:
-        return b""
-
-    def rows(self, batch: Batch, first: bool) -> bytes:
-        return b""
-
-    def closing(self, count: int) -> bytes:
-        return b""
+    rows: Callable[[Batch], bytes] = lambda batch: b""
+    opening: str = ""
+    closing: Callable[[int], str] = lambda count: ""
+    between: bytes = b""
 
 
-@dataclass
-class _Hex(Export):
-    field: Field
+def quoted(text: str) -> str:
+    """A string literal that C and SystemVerilog read alike: anything unusual is an octal escape."""
+    raw = text.encode("utf-8", "replace")
+    safe = (chr(b) if bytes([b]).isalnum() or b in b" _-.@+,:=" else f"\\{b:03o}" for b in raw)
+    return f'"{"".join(safe)}"'
 
-    def rows(self, batch: Batch, first: bool) -> bytes:
+
+def _parameters(signature: Signature, fields: Sequence[Field], count: int) -> dict[str, int]:
+    found = {"COUNT": count, "LANES": signature.lanes}
+    for field in fields:
+        name = field.name.upper()
+        found |= {f"{name}_BITS": field.bits, f"{name}_LANES": field.lanes}
+    return found
+
+
+def _names(signature: Signature) -> dict[str, str]:
+    return {
+        "SCHEME": quoted(signature.name),
+        "OP": quoted(signature.op.name),
+        "DTYPE": quoted(signature.dtype),
+    }
+
+
+def _hex(contents: Contents, field: Field) -> Export:
+    def rows(batch: Batch) -> bytes:
         columns = batch.data | {NUMBERS.name: batch.numbers[:, None], TAG_MASKS.name: batch.tags[:, None]}
-        return self.contents.layout.text(columns[self.field.name], self.field)
+        return contents.layout.text(columns[field.name], field)
+
+    return Export(f"{field.name}.hex", rows)
 
 
-class _Parameters(Export):
-    def closing(self, count: int) -> bytes:
-        contents = self.contents
-        return headers.svh_text(contents.signature, contents.fields, contents.layout, count).encode()
-
-
-class _Lines(Export):
-    def rows(self, batch: Batch, first: bool) -> bytes:
-        return format_lines(batch, self.contents.fields)
-
-
-class _Header(Export):
-    def opening(self) -> bytes:
-        return headers.c_opening(self.contents.signature, self.contents.fields).encode()
-
-    def rows(self, batch: Batch, first: bool) -> bytes:
-        ids = [batch.id(row) for row in range(len(batch))]
-        return headers.c_rows(ids, [batch.data[field.name] for field in self.contents.fields]).encode()
-
-    def closing(self, count: int) -> bytes:
-        return headers.c_closing(self.contents.signature, self.contents.fields, count).encode()
-
-
-class _Json(Export):
-    """As spec/vectors/schema.json describes it, with one vector a line."""
-
-    def opening(self) -> bytes:
-        signature = self.contents.signature
-        data = {"format": JSON_KIND, "format_version": JSON_VERSION} | signature_data(signature)
-        data |= self.contents.origin | {"tags": TAGS}
-        data["fields"] = {field.name: field_data(signature, field) for field in self.contents.fields}
-        return (json.dumps(data, indent=1).removesuffix("\n}") + ',\n "vectors": [\n').encode()
-
-    def rows(self, batch: Batch, first: bool) -> bytes:
-        columns = {f.name: hex_strings(batch.data[f.name], f) for f in self.contents.fields}
-        vectors = (
-            {"id": batch.id(row), "tags": tag_names(mask)}
-            | {name: words[row] for name, words in columns.items()}
-            for row, mask in enumerate(batch.tags.tolist())
+def _svh_text(contents: Contents, count: int) -> str:
+    """Local parameters, to include inside a module. There is no guard, so that several modules can."""
+    signature, fields, layout = contents.signature, contents.fields, contents.layout
+    numbers = _parameters(signature, fields, count)
+    numbers |= {"REVERSE_LANES": int(layout.reverse_lanes), "ELEMENT_PER_LINE": int(layout.element_per_line)}
+    for field in fields:
+        word, name = layout.word(field), field.name.upper()
+        numbers |= {f"{name}_WIDTH": word.width, f"{name}_WORDS": count * field.lanes // word.lanes}
+    lines = [_NOTICE, "// Each NAME.hex fits `logic [RQ_NAME_WIDTH-1:0] memory [0:RQ_NAME_WORDS-1]`."]
+    lines.append("/* verilator lint_off UNUSED */")
+    lines += [f"localparam RQ_{name} = {text};" for name, text in _names(signature).items()]
+    for name, value in numbers.items():
+        wide = value >= 2**31
+        lines.append(
+            f"localparam longint RQ_{name} = 64'd{value};" if wide else f"localparam int RQ_{name} = {value};"
         )
-        text = ",\n".join(json.dumps(vector, separators=(",", ":")) for vector in vectors)
-        return (text if first else f",\n{text}").encode()
-
-    def closing(self, count: int) -> bytes:
-        return f'\n ],\n "count": {count}\n}}\n'.encode()
+    return "\n".join([*lines, "/* verilator lint_on UNUSED */", ""])
 
 
-OPTIONAL = {
-    "json": ("vectors.json", _Json),
-    "c-header": ("vectors.h", _Header),
-    "lines": ("vectors.txt", _Lines),
+def _c_header(contents: Contents) -> Export:
+    signature, fields = contents.signature, contents.fields
+
+    def member(lanes: list[int]) -> str:
+        return hex(lanes[0]) if len(lanes) == 1 else f"{{{','.join(map(hex, lanes))}}}"
+
+    def rows(batch: Batch) -> bytes:
+        table = enumerate(zip(*(batch.data[field.name].tolist() for field in fields), strict=True))
+        return "".join(
+            f"    {{{quoted(batch.id(i))}, {', '.join(map(member, row))}}},\n" for i, row in table
+        ).encode()
+
+    def closing(count: int) -> str:
+        values = _names(signature) | _parameters(signature, fields, count)
+        return (
+            "};\n\n"
+            + "".join(f"#define RQ_{name} {value}\n" for name, value in values.items())
+            + "\n#endif\n"
+        )
+
+    members = "".join(
+        f"    uint{8 * f.storage.itemsize}_t {f.name}{f'[{f.lanes}]' * (f.lanes > 1)};\n" for f in fields
+    )
+    opening = (
+        f"{_NOTICE}\n#ifndef RQ_VECTORS_H\n#define RQ_VECTORS_H\n\n#include <stdint.h>\n\n"
+        "// Bit patterns, with one lane in each array element.\ntypedef struct {\n    const char *id;\n"
+        f"{members}}} rq_vector;\n\nstatic const rq_vector rq_vectors[] = {{\n"
+    )
+    return Export("vectors.h", rows, opening, closing)
+
+
+def _json(contents: Contents) -> Export:
+    """As spec/vectors/schema.json describes it, with one vector a line."""
+    signature, fields = contents.signature, contents.fields
+
+    def rows(batch: Batch) -> bytes:
+        vectors = as_dicts(
+            batch, {field.name: hex_strings(batch.data[field.name], field) for field in fields}
+        )
+        return ",\n".join(json.dumps(vector, separators=(",", ":")) for vector in vectors).encode()
+
+    data = {"format": JSON_KIND, "format_version": JSON_VERSION} | signature_data(signature)
+    data |= contents.origin | {"tags": TAGS, "fields": {f.name: field_data(signature, f) for f in fields}}
+    opening = json.dumps(data, indent=1).removesuffix("\n}") + ',\n "vectors": [\n'
+    return Export("vectors.json", rows, opening, lambda count: f'\n ],\n "count": {count}\n}}\n', b",\n")
+
+
+def as_dicts(batch: Batch, columns: dict[str, list[Any]]) -> Iterator[dict[str, Any]]:
+    """Each vector's id and tags, and its entry of each column."""
+    for row, mask in enumerate(batch.tags.tolist()):
+        yield {"id": batch.id(row), "tags": tag_names(mask)} | {
+            k: column[row] for k, column in columns.items()
+        }
+
+
+OPTIONAL: dict[str, Callable[[Contents], Export]] = {
+    "json": _json,
+    "c-header": _c_header,
+    "lines": lambda contents: Export("vectors.txt", partial(format_lines, fields=contents.fields)),
 }
 
 
 def exports(contents: Contents, optional: Sequence[str]) -> list[Export]:
     """The files that every set has, then those of OPTIONAL that were asked for."""
-    found: list[Export] = [_Hex(f"{f.name}.hex", contents, f) for f in (*contents.fields, NUMBERS, TAG_MASKS)]
-    found.append(_Parameters("params.svh", contents))
-    for key in dict.fromkeys(optional):
-        name, kind = OPTIONAL[check_choice("export", key, OPTIONAL)]
-        found.append(kind(name, contents))
-    return found
+    found = [_hex(contents, field) for field in (*contents.fields, NUMBERS, TAG_MASKS)]
+    found.append(Export("params.svh", closing=partial(_svh_text, contents)))
+    return found + [OPTIONAL[key](contents) for key in optional]

@@ -1,13 +1,15 @@
 """Fields as fixed-width hex words, with lane 0 in the lowest bits, and back."""
 
 import binascii
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from ..errors import InvalidValueError, show
-from ..floats import Array
+from ..floats import Array, Arrays
 from ..layout import pack_bits, unpack_bits
+from ..vectors.batch import Batch
 from ..vectors.signature import Field
 
 HEX_DIGITS = b"0123456789abcdefABCDEF"
@@ -63,15 +65,6 @@ def hex_words(patterns: Array, field: Field) -> bytes:
 
 def _characters(text: bytes, lines: int) -> Array:
     return np.frombuffer(text, np.uint8).reshape(lines, -1)
-
-
-def side_by_side(texts: list[bytes], lines: int) -> bytes:
-    """Several results of `hex_words` as columns, with a space between them."""
-    if not lines:
-        return b""
-    table = np.concatenate([_characters(text.replace(b"\n", b" "), lines) for text in texts], axis=1)
-    table[:, -1] = ord("\n")
-    return table.tobytes()
 
 
 def hex_strings(patterns: Array, field: Field) -> list[str]:
@@ -139,3 +132,31 @@ def parse_words(words: list[bytes], field: Field, prefixed: bool = False) -> Wor
             raise WordError(str(error), len(fitted)) from None
         digits = b"".join(fitted)
     return parse_digits(digits, field)
+
+
+def format_lines(batch: Batch, fields: Sequence[Field]) -> bytes:
+    """A line for each vector, as in Berkeley TestFloat: these fields, each one hex word."""
+    columns = [_characters(hex_words(batch.data[f.name], f).replace(b"\n", b" "), len(batch)) for f in fields]
+    table = np.concatenate(columns, axis=1)
+    table[:, -1] = ord("\n")
+    return table.tobytes().upper()
+
+
+def parse_lines(lines: Sequence[bytes], fields: Sequence[Field], *, echoed: int = 0) -> tuple[Arrays, Arrays]:
+    """The patterns of each field, and the masks of x and z digits, as `Tally.add` takes them.
+
+    A line may start with `echoed` more words, which are skipped. A WordError has the index of its line.
+    """
+    rows = [line.split() for line in lines]
+    for index, row in enumerate(rows):
+        if len(row) not in (len(fields), len(fields) + echoed):
+            names = " and ".join(field.name for field in fields)
+            raise WordError(f"it has {len(row)} words, where {names} should be", index)
+    patterns, unknown = {}, {}
+    for position, field in enumerate(fields, -len(fields)):
+        column = [row[position] for row in rows]
+        words = parse_words(column, field, has_prefixes(column, field))
+        patterns[field.name] = words.patterns
+        if words.unknown is not None:
+            unknown[field.name] = words.unknown
+    return patterns, unknown

@@ -65,7 +65,7 @@ def _write_rows(
     for batch in stream:
         full = batch.with_fields(contents.fields)
         for export, file in files:
-            file.write(export.rows(full, not entries))
+            file.write((export.between if entries else b"") + export.rows(full))
         coverage.add(batch)
         amax = None if batch.amax is None else int(batch.amax.view(np.uint32))
         entries.append(BatchEntry(batch.name, len(batch), amax))
@@ -104,10 +104,10 @@ def write_set(
     ):
         files = [(export, _HashedFile(scratch / export.name, stack)) for export in outputs]
         for export, file in files:
-            file.write(export.opening())
+            file.write(export.opening.encode())
         entries = _write_rows(stream, files, contents, coverage)
         count = sum(entry.count for entry in entries)
-        hashes = {export.name: file.finish(export.closing(count)) for export, file in files}
+        hashes = {export.name: file.finish(export.closing(count).encode()) for export, file in files}
         for name, text in texts.items():
             hashes[name] = _HashedFile(scratch / name, stack).finish(text.encode())
         notes = contents.origin | {"tags": list(TAGS), "coverage": coverage.to_dict()}

@@ -12,8 +12,9 @@ from ..errors import InvalidTypeError, InvalidValueError, check_choice, check_fl
 from ..floats import FLT_MAX, Array, require_ieee_arithmetic, widen
 from ..formats import FORMATS, Format, get_format
 from ..ops import run_on
+from ..registry import check_backend
 from . import extremes, search
-from .checks import Axis, StateError, UnsuitableError, check_axis, check_backend, check_real
+from .checks import Axis, StateError, UnsuitableError, check_axis, check_real
 from .grid import GRIDS, Histogram
 from .state import State, as_float32, read_state, shaped, versioned
 

@@ -5,7 +5,6 @@ import numbers
 from typing import TypeAlias
 
 from ..errors import InvalidTypeError, InvalidValueError, check_integer, show
-from ..registry import get_backend
 from ..tiling import Shape
 
 Axis: TypeAlias = int | tuple[int, ...] | None
@@ -17,13 +16,6 @@ class StateError(InvalidValueError, RuntimeError):
 
 class UnsuitableError(InvalidValueError, InvalidTypeError):
     """A bad value for which pytorch-quantization raises a TypeError."""
-
-
-def check_backend(name: str) -> str:
-    """`name`, if that backend can run. Failing now beats failing in the middle of a model's forward pass."""
-    if not isinstance(name, str) or name != "auto":
-        get_backend(name)
-    return name
 
 
 def check_real(name: str, value: object, low: float, high: float) -> float:

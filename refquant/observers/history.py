@@ -10,8 +10,9 @@ from ..arrays import as_floats
 from ..errors import check_choice, check_integer
 from ..floats import FLT_MAX, Array, require_ieee_arithmetic, widen
 from ..formats import Format, get_format
+from ..registry import check_backend
 from . import extremes
-from .checks import StateError, check_backend
+from .checks import StateError
 from .state import State, as_float32, read_state, shaped, versioned
 
 _Input = TypeVar("_Input")

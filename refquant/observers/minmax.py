@@ -11,8 +11,9 @@ from ..arrays import as_array, as_floats, to_host
 from ..errors import InvalidTypeError, InvalidValueError, check_choice, check_flag, check_integer, show
 from ..floats import FLT_MAX, NAN, Array, require_ieee_arithmetic, widen
 from ..formats import Format
+from ..registry import check_backend
 from . import extremes
-from .checks import StateError, check_backend, check_real, resolve_axes
+from .checks import StateError, check_real, resolve_axes
 from .factory import Factory
 from .ranges import QSCHEMES, IntegerRange, plain_name, qparams, resolve_target
 from .state import State, as_float32, read_state, shaped

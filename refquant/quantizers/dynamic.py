@@ -11,10 +11,10 @@ from ..errors import InvalidTypeError, InvalidValueError, check_choice, check_in
 from ..floats import Array, widen
 from ..formats import FORMATS
 from ..observers import extremes
-from ..observers.checks import check_backend
 from ..ops import quantize
 from ..quantized import QuantizedTensor, as_scalar
 from ..recipes import Recipe, plain_recipes
+from ..registry import check_backend
 from ..tiling import Shape, check_block
 
 _ELEMENTS = {"fp4": FORMATS["e2m1"], "fp8": FORMATS["e4m3"], "int8": FORMATS["int8"]}

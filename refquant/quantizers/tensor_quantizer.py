@@ -10,11 +10,12 @@ from ..errors import InvalidTypeError, InvalidValueError, check_flag, show
 from ..floats import Array, native_order, require_ieee_arithmetic
 from ..observers import HistogramCalibrator, MaxCalibrator, extremes
 from ..observers.calibrators import max_bound
-from ..observers.checks import Axis, StateError, UnsuitableError, check_backend
+from ..observers.checks import Axis, StateError, UnsuitableError
 from ..observers.state import State, read_state
 from ..ops import fake_quantize, quantize
 from ..recipes import Recipe
 from ..reference.statistics import working, working_dtype
+from ..registry import check_backend
 from . import functions, gradients
 from .clip import Clip
 from .descriptor import QuantDescriptor, check_num_bits
@@ -269,7 +270,7 @@ class TensorQuantizer:
         return functions.multiplied(as_floats(x), self._pre_quant_scale, "pre_quant_scale", self._backend)
 
     def _amax_for(self, x: Array) -> Array:
-        """A of §5.15."""
+        """The amax that a call on `x` uses: the learnt one, the stored one or its own (§5.15)."""
         if self._clips:
             return np.asarray(np.maximum(-self.clip.clip_value_min, self.clip.clip_value_max))
         amax = extremes.amax(x, self.axis, self._backend) if self._amax is None else self._amax

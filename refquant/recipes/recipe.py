@@ -176,12 +176,12 @@ class Recipe:
 
     @cached_property
     def element_cast(self) -> Cast:
-        """The cast of §3.10, step 6."""
+        """The cast from y to an element's code (§3.10, step 6)."""
         return Cast(self.element, self.rounding, self.saturate, "zero")
 
     @cached_property
     def scale_cast(self) -> Cast | None:
-        """The cast of §3.10, step 3; None for float32 scales."""
+        """The cast from t to a stored scale (§3.10, step 3); None for float32 scales."""
         return None if self.scale_format is None else Cast(self.scale_format, self.scale_rounding)
 
     def replace(self, **changes: Any) -> "Recipe":

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..floats import BFLOAT16, Array, bits_of, widen
+from ..floats import FLOAT_TYPES, Array, bits_of, widen
 from ..formats import Cast
 from .casts import decode, encode, round_magnitude
 
@@ -11,7 +11,7 @@ INEXACT, UNDERFLOW, OVERFLOW, INVALID = 0x01, 0x02, 0x04, 0x10
 
 def _signalling(x: Array) -> Array:
     """Where the top mantissa bit of a NaN would be clear. Widening may set it, so `x` is read as it came."""
-    precision = 7 if x.dtype == BFLOAT16 else np.finfo(x.dtype).nmant
+    precision = FLOAT_TYPES[x.dtype.type.__name__][0]
     clear: Array = (bits_of(x) >> (precision - 1)) & 1 == 0
     return clear
 

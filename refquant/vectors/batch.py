@@ -3,15 +3,21 @@
 import dataclasses
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from ..backend import Backend, NumpyBackend
-from ..floats import Array, bits_of, require_ieee_arithmetic
+from ..floats import Array, Arrays, bits_of, require_ieee_arithmetic
+from ..formats import Cast
+from ..recipes import Recipe
+from ..reference.trace import Hooks, Trace, trace
 from .signature import Field, Signature
 from .tags import tag_mask, tag_names
 
 REFERENCE = NumpyBackend()
+# The stage of the trace that a field holds, where their names differ.
+STAGES = {"global": "g", "tensor_amax": "A", "scales": "scale"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +34,7 @@ class Batch:
     name: str
     numbers: Array
     tags: Array
-    data: dict[str, Array]
+    data: Arrays
     amax: np.float32 | None = None
 
     def __len__(self) -> int:
@@ -52,6 +58,13 @@ class Batch:
         data = {name: array[rows] for name, array in self.data.items()}
         return dataclasses.replace(self, numbers=self.numbers[rows], tags=self.tags[rows], data=data)
 
+    def trace(self, scheme: Cast | Recipe | None = None, hooks: Hooks = (), **given: Any) -> Trace:
+        """The trace of the operands under the signature's scheme or another. `given` replaces operands."""
+        signature = self.signature
+        stages: dict[str, Any] = {STAGES.get(f.name, f.name): self.typed(f.name) for f in signature.operands}
+        x, output = stages.pop("input", None), signature.float_dtype
+        return trace(scheme or signature.scheme, x, output=output, hooks=hooks, **(stages | given))
+
     def with_fields(self, fields: Iterable[Field]) -> "Batch":
         """This batch with flags and intermediates in `data` too, if `fields` has any."""
         if all(field.name in self.data for field in fields):
@@ -59,7 +72,7 @@ class Batch:
         extras = self.signature.op.expected_extras(self)
         return dataclasses.replace(self, data=self.data | {k: bits_of(v) for k, v in extras.items()})
 
-    def with_operands(self, operands: dict[str, Array], signature: Signature | None = None) -> "Batch":
+    def with_operands(self, operands: Arrays, signature: Signature | None = None) -> "Batch":
         """A batch of this name with other vectors, which have no tags."""
         signature, count = signature or self.signature, len(next(iter(operands.values())))
         data = solve(signature, operands)
@@ -68,10 +81,10 @@ class Batch:
 
 def solve(
     signature: Signature,
-    given: dict[str, Array],
+    given: Arrays,
     amax: np.float32 | None = None,
     backend: Backend = REFERENCE,
-) -> dict[str, Array]:
+) -> Arrays:
     """The operands `given`, with what follows from them. `amax` is their tensor's A, if not their own."""
     require_ieee_arithmetic()
     found = signature.op.expected(signature, given, amax, backend)

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ..floats import Array
+from ..floats import Array, Arrays
 from .draws import Draws
 from .patterns import thin
 from .signature import Signature
@@ -26,7 +26,7 @@ class Cases:
     amax: the pattern of the A that they were aimed at.
     """
 
-    operands: dict[str, Array]
+    operands: Arrays
     tags: tuple[str, ...]
     amax: int | None = None
 
@@ -70,7 +70,7 @@ def probed_lanes(signature: Signature, diagonal: int = 32) -> Array:
     )
 
 
-def measured_tags(signature: Signature, operands: dict[str, Array], amax: np.float32 | None) -> Array:
+def measured_tags(signature: Signature, operands: Arrays, amax: np.float32 | None) -> Array:
     """The mask of the tags that follow from each vector's operands. `amax` is the A of their tensor."""
     with np.errstate(all="ignore"):
         return tag_where(signature.op.tags(signature, operands, amax))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..errors import InvalidValueError
-from ..floats import FLOAT32, QUIET_NAN, Array, bits_of
+from ..floats import FLOAT32, QUIET_NAN, Array, Arrays, bits_of
 from ..formats import Format
 from ..options import check_global_scale
 from ..quantized import QuantizedTensor, scale_dtype
@@ -54,13 +54,13 @@ def random_global(recipe: Recipe, draws: Draws) -> int | None:
     return int(bits_of(np.asarray(Steps(recipe, amax=WIDE.values(amax)[0]).g)))
 
 
-def stored(codes: Array, scales: Array, g: int | None, prefix: str = "") -> dict[str, Array]:
+def stored(codes: Array, scales: Array, g: int | None, prefix: str = "") -> Arrays:
     """The operands for blocks with these codes and one scale each."""
     operands = {f"{prefix}codes": codes, f"{prefix}scales": scales.reshape(-1, 1)}
     return operands if g is None else operands | {f"{prefix}global": np.full((len(codes), 1), g)}
 
 
-def as_quantized(recipe: Recipe, data: dict[str, Array], prefix: str = "") -> QuantizedTensor:
+def as_quantized(recipe: Recipe, data: Arrays, prefix: str = "") -> QuantizedTensor:
     """Stored codes and scales that share one g, as a tensor with a block in each row."""
     codes, scales, g = data[f"{prefix}codes"], data[f"{prefix}scales"], data.get(f"{prefix}global")
     value = None if g is None else g.view(np.float32)[0, 0]

@@ -9,10 +9,7 @@ import numpy as np
 
 from ..backend import Backend
 from ..errors import InvalidValueError
-from ..floats import Array
-from ..formats import Cast
-from ..recipes import Recipe
-from ..reference.trace import Hooks, Trace
+from ..floats import Array, Arrays
 from .batch import Batch
 from .cases import Cases, Maker, PartPlan
 from .coverage import BinGroup, code_bins
@@ -44,6 +41,8 @@ class Operation(ABC):
     random_parts: ClassVar[tuple[int, int]] = (1, 256)  # at the levels standard and exhaustive
     sampled_through: ClassVar[str | None] = None  # the op that turns a user's tensor into its operands
     open_tags: ClassVar[tuple[str, ...]] = ()  # of vectors whose results no standard fixes
+    traced: ClassVar[bool] = False  # its fields are stages of the trace, which a diagnosis can alter
+    explained: ClassVar[bool] = False  # `explain` narrates that trace
     scheme_fields: ClassVar[tuple[str, ...]] = ()  # that a diagnosis may try other values of
     c_text: ClassVar[CText | None] = None
 
@@ -64,14 +63,14 @@ class Operation(ABC):
 
     @abstractmethod
     def expected(
-        self, signature: Signature, given: dict[str, Array], amax: np.float32 | None, backend: Backend
-    ) -> dict[str, Array]:
+        self, signature: Signature, given: Arrays, amax: np.float32 | None, backend: Backend
+    ) -> Arrays:
         """The results for the operands' patterns, and any operand that follows from the others, such as g."""
 
     def extras(self, signature: Signature) -> tuple[Field, ...]:
         return ()
 
-    def expected_extras(self, batch: Batch) -> dict[str, Array]:
+    def expected_extras(self, batch: Batch) -> Arrays:
         return {}
 
     def left_open(self, batch: Batch, field: Field, actual: Array) -> Array:
@@ -88,9 +87,7 @@ class Operation(ABC):
     def random(self, plan: PartPlan) -> Iterable[Cases]:
         """One random part."""
 
-    def tags(
-        self, signature: Signature, operands: dict[str, Array], amax: np.float32 | None
-    ) -> dict[str, Array]:
+    def tags(self, signature: Signature, operands: Arrays, amax: np.float32 | None) -> Arrays:
         """For each tag that follows from the operands, however they were made, the vectors that have it."""
         sizes = {signature.fields[k]: np.abs(signature.fields[k].values(v)) for k, v in operands.items()}
         scales = (near_range_end(size[:, 0]) for field, size in sizes.items() if field.per != "element")
@@ -121,21 +118,7 @@ class Operation(ABC):
         """Public calls f(x, **options) to try on awkward arrays. Any but the first get small arrays only."""
         return {"": self.on_backend(signature, backend)}
 
-    # Diagnosis and explanation
-
-    def model(
-        self,
-        signature: Signature,
-        scheme: Cast | Recipe,
-        operands: dict[str, Array],
-        amax: Array | None,
-        hooks: Hooks = (),
-    ) -> tuple[Trace, dict[str, Array]] | None:
-        """The trace of typed operands and the results that it gives, or None if the op has no stages.
-
-        amax: each vector's A, if g is to be derived and not taken from the operands.
-        """
-        return None
+    # Diagnosis
 
     def leading_lane(self, batch: Batch, row: int) -> int | None:
         """The lane that decides a vector's shared results, if one does."""
@@ -144,7 +127,3 @@ class Operation(ABC):
     def simpler(self, batch: Batch, row: int, lane: int) -> Iterable[Batch]:
         """Batches that end in a plainer form of a vector that fails in `lane`, the plainest first."""
         return ()
-
-    def explanation(self, scheme: Cast | Recipe, x: Array, **given: Any) -> Trace:
-        """The trace that `explain` narrates for one vector."""
-        raise self.lacks("explanation")

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..backend import Backend
 from ..errors import InvalidValueError, check_choice, check_integer, show
-from ..floats import Array, require_ieee_arithmetic
+from ..floats import Array, Arrays, require_ieee_arithmetic
 from ..reference.tensors import tensor_amax
 from ..tiling import keep_heap
 from .batch import REFERENCE, Batch, solve
@@ -28,7 +28,7 @@ def _kinds(tags: Array) -> Array:
     return kinds
 
 
-def _split(signature: Signature, cases: Cases) -> Iterator[tuple[dict[str, Array], Array]]:
+def _split(signature: Signature, cases: Cases) -> Iterator[tuple[Arrays, Array]]:
     """Operands and tags in bounded groups of one kind, since in some libraries a NaN spoils a tensor."""
     operands = {
         name: array.astype(signature.fields[name].storage, copy=False)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..floats import Array
+from ..floats import Array, Arrays
 
 # Golden sets store these bits, so new tags go at the end.
 TAGS = {
@@ -41,7 +41,7 @@ def tag_names(mask: int) -> tuple[str, ...]:
     return tuple(name for name, bit in _BITS.items() if mask & bit)
 
 
-def tag_where(conditions: dict[str, Array]) -> Array:
+def tag_where(conditions: Arrays) -> Array:
     """For each vector, the mask of the tags whose condition holds."""
     masks: Array = sum(holds * tag_mask(name) for name, holds in conditions.items())  # type: ignore[assignment]
     return masks

@@ -216,7 +216,7 @@ def test_a_failed_run_leaves_the_old_set(write, out, tmp_path):
 def test_a_killed_run_leaves_no_set(out, tmp_path, number):
     command = [sys.executable, "-m", "refquant", "vectors", "mxfp4", "--count", "2000000", "--out", out]
     with subprocess.Popen(command) as process:
-        while not list(tmp_path.glob(".*/input.hex")) and process.poll() is None:
+        while not list(tmp_path.glob(".*/files/input.hex")) and process.poll() is None:
             time.sleep(0.01)
         process.send_signal(number)
     assert process.returncode != 0 and not out.exists()

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import refquant as rq
-from refquant.compare.answers import TargetFailure
 from refquant.compare.tally import Tally
+from refquant.compare.verdicts import TargetFailure
 from refquant.conformance.api import ConformanceError
 from refquant.conformance.contexts import answer_in_every_context
 from refquant.formats import FORMATS

@@ -12,7 +12,7 @@ import pytest
 from refquant import RefquantError
 from refquant.golden import dumps
 from refquant.golden.dumps import Dump, HexLayout
-from refquant.golden.lines import parse_lines
+from refquant.golden.hex import parse_lines
 from refquant.golden.reader import verify_dumps
 from refquant.vectors.signature import Field
 from tests.helpers import DATA, assert_same_bits

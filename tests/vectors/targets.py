@@ -4,7 +4,7 @@ from functools import lru_cache
 
 from refquant.compare.tally import Tally
 from refquant.conformance.calling import answer
-from refquant.golden.lines import format_lines
+from refquant.golden.hex import format_lines
 from refquant.vectors.operations import make_signature
 from refquant.vectors.stream import batches
 

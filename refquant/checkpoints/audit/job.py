@@ -12,8 +12,9 @@ from ...files.lazy import CHUNK
 from ...files.reader import match_names, natural_order
 from ...files.stored import LazyQuantized, read_contents
 from ...recipes import Recipe
+from ...registry import check_backend
 from ..layouts import NO_SCALES, Found, find_foreign, own_layout
-from ..progress import Advance, Progress, check_backend, ignore, run_all
+from ..progress import Advance, Progress, ignore, run_all
 from .comparing import PackedTask, audit_packed
 from .copies import PlainTask, audit_plain
 from .findings import DAMAGED, DIFFERS, MISSING, UNCHECKED, Finding
@@ -149,7 +150,8 @@ def audit_checkpoint(
     original: Tensors, quantized: Tensors, settings: AuditOptions, progress: Progress = ignore
 ) -> Audit:
     """A finding for each tensor of `quantized`, and for each that only `original` has."""
-    check_backend(settings.backend, settings.scheduler)
+    if settings.scheduler is None:  # a cluster's workers judge for themselves
+        check_backend(settings.backend)
     stored = _stored(quantized)
     originals = {name: tensor.anchored() for name, tensor in original.items()}
     # A lone tensor is named after its file, which may have been renamed.

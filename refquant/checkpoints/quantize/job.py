@@ -15,9 +15,10 @@ from ...files.safetensors import Slot
 from ...files.staging import check_output, staged_file
 from ...files.stored import Description, LazyQuantized, assign_keys, plan_file, read_contents
 from ...recipes import Recipe
+from ...registry import check_backend
 from ...tiling import place_block
 from ..layouts import quantized_keys
-from ..progress import Progress, check_backend, ignore, run_all
+from ..progress import Progress, ignore, run_all
 from .folders import check_folder, staged_model
 from .resume import finished, stage, write_staged
 from .shards import Conversion, Quantized, ShardTask, write_shard
@@ -188,7 +189,8 @@ def quantize_checkpoint(
     """Write `source` quantized. A folder gives a folder, unless `out` ends in .safetensors."""
     if settings.recipe.rounding == "stochastic":
         raise InvalidValueError("stochastic rounding needs random_bits, which only rq.quantize takes")
-    check_backend(settings.backend, settings.scheduler)
+    if settings.scheduler is None:  # a cluster's workers judge for themselves
+        check_backend(settings.backend)
     shards = read_contents(source)
     contents = {name: content for shard in shards for name, content in shard.items()}
     planner = _Planner(source, contents, settings)

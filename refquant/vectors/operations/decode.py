@@ -8,10 +8,7 @@ import numpy as np
 
 from ... import ops
 from ...backend import Backend
-from ...floats import FLOAT32, Array
-from ...formats import Cast
-from ...recipes import Recipe
-from ...reference.trace import Hooks, Trace, trace
+from ...floats import FLOAT32, Arrays
 from ..cases import Cases, Maker, PartPlan
 from ..operation import CText, Operation
 from ..signature import Field, Signature, field_of
@@ -26,7 +23,7 @@ def _every_code(plan: PartPlan) -> Iterator[Cases]:
 class Decode(Operation):
     name = "decode"
     dtypes = ("float32",)
-    on_backends = True
+    on_backends = traced = True
     random_parts = (0, 0)
     sampled_through = "encode"
     scheme_fields = ("format",)
@@ -39,8 +36,8 @@ class Decode(Operation):
         return (field_of("values", FLOAT32, signature.lanes),)
 
     def expected(
-        self, signature: Signature, given: dict[str, Array], amax: np.float32 | None, backend: Backend
-    ) -> dict[str, Array]:
+        self, signature: Signature, given: Arrays, amax: np.float32 | None, backend: Backend
+    ) -> Arrays:
         return {"values": backend.decode(given["codes"], signature.cast.format)}
 
     def directed(self, signature: Signature, level: str) -> dict[str, Maker]:
@@ -52,17 +49,6 @@ class Decode(Operation):
 
     def on_backend(self, signature: Signature, backend: str) -> Callable[..., Any]:
         return partial(ops.decode, fmt=signature.cast.format, backend=backend)
-
-    def model(
-        self,
-        signature: Signature,
-        scheme: Cast | Recipe,
-        operands: dict[str, Array],
-        amax: Array | None,
-        hooks: Hooks = (),
-    ) -> tuple[Trace, dict[str, Array]]:
-        run = trace(scheme, codes=operands["codes"], hooks=hooks)
-        return run, {"values": run["values"]}
 
 
 OPERATION = Decode()

@@ -9,11 +9,8 @@ import numpy as np
 
 from ... import ops
 from ...backend import Backend
-from ...floats import Array
-from ...formats import Cast
+from ...floats import Array, Arrays
 from ...quantized import QuantizedTensor
-from ...recipes import Recipe
-from ...reference.trace import Hooks, Trace, trace
 from ..boundaries import scale_ends
 from ..cases import Cases, Maker, PartPlan
 from ..code_cases import (
@@ -54,7 +51,7 @@ def _lanes(g: int | None, plan: PartPlan) -> Iterator[Cases]:
 
 class Dequantize(Operation):
     name = "dequantize"
-    takes_recipe = on_backends = True
+    takes_recipe = on_backends = traced = True
     random_parts = (2, 256)
     sampled_through = "quantize"
     scheme_fields = ("element", "decode")
@@ -70,8 +67,8 @@ class Dequantize(Operation):
         return (field_of("values", signature.float_dtype, signature.lanes),)
 
     def expected(
-        self, signature: Signature, given: dict[str, Array], amax: np.float32 | None, backend: Backend
-    ) -> dict[str, Array]:
+        self, signature: Signature, given: Arrays, amax: np.float32 | None, backend: Backend
+    ) -> Arrays:
         return {"values": backend.dequantize(as_quantized(signature.recipe, given), signature.float_dtype)}
 
     def directed(self, signature: Signature, level: str) -> dict[str, Maker]:
@@ -91,9 +88,7 @@ class Dequantize(Operation):
         codes = draws.choose(finite_codes(recipe.element), count, plan.lanes)
         yield Cases(stored(codes, scales, random_global(recipe, draws)), ("random",))
 
-    def tags(
-        self, signature: Signature, operands: dict[str, Array], amax: np.float32 | None
-    ) -> dict[str, Array]:
+    def tags(self, signature: Signature, operands: Arrays, amax: np.float32 | None) -> Arrays:
         floor, ceiling = scale_ends(signature.recipe)
         scale = np.abs(signature.fields["scales"].values(operands["scales"][:, 0]))
         ends = {"scale-floor": scale <= floor, "scale-ceiling": scale >= ceiling}
@@ -117,18 +112,6 @@ class Dequantize(Operation):
 
         fake_quantize = partial(ops.fake_quantize, recipe=recipe, dtype=dtype, backend=backend)
         return {"": dequantize, "fake_quantize, ": fake_quantize}
-
-    def model(
-        self,
-        signature: Signature,
-        scheme: Cast | Recipe,
-        operands: dict[str, Array],
-        amax: Array | None,
-        hooks: Hooks = (),
-    ) -> tuple[Trace, dict[str, Array]]:
-        codes, scale, g = operands["codes"], operands["scales"], operands.get("global")
-        run = trace(scheme, output=signature.float_dtype, hooks=hooks, codes=codes, scale=scale, g=g)
-        return run, {"values": run["values"]}
 
 
 OPERATION = Dequantize()

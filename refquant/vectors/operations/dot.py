@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from ...backend import Backend
-from ...floats import FLOAT32, SIGN, Array
+from ...floats import FLOAT32, SIGN, Array, Arrays
 from ...formats import Cast, Format
 from ...recipes import Recipe
 from ...reference import dot
@@ -60,17 +60,17 @@ class Factor:
         fmt = self.recipe.scale_format
         return WIDE.nearest(values) if fmt is None else _codes_of(values, fmt)
 
-    def operands(self, codes: Array, scales: Array | None = None) -> dict[str, Array]:
+    def operands(self, codes: Array, scales: Array | None = None) -> Arrays:
         scales = self.ordinary_scales(len(codes)) if scales is None else scales
         return stored(codes, scales, self.g, self.prefix)
 
 
-def _cases(operands: dict[str, Array], *tags: str, addend: Array | int = 0) -> Cases:
+def _cases(operands: Arrays, *tags: str, addend: Array | int = 0) -> Cases:
     addends = np.broadcast_to(addend, len(operands["a_codes"])).reshape(-1, 1)
     return Cases(operands | {"addend": addends}, tags)
 
 
-def _sums(plan: PartPlan, operands: dict[str, Array]) -> Array:
+def _sums(plan: PartPlan, operands: Arrays) -> Array:
     """The bits of each result when the addend is zero."""
     fields = plan.signature.fields
     given = {name: array.astype(fields[name].storage) for name, array in _cases(operands).operands.items()}
@@ -206,8 +206,8 @@ class Dot(Operation):
         return (field_of("values", FLOAT32),)
 
     def expected(
-        self, signature: Signature, given: dict[str, Array], amax: np.float32 | None, backend: Backend
-    ) -> dict[str, Array]:
+        self, signature: Signature, given: Arrays, amax: np.float32 | None, backend: Backend
+    ) -> Arrays:
         assert signature.second is not None
         a = dot.Operand.of(as_quantized(signature.recipe, given, "a_"))
         b = dot.Operand.of(as_quantized(signature.second, given, "b_"))

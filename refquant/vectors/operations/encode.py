@@ -1,6 +1,5 @@
 """Encode: numbers to the codes of a format (spec chapter 2)."""
 
-import dataclasses
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -10,12 +9,9 @@ import numpy as np
 from ... import ops
 from ...backend import Backend
 from ...errors import InvalidValueError
-from ...floats import Array
-from ...formats import Cast
-from ...recipes import Recipe
+from ...floats import Array, Arrays
 from ...reference.casts import encode
 from ...reference.flags import cast_flags
-from ...reference.trace import Hooks, Trace, trace
 from ..batch import Batch
 from ..boundaries import cast_boundaries
 from ..cases import BATCH_ELEMENTS, Cases, Maker, PartPlan, probed_lanes
@@ -113,7 +109,7 @@ class Encode(Operation):
     name = "encode"
     aliases = ("cast",)
     dtypes = (*DTYPES, "float64")
-    rounds = on_backends = True
+    rounds = on_backends = traced = explained = True
     random_parts = (1, 0)
     sampled_through = "encode"
     scheme_fields = ("format", "rounding", "saturate", "nan")
@@ -130,14 +126,14 @@ class Encode(Operation):
         return (field_of("codes", signature.cast.format, signature.lanes),)
 
     def expected(
-        self, signature: Signature, given: dict[str, Array], amax: np.float32 | None, backend: Backend
-    ) -> dict[str, Array]:
+        self, signature: Signature, given: Arrays, amax: np.float32 | None, backend: Backend
+    ) -> Arrays:
         return {"codes": backend.encode(given["input"].view(signature.float_dtype), signature.cast)}
 
     def extras(self, signature: Signature) -> tuple[Field, ...]:
         return (Field("flags", 8, signature.lanes),)
 
-    def expected_extras(self, batch: Batch) -> dict[str, Array]:
+    def expected_extras(self, batch: Batch) -> Arrays:
         return {"flags": cast_flags(batch.typed("input"), batch.signature.cast)}
 
     def directed(self, signature: Signature, level: str) -> dict[str, Maker]:
@@ -163,9 +159,7 @@ class Encode(Operation):
         patterns = (min(low, high) + draws.below(abs(high - low) + 1, count)) >> zeros << zeros
         return _cases(plan, patterns | draws.below(2, count) * grid.sign, "random")
 
-    def tags(
-        self, signature: Signature, operands: dict[str, Array], amax: np.float32 | None
-    ) -> dict[str, Array]:
+    def tags(self, signature: Signature, operands: Arrays, amax: np.float32 | None) -> Arrays:
         grid, fmt = Patterns(signature.float_dtype), signature.cast.format
         sizes = operands["input"] & grid.mask
         values, finite, zero = grid.values(sizes), sizes < grid.infinity, sizes == 0
@@ -203,22 +197,6 @@ class Encode(Operation):
         cast = signature.cast
         options: dict[str, Any] = {"rounding": cast.rounding, "saturate": cast.saturate, "nan": cast.nan}
         return partial(ops.encode, fmt=cast.format, backend=backend, **options)
-
-    def model(
-        self,
-        signature: Signature,
-        scheme: Cast | Recipe,
-        operands: dict[str, Array],
-        amax: Array | None,
-        hooks: Hooks = (),
-    ) -> tuple[Trace, dict[str, Array]]:
-        if isinstance(scheme, Cast) and scheme.refuses_nan:  # a model must answer whatever it is given
-            scheme = dataclasses.replace(scheme, nan="zero")
-        run = trace(scheme, operands["input"], hooks=hooks)
-        return run, {"codes": run["codes"]}
-
-    def explanation(self, scheme: Cast | Recipe, x: Array, **given: Any) -> Trace:
-        return trace(scheme, x, **given)
 
 
 OPERATION = Encode()

@@ -8,14 +8,12 @@ import numpy as np
 
 from ... import ops
 from ...backend import Backend
-from ...floats import FLOAT32, Array, bits_of, narrow
-from ...formats import Cast
+from ...floats import FLOAT32, Array, Arrays, bits_of, narrow
 from ...quantized import Job
-from ...recipes import Recipe
 from ...recipes.expressions import parse, symbols
 from ...recipes.recipe import FIELDS, NOTES
 from ...reference.flags import element_flags
-from ...reference.trace import Hooks, Trace, trace
+from ...reference.trace import trace
 from ..batch import Batch
 from ..block_cases import Blocks
 from ..boundaries import Boundaries, find_boundaries, odd_part, scale_ends, tensor_amaxes
@@ -241,14 +239,9 @@ def _scale_groups(signature: Signature, bounds: Boundaries) -> dict[str, BinGrou
     }
 
 
-def _trace(batch: Batch) -> Trace:
-    g, amax = (batch.typed(name) if name in batch.data else None for name in ("global", "tensor_amax"))
-    return trace(batch.signature.recipe, batch.typed("input"), g=g, A=amax)
-
-
 class Quantize(Operation):
     name = "quantize"
-    takes_recipe = rounds = on_backends = may_return_global = True
+    takes_recipe = rounds = on_backends = traced = explained = may_return_global = True
     random_parts = (2, 256)
     sampled_through = "quantize"
     open_tags = ("nan", "infinity")
@@ -267,8 +260,8 @@ class Quantize(Operation):
         return stored_fields(signature.recipe, signature.lanes)[:2]
 
     def expected(
-        self, signature: Signature, given: dict[str, Array], amax: np.float32 | None, backend: Backend
-    ) -> dict[str, Array]:
+        self, signature: Signature, given: Arrays, amax: np.float32 | None, backend: Backend
+    ) -> Arrays:
         x = given["input"].view(signature.float_dtype)
         if signature.has_global and amax is None and not signature.stacks and len(x) > 1:  # a tensor each
             each = [self.expected(signature, {"input": vector[None]}, None, backend) for vector in x]
@@ -282,14 +275,14 @@ class Quantize(Operation):
         lanes = signature.lanes
         return Field("flags", 8, lanes), field_of("amax", FLOAT32), field_of("scaled", FLOAT32, lanes)
 
-    def expected_extras(self, batch: Batch) -> dict[str, Array]:
-        run = _trace(batch)
+    def expected_extras(self, batch: Batch) -> Arrays:
+        run = batch.trace()
         flags = element_flags(run["y"], batch.signature.cast)
         return {"flags": flags, "amax": narrow(run["a"], FLOAT32), "scaled": narrow(run["y"], FLOAT32)}
 
     def left_open(self, batch: Batch, field: Field, actual: Array) -> Array:
         """A block that is not finite (§3.3), and the scale of a block of zeros (§3.4)."""
-        a = _trace(batch)["a"][:, 0]
+        a = batch.trace()["a"][:, 0]
         free: Array = ~np.isfinite(a)
         if field.name == "scales" or (field.name == "global" and not batch.amax):
             # Any finite scale decodes zero codes to zero. A NaN or an infinity does not.
@@ -325,9 +318,7 @@ class Quantize(Operation):
         ceiling = grid.nearest(2.0**-10) + plan.draws.below(24 * grid.normal, 1)
         return _make(_random, "", int(ceiling[0]), plan)
 
-    def tags(
-        self, signature: Signature, operands: dict[str, Array], amax: np.float32 | None
-    ) -> dict[str, Array]:
+    def tags(self, signature: Signature, operands: Arrays, amax: np.float32 | None) -> Arrays:
         grid, recipe = Patterns(signature.float_dtype), signature.recipe
         sizes = np.ascontiguousarray(operands["input"].T) & grid.mask  # numpy reduces across rows much faster
         largest = sizes.max(axis=0)
@@ -361,7 +352,7 @@ class Quantize(Operation):
         groups = {}
         if signature.lanes > 1:  # an element alone is its own amax
             groups["code"] = BinGroup(run["codes"], column_of("codes"))
-            groups["tie"] = tie_bins(recipe.element, run["y"], lambda batch: _trace(batch)["y"])
+            groups["tie"] = tie_bins(recipe.element, run["y"], lambda batch: batch.trace()["y"])
         if signature.stacks or not signature.has_global:  # a block alone has a = A
             groups |= _scale_groups(signature, bounds)
         return groups | {
@@ -392,23 +383,6 @@ class Quantize(Operation):
     def array_calls(self, signature: Signature, backend: str) -> dict[str, Callable[..., Any]]:
         return {"": partial(ops.quantize, recipe=signature.recipe, backend=backend)}
 
-    def model(
-        self,
-        signature: Signature,
-        scheme: Cast | Recipe,
-        operands: dict[str, Array],
-        amax: Array | None,
-        hooks: Hooks = (),
-    ) -> tuple[Trace, dict[str, Array]]:
-        assert isinstance(scheme, Recipe)
-        g = None if amax is not None and scheme.global_scale else operands.get("global")
-        amax = operands.get("tensor_amax") if amax is None else amax
-        run = trace(scheme, operands["input"], hooks=hooks, g=g, A=amax)
-        results = {"codes": run["codes"], "scales": run["scale"]}
-        if signature.has_global:
-            results["global"] = np.broadcast_to(run["g"], run["a"].shape).astype(np.float32)
-        return run, results
-
     def leading_lane(self, batch: Batch, row: int) -> int:
         return int(input_sizes(batch.take(slice(row, row + 1))).argmax())
 
@@ -422,9 +396,6 @@ class Quantize(Operation):
                 anchor = np.zeros((int(lead > 0), signature.lanes), signature.float_dtype)
                 anchor[:, 0] = lead
                 yield batch.with_operands({"input": np.concatenate([bits_of(anchor), rows])})
-
-    def explanation(self, scheme: Cast | Recipe, x: Array, **given: Any) -> Trace:
-        return trace(scheme, x, **given)
 
 
 OPERATION = Quantize()
