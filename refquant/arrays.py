@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from .errors import BackendError, InvalidTypeError, InvalidValueError, show
-from .floats import FLOAT_TYPES, Array, DType, bits_of, float_dtype, float_name
+from .floats import FLOAT32, FLOAT_TYPES, Array, DType, bits_of, float_dtype, float_name
 from .formats import Format, find_format
 
 
@@ -186,6 +186,8 @@ def as_codes(codes: object, fmt: Format, name: str = "codes") -> Array:
 
 def as_float_dtype(dtype: object, name: str = "dtype") -> DType:
     """One of the four floating-point dtypes, given by name or as a numpy or torch type."""
+    if dtype is np.float32:  # the default, which a small call should not have to look up
+        return FLOAT32
     key = str(dtype).removeprefix("torch.")
     if key not in FLOAT_TYPES and dtype is not None:
         try:

@@ -1,6 +1,5 @@
 """The exceptions that refquant raises, and wording that they share."""
 
-import difflib
 import numbers
 import reprlib
 from collections.abc import Collection, Iterable, Mapping
@@ -41,6 +40,8 @@ def printable(text: str) -> str:
 
 def unknown_name(kind: str, name: object, known: Iterable[str]) -> InvalidValueError:
     """The error for a name that is not among `known`, with the nearest ones that are."""
+    import difflib  # only errors need it
+
     names = list(known)
     close = difflib.get_close_matches(
         (name if isinstance(name, str) else show(name))[:200].lower(), names, n=3, cutoff=0.5

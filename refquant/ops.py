@@ -15,7 +15,7 @@ from .formats import Cast, Format, get_format
 from .options import check_job, check_noise
 from .quantized import Job, QuantizedTensor
 from .recipes.catalog import RecipeLike
-from .reference import dot, tensors
+from .reference import tensors
 from .reference.casts import Noise
 from .registry import dispatch, get_backend
 
@@ -167,6 +167,8 @@ def exact_dot(a: QuantizedTensor, b: QuantizedTensor, addend: object = None) -> 
     The operands may have different recipes and blocks, and their leading axes broadcast. `addend` is taken
     as float32, broadcasts to the result, and joins the sum before the rounding. An exact zero is +0.
     """
+    from .reference import dot  # few programs need it
+
     shape = _result_shape(a, b)
     require_ieee_arithmetic()
     extra = widen(to_host(as_floats(0.0 if addend is None else addend, "addend")))

@@ -53,7 +53,7 @@ def place_block(block: Shape, shape: Shape, axis: object = -1) -> Shape:
 
 def scale_shape(shape: Shape, block: Shape) -> Shape:
     """The number of blocks along each axis."""
-    return tuple(-(-n // extent) for n, extent in zip(shape, block, strict=True))
+    return tuple([-(-n // extent) for n, extent in zip(shape, block, strict=True)])
 
 
 def without_ones(shape: Shape) -> Shape:
@@ -93,7 +93,8 @@ def _cut(region: Region, unit: Shape, limit: int) -> Iterator[Region]:
 
 def regions(shape: Shape, block: Shape | None = None, limit: int = PIECE) -> Iterator[Region]:
     """Cover a tensor with regions of whole blocks: each has at most `limit` elements, or is one block."""
-    return _cut(tuple(slice(0, n) for n in shape), block or (1,) * len(shape), limit)
+    whole = tuple([slice(0, n) for n in shape])
+    return iter((whole,)) if 0 < math.prod(shape) <= limit else _cut(whole, block or (1,) * len(shape), limit)
 
 
 def pieces(region: Region, limit: int = PIECE) -> list[Region]:

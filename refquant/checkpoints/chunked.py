@@ -18,7 +18,7 @@ from ..quantized import Job, QuantizedTensor
 from ..recipes import Recipe
 from ..reference.blocks import block_amax, magnitudes
 from ..reference.tensors import tensor_amax
-from ..reference.trace import Trace, trace
+from ..reference.trace import Trace
 from ..tiling import Region, Shape, blocks_of, scale_shape
 
 # Elements in the sample on which an audit tries mistakes and recipes first.
@@ -128,7 +128,7 @@ class Chunked:
 
     def trace(self, job: Job, **given: Any) -> Trace:
         """The job's trace for this tensor's type, from the stages `given` on."""
-        return trace(job.recipe, np.empty(0, self.tensor.dtype), A=job.amax, g=job.global_scale, **given)
+        return Trace(job.recipe, np.empty(0, self.tensor.dtype), A=job.amax, g=job.global_scale, **given)
 
     def quantize(self, job: Job, region: Region, x: Array) -> Piece:
         """Quantize one region, given its values."""

@@ -46,7 +46,7 @@ def _fit(words: str, model: Model, sample: Sample) -> _Fit:
 
 def _hypotheses(current: _Fit, sample: Sample) -> Iterator[tuple[str, Model]]:
     """The current model with one more change. Before any change, the catalog too."""
-    model, stages = current.model, current.run.found
+    model, stages = current.model, current.run
     for words, other in other_schemes(
         model.scheme, sample.signature.op.scheme_fields, listed=not current.words
     ):

@@ -11,7 +11,7 @@ from ..compare.tally import Evidence
 from ..floats import Array, Arrays, bits_of, widen
 from ..formats import Cast
 from ..recipes import Recipe
-from ..reference.trace import Hook, Trace, trace
+from ..reference.trace import Hook, Trace
 from ..vectors.batch import STAGES, Batch, solve
 from ..vectors.patterns import thin
 
@@ -128,7 +128,7 @@ class Model:
 
     def run(self, sample: Sample) -> tuple[Trace, Arrays]:
         """The trace of the sample's operands, which is empty if the op has no stages, and the results."""
-        signature, run = sample.signature, trace(self.scheme)
+        signature, run = sample.signature, Trace(self.scheme)
         if signature.op.traced:
             derives = sample.amaxes is not None and getattr(self.scheme, "global_scale", None)
             # A cast with another format must answer a NaN too.

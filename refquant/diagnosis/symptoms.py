@@ -81,7 +81,7 @@ def symptoms(sample: Sample, run: Trace, predicted: Arrays, rows: Array) -> Iter
             patterns = np.broadcast_to((sample.data | predicted)[earlier], lanes.shape)[lanes]
             if shown := _few(patterns, signature.fields[earlier]):
                 yield f"only at {earlier[:-1]} {shown}"
-    if name == "codes" and "y" in run.found:
+    if name == "codes" and "y" in run:
         yield from _about_elements(run["y"][lanes], signature.cast.format)
     if shared := tag_names(int(np.bitwise_and.reduce(sample.tags[rows]))):
         yield f"all are tagged {', '.join(shared)}"

@@ -19,7 +19,7 @@ from ..recipes.recipe import NOTES
 from ..reference import casts
 from ..reference.blocks import evaluate, magnitudes
 from ..reference.flags import cast_flags, element_flags
-from ..reference.trace import trace
+from ..reference.trace import Trace
 from ..vectors.operations import operations_of, with_cast
 from .casts import Line, cast_steps, code_text, flag_steps, number, with_bits
 from .values import Value, read_value, read_values
@@ -39,7 +39,7 @@ def _cast_sections(cast: Cast, values: Sequence[Value]) -> Iterator[Section]:
                 f"{show(value.text)} is a NaN, which {show(cast.format.name)} cannot represent (§2.5); "
                 "pass --nan zero or --nan max to give it a code"
             )
-        run = trace(cast, value.x)
+        run = Trace(cast, value.x)
         steps = [_input_step(value), *cast_steps(value.x, cast, "x")]
         steps.append(Line("", "code", code_text(run["codes"][0], cast.format)))
         steps.append(Line("§1.6", "decodes to", with_bits(run["values"])))
@@ -74,7 +74,7 @@ class _Block:
         self.job, self.recipe, self.values = job, job.recipe, values
         raw = np.concatenate([value.x for value in values])
         self.run, self.clause = (
-            trace(job.recipe, raw, A=job.amax, g=job.global_scale),
+            Trace(job.recipe, raw, A=job.amax, g=job.global_scale),
             _own_clause(job.recipe),
         )
         self.x, self.a, self.scale, self.S = (self.run[stage] for stage in ("x", "a", "scale", "S"))

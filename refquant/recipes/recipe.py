@@ -175,6 +175,11 @@ class Recipe:
             raise InvalidValueError("amax_from_global has no use, as only global_scale uses A")
 
     @cached_property
+    def constants(self) -> dict[str, np.float32]:
+        """Q, the element's largest value, and P, its largest power of two."""
+        return {"Q": np.float32(self.element.max), "P": np.float32(2.0**self.element.emax)}
+
+    @cached_property
     def element_cast(self) -> Cast:
         """The cast from y to an element's code (§3.10, step 6)."""
         return Cast(self.element, self.rounding, self.saturate, "zero")

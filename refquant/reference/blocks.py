@@ -46,7 +46,8 @@ def magnitudes(x: Array) -> Array:
 def finite_amax(x: Array) -> np.float32:
     """A: the largest finite magnitude of float32 `x`, or 0."""
     bits = magnitudes(x)
-    return np.uint32((bits * (bits < INFINITY)).max(initial=0)).view(np.float32)
+    largest = bits.max(initial=0)
+    return np.uint32(largest if largest < INFINITY else bits[bits < INFINITY].max(initial=0)).view(np.float32)
 
 
 def block_amax(x: Array, block: Shape | None = None) -> Array:
@@ -83,8 +84,7 @@ class Steps:
 
     def __post_init__(self) -> None:
         recipe, symbols = self.recipe, self.symbols
-        symbols.update(Q=np.float32(recipe.element.max), P=np.float32(2.0**recipe.element.emax))
-        symbols.update(g=self.global_scale, A=self.amax)
+        symbols.update(recipe.constants, g=self.global_scale, A=self.amax)
         if recipe.global_scale and self.global_scale is None:  # step 1
             g = self.value(recipe.global_scale)
             symbols["g"] = np.where((g > 0) & (g < np.inf), g, np.float32(1))[()]

@@ -1,18 +1,19 @@
 """The reference on whole tensors of any size. It only walks them: the arithmetic is in its sibling files."""
 
 import functools
+from typing import Any
 
 import numpy as np
 
-from ..floats import Array, DType, widen
+from ..floats import Array, DType, native_order, widen
 from ..formats import Cast, Format
 from ..layout import pack_region, unpack_region
 from ..quantized import Job, QuantizedTensor, packed_shape, scale_dtype
 from ..tiling import Region, blocks_of, pieces, regions, scale_shape
 from . import casts
-from .blocks import block_amax, finite_amax
+from .blocks import Steps, block_amax, finite_amax
 from .casts import Noise
-from .trace import trace
+from .trace import Trace
 
 
 def _part(noise: Noise | None, region: Region) -> Noise | None:
@@ -44,17 +45,21 @@ def quantize(x: Array, job: Job, noise: Noise | None = None) -> QuantizedTensor:
     recipe, block, amax = job.recipe, job.block, job.amax
     if recipe.global_scale and amax is None and job.global_scale is None:
         amax = tensor_amax(x)
-    g = trace(recipe, x, A=amax, g=job.global_scale)["g"]
+    g = Steps(recipe, native_order(x.dtype), job.global_scale, amax).g if recipe.global_scale else None
     data = np.zeros(packed_shape(x.shape, recipe), np.uint8)
     scales = np.empty(scale_shape(x.shape, block), scale_dtype(recipe))
 
     for region in regions(x.shape, block):
         parts, here = pieces(region), blocks_of(region, block)
-        known = {"A": amax, "g": g, "scales": None if job.scales is None else job.scales[here]}
+        known: dict[str, Any] = {
+            "A": amax,
+            "g": g,
+            "scales": None if job.scales is None else job.scales[here],
+        }
         if len(parts) > 1:  # one large block, whose amax takes a pass of its own
             known["a"] = functools.reduce(np.maximum, (block_amax(widen(x[part]), block) for part in parts))
         for part in parts:
-            run = trace(recipe, x[part], block=block, noise=_part(noise, part), **known)
+            run = Trace(recipe, x[part], block=block, noise=_part(noise, part), **known)
             pack_region(data, part, run["codes"], recipe.element.bits)
             known["scale"] = scales[here] = run["scale"]
 
@@ -69,5 +74,5 @@ def dequantize(q: QuantizedTensor, dtype: DType) -> Array:
         known = {"A": q.amax, "g": q.global_scale, "scale": q.scales[blocks_of(region, q.block)]}
         for part in pieces(region):
             codes = unpack_region(q.data, part, q.recipe.element.bits)
-            values[part] = trace(q.recipe, block=q.block, output=dtype, codes=codes, **known)["values"]
+            values[part] = Trace(q.recipe, block=q.block, output=dtype, codes=codes, **known)["values"]
     return values

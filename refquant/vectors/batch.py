@@ -11,7 +11,7 @@ from ..backend import Backend, NumpyBackend
 from ..floats import Array, Arrays, bits_of, require_ieee_arithmetic
 from ..formats import Cast
 from ..recipes import Recipe
-from ..reference.trace import Hooks, Trace, trace
+from ..reference.trace import Hooks, Trace
 from .signature import Field, Signature
 from .tags import tag_mask, tag_names
 
@@ -63,7 +63,7 @@ class Batch:
         signature = self.signature
         stages: dict[str, Any] = {STAGES.get(f.name, f.name): self.typed(f.name) for f in signature.operands}
         x, output = stages.pop("input", None), signature.float_dtype
-        return trace(scheme or signature.scheme, x, output=output, hooks=hooks, **(stages | given))
+        return Trace(scheme or signature.scheme, x, output=output, hooks=hooks, **(stages | given))
 
     def with_fields(self, fields: Iterable[Field]) -> "Batch":
         """This batch with flags and intermediates in `data` too, if `fields` has any."""

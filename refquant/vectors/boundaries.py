@@ -12,7 +12,7 @@ from ..formats import Cast
 from ..recipes import Recipe
 from ..reference.blocks import Steps
 from ..reference.casts import decode, encode
-from ..reference.trace import Trace, trace
+from ..reference.trace import Trace
 from .draws import Draws
 from .patterns import Patterns, cast_rank, cast_targets, first_reaching
 
@@ -39,13 +39,11 @@ class Boundaries:
 
     @cached_property
     def _tensor(self) -> Trace:
-        return trace(self.recipe, self.grid.typed(self.ceiling))
+        return Trace(self.recipe, self.grid.typed(self.ceiling))
 
     def trace(self, **given: Any) -> Trace:
         """The trace in this tensor, from the stages `given` on."""
-        return trace(
-            self.recipe, self._tensor.given["input"], A=self._tensor["A"], g=self._tensor["g"], **given
-        )
+        return Trace(self.recipe, self._tensor.input, A=self._tensor["A"], g=self._tensor["g"], **given)
 
     def scales(self, amax: Array) -> Array:
         """The bits of the scale for each amax pattern."""

@@ -5,7 +5,7 @@ import pytest
 
 import refquant as rq
 from refquant.formats import Cast
-from refquant.reference.trace import RECIPE_STAGES, trace
+from refquant.reference.trace import RECIPE_STAGES, Trace
 from tests.helpers import assert_same_bits
 
 F32 = np.float32
@@ -28,7 +28,7 @@ def test_every_stage_of_nvfp4():
         "values": F32([[5376, 0], [22.5, -3.75]]),
     }
     assert list(expected) == list(RECIPE_STAGES)
-    run = trace(NVFP4, X)
+    run = Trace(NVFP4, X)
     for stage, value in expected.items():
         assert_same_bits(run[stage], value)
 
@@ -48,16 +48,16 @@ def test_every_stage_of_nvfp4():
     ],
 )
 def test_a_hook_alters_its_stage_and_what_follows(stage, change, scale, codes):
-    run = trace(NVFP4, X, hooks=[(stage, lambda value, _: change(value))])
+    run = Trace(NVFP4, X, hooks=[(stage, lambda value, _: change(value))])
     assert (run["scale"][1, 0], run["codes"][1].tolist()) == (scale, codes)
 
 
 def test_only_the_stages_that_are_needed_are_worked_out():
-    run = trace(NVFP4, codes=np.uint8([[7, 0xA]]), scale=np.uint8([[0x3F]]), g=F32(2))
+    run = Trace(NVFP4, codes=np.uint8([[7, 0xA]]), scale=np.uint8([[0x3F]]), g=F32(2))
     assert run["values"].tolist() == [[22.5, -3.75]]
-    assert not {"x", "a", "t", "y"} & run.found.keys()
+    assert not {"x", "a", "t", "y"} & run.keys()
 
 
 def test_a_cast_rounds_float64_once():
-    run = trace(Cast(rq.get_format("e2m1")), np.array([1.25 + 2.0**-40]))
+    run = Trace(Cast(rq.get_format("e2m1")), np.array([1.25 + 2.0**-40]))
     assert (run["codes"].tolist(), run["values"].tolist()) == ([3], [1.5])

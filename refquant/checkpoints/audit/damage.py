@@ -9,7 +9,7 @@ import numpy as np
 from ...floats import Array, bits_of, widen
 from ...layout import unpack_bits
 from ...reference.casts import code_values
-from ...reference.trace import Trace, trace
+from ...reference.trace import Trace
 from ...tiling import Region
 from ..chunked import Piece
 from .candidates import Candidate
@@ -39,7 +39,7 @@ _NUDGES = (np.float32(1 - TOLERANCE), np.float32(1 + TOLERANCE))
 def count_unusable(reading: Reading, region: Region, x: Array, piece: Piece) -> tuple[int, int]:
     """The NaN, infinite or negative scales, and the codes that are not finite, where the original is."""
     source, recipe = reading.source, reading.packed.recipe
-    scale = trace(recipe, g=np.float32(1), scale=piece.scales)["S"]
+    scale = Trace(recipe, g=np.float32(1), scale=piece.scales)["S"]
     bad_scales = ~np.isfinite(scale) | (scale < 0)
     if bad_scales.any():
         bad_scales &= np.isfinite(source.block_amax(region, x))

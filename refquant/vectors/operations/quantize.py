@@ -13,7 +13,7 @@ from ...quantized import Job
 from ...recipes.expressions import parse, symbols
 from ...recipes.recipe import FIELDS, NOTES
 from ...reference.flags import element_flags
-from ...reference.trace import trace
+from ...reference.trace import Trace
 from ..batch import Batch
 from ..block_cases import Blocks
 from ..boundaries import Boundaries, find_boundaries, odd_part, scale_ends, tensor_amaxes
@@ -324,7 +324,7 @@ class Quantize(Operation):
         largest = sizes.max(axis=0)
         a, finite = grid.values(largest), largest < grid.infinity
         # Each block's largest element stands for the block.
-        run = trace(recipe, grid.typed(largest), a=a, A=a if amax is None else amax)
+        run = Trace(recipe, grid.typed(largest), a=a, A=a if amax is None else amax)
         floor, ceiling = scale_ends(recipe)
         subnormal = (sizes - 1 < grid.normal - 1).any(axis=0)  # zero wraps around
         low = (run["S"] <= floor) & (largest > 0)
