@@ -1,0 +1,65 @@
+"""The units are right, and their mutants are wrong and reproducible."""
+
+import dataclasses
+import inspect
+
+import numpy as np
+import pytest
+
+import refquant
+from tests.mutants import units
+from tests.mutants.mutate import KINDS, correct, differs, inputs, mutants
+
+
+def reference(scheme, op, arguments):
+    if op == "encode":
+        return refquant.encode(*arguments, scheme, backend="numpy")
+    if op == "decode":
+        return refquant.decode(*arguments, scheme, backend="numpy")
+    if op == "quantize":
+        q = refquant.quantize(*arguments, scheme, backend="numpy")
+        return (q.codes, q.scales, q.global_scale) if scheme == "nvfp4" else (q.codes, q.scales)
+    codes, scales, *g = arguments
+    blank = refquant.quantize(np.zeros(codes.shape, np.float32), scheme, backend="numpy")
+    packed = codes[:, 0::2] | codes[:, 1::2] << 4
+    q = dataclasses.replace(blank, data=packed, scales=scales, global_scale=g[0] if g else None, amax=None)
+    return refquant.dequantize(q, backend="numpy")
+
+
+def describe(result):
+    parts = result if isinstance(result, tuple) else (result,)
+    return [(part.shape, part.dtype) for part in parts]
+
+
+@pytest.mark.parametrize(("scheme", "op"), units.UNITS)
+def test_unit_equals_the_reference(scheme, op):
+    for arguments in inputs(scheme, op, 0):
+        got, expected = correct(scheme, op)(*arguments), reference(scheme, op, arguments)
+        assert describe(got) == describe(expected)
+        assert not differs(got, expected)
+
+
+def test_each_function_has_one_stage():
+    staged = [function.__name__ for functions in units.STAGES.values() for function in functions]
+    assert sorted(staged) == [name for name, _ in inspect.getmembers(units, inspect.isfunction)]
+
+
+@pytest.fixture(scope="module")
+def few():
+    return mutants(0, 10)
+
+
+def test_mutants_differ_on_their_witnesses(few):
+    for mutant in few:
+        expected = correct(mutant.scheme, mutant.op)(*mutant.witness)
+        assert differs(mutant.function(*mutant.witness), expected), mutant
+
+
+def test_mutants_are_distinct_and_of_every_kind(few):
+    assert len({mutant.name for mutant in few}) == len(few)
+    assert [mutant.kind for mutant in few] == [*KINDS, *KINDS]
+
+
+def test_the_seed_fixes_the_mutants(few):
+    assert mutants(0, 5) == few[:5]
+    assert mutants(1, 5) != few[:5]
