@@ -9,9 +9,13 @@ from refquant.vectors.operations import make_signature
 from refquant.vectors.stream import batches
 
 
-@lru_cache(maxsize=12)
 def stream(scheme, op=None, dtype="float32", level="standard"):
-    return list(batches(make_signature(scheme, op=op, dtype=dtype), level))
+    return _stream(make_signature(scheme, op=op, dtype=dtype), level)
+
+
+@lru_cache(maxsize=12)
+def _stream(signature, level):
+    return list(batches(signature, level))
 
 
 def operand_lines(batch):

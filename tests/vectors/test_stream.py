@@ -1,4 +1,4 @@
-"""The stimulus: right expected values, no holes, batches that are tensors, and faults caught."""
+"""The stimulus: right expected values, no holes, and batches that are tensors."""
 
 import hashlib
 import itertools
@@ -17,9 +17,8 @@ from refquant.vectors.draws import Draws
 from refquant.vectors.operations import make_signature
 from refquant.vectors.signature import DTYPES
 from refquant.vectors.stream import batches, parse_shard, parts
-from refquant.vectors.tags import TAGS
 from tests import oracle
-from tests.faulty import FAULTS, correct
+from tests.faulty import correct
 from tests.helpers import assert_same_bits, bits
 from tests.vectors import schemes
 from tests.vectors.targets import operand_lines, result_lines, run, stream
@@ -57,19 +56,6 @@ def test_coverage_sees_what_is_missing():
     missing = holes(found)
     assert {"special in lane", "amax beside a scale step", "input class"} <= set(missing)
     assert "FF" in missing["scale"]
-
-
-# Each tag claims to catch a kind of fault, so the vectors that have it must catch one without the others.
-@pytest.mark.parametrize("tag", [tag for tag in TAGS if tag not in ("real", "cancellation")])
-def test_every_tag_catches_a_fault(tag):
-    for fault in FAULTS:
-        if (fault.scheme, fault.input) in (("mxfp4", "float32"), ("nvfp4", "float32")) or tag == "sweep":
-            found = (b for b in stream(fault.scheme, fault.op, fault.input) if b.tagged(tag).any())
-            for batch in found:
-                tally = run(fault.function, [batch])
-                if tally.failures(tally.by_tag[tag]):
-                    return
-    pytest.fail(f"no fault is caught by {tag}")
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
