@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from refquant import registry
 from refquant.conformance.run import conform
 from refquant.conformance.selection import choose_signatures
 from refquant.conformance.targets import find_target
@@ -17,9 +18,24 @@ from tests.helpers import DATA
 TYPES = ["float32", "bfloat16", "float16"]
 
 
+@pytest.fixture(
+    params=[n for n in registry.backend_names() if n != "numpy" and not registry.why_unavailable(n)]
+)
+def backend(request):
+    """Not `numpy`, which gives the expected values. tests/reference holds that to the oracle."""
+    return request.param
+
+
 def require(report):
     assert report.passed, report.as_text()
     assert report.checked or report.checks
+
+
+def test_the_suite_runs_on_the_reference_itself():
+    """A smoke test of the plumbing, for a machine with no other backend. It cannot find a wrong bit."""
+    target = find_target("numpy")
+    signatures = choose_signatures(target, ["e2m1", "nvfp4"], dtypes=["bfloat16"])
+    require(conform(target, signatures, level="smoke", observed=["bfloat16"]))
 
 
 # Each pair of scheme and type is a compilation, so here they take turns. `refquant conform` runs them all.
@@ -28,8 +44,7 @@ def require(report):
 )
 def test_recipes(backend, turn, scheme):
     target = find_target(backend)
-    level = "smoke" if backend == "numpy" else "standard"
-    require(conform(target, choose_signatures(target, [scheme], dtypes=[TYPES[turn % 3]]), level=level))
+    require(conform(target, choose_signatures(target, [scheme], dtypes=[TYPES[turn % 3]])))
 
 
 @pytest.mark.parametrize(("turn", "name"), list(enumerate(FORMATS)))
