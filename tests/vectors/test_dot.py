@@ -113,7 +113,7 @@ def test_blocks_with_scales_far_apart_cancel_exactly():
         ([-0.0], [1], 0x7F, -0.0, 0),
         ([-1], [1], 0x00, 0, 0x80000000),
         ([1], [1], 0xFE, 0, 0x7F800000),
-        ([np.inf, 1], [-1, 1], 0x7F, 0, 0xFF800000),  # §6.5
+        ([np.inf, 1], [-1, 1], 0x7F, 0, 0xFF800000),
         ([np.inf], [0], 0x7F, 0, NAN),
         ([np.inf, np.inf], [1, -1], 0x7F, 0, NAN),
         ([np.inf], [np.inf], 0x7F, -np.inf, NAN),
@@ -123,6 +123,7 @@ def test_blocks_with_scales_far_apart_cancel_exactly():
     ],
 )
 def test_edges(u, v, scale, addend, result):
+    """§6.4 and §6.5, by hand."""
     assert bits(rq.exact_dot(mx(u, scale), mx(v, scale), addend)).tolist() == [[result]]
 
 
