@@ -11,6 +11,21 @@ BF16 = np.dtype(ml_dtypes.bfloat16)
 INPUT_DTYPES = [np.dtype(np.float32), BF16, np.dtype(np.float16)]
 
 
+def few_kernels(backend="numpy", recipe="nvfp4", dtype=np.float32):
+    """The short cases of a matrix of recipes: all on the reference, and elsewhere those that share kernels.
+
+    A compiled backend takes about half a second for each new recipe or type, but not for a new block shape.
+    """
+    shared = recipe in ("mxfp4", "nvfp4", "nvfp4_2d", "fp8_row", "fp8_tensor", "fp8_1x128", "fp8_128x128")
+    return backend == "numpy" or (shared and dtype in INPUT_DTYPES[:2])
+
+
+def rewrite(path, content):
+    """Write a file anew. ext4 flushes one that is overwritten, which is slow in a loop."""
+    path.unlink(missing_ok=True)
+    path.write_bytes(content)
+
+
 def f32(*words):
     """float32 values from their bits."""
     return np.array(words, np.uint32).view(np.float32)

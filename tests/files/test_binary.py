@@ -23,7 +23,7 @@ from tests.files.support import (
     safetensors_bytes,
     split_safetensors,
 )
-from tests.helpers import BF16, assert_same_bits, bits
+from tests.helpers import BF16, assert_same_bits, bits, rewrite
 
 X = np.random.default_rng(0).standard_normal((5, 6, 7)).astype(np.float32)
 ONE = {"dtype": "F32", "shape": [1], "data_offsets": [0, 4]}
@@ -215,7 +215,7 @@ def test_any_bytes_give_a_result_or_our_error(tmp_path, suffix):
     rng, path = random.Random(3), tmp_path / f"x.{suffix}"
     outcomes = set()
     for _ in range(800):
-        path.write_bytes(mutate_bytes(SAMPLES[suffix], rng))
+        rewrite(path, mutate_bytes(SAMPLES[suffix], rng))
         shape = "".join(rng.choices(["7", "-1", "0", ",", "x", "9" * 19], k=rng.randint(0, 3)))
         outcomes.add(is_readable(path, **({"dtype": "float32", "shape": shape} if suffix == "bin" else {})))
     assert outcomes == {True, False}
@@ -226,7 +226,7 @@ def test_any_safetensors_header_gives_a_result_or_our_error(tmp_path):
     header, data = split_safetensors(SAMPLES["safetensors"])
     outcomes = set()
     for _ in range(800):
-        path.write_bytes(safetensors_bytes(mutate_json(header, rng), data))
+        rewrite(path, safetensors_bytes(mutate_json(header, rng), data))
         outcomes.add(is_readable(path))
     assert outcomes == {True, False}
 

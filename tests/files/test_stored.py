@@ -10,7 +10,7 @@ from safetensors.numpy import load_file
 import refquant as rq
 from refquant.recipes import catalog
 from tests.files.support import is_readable, mutate_json, safetensors_bytes, split_safetensors
-from tests.helpers import BF16, DATA, assert_same_bits, assert_same_tensor, f32
+from tests.helpers import BF16, DATA, assert_same_bits, assert_same_tensor, f32, rewrite
 
 X = np.random.default_rng(0).standard_normal((3, 19, 37)).astype(np.float32)
 SAMPLE = DATA / "files" / "format-1.safetensors"
@@ -120,7 +120,7 @@ def test_a_newer_format_is_refused(path):
 def test_any_metadata_gives_a_result_or_our_error(path):
     rng, outcomes = random.Random(6), set()
     for _ in range(1000):
-        path.write_bytes(with_record(lambda record: mutate_json(record, rng)))
+        rewrite(path, with_record(lambda record: mutate_json(record, rng)))
         outcomes.add(is_readable(path))
     assert outcomes == {True, False}
 

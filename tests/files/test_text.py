@@ -6,7 +6,7 @@ import pytest
 
 from refquant import RefquantError
 from tests.files.support import is_readable, mutate_bytes, only
-from tests.helpers import BF16, assert_same_bits, bits, f32
+from tests.helpers import BF16, assert_same_bits, bits, f32, rewrite
 
 MATRIX = np.array([[0.5, -1.25, 3], [1234.5, 0.125, -0.75]], np.float32)
 CLEAN = "0.5,-1.25,3\n1234.5,0.125,-0.75\n"
@@ -165,8 +165,8 @@ def test_any_text_gives_a_result_or_our_error(tmp_path):
     for _ in range(1500):
         typed = "".join(rng.choices(words, k=rng.randint(0, 10))).encode()
         sample = rng.choice(ORDINARY)
-        path.write_bytes(
-            rng.choice([typed, mutate_bytes(sample.encode() if type(sample) is str else sample, rng)])
+        rewrite(
+            path, rng.choice([typed, mutate_bytes(sample.encode() if type(sample) is str else sample, rng)])
         )
         outcomes.add(is_readable(path, dtype=rng.choice(["float32", "bfloat16", "float64"])))
     assert outcomes == {True, False}

@@ -15,7 +15,7 @@ from refquant.golden.dumps import Dump, HexLayout
 from refquant.golden.hex import parse_lines
 from refquant.golden.reader import verify_dumps
 from refquant.vectors.signature import Field
-from tests.helpers import DATA, assert_same_bits
+from tests.helpers import DATA, assert_same_bits, rewrite
 from tests.vectors.targets import operand_lines, result_lines, stream
 
 WORD = Field("codes", 16)
@@ -211,7 +211,7 @@ def test_any_manifest_gives_a_verdict_or_an_error(tmp_path, name):
         else:
             del table[key]
         changed = json.dumps(data).encode() if turn % 9 else mutated(rng, text, [b"", b"\xff", b"[", b'"'])
-        (folder / "manifest.json").write_bytes(changed)
+        rewrite(folder / "manifest.json", changed)
         try:
             outcomes.add(verify_dumps(folder, paths).passed)
         except RefquantError:
