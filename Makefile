@@ -3,11 +3,12 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 PEERS := .venv-peers
+PYTEST := $(BIN)/python -m pytest -q -n auto --dist worksteal
 
 # These run the `refquant` command and other tools of the environment by name.
-demo test bench: export PATH := $(BIN):$(PATH)
+demo test test-long bench: export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test lint check-install exhaustive bench peers cuda-matrix gpu-check
+.PHONY: demo test test-long bytecode lint check-install exhaustive bench peers cuda-matrix gpu-check
 
 $(VENV)/.base: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
@@ -22,8 +23,16 @@ $(VENV)/.extra-%: $(VENV)/.base
 demo: $(VENV)/.base
 	sh examples/demo.sh build/demo
 
-test: $(VENV)/.extra-test
-	$(BIN)/python -m pytest -q -n auto --dist worksteal $(ARGS)
+# Each test is in exactly one of these two.
+test: $(VENV)/.extra-test bytecode
+	$(PYTEST) -m 'not long' $(ARGS)
+
+test-long: $(VENV)/.extra-test bytecode
+	$(PYTEST) -m long $(ARGS)
+
+# The tests start many Pythons. Under PYTHONDONTWRITEBYTECODE, each would compile the package again.
+bytecode: $(VENV)/.base
+	$(BIN)/python -m compileall -q --invalidation-mode checked-hash refquant backends
 
 lint: $(VENV)/.extra-dev
 	$(BIN)/ruff check .

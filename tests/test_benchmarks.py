@@ -16,6 +16,7 @@ SUITES = [c for m in MODULES for _, c in inspect.getmembers(m, inspect.isclass) 
 
 
 @pytest.mark.parametrize("kind", SUITES, ids=lambda kind: f"{kind.__module__}.{kind.__name__}")
+@pytest.mark.matrix(short=lambda kind: kind.__module__ == "benchmarks.operations")
 def test_smallest(kind):
     suite, smallest = kind(), [values[0] for values in getattr(kind, "params", ())]
     names = [

@@ -51,6 +51,7 @@ def test_only_a_window_of_tasks_is_under_way(window):
     assert seen == [(n, str(n), min(n + window, 9)) for n in range(9)]
 
 
+@pytest.mark.long
 def test_a_worker_killed_midway_changes_no_byte(refquant, tmp_path, monkeypatch):
     marker = str(tmp_path / "killed")
 

@@ -158,6 +158,7 @@ def test_the_size_of_a_piece_changes_nothing(block, recipe, monkeypatch):
     assert_same_bits(rq.dequantize(whole, backend="numpy"), values)
 
 
+@pytest.mark.matrix(short=lambda backend: backend == "numpy")
 def test_numpy_error_state_does_not_matter(backend):
     x = f32(0x7F800001, 0x7F7FFFFF, 1, 0x80000000, 0xFF800000, 0x00400000).reshape(3, 2)
     for recipe in ("nvfp4", "mxfp4", "nvfp4@compressed-tensors-0.21"):

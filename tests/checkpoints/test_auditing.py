@@ -98,6 +98,7 @@ def test_our_own_layout_in_every_recipe(audit):
         assert bool(found.notes) == (found.name in ("amax", "g"))
 
 
+@pytest.mark.matrix(short=lambda backend: backend == "numpy")
 def test_the_error_is_that_of_the_decoded_values(audit, backend):
     x = weights((64, 64))
     q = rq.quantize(x, "nvfp4")
@@ -151,6 +152,7 @@ def test_the_two_conventions_decode_alike(audit):
 
 @pytest.mark.parametrize("name", MADE_BY)
 @pytest.mark.parametrize("mask", [0x0F, 0x02, 0x08, 0x40])
+@pytest.mark.matrix(short=lambda mask: mask == 0x02)
 def test_one_flipped_nibble(audit, name, mask):
     tensors = peer(name)
     codes_of(tensors)[41, 7] ^= mask
@@ -332,6 +334,7 @@ def test_an_audit_of_nothing_is_refused(audit):
         audit(PEERS / "gpt-oss.safetensors")
 
 
+@pytest.mark.matrix(short=lambda audit: audit == 2**22)
 def test_any_arrays_under_a_layouts_names_give_a_result_or_our_error(audit):
     rng, outcomes = np.random.default_rng(3), set()
     fp8 = "float8_e4m3fn"

@@ -56,6 +56,7 @@ def test_chunks_give_the_bits_of_the_whole_tensor(tmp_path, recipe, chunk):
 
 
 @pytest.mark.parametrize("recipe", ["nvfp4", "mxfp6_e3m2", "fp8_tensor"])
+@pytest.mark.matrix(short=lambda backend, recipe: backend == "numpy" or recipe == "nvfp4")
 def test_any_block_type_and_chunk(tmp_path, recipe, backend):
     """§3.2 and §3.3 hold across chunks, also where one block spans several."""
     rng = np.random.default_rng(1)
@@ -90,6 +91,7 @@ def test_no_read_is_larger_than_a_chunk(tmp_path, monkeypatch, recipe):
 
 @pytest.mark.parametrize("shape", [(1100, 1000), (2**20 + 64,), (2, 600, 900)])
 @pytest.mark.parametrize("recipe", ["mxfp4", "fp8_tensor"])
+@pytest.mark.matrix(short=lambda shape: len(shape) == 2)
 def test_a_large_tensor_has_its_error_sampled(tmp_path, shape, recipe):
     save_file({"x": weights(shape)}, tmp_path / "in.safetensors")
     (sampled,) = run(tmp_path / "in.safetensors", tmp_path / "a", recipe).tensors

@@ -144,6 +144,7 @@ cli.main()
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.matrix(short=lambda number: number == signal.SIGKILL)
 def test_a_killed_run_resumes(refquant, tmp_path, monkeypatch, number):
     monkeypatch.chdir(tmp_path)
     make_model(tmp_path / "model")

@@ -213,6 +213,7 @@ def test_a_failed_run_leaves_the_old_set(write, out, tmp_path):
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.matrix(short=lambda number: number == signal.SIGTERM)
 def test_a_killed_run_leaves_no_set(out, tmp_path, number):
     command = [sys.executable, "-m", "refquant", "vectors", "mxfp4", "--count", "2000000", "--out", out]
     with subprocess.Popen(command) as process:

@@ -42,12 +42,14 @@ def test_the_suite_runs_on_the_reference_itself():
 @pytest.mark.parametrize(
     ("turn", "scheme"), list(enumerate([*catalog(), DATA / "recipes" / "version1.toml"]))
 )
+@pytest.mark.matrix(short=lambda scheme: scheme in ("mxfp4", "fp8_row"))
 def test_recipes(backend, turn, scheme):
     target = find_target(backend)
     require(conform(target, choose_signatures(target, [scheme], dtypes=[TYPES[turn % 3]])))
 
 
 @pytest.mark.parametrize(("turn", "name"), list(enumerate(FORMATS)))
+@pytest.mark.matrix(short=lambda name: name == "e4m3")
 def test_formats(backend, turn, name):
     modes = [DETERMINISTIC_ROUNDINGS[(turn + k) % 6] for k in (0, 3)]
     signatures = [
@@ -60,10 +62,12 @@ def test_formats(backend, turn, name):
 
 
 @pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.matrix(short=lambda dtype: dtype == "bfloat16")
 def test_observers(backend, dtype):
     require(conform(find_target(backend), [make_signature("e2m1", op="decode")], observed=[dtype]))
 
 
+@pytest.mark.long
 def test_natives_portable_path(monkeypatch):
     """Without AVX2, lanes.h takes its other half."""
     if "x86" not in subprocess.run(["uname", "-m"], capture_output=True, text=True).stdout:
@@ -105,6 +109,7 @@ class Careless(NumpyBackend):
 """
 
 
+@pytest.mark.long
 def test_faults_that_only_a_backend_can_have_are_found(tmp_path):
     (tmp_path / "plugin.py").write_text(PLUGIN)
     info = tmp_path / "plugin-1.dist-info"

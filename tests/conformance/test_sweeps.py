@@ -17,6 +17,7 @@ def counts(refquant, path, *arguments):
     return report["checked"], sum(result["counts"]["wrong"] for result in report["results"])
 
 
+@pytest.mark.long
 def test_shards_add_up_to_the_whole(refquant, tmp_path):
     run = f"{ROOT}/examples/conformance/my_kernel.py:quantize", "--scheme", "mxfp4", "--level", "smoke"
     whole = counts(refquant, tmp_path / "r.json", *run)
@@ -51,6 +52,7 @@ def test_the_sweep_finds_one_wrong_input_among_all():
     assert (tally.checked, tally.failures(), tally.mismatches[0].operands) == (2**20, 1, {"input": needle})
 
 
+@pytest.mark.long
 def test_a_cluster_gives_the_same_report(refquant):
     distributed = pytest.importorskip("distributed")
     target = f"{ROOT}/examples/conformance/my_kernel.py:quantize"

@@ -14,6 +14,7 @@ def _no_torch(monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
 
 
+@pytest.mark.long
 def test_every_part_runs_at_reduced_sizes(cupy, capfd):
     status, out = gpu_check.main(["--quick"]), capfd.readouterr().out
     assert status == 0, out

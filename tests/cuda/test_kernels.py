@@ -37,9 +37,11 @@ def kernels_run(cupy, work):
         "--scheme nvfp4 --scheme mxfp4 --scheme mxfp8_e4m3 --scheme fp8_128x128 --input bfloat16",
         "--scheme nvfp4_2d --scheme e2m1 --scheme e5m2 --input float16",
         "--scheme mxfp8_e5m2 --scheme nvfp4@te-2.20 --scheme e4m3 --input float32 --level smoke",
+        "--scheme nvfp4 --scheme e2m1 --input bfloat16 --level smoke",
     ],
-    ids=["bfloat16", "float16", "float32"],
+    ids=["bfloat16", "float16", "float32", "smoke"],
 )
+@pytest.mark.matrix(short=lambda arguments: arguments.count("--scheme") == 2)
 def test_the_conformance_suite(cupy, refquant, arguments):
     outcome = refquant("conform", "cupy", *arguments.split())
     assert (outcome.status, outcome.err) == (0, ""), outcome.out
@@ -57,6 +59,7 @@ def test_the_conformance_suite(cupy, refquant, arguments):
     ],
     ids=["4 bits", "6 bits", "8 bits", "user's", "3 bits"],
 )
+@pytest.mark.matrix(short=lambda recipe: recipe == "nvfp4")
 def test_any_shape_stride_and_block(cupy, recipe, dtype):
     """§3.2, §4.1. Outputs start as poison, so this also shows that padding is written."""
     cases.compare_recipe(recipe, dtype, 120)
@@ -68,6 +71,7 @@ def test_casts_of_any_view(cupy, fmt, dtype):
 
 
 @pytest.mark.parametrize("dtype", [BF16, F32, F64], ids=str)
+@pytest.mark.matrix(short=lambda dtype: dtype == BF16)
 def test_statistics_of_any_view(cupy, dtype):
     """§5.1, §5.2, §5.3."""
     cases.compare_statistics(dtype, 60)
@@ -139,6 +143,7 @@ def test_a_dense_tensor_takes_one_pass_where_its_blocks_allow(cupy, recipe, opti
 
 
 @pytest.mark.parametrize("name", sweeps.SWEEPS)
+@pytest.mark.matrix(short=lambda name: name == "e4m3")
 def test_fast_paths_give_the_plain_bits(cupy, name):
     """On every input. The FP8 twins are the plain cast with its own constants, so a share of them will do."""
     cupy.machine.flags = host.FAST
@@ -169,6 +174,7 @@ def test_fast_paths_follow_structure_and_not_names():
         assert not sources.uses_reciprocal(nvfp4.replace(**change), BF16)
 
 
+@pytest.mark.long
 def test_under_address_sanitizer(cupy):
     library = subprocess.run(
         ["g++", "-print-file-name=libasan.so"], capture_output=True, text=True

@@ -38,6 +38,7 @@ SHAPES = {
 
 @pytest.mark.parametrize("architecture", cuda_matrix.ARCHITECTURES)
 @pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.matrix(short=lambda shape, architecture: architecture == 90 and "runs" in shape)
 def test_it_compiles_with_no_flush_fusion_or_spill(real_cupy, shape, architecture):
     """§3.1."""
     built = cuda_matrix.build(SHAPES[shape], architecture)
@@ -83,6 +84,7 @@ def test_the_options_are_those_that_cupy_passes(real_cupy, monkeypatch):
 
 
 @pytest.mark.parametrize(("recipe", "budget"), [("mxfp8_e4m3", 8), ("mxfp4", 14), ("nvfp4", 20)])
+@pytest.mark.matrix(short=lambda recipe: recipe == "mxfp8_e4m3")
 def test_instruction_budgets(real_cupy, recipe, budget):
     total, integer = cuda_matrix.count_instructions(recipe)
     assert 1 < integer < total <= budget

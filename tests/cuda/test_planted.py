@@ -55,6 +55,7 @@ def test_a_flush_is_refused_before_first_use(cupy):
     ],
     ids=["encode", "decode", "g", "A", "dequantize", "histogram", "spans", "strips", "scale"],
 )
+@pytest.mark.matrix(short=lambda old: old.startswith("rq_field"))
 def test_other_wrong_kernels_are_refused_too(cupy, old, new, work):
     plant(cupy, old, new, only_in=old)
     with pytest.raises(BackendError, match="will not be used"):

@@ -117,6 +117,7 @@ def planted(words):
     ]
 
 
+@pytest.mark.long
 def test_the_pages_three_commands_pass_the_standard_set(tmp_path):
     need("iverilog")
     commands = re.search(r"```sh\n(.*?)```", PAGE, re.DOTALL)[1]
@@ -132,6 +133,7 @@ def test_the_page_shows_what_explain_prints(refquant):
 
 
 @pytest.mark.parametrize("target", TOOLS)
+@pytest.mark.matrix(short=lambda target: target == "icarus")
 def test_it_passes_and_a_planted_fault_is_named(example, target):
     status, output = make(example, target)
     assert status == 0, output
@@ -151,6 +153,7 @@ def test_it_passes_and_a_planted_fault_is_named(example, target):
 
 @pytest.mark.parametrize("target", ["icarus", "verilator"])
 @pytest.mark.parametrize("name", ["input.hex", "codes.hex", "scales.hex"])
+@pytest.mark.matrix(short=lambda target: target == "icarus")
 def test_a_short_or_missing_file_never_passes(example, tmp_path, target, name):
     simulator = {"icarus": "build/icarus/sim", "verilator": "build/verilator/obj/sim"}[target]
     if not (example / simulator).exists():

@@ -119,6 +119,7 @@ def assert_cited(lines):
 
 
 @pytest.mark.parametrize("fmt", [*FORMATS.values(), *schemes.FORMATS], ids=lambda fmt: fmt.name)
+@pytest.mark.matrix(short=lambda fmt: fmt.name in ("e2m1", "e4m3", "e8m0", "int4"))
 def test_casts_agree_with_golden_sets(fmt):
     for index, rounding in enumerate(DETERMINISTIC_ROUNDINGS):
         options = {"rounding": rounding, "saturate": index % 2 == 0, "nan": "zero"}

@@ -87,6 +87,7 @@ def test_sound_casts_equal_the_oracle(name):
 
 
 @pytest.mark.parametrize("recipe", oracle.RECIPES)
+@pytest.mark.matrix(short=lambda recipe: recipe in ("mxfp4", "mxint8", "nvfp4", "fp8_row"))
 def test_sound_recipes_equal_the_oracle(recipe):
     for dtype in INPUT_DTYPES[: 1 if recipe == "fp8_128x128" else None]:
         for x in tensors(recipe, dtype):

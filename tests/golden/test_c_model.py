@@ -118,6 +118,7 @@ def golden(scheme, op, dtype="float32"):
     ],
     ids=lambda value: value.format.name if isinstance(value, Cast) else value,
 )
+@pytest.mark.matrix(short=lambda dtype: dtype != "float32")
 def test_a_cast_matches_its_golden_sets(tmp_path, cast, dtype):
     call = load(tmp_path, cast, dtype)
     for batch in golden(cast, "encode", dtype):
@@ -144,6 +145,7 @@ def test_a_cast_matches_its_golden_sets(tmp_path, cast, dtype):
     ],
     ids=lambda value: getattr(value, "name", value),
 )
+@pytest.mark.matrix(short=lambda recipe: recipe in ("mxfp4", "nvfp4"))
 def test_a_recipe_matches_its_golden_sets(tmp_path, recipe, dtype):
     recipe = rq.get_recipe(recipe)
     call = load(tmp_path, recipe, dtype)
@@ -200,6 +202,7 @@ def test_a_refused_nan_is_not_given_a_code(tmp_path):
         "clang++ -x c++ -std=c++11 -O1",
     ],
 )
+@pytest.mark.matrix(short=lambda command: command.startswith("gcc"))
 def test_it_compiles_cleanly_and_passes_its_self_test(tmp_path, command):
     for scheme, dtype in ((ODD, "bfloat16"), (Cast(FORMATS["e5m2"]), "float64")):
         write_model(tmp_path, scheme, dtype)
@@ -209,6 +212,7 @@ def test_it_compiles_cleanly_and_passes_its_self_test(tmp_path, command):
 
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])
 @pytest.mark.parametrize("flag", ["-ffast-math", "-Ofast"])
+@pytest.mark.matrix(short=lambda compiler: compiler == "gcc")
 def test_it_refuses_fast_math(tmp_path, compiler, flag):
     write_model(tmp_path, Cast(FORMATS["e2m1"]))
     done = compile_in(tmp_path, compiler, flag, "-c", "model.c", check=False)

@@ -45,6 +45,7 @@ def test_the_file_is_what_refquant_gives_today(name):
 
 
 @pytest.mark.parametrize("name", SCHEMES)
+@pytest.mark.matrix(short=lambda name: name in (*FORMATS, "mxfp4", "nvfp4", "fp8_row"))
 def test_the_file_equals_the_oracle(name):
     data = load(name)
     for vector in data["vectors"][:: 4 if data["lanes"] > 32 else 1]:

@@ -36,6 +36,7 @@ def wrapper(tmp_path, action):
     return str(path)
 
 
+@pytest.mark.long
 def test_processes_compile_at_once_and_later_ones_reuse_or_repair_the_cache(tmp_path):
     cache, log = tmp_path / "cache", tmp_path / "log"
     counting = wrapper(tmp_path, f"echo >> '{log}'")
@@ -84,6 +85,7 @@ def test_fast_math_in_cc_is_overridden(tmp_path):
     ("compiler", "words"),
     [("no-such-cc", "cannot run"), ("false", "failed"), ("true", "not a C"), ('"cc', "not a command")],
 )
+@pytest.mark.matrix(short=lambda compiler: compiler == "no-such-cc")
 def test_without_a_compiler_numpy_still_works_and_backends_says_why(tmp_path, compiler, words):
     code = """
 import numpy as np, refquant as rq, refquant.cli

@@ -56,12 +56,14 @@ def compare_random_cases(recipe, dtype, count):
     [("nvfp4", BF16), ("mxfp6_e3m2", np.float32), ("fp8_row", np.float64), (ODD_RECIPE, np.float16)],
     ids=["4 bits", "6 bits", "8 bits", "user's"],
 )
+@pytest.mark.matrix(short=lambda recipe: recipe in ("nvfp4", "fp8_row"))
 def test_any_shape_stride_and_block_on_threads(recipe, dtype, monkeypatch):
     monkeypatch.setenv("REFQUANT_THREADS", "3")
     monkeypatch.setattr(threads, "_ELEMENTS_PER_THREAD", 1)
     compare_random_cases(recipe, dtype, 120)
 
 
+@pytest.mark.long
 def test_users_formats_at_the_edges_of_float32():
     """§1.7. Before its first use each kernel must also pass on every bfloat16 and its neighbours."""
     formats = [
@@ -106,12 +108,14 @@ def in_subprocess(**variables):
     assert done.returncode == 0, done.stderr[-3000:]
 
 
+@pytest.mark.long
 def test_with_clang():
     if not shutil.which("clang"):
         pytest.skip("needs clang")
     in_subprocess(CC="clang")
 
 
+@pytest.mark.long
 def test_no_stray_access_or_undefined_behaviour():
     asan = (
         shutil.which("gcc")

@@ -180,6 +180,7 @@ def test_scaling_the_data_by_a_power_of_two_scales_the_answers(grid, exponent):
 
 @pytest.mark.parametrize("num_bins", [1, 7, 256, 300])
 @pytest.mark.parametrize("exponent", [-149, -20, 110])
+@pytest.mark.matrix(short=lambda num_bins: num_bins == 7)
 def test_the_binary_grid_is_exact_for_any_order_split_or_merge(num_bins, exponent, backend):
     """§5.9. Small integers put many samples on edges, the top one included."""
     rng = np.random.default_rng(num_bins)

@@ -126,6 +126,7 @@ def scaled(x, m, d, rounding, low, high, half):
     "rounding, low, high",
     [("integer", -128, 4095), ("integer", 0, 255), ("e4m3", -np.inf, np.inf), ("none", 2, 1)],
 )
+@pytest.mark.matrix(short=lambda backend, dtype: backend == "numpy" or dtype == np.float32)
 def test_scale_round_clamp(backend, dtype, rounding, low, high):
     """§5.3."""
     factors = np.array([1, 127 / 3.3, 0, 1e-40, 65504, 65505, np.inf, np.nan], working(dtype))

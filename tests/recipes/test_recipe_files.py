@@ -21,6 +21,7 @@ def load(tmp_path, text, encoding="utf-8"):
     return rq.get_recipe(path)
 
 
+@pytest.mark.matrix(short=lambda backend: backend == "numpy")
 def test_version_1_keeps_its_bits(backend):
     """By hand: g = 1024 / 16 = 64; the first block has S = 16 / 16 * 64, so y = x; the second is zero."""
     x = np.array([[16, -3, 0.125], [-0.1, 5, 6], [0, -0.0, 0]], np.float32)

@@ -60,6 +60,7 @@ def test_ml_dtypes(name, everything):
 
 
 @pytest.mark.parametrize("name", ["e2m1", "e4m3", "e8m0"])
+@pytest.mark.matrix(short=lambda backend, name: backend == "numpy" or name == "e4m3")
 def test_ml_dtypes_on_every_backend(name, everything, backend):
     check_ml_dtypes(everything, name, backend)
 

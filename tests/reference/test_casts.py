@@ -12,6 +12,7 @@ from tests.reference import exact
 from tests.reference.stimulus import ALL_FORMATS, OTHER_FORMATS, cast_inputs, grid, narrow, without_nan
 
 WITHOUT_NAN = [name for name, fmt in ALL_FORMATS.items() if fmt.specials == "none"]
+COMMON = ["e2m1", "e4m3", "e8m0"]
 NANS = f32(0x7FC00000, 0xFFC00000, 0x7F800001, 0xFFFFFFFF)
 
 
@@ -23,6 +24,7 @@ def check(x, name, backend, **options):
 
 
 @pytest.mark.parametrize("name", ALL_FORMATS)
+@pytest.mark.matrix(short=lambda backend, name: backend == "numpy" or name in COMMON)
 def test_decode_every_code(name, backend):
     """§1.1, §1.2, §1.4, §1.5, §1.6, §1.7."""
     fmt = ALL_FORMATS[name]
@@ -32,6 +34,7 @@ def test_decode_every_code(name, backend):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("name", ALL_FORMATS)
+@pytest.mark.matrix(short=lambda name, dtype: dtype == np.float32 or name in COMMON)
 def test_every_boundary_in_every_mode(name, dtype):
     """§2.1 to §2.6. A float64 neighbour of a midpoint would become a tie if it were narrowed first."""
     x = cast_inputs(ALL_FORMATS[name], dtype)
@@ -41,11 +44,13 @@ def test_every_boundary_in_every_mode(name, dtype):
 
 
 @pytest.mark.parametrize("name", oracle.FORMATS)
+@pytest.mark.matrix(short=lambda backend, name: backend == "numpy" or name in COMMON)
 def test_default_cast_on_every_backend(name, backend):
     check(cast_inputs(ALL_FORMATS[name], np.float32, seed=1), name, backend)
 
 
 @pytest.mark.parametrize(("number", "name"), list(enumerate(ALL_FORMATS)))
+@pytest.mark.matrix(short=lambda backend, number: backend == "numpy" or number % 11 == 3)
 def test_other_modes_and_inputs_on_every_backend(number, name, backend):
     """One combination a format, because a compiled backend builds a kernel for each."""
     x = cast_inputs(ALL_FORMATS[name], [*INPUT_DTYPES, np.float64][number % 4], seed=2)

@@ -64,6 +64,7 @@ def test_nothing_is_narrowed_on_the_way(encode, quantize):
     assert first_lanes(quantize("mxfp4", f32(0x3FFFC000))[0]) == [(0x7D, 7)]
 
 
+@pytest.mark.matrix(short=lambda backend: backend == "numpy")
 def test_saturation_is_the_default_and_can_be_turned_off(encode):
     """§2.3."""
     x, y = f32(0x43E80000, 0x43E80001, 0x43F00000), f32(0x47700000)
@@ -105,6 +106,7 @@ def test_e8m0_is_not_decoded_by_a_shift(decode):
     assert decode([0x00, 0xFE, 0xFF], "e8m0") == (0x00400000, 0x7F000000, 0x7FC00000)
 
 
+@pytest.mark.matrix(short=lambda backend: backend == "numpy")
 def test_scale_code_0_divides_by_its_true_value(quantize):
     """§3.5."""
     assert first_lanes(quantize("mxfp8_e4m3", f32(0x03800000))[0]) == [(0x00, 0x70)]
@@ -112,6 +114,7 @@ def test_scale_code_0_divides_by_its_true_value(quantize):
     assert first_lanes(quantize("mxfp4", f32(0x00800000))[0]) == [(0x00, 0x4)]
 
 
+@pytest.mark.matrix(short=lambda backend: backend == "numpy")
 def test_the_subnormal_inverse_of_the_largest_scale_is_not_lost(quantize):
     """§3.5: dividing by scale FE multiplies by 00400000. An infinity does not get that scale (§3.3)."""
     assert first_lanes(quantize("mxint8", f32(0x7F000000))[0]) == [(0xFE, 0x40)]
@@ -185,6 +188,7 @@ def test_the_global_scale_multiplies_and_is_not_its_reciprocal(quantize):
     assert (q.global_scale, first_lanes(q), values[0, 0]) == (2, [(0x7E, 7)], 5376)
 
 
+@pytest.mark.matrix(short=lambda backend: backend == "numpy")
 def test_the_global_scale_is_not_computed_in_the_inputs_type(quantize):
     """§3.1. In bfloat16, 2688 / 5 is 540 rather than 537.6; in float16, 2688 / 2^-5 overflows."""
     for dtype, amax in [(BF16, 5), (np.float16, 2.0**-5)]:
@@ -202,6 +206,7 @@ def test_strides_are_not_ignored(encode):
 
 
 @pytest.mark.parametrize("compiled", COMPILED)
+@pytest.mark.long
 def test_indices_do_not_wrap_at_32_bits(compiled):
     """The input's pages are never written, so it takes no memory. The output takes 1 GiB."""
     x = np.zeros(2**31 + 32, np.uint16)

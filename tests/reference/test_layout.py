@@ -5,7 +5,7 @@ import pytest
 
 import refquant as rq
 from tests import oracle
-from tests.helpers import assert_same_bits
+from tests.helpers import assert_same_bits, few_kernels
 from tests.reference import exact, stimulus
 
 
@@ -29,6 +29,7 @@ def test_rows_of_every_length_and_width(bits):
 
 @pytest.mark.parametrize("axis", [0, -1])
 @pytest.mark.parametrize("recipe", ["mxfp4", "mxfp6_e3m2", "mxint8", "nvfp4"])
+@pytest.mark.matrix(short=few_kernels)
 def test_quantized_data_is_packed_along_the_last_axis(recipe, axis, backend):
     """§4.1, whichever axis the blocks lie along."""
     x = stimulus.noise((33, 7) if axis == 0 else (3, 37), np.float32, np.random.default_rng(13))

@@ -8,8 +8,10 @@ from onnx import TensorProto, helper
 from onnx.reference import ReferenceEvaluator
 
 import refquant as rq
-from tests.helpers import assert_same_bits, bits
+from tests.helpers import assert_same_bits, bits, few_kernels
 from tests.reference import stimulus
+
+pytestmark = pytest.mark.matrix(short=few_kernels)
 
 F32 = np.float32
 

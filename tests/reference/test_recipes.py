@@ -5,9 +5,11 @@ import pytest
 
 import refquant as rq
 from tests import oracle
-from tests.helpers import BF16, INPUT_DTYPES, assert_same_bits, f32
+from tests.helpers import BF16, INPUT_DTYPES, assert_same_bits, f32, few_kernels
 from tests.reference import exact, stimulus
 from tests.reference.exact import check
+
+pytestmark = pytest.mark.matrix(short=few_kernels)
 
 MX = [name for name in oracle.RECIPES if name.startswith("mx")]
 FP8 = [name for name in oracle.RECIPES if name.startswith("fp8")]
@@ -123,6 +125,7 @@ def test_zero_blocks(recipe, backend):
 
 
 @pytest.mark.parametrize("recipe", oracle.RECIPES)
+@pytest.mark.matrix(short=lambda backend: backend == "numpy")
 def test_float64_is_rounded_to_float32_first(recipe, backend, rng):
     """§3.1: the second element becomes a tie, the third -0, and the next row's first infinite."""
     x = np.array([[6, 1.25 + 2.0**-40, -1e-60, 16 - 2.0**-40], [1e39, 1, 2, 3], *rng.standard_normal((3, 4))])
@@ -180,6 +183,7 @@ def test_rounding_changes_the_elements_only(recipe, rounding, rng):
 @pytest.mark.parametrize(
     ("recipe", "rounding"), [("mxfp4", "toward_positive"), ("nvfp4", "ties_away"), ("fp8_row", "toward_zero")]
 )
+@pytest.mark.matrix(short=lambda backend, recipe: backend == "numpy" or recipe == "nvfp4")
 def test_rounding_on_every_backend(recipe, rounding, backend, rng):
     check(wide_ranging(recipe, rng), recipe, backend, rounding=rounding)
 

@@ -5,9 +5,11 @@ import pytest
 
 import refquant as rq
 from tests import oracle
-from tests.helpers import INPUT_DTYPES, f32
+from tests.helpers import INPUT_DTYPES, f32, few_kernels
 from tests.reference import exact, stimulus
 from tests.reference.exact import check
+
+pytestmark = pytest.mark.matrix(short=few_kernels)
 
 FLT_MAX = float(np.finfo(np.float32).max)
 

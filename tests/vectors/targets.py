@@ -13,7 +13,7 @@ def stream(scheme, op=None, dtype="float32", level="standard"):
     return _stream(make_signature(scheme, op=op, dtype=dtype), level)
 
 
-@lru_cache(maxsize=12)
+@lru_cache(maxsize=32)
 def _stream(signature, level):
     return list(batches(signature, level))
 

@@ -40,6 +40,7 @@ def digest(found):
 
 
 @pytest.mark.parametrize("scheme", SCHEMES)
+@pytest.mark.matrix(short=lambda scheme: scheme in (*FORMATS, "mxfp4", "nvfp4", "fp8_row"))
 def test_standard_has_no_holes_and_an_independent_implementation_passes(scheme):
     cases = [(None, dtype) for dtype in DTYPES] + [
         ("decode" if scheme in FORMATS else "dequantize", "float32")
@@ -59,6 +60,7 @@ def test_coverage_sees_what_is_missing():
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.matrix(short=lambda dtype: dtype == "bfloat16")
 def test_ordinary_vectors_tell_every_two_recipes_apart(dtype):
     for one in catalog().values():
         rivals = [

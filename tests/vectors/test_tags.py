@@ -144,7 +144,7 @@ def float64_accumulator_errs(batch):
 
 @dataclass(frozen=True)
 class Evidence:
-    """For each vector: whether a fault shows on it, whether its part is a random one, and each of its tags."""
+    """For each vector: whether a fault shows on it, whether its part is a random one, and its tags."""
 
     shows: np.ndarray
     drawn: np.ndarray
