@@ -18,7 +18,7 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 # The `matrix` marks of tests that do not carry their own.
 MATRICES = {
     "conformance/test_faults.py::test_every_fault_is_caught_and_judged_fairly": lambda fault: (
-        not fault.scheme.startswith(("nvfp4", "fp8_128")) or "block-scale" in fault.name
+        fault.op != "quantize" or fault.scheme == "mxfp4" or "block-scale-ties" in fault.name
     ),
     "conformance/test_faults.py::test_a_correct_implementation_passes_strictly": lambda scheme: (
         scheme in ("e2m1", "e4m3", "e8m0", "int4", "mxfp4", "fp8_row")

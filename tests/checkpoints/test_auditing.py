@@ -334,7 +334,7 @@ def test_an_audit_of_nothing_is_refused(audit):
         audit(PEERS / "gpt-oss.safetensors")
 
 
-@pytest.mark.matrix(short=lambda audit: audit == 2**22)
+@pytest.mark.long
 def test_any_arrays_under_a_layouts_names_give_a_result_or_our_error(audit):
     rng, outcomes = np.random.default_rng(3), set()
     fp8 = "float8_e4m3fn"

@@ -49,6 +49,7 @@ def check_chunks(tmp_path, x, recipe, chunk, backend="numpy"):
 
 @pytest.mark.parametrize("recipe", catalog())
 @pytest.mark.parametrize("chunk", [200, 2048])
+@pytest.mark.matrix(short=lambda recipe: recipe in ("mxfp4", "nvfp4", "nvfp4_2d", "fp8_tensor"))
 def test_chunks_give_the_bits_of_the_whole_tensor(tmp_path, recipe, chunk):
     x = weights((37, 150))
     x[30, 140] = -3
@@ -56,7 +57,7 @@ def test_chunks_give_the_bits_of_the_whole_tensor(tmp_path, recipe, chunk):
 
 
 @pytest.mark.parametrize("recipe", ["nvfp4", "mxfp6_e3m2", "fp8_tensor"])
-@pytest.mark.matrix(short=lambda backend, recipe: backend == "numpy" or recipe == "nvfp4")
+@pytest.mark.matrix(short=lambda backend: backend == "numpy")
 def test_any_block_type_and_chunk(tmp_path, recipe, backend):
     """§3.2 and §3.3 hold across chunks, also where one block spans several."""
     rng = np.random.default_rng(1)

@@ -121,6 +121,7 @@ def test_waived_vectors_are_counted_apart():
     assert "1 waived" in as_text(tally)
 
 
+@pytest.mark.long
 def test_merged_shards_equal_one_run_and_stay_bounded():
     found = stream("nvfp4")
     whole, *shards = (Tally(found[0].signature, limit=7) for _ in range(3))

@@ -55,6 +55,7 @@ def test_the_benchmarks_baseline_is_a_memcpy(cupy):
     assert benchmark.out.get().tobytes() == benchmark.x.get().tobytes()
 
 
+@pytest.mark.long
 def test_a_difference_fails_it(cupy, capfd):
     # Only beyond the sizes of the check before first use.
     cupy.machine.edit = lambda text: text.replace(

@@ -113,6 +113,7 @@ def test_subnormals_are_kept(cupy):
     assert_same_bits(rq.dequantize(q)[:1].get(), f32(0x00400000))
 
 
+@pytest.mark.long
 def test_no_result_depends_on_the_bits_of_a_computed_nan(cupy):
     """A GPU's arithmetic gives 7FFFFFFF for every NaN, where a CPU's keeps a sign and a payload."""
     plain = "{ return rq_bits(rq_float(a) operator rq_float(b)); }"

@@ -31,6 +31,7 @@ def test_every_scheme_has_a_file_and_they_stay_small():
 
 
 @pytest.mark.parametrize("name", SCHEMES)
+@pytest.mark.matrix(short=lambda name: name in (*FORMATS, "mxfp4", "nvfp4", "fp8_row"))
 def test_the_file_is_what_refquant_gives_today(name):
     data = load(name)
     jsonschema.validate(data | {"vectors": data["vectors"][::20]}, load("schema"))

@@ -52,6 +52,7 @@ def test_processes_compile_at_once_and_later_ones_reuse_or_repair_the_cache(tmp_
     assert (run(cache, CC=counting), log.read_text()) == (RIGHT, "\n")
 
 
+@pytest.mark.long
 def test_a_cache_that_cannot_be_made_or_written_is_survived(tmp_path):
     (tmp_path / "file").touch()
     assert run(tmp_path / "file" / "cache") == RIGHT
