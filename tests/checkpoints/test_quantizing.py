@@ -49,6 +49,7 @@ def check_chunks(tmp_path, x, recipe, chunk, backend="numpy"):
 
 @pytest.mark.parametrize("recipe", catalog())
 @pytest.mark.parametrize("chunk", [200, 2048])
+@pytest.mark.matrix(short=lambda recipe: recipe in ("mxfp4", "nvfp4", "nvfp4_2d", "fp8_tensor"))
 def test_chunks_give_the_bits_of_the_whole_tensor(tmp_path, recipe, chunk):
     x = weights((37, 150))
     x[30, 140] = -3
@@ -56,6 +57,7 @@ def test_chunks_give_the_bits_of_the_whole_tensor(tmp_path, recipe, chunk):
 
 
 @pytest.mark.parametrize("recipe", ["nvfp4", "mxfp6_e3m2", "fp8_tensor"])
+@pytest.mark.matrix(short=lambda backend: backend == "numpy")
 def test_any_block_type_and_chunk(tmp_path, recipe, backend):
     """§3.2 and §3.3 hold across chunks, also where one block spans several."""
     rng = np.random.default_rng(1)
@@ -90,6 +92,7 @@ def test_no_read_is_larger_than_a_chunk(tmp_path, monkeypatch, recipe):
 
 @pytest.mark.parametrize("shape", [(1100, 1000), (2**20 + 64,), (2, 600, 900)])
 @pytest.mark.parametrize("recipe", ["mxfp4", "fp8_tensor"])
+@pytest.mark.matrix(short=lambda shape: len(shape) == 2)
 def test_a_large_tensor_has_its_error_sampled(tmp_path, shape, recipe):
     save_file({"x": weights(shape)}, tmp_path / "in.safetensors")
     (sampled,) = run(tmp_path / "in.safetensors", tmp_path / "a", recipe).tensors

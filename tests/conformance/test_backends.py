@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from refquant import registry
 from refquant.conformance.run import conform
 from refquant.conformance.selection import choose_signatures
 from refquant.conformance.targets import find_target
@@ -17,22 +18,38 @@ from tests.helpers import DATA
 TYPES = ["float32", "bfloat16", "float16"]
 
 
+@pytest.fixture(
+    params=[n for n in registry.backend_names() if n != "numpy" and not registry.why_unavailable(n)]
+)
+def backend(request):
+    """Not `numpy`, which gives the expected values. tests/reference holds that to the oracle."""
+    return request.param
+
+
 def require(report):
     assert report.passed, report.as_text()
     assert report.checked or report.checks
+
+
+def test_the_suite_runs_on_the_reference_itself():
+    """A smoke test of the plumbing, for a machine with no other backend. It cannot find a wrong bit."""
+    target = find_target("numpy")
+    signatures = choose_signatures(target, ["e2m1", "nvfp4"], dtypes=["bfloat16"])
+    require(conform(target, signatures, level="smoke", observed=["bfloat16"]))
 
 
 # Each pair of scheme and type is a compilation, so here they take turns. `refquant conform` runs them all.
 @pytest.mark.parametrize(
     ("turn", "scheme"), list(enumerate([*catalog(), DATA / "recipes" / "version1.toml"]))
 )
+@pytest.mark.matrix(short=lambda scheme: scheme in ("mxfp4", "fp8_row"))
 def test_recipes(backend, turn, scheme):
     target = find_target(backend)
-    level = "smoke" if backend == "numpy" else "standard"
-    require(conform(target, choose_signatures(target, [scheme], dtypes=[TYPES[turn % 3]]), level=level))
+    require(conform(target, choose_signatures(target, [scheme], dtypes=[TYPES[turn % 3]])))
 
 
 @pytest.mark.parametrize(("turn", "name"), list(enumerate(FORMATS)))
+@pytest.mark.matrix(short=lambda name: name == "e4m3")
 def test_formats(backend, turn, name):
     modes = [DETERMINISTIC_ROUNDINGS[(turn + k) % 6] for k in (0, 3)]
     signatures = [
@@ -45,10 +62,12 @@ def test_formats(backend, turn, name):
 
 
 @pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.matrix(short=lambda dtype: dtype == "bfloat16")
 def test_observers(backend, dtype):
     require(conform(find_target(backend), [make_signature("e2m1", op="decode")], observed=[dtype]))
 
 
+@pytest.mark.long
 def test_natives_portable_path(monkeypatch):
     """Without AVX2, lanes.h takes its other half."""
     if "x86" not in subprocess.run(["uname", "-m"], capture_output=True, text=True).stdout:
@@ -90,6 +109,7 @@ class Careless(NumpyBackend):
 """
 
 
+@pytest.mark.long
 def test_faults_that_only_a_backend_can_have_are_found(tmp_path):
     (tmp_path / "plugin.py").write_text(PLUGIN)
     info = tmp_path / "plugin-1.dist-info"

@@ -31,6 +31,7 @@ def test_every_scheme_has_a_file_and_they_stay_small():
 
 
 @pytest.mark.parametrize("name", SCHEMES)
+@pytest.mark.matrix(short=lambda name: name in (*FORMATS, "mxfp4", "nvfp4", "fp8_row"))
 def test_the_file_is_what_refquant_gives_today(name):
     data = load(name)
     jsonschema.validate(data | {"vectors": data["vectors"][::20]}, load("schema"))
@@ -45,6 +46,7 @@ def test_the_file_is_what_refquant_gives_today(name):
 
 
 @pytest.mark.parametrize("name", SCHEMES)
+@pytest.mark.matrix(short=lambda name: name in (*FORMATS, "mxfp4", "nvfp4", "fp8_row"))
 def test_the_file_equals_the_oracle(name):
     data = load(name)
     for vector in data["vectors"][:: 4 if data["lanes"] > 32 else 1]:
