@@ -1,4 +1,4 @@
-"""Mutants of `units`, each with one site of the syntax tree changed.
+"""Mutants of `units`, or of another module like it, each with one site of the syntax tree changed.
 
 The five kinds take turns. For each mutant a unit and one of its stages are drawn, then a site, then a
 replacement. A draw that is broken outright or changes no bit on `inputs` is dropped, and another is drawn
@@ -16,13 +16,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tests.mutants import units
+from tests.mutants import units as default_units
 from tests.mutants.samples import RECIPES, Stream, code_values, inputs
 
 __all__ = ["KINDS", "Mutant", "correct", "differs", "inputs", "mutants", "survey"]
 
 KINDS = ("constant", "comparison", "shift", "order", "index")
-STAGE_OF = {function.__name__: stage for stage, functions in units.STAGES.items() for function in functions}
 # Only one unit has a global stage, so it is drawn more often than another unit's stage.
 GLOBAL_WEIGHT = 3
 COMPARISONS = {
@@ -58,7 +57,7 @@ class Mutant:
     kind: str
 
 
-def correct(scheme, op):
+def correct(scheme, op, units=default_units):
     """The unit without a fault."""
     return _quiet(units.UNITS[scheme, op])
 
@@ -68,28 +67,30 @@ def differs(got, expected):
     return any(a.tobytes() != b.tobytes() for a, b in zip(_arrays(got), _arrays(expected), strict=True))
 
 
-def mutants(seed, count):
+def mutants(seed, count, units=default_units):
     """A reproducible list of mutants. A shorter list of the same seed is the start of a longer one."""
-    return survey(seed, count)[0]
+    return survey(seed, count, units)[0]
 
 
-def survey(seed, count):
+def survey(seed, count, units=default_units):
     """The mutants, and how many draws were dropped as "broken" and as "unchanged"."""
     rng = Stream("sites", seed)
-    pools = {kind: _pools(kind) for kind in KINDS}
-    cases = functools.cache(lambda unit: [(given, correct(*unit)(*given)) for given in inputs(*unit, seed)])
+    pools = {kind: _pools(units, kind) for kind in KINDS}
+    cases = functools.cache(
+        lambda unit: [(given, correct(*unit, units)(*given)) for given in inputs(*unit, seed)]
+    )
     found, dropped, seen = [], Counter(), set()
 
     def draw(kind, unit, stage):
         scheme, op = unit
         for name, line, old, new in _drain(rng, pools[kind][unit, stage]):
-            definition = _definitions()[name]
+            definition = _definitions(units)[name]
             before, after = (ast.unparse(node) for node in (line, _replace(line, old, new)))
             key = (scheme, name, definition.body.index(line), after)
             if before == after or key in seen:
                 continue
             seen.add(key)
-            function = _build(unit, _replace(definition, old, new))
+            function = _build(units, unit, _replace(definition, old, new))
             verdict, witness = _judge(unit, function, cases(unit))
             if witness is None:
                 dropped[verdict] += 1
@@ -120,14 +121,15 @@ def survey(seed, count):
 # Choosing a site.
 
 
-def _pools(kind):
+def _pools(units, kind):
     """For each unit and stage, its sites of one kind, each a list of edits."""
+    stage_of = {function.__name__: stage for stage, group in units.STAGES.items() for function in group}
     pools = {}
     for unit, function in units.UNITS.items():
-        for name in sorted(_reachable(function.__name__)):
-            for site_kind, edits in _sites(name):
+        for name in sorted(_reachable(units, function.__name__)):
+            for site_kind, edits in _sites(units, name):
                 if site_kind == kind:
-                    pools.setdefault((unit, STAGE_OF[name]), []).append(list(edits))
+                    pools.setdefault((unit, stage_of[name]), []).append(list(edits))
     return pools
 
 
@@ -142,7 +144,7 @@ def _drain(rng, sites):
 
 
 @functools.cache
-def _definitions():
+def _definitions(units):
     """The functions' trees. A hexadecimal literal becomes a name, so that it is printed as it was written."""
     source = inspect.getsource(units)
     lines = source.splitlines()
@@ -157,15 +159,15 @@ def _definitions():
 
 
 @functools.cache
-def _reachable(name):
-    used = {node.id for node in ast.walk(_definitions()[name]) if isinstance(node, ast.Name)}
-    return frozenset({name}).union(*(_reachable(other) for other in used & _definitions().keys()))
+def _reachable(units, name):
+    used = {node.id for node in ast.walk(_definitions(units)[name]) if isinstance(node, ast.Name)}
+    return frozenset({name}).union(*(_reachable(units, other) for other in used & _definitions(units).keys()))
 
 
 @functools.cache
-def _sites(name):
+def _sites(units, name):
     sites = []
-    for line in _definitions()[name].body:
+    for line in _definitions(units)[name].body:
         for node, role in _walk(line, "constant"):
             rules = (_constants(node, role), _comparisons(node), _shifts(node), _orders(node), _indices(node))
             for kind, rule in zip(KINDS, rules, strict=True):
@@ -243,7 +245,7 @@ def _orders(node):
 
 def _indices(node):
     if isinstance(node, ast.keyword) and node.arg == "axis":
-        yield _with(node, value=ast.Constant(1 - node.value.value))
+        yield _with(node, value=ast.Constant(abs(node.value.value - 1)))
     elif isinstance(node, ast.Slice):
         yield _with(node, lower=_plus(node.lower or ast.Constant(0), 1))
         if node.lower:
@@ -312,13 +314,13 @@ def _replace(tree, old, new):
 
 
 @functools.cache
-def _module_code():
+def _module_code(units):
     return compile(inspect.getsource(units), units.__file__, "exec")
 
 
-def _build(unit, definition):
+def _build(units, unit, definition):
     namespace = {"__name__": "mutant"}
-    exec(_module_code(), namespace)
+    exec(_module_code(units), namespace)
     exec(compile(ast.unparse(definition), "<mutant>", "exec"), namespace)
     return _quiet(namespace[units.UNITS[unit].__name__])
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import refquant
-from tests.mutants import units
+from tests.mutants import other_units, units
 from tests.mutants.mutate import KINDS, correct, differs, inputs, mutants
 
 
@@ -31,28 +31,38 @@ def describe(result):
     return [(part.shape, part.dtype) for part in parts]
 
 
+@pytest.fixture(scope="module", params=[units, other_units], ids=["units", "other_units"])
+def module(request):
+    return request.param
+
+
 @pytest.mark.parametrize(("scheme", "op"), units.UNITS)
-def test_unit_equals_the_reference(scheme, op):
+def test_unit_equals_the_reference(module, scheme, op):
     for arguments in inputs(scheme, op, 0):
-        got, expected = correct(scheme, op)(*arguments), reference(scheme, op, arguments)
+        got, expected = correct(scheme, op, module)(*arguments), reference(scheme, op, arguments)
         assert describe(got) == describe(expected)
         assert not differs(got, expected)
 
 
-def test_each_function_has_one_stage():
-    staged = [function.__name__ for functions in units.STAGES.values() for function in functions]
-    assert sorted(staged) == [name for name, _ in inspect.getmembers(units, inspect.isfunction)]
+def test_both_modules_have_the_same_units_and_stages():
+    assert list(other_units.UNITS) == list(units.UNITS)
+    assert list(other_units.STAGES) == list(units.STAGES)
+
+
+def test_each_function_has_one_stage(module):
+    staged = [function.__name__ for functions in module.STAGES.values() for function in functions]
+    assert sorted(staged) == [name for name, _ in inspect.getmembers(module, inspect.isfunction)]
 
 
 @pytest.fixture(scope="module")
-def few():
-    return mutants(0, 10)
+def few(module):
+    return mutants(0, 10, module)
 
 
-def test_mutants_differ_on_their_witnesses(few):
+def test_mutants_differ_on_their_witnesses(module, few):
     for mutant in few:
-        expected = correct(mutant.scheme, mutant.op)(*mutant.witness)
-        assert differs(mutant.function(*mutant.witness), expected), mutant
+        expected = correct(mutant.scheme, mutant.op, module)(*mutant.witness)
+        assert differs(mutant.function(*mutant.witness), expected), mutant.name
 
 
 def test_mutants_are_distinct_and_of_every_kind(few):
@@ -60,6 +70,6 @@ def test_mutants_are_distinct_and_of_every_kind(few):
     assert [mutant.kind for mutant in few] == [*KINDS, *KINDS]
 
 
-def test_the_seed_fixes_the_mutants(few):
-    assert mutants(0, 5) == few[:5]
-    assert mutants(1, 5) != few[:5]
+def test_the_seed_fixes_the_mutants(module, few):
+    assert mutants(0, 5, module) == few[:5]
+    assert mutants(1, 5, module) != few[:5]
