@@ -2,10 +2,12 @@
 
 import dataclasses
 import math
+import os
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeAlias
 
 from .errors import (
     InvalidTypeError,
@@ -16,13 +18,14 @@ from .errors import (
     show,
     unknown_name,
 )
-from .records import record_fields
+from .records import naming, read_toml, record_fields
 
 NEAREST_ROUNDINGS = ("ties_even", "ties_away", "ties_zero")
 DIRECTED_ROUNDINGS = ("toward_zero", "toward_positive", "toward_negative")
 DETERMINISTIC_ROUNDINGS = (*NEAREST_ROUNDINGS, *DIRECTED_ROUNDINGS)
 ROUNDINGS = (*DETERMINISTIC_ROUNDINGS, "stochastic")
 NAN_POLICIES = ("error", "zero", "max")
+MAX_FILE_BYTES = 2**16
 SPECIALS = ("none", "fn", "ieee", "fnuz")
 
 
@@ -196,15 +199,28 @@ def find_format(name: str) -> Format | None:
     return FORMATS.get(ML_DTYPES_NAMES.get(key, key))
 
 
-def get_format(fmt: str | Format, /) -> Format:
-    """The `Format` that a name stands for. A `Format` is returned as it is."""
+FormatLike: TypeAlias = str | os.PathLike[str] | Format
+
+
+def is_toml_path(name: object) -> bool:
+    """Whether a scheme's name stands for a file."""
+    if isinstance(name, str):
+        return name.lower().endswith(".toml") or os.path.isfile(name)  # noqa: PTH113 - takes any text
+    return isinstance(name, os.PathLike)
+
+
+def get_format(fmt: FormatLike, /) -> Format:
+    """The `Format` that a name, or a TOML file of its fields, stands for. A `Format` is returned as it is."""
     if isinstance(fmt, Format):
         return fmt
-    if not isinstance(fmt, str):
-        raise InvalidTypeError(f"a format is a name or a Format, not {show(fmt)}")
-    if found := find_format(fmt):
+    if not isinstance(fmt, str | os.PathLike):
+        raise InvalidTypeError(f"a format is a name, a Format or the path of a TOML file, not {show(fmt)}")
+    if isinstance(fmt, str) and (found := find_format(fmt)):
         return found
-    raise unknown_name("format", fmt, [*FORMATS, *ML_DTYPES_NAMES])
+    if not is_toml_path(fmt):
+        raise unknown_name("format", fmt, [*FORMATS, *ML_DTYPES_NAMES])
+    with naming(path := Path(fmt), keep_type=True):
+        return Format.from_dict({"name": path.stem} | read_toml(path, "a format file", MAX_FILE_BYTES))
 
 
 @dataclass(frozen=True)

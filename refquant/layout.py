@@ -9,7 +9,7 @@ import numpy as np
 from .arrays import as_array, as_bytes, as_codes, namespace, working_on
 from .errors import InvalidTypeError, InvalidValueError, check_integer, show
 from .floats import Array
-from .formats import Format, get_format
+from .formats import FormatLike, get_format
 
 
 def packed_length(count: int, bits: int) -> int:
@@ -85,13 +85,13 @@ def _with_rows(array: Array, name: str) -> Array:
     return array
 
 
-def pack(codes: object, fmt: str | Format) -> Array:
+def pack(codes: object, fmt: FormatLike) -> Array:
     """Pack codes along the last axis: first code in the lowest bits, rows padded to whole bytes (§4.1)."""
     fmt = get_format(fmt)
     return pack_bits(_with_rows(as_codes(codes, fmt), "codes"), fmt.bits)
 
 
-def unpack(data: object, fmt: str | Format, *, count: int | None = None) -> Array:
+def unpack(data: object, fmt: FormatLike, *, count: int | None = None) -> Array:
     """The inverse of `pack`. `count` is the number of codes in a row; by default, as many as fit."""
     bits = get_format(fmt).bits
     packed = _with_rows(as_bytes(data, 8, "data"), "data")
@@ -104,6 +104,11 @@ def _scale_bytes(scales: object, name: str) -> Array:
     if array.dtype.name.startswith("float8"):
         return array.view(np.uint8)
     return as_bytes(array, 8, name)
+
+
+def swizzled_shape(shape: Sequence[int]) -> tuple[int, int]:
+    """A matrix's shape once it is padded to whole tiles."""
+    return shape[0] + -shape[0] % 128, shape[1] + -shape[1] % 4
 
 
 def swizzle(scales: object) -> Array:

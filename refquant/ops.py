@@ -11,7 +11,7 @@ from .arrays import as_codes, as_float_dtype, as_floats, on_device, to_host
 from .backend import Backend, NumpyBackend
 from .errors import BackendError, InvalidTypeError, InvalidValueError, show
 from .floats import Array, require_ieee_arithmetic, widen
-from .formats import Cast, Format, get_format
+from .formats import Cast, FormatLike, get_format
 from .options import check_job, check_noise
 from .quantized import Job, QuantizedTensor
 from .recipes.catalog import RecipeLike
@@ -22,7 +22,7 @@ from .registry import dispatch, get_backend
 _Result = TypeVar("_Result")
 
 
-class _Stochastic(NumpyBackend):
+class StochasticBackend(NumpyBackend):
     """The reference, with the caller's random numbers."""
 
     def __init__(self, noise: Noise) -> None:
@@ -42,7 +42,7 @@ def run_on(
     if noise is not None:
         if name != "auto" and get_backend(name) is not get_backend("numpy"):
             raise BackendError(f"backend {name!r} does not offer stochastic rounding; use numpy or auto")
-        return dispatch("numpy", lambda _: work(_Stochastic(noise), to_host(x)), size=x.size)
+        return dispatch("numpy", lambda _: work(StochasticBackend(noise), to_host(x)), size=x.size)
     return dispatch(
         name, lambda b: work(b, x if b.takes_device_arrays else to_host(x)), size=x.size, device=on_device(x)
     )
@@ -56,7 +56,7 @@ def _placed(job: Job, backend: Backend) -> Job:
 
 def encode(
     x: object,
-    fmt: str | Format,
+    fmt: FormatLike,
     *,
     rounding: str = "ties_even",
     saturate: bool = True,
@@ -78,7 +78,7 @@ def encode(
     return run_on(backend, values, lambda b, array: b.encode(array, cast), noise)
 
 
-def decode(codes: object, fmt: str | Format, *, backend: str = "auto") -> Array:
+def decode(codes: object, fmt: FormatLike, *, backend: str = "auto") -> Array:
     """The exact value of each code, as float32 (§1.6)."""
     found = get_format(fmt)
     return run_on(backend, as_codes(codes, found), lambda b, array: b.decode(array, found))

@@ -10,9 +10,8 @@ import numpy as np
 from ..floats import Array, bits_of, widen
 from ..formats import NEAREST_ROUNDINGS, Cast, Format
 from ..reference.casts import code_value, encode, round_magnitude
-from ..reference.flags import INEXACT, INVALID, OVERFLOW, UNDERFLOW
+from ..reference.flags import FLAG_NAMES
 
-_FLAGS = {INEXACT: "inexact", UNDERFLOW: "underflow", OVERFLOW: "overflow", INVALID: "invalid"}
 _TIES = {
     "ties_even": "the even code",
     "ties_away": "the larger magnitude",
@@ -53,7 +52,7 @@ def code_text(code: Any, fmt: Format) -> str:
 
 
 def flag_steps(flags: Array, clause: str) -> list[Line]:
-    names = [name for bit, name in _FLAGS.items() if flags[0] & bit]
+    names = [name for bit, name in FLAG_NAMES.items() if flags[0] & bit]
     return [Line(clause, "flags", ", ".join(names))] if names else []
 
 

@@ -1,6 +1,7 @@
 """The calibrators of pytorch-quantization: from batches of data to an amax."""
 
 import math
+import os
 import warnings
 from collections.abc import Mapping
 from typing import Self, TypeAlias
@@ -43,7 +44,7 @@ def _target(num_bits: object, unsigned: object) -> int | Format:
         if fields not in _BY_FIELDS:
             raise UnsuitableError(f"num_bits={show(num_bits)} is not one of {list(_BY_FIELDS)}")
         return _BY_FIELDS[fields]
-    if not isinstance(num_bits, str | Format):
+    if not isinstance(num_bits, str | os.PathLike | Format):
         return max_bound(num_bits, unsigned)
     fmt = get_format(num_bits)
     if not fmt.has_zero:

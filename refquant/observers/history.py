@@ -9,7 +9,7 @@ import numpy as np
 from ..arrays import as_floats
 from ..errors import check_choice, check_integer
 from ..floats import FLT_MAX, Array, require_ieee_arithmetic, widen
-from ..formats import Format, get_format
+from ..formats import FormatLike, get_format
 from ..registry import check_backend
 from . import extremes
 from .checks import StateError
@@ -27,7 +27,7 @@ class AmaxHistory:
 
     def __init__(
         self,
-        fp8_format: str | Format = "e4m3",
+        fp8_format: FormatLike = "e4m3",
         amax_history_len: int = 1024,
         amax_compute_algo: str = "max",
         margin: int = 0,

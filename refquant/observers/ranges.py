@@ -1,5 +1,6 @@
 """What an observer's `dtype` stands for, and the scale and zero point that follow from it (§5.4, §5.5)."""
 
+import os
 import re
 from dataclasses import dataclass
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from ..errors import InvalidTypeError, InvalidValueError, check_integer, show, unknown_name
 from ..floats import NAN, Array
-from ..formats import FORMATS, ML_DTYPES_NAMES, Format, find_format
+from ..formats import FORMATS, ML_DTYPES_NAMES, Format, find_format, get_format
 
 QSCHEMES = (
     "per_tensor_affine",
@@ -71,6 +72,8 @@ def _shorthand_range(text: str) -> tuple[int, int]:
 
 def _natural(dtype: object) -> tuple[int, int] | Format:
     """The range of an integer type, or a format that is not a plain integer."""
+    if isinstance(dtype, os.PathLike) or (isinstance(dtype, str) and dtype.lower().endswith(".toml")):
+        dtype = get_format(dtype)
     if isinstance(dtype, str):
         if "[" in dtype:
             return _shorthand_range(dtype)

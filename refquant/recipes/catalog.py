@@ -9,13 +9,11 @@ from types import MappingProxyType
 from typing import Any, TypeAlias
 
 from ..errors import InvalidTypeError, InvalidValueError, show, unknown_name
-from ..formats import FORMATS, Format, find_format
+from ..formats import FORMATS, MAX_FILE_BYTES, Format, find_format, get_format, is_toml_path
 from ..records import naming, read_toml
 from .recipe import NOTES, Recipe
 
 RecipeLike: TypeAlias = str | os.PathLike[str] | Recipe
-
-MAX_FILE_BYTES = 2**16
 
 
 def _build(table: Mapping[str, Any], known: Mapping[str, Recipe]) -> Recipe:
@@ -52,38 +50,41 @@ def catalog() -> Mapping[str, Recipe]:
     return _read_catalog("variants.toml", plain_recipes())
 
 
-def _read_file(path: Path) -> Recipe:
+def _read_file(path: Path) -> Recipe | Format:
     with naming(path, keep_type=True):
-        return _build({"name": path.stem} | read_toml(path, "a recipe file", MAX_FILE_BYTES), catalog())
+        table = {"name": path.stem} | read_toml(path, "a recipe or format file", MAX_FILE_BYTES)
+        if table.keys() & {"exponent_bits", "mantissa_bits", "bias"}:
+            return Format.from_dict(table)
+        for key in ("element", "scale_format"):  # a format's file is looked for beside this one
+            if isinstance(name := table.get(key), str) and name.lower().endswith(".toml"):
+                table[key] = get_format(path.parent / name)
+        return _build(table, catalog())
 
 
-def _find(recipe: object) -> Recipe | None:
-    if isinstance(recipe, Recipe):
-        return recipe
-    if isinstance(recipe, str):
-        key = recipe.lower()
-        if found := plain_recipes().get(key) or catalog().get(key):
+def _find(scheme: object) -> Recipe | Format | None:
+    if isinstance(scheme, Recipe):
+        return scheme
+    if not isinstance(scheme, str | os.PathLike):
+        raise InvalidTypeError(f"a recipe is a name, a Recipe or the path of a TOML file, not {show(scheme)}")
+    if isinstance(scheme, str):
+        key = scheme.lower()
+        if found := plain_recipes().get(key) or find_format(key) or catalog().get(key):
             return found
-        if not key.endswith(".toml") and not os.path.isfile(recipe):  # noqa: PTH113 - takes any text
-            return None
-    elif not isinstance(recipe, os.PathLike):
-        raise InvalidTypeError(f"a recipe is a name, a Recipe or the path of a TOML file, not {show(recipe)}")
-    return _read_file(Path(os.fsdecode(recipe)))
+    return _read_file(Path(os.fsdecode(scheme))) if is_toml_path(scheme) else None
 
 
 def get_recipe(recipe: RecipeLike, /) -> Recipe:
     """The `Recipe` that a catalog name, in any letter case, or the path of a TOML file stands for."""
-    if found := _find(recipe):
-        return found
-    if find_format(str(recipe)):
+    found = _find(recipe)
+    if isinstance(found, Format):
         raise InvalidValueError(f"{show(recipe)} is a format, not a recipe; a recipe is, for example, mxfp4")
-    raise unknown_name("recipe", recipe, catalog())
+    if found is None:
+        raise unknown_name("recipe", recipe, catalog())
+    return found
 
 
 def get_scheme(scheme: RecipeLike | Format) -> Format | Recipe:
     """A format or a recipe, whichever `scheme` stands for."""
-    if isinstance(scheme, Format):
-        return scheme
-    if found := (isinstance(scheme, str) and find_format(scheme)) or _find(scheme):
+    if found := scheme if isinstance(scheme, Format) else _find(scheme):
         return found
     raise unknown_name("format or recipe", scheme, [*FORMATS, *catalog()])

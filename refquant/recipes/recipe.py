@@ -221,7 +221,7 @@ class Recipe:
 
     def to_toml(self) -> str:
         """The whole recipe as the text of a recipe file."""
-        return "".join(f"{key} = {_toml(value)}\n" for key, value in self.to_dict().items())
+        return as_toml(self.to_dict())
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "Recipe":
@@ -248,6 +248,11 @@ def _format_field(field: str, value: Any) -> Format:
 
 def _format_data(fmt: Format) -> str | dict[str, Any]:
     return fmt.name if FORMATS.get(fmt.name) == fmt else fmt.to_dict()
+
+
+def as_toml(fields: Mapping[str, Any]) -> str:
+    """The fields of a recipe or a format, as the text of its file."""
+    return "".join(f"{key} = {_toml(value)}\n" for key, value in fields.items())
 
 
 def _toml(value: object) -> str:
