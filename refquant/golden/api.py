@@ -1,17 +1,28 @@
 """The vectors of a golden set, as Python values."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ..errors import check_flag
+from ..errors import InvalidValueError, check_flag
+from ..files.dtypes import check_shape
 from ..formats import Format
 from ..recipes.catalog import RecipeLike
 from ..vectors.batch import Batch
 from ..vectors.operations import make_signature
-from ..vectors.signature import Field
-from ..vectors.stream import batches
+from ..vectors.signature import Field, Signature
+from ..vectors.stream import STREAM, batches
 from .exports import as_dicts
 from .hex import hex_strings
+
+
+def golden_signature(scheme: RecipeLike | Format, **options: Any) -> Signature:
+    """`make_signature`, for vectors that must each have one right answer."""
+    signature = make_signature(scheme, **options)
+    if signature.draws_its_own:
+        raise InvalidValueError(
+            "vectors for stochastic rounding need the width of their random operand: give --random-width"
+        )
+    return signature
 
 
 def _vectors(
@@ -45,17 +56,26 @@ def golden_vectors(
     intermediates: bool = False,
     reverse_lanes: bool = False,
     packed: bool = True,
+    stream: int = STREAM,
+    exclude_tags: Sequence[str] = (),
+    tininess: str = "before",
+    random_width: int | None = None,
+    shape: Sequence[int] | None = None,
 ) -> Iterator[dict[str, Any]]:
     """The vectors that `refquant vectors` writes, each as a dict of plain Python values.
 
     Its keys are "id", "tags" and the names of the hex files, such as "input", "global", "codes" and "scales".
     A field is one int with lane 0 in the lowest bits or, with `packed=False`, a list with an int for each
-    lane. `dtype` is the command's `--input`, and the other options have the command's names.
+    lane. `dtype` is the command's `--input` and `exclude_tags` its `--exclude-tag`, and
+    the other options have the command's names.
     """
-    signature = make_signature(
-        scheme, op=op, dtype=dtype, lanes=lanes, rounding=rounding, saturate=saturate, nan=nan, second=second
-    )
+    options: dict[str, Any] = {"rounding": rounding, "saturate": saturate, "nan": nan, "tininess": tininess}
+    options |= {
+        "random_width": random_width,
+        "matrix": None if shape is None else check_shape(shape, "shape"),
+    }
+    signature = golden_signature(scheme, op=op, dtype=dtype, lanes=lanes, second=second, **options)
     fields = signature.chosen_fields(check_flag("flags", flags), check_flag("intermediates", intermediates))
     layout = check_flag("reverse_lanes", reverse_lanes), check_flag("packed", packed)
-    stream = batches(signature, level, seed, count=count)
-    return (vector for batch in stream for vector in _vectors(batch, fields, *layout))
+    found = batches(signature, level, seed, count=count, stream=stream, exclude=exclude_tags)
+    return (vector for batch in found for vector in _vectors(batch, fields, *layout))

@@ -29,7 +29,7 @@ def _column(batch: Batch, name: str) -> Array:
 
 def _table(signature: Signature, columns: tuple[str, ...]) -> Array:
     """Vectors from all over the smoke set, one a row."""
-    stream = batches(signature, "smoke")
+    stream = batches(signature, "smoke", stream=1)
     rows = np.vstack([np.hstack([_column(batch, name) for name in columns]) for batch in stream])
     return rows[thin(len(rows), _CASTS if signature.is_cast else _BLOCKS)]
 
@@ -37,8 +37,8 @@ def _table(signature: Signature, columns: tuple[str, ...]) -> Array:
 def c_model_files(signature: Signature) -> dict[str, str]:
     """model.c and model.svh, by name. They hold every op that shares this one's interface."""
     scheme, text, tests = signature.scheme, signature.op.c_text, {}
-    if text is None:
-        raise signature.op.lacks("C model")
+    if text is None or scheme.rounding == "stochastic":
+        raise signature.op.lacks("C model" + " for stochastic rounding" * (text is not None))
     short = scheme.replace(block=_LANES) if isinstance(scheme, Recipe) else scheme
     for op in operations_of(scheme):
         if op.c_text and op.c_text.interface == text.interface:

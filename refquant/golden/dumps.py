@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import InvalidValueError, show
+from ..files.numbers import is_number
 from ..floats import Array
 from ..records import open_text
 from ..vectors.signature import Field
@@ -144,7 +145,10 @@ class Dump:
                 self.words += len(words)
                 yield words
         except WordError as error:
-            raise self._error(error, _line_of(text, self.words - start + error.index, b"@")) from None
+            raise self._error(
+                f"{error}{_other_base(text, self.word)}",
+                _line_of(text, self.words - start + error.index, b"@"),
+            ) from None
 
     def _split(self, text: bytes) -> Iterator[Words]:
         if self._is_plain(text):
@@ -156,6 +160,23 @@ class Dump:
         step = max(_MAX_DIGITS // self.word.digits, 1)
         for at in range(0, len(words), step):
             yield parse_words(words[at : at + step], self.word, bool(self._prefixed))
+
+
+def _other_base(text: bytes, word: Field) -> str:
+    """What a dump that is not hex looks like, as words to add to an error."""
+    words = [w.replace(b"_", b"") for w in text[: 2**16].split()[:256] if not w.startswith(b"@")]
+    advice = "write hex, as $writememh and %h do"
+    if (
+        word.width > 1
+        and all(re.fullmatch(rb"(0b)?[01xz]+", w) for w in words)
+        and max(map(len, words), default=0) > word.digits
+    ):
+        return f"; the dump looks like binary, as from $writememb or %b: {advice}"
+    if words and all(re.fullmatch(rb"[-+]?[0-9]+|[xzXZ]", w) for w in words):
+        return f"; the dump looks like decimal, as from %d: {advice}"
+    if words and all(is_number(w.decode("latin-1")) for w in words):
+        return f"; the dump looks like decimal values, and must hold their bits: {advice}"
+    return ""
 
 
 def _line_of(text: bytes, index: int, skipped: bytes) -> int:

@@ -52,12 +52,28 @@ class Words:
         return Words(patterns, np.concatenate(masks))
 
 
+def _pack_wide(patterns: Array, field: Field) -> Array:
+    """`pack_bits` for lanes of more than 8 bits that do not fill their type."""
+    bits = (patterns[..., None] >> np.arange(field.bits, dtype=field.storage)) & 1
+    return np.packbits(bits.reshape(len(patterns), -1).astype(np.uint8), axis=1, bitorder="little")
+
+
+def _unpack_wide(data: Array, field: Field) -> Array:
+    bits = np.unpackbits(data, axis=1, count=field.width, bitorder="little").reshape(
+        -1, field.lanes, field.bits
+    )
+    patterns: Array = (bits.astype(field.storage) << np.arange(field.bits, dtype=field.storage)).sum(
+        2, field.storage
+    )
+    return patterns
+
+
 def hex_words(patterns: Array, field: Field) -> bytes:
     """Each vector's word on a line of its own, in lower case as in Verilog."""
     if not len(patterns):
         return b""
-    if field.bits % 8:
-        patterns = pack_bits(patterns, field.bits)
+    if field.bits != 8 * field.storage.itemsize:
+        patterns = pack_bits(patterns, field.bits) if field.bits < 8 else _pack_wide(patterns, field)
     raw = np.ascontiguousarray(patterns[:, ::-1], patterns.dtype.newbyteorder(">"))
     text = binascii.hexlify(raw.data, b"\n", raw[0].nbytes) + b"\n"
     return _characters(text, len(raw))[:, 1:].tobytes() if field.digits % 2 else text
@@ -76,9 +92,13 @@ def _lanes(digits: bytes, field: Field) -> Array:
         padded = np.full((len(digits) // field.digits, field.digits + 1), ord("0"), np.uint8)
         padded[:, 1:] = np.frombuffer(digits, np.uint8).reshape(-1, field.digits)
         digits = padded.tobytes()
-    raw = np.frombuffer(binascii.unhexlify(digits), field.storage.newbyteorder(">"))
-    words = raw.reshape(-1, -(-field.width // (8 * raw.itemsize)))[:, ::-1].astype(field.storage)
-    return unpack_bits(words, field.bits, field.lanes) if field.bits % 8 else words
+    whole = field.bits == 8 * field.storage.itemsize
+    unit = field.storage if whole else np.dtype(np.uint8)
+    raw = np.frombuffer(binascii.unhexlify(digits), unit.newbyteorder(">"))
+    words = raw.reshape(-1, -(-field.width // (8 * unit.itemsize)))[:, ::-1].astype(unit)
+    if whole:
+        return words
+    return unpack_bits(words, field.bits, field.lanes) if field.bits < 8 else _unpack_wide(words, field)
 
 
 def parse_digits(digits: bytes, field: Field) -> Words:

@@ -1,18 +1,20 @@
 """The manifest of a golden set: what it tests, how its files are laid out, and their hashes."""
 
 import json
+import math
 import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ..errors import InvalidValueError, check_integer, show
+from ..files.dtypes import check_shape
 from ..formats import FORMATS, Cast, Format, get_format
 from ..recipes import Recipe, catalog
 from ..records import check_version, naming, parse_json, read_limited, typed_field
 from ..vectors.cases import BATCH_ELEMENTS
 from ..vectors.operations import get_operation
-from ..vectors.signature import Field, Signature
+from ..vectors.signature import MAX_LANES, Field, Signature
 from .dumps import HexLayout
 
 MANIFEST = "manifest.json"
@@ -39,7 +41,7 @@ class BatchEntry:
 
 @dataclass(frozen=True)
 class Manifest:
-    """files: the SHA-256 of each, by name. notes: whatever else describes the set, and is never read back."""
+    """files: the SHA-256 of each, by name. notes: whatever else describes the set. Only `shard` is read back."""
 
     signature: Signature
     layout: HexLayout
@@ -58,6 +60,8 @@ def signature_data(signature: Signature) -> dict[str, Any]:
     scheme = signature.scheme
     data: dict[str, Any] = {"scheme": signature.name, "op": signature.op.name, "dtype": signature.dtype}
     data |= {"lanes": signature.lanes, "shape": list(signature.shape)}
+    data |= {"random_width": signature.random_width} if signature.random_width else {}
+    data |= {"tininess": signature.tininess} if signature.tininess != "before" else {}
     if isinstance(scheme, Cast):
         fmt = scheme.format
         return data | {
@@ -69,7 +73,7 @@ def signature_data(signature: Signature) -> dict[str, Any]:
 
 def field_data(signature: Signature, field: Field) -> dict[str, Any]:
     role = "operand" if field in signature.operands else "result" if field in signature.results else "extra"
-    kind = "flags" if field.kind is None else field.kind.name
+    kind = field.name if field.kind is None else field.kind.name
     return {"role": role, "type": kind, "bits": field.bits, "lanes": field.lanes, "width": field.width}
 
 
@@ -111,13 +115,19 @@ def _signature(data: dict[str, Any]) -> Signature:
     else:
         scheme = _truly_named(Recipe.from_dict(typed_field(data, "recipe", dict)))
     second = Recipe.from_dict(data["second_recipe"]) if "second_recipe" in data else None
-    return Signature(
-        scheme,
+    op, lanes = (
         get_operation(typed_field(data, "op", str)),
-        typed_field(data, "dtype", str),
-        typed_field(data, "lanes", int),
-        second,
+        check_integer("lanes", typed_field(data, "lanes", int), 1, MAX_LANES),
     )
+    matrix = check_shape(typed_field(data, "shape", list), "shape") if op.matrices else None
+    if matrix is not None and (len(matrix) != 2 or math.prod(matrix) != lanes):
+        raise InvalidValueError(f"its shape {show(matrix)} is no matrix of {lanes} lanes")
+    dtype, width, tininess = (
+        typed_field(data, "dtype", str),
+        data.get("random_width"),
+        data.get("tininess", "before"),
+    )
+    return Signature(scheme, op, dtype, lanes, second, width, tininess, matrix=matrix)
 
 
 def _entry(data: object, signature: Signature) -> BatchEntry:
@@ -154,7 +164,7 @@ def _parse(data: dict[str, Any]) -> Manifest:
         *(typed_field(typed_field(data, "layout", dict), key, bool) for key in vars(HexLayout()))
     )
     entries = tuple(_entry(entry, signature) for entry in typed_field(data, "batches", list))
-    manifest = Manifest(signature, layout, fields, entries, files, {})
+    manifest = Manifest(signature, layout, fields, entries, files, {"shard": data.get("shard")})
     if manifest.count != typed_field(data, "count", int):
         raise InvalidValueError(f"its count is {show(data['count'])}, but its batches hold {manifest.count}")
     return manifest

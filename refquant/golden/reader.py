@@ -9,6 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from ..compare.tally import Tally
+from ..compare.verdicts import Rules
+from ..compare.waivers import idle_waivers, waiver_uses
 from ..errors import InvalidValueError
 from ..records import naming
 from ..tiling import keep_heap
@@ -93,15 +95,13 @@ def _length_problem(dump: Dump, manifest: Manifest) -> str | None:
 def verify_dumps(
     folder: Path,
     paths: Mapping[str, Path],
-    *,
-    ulps: int = 0,
-    limit: int = 20,
+    rules: Rules | None = None,
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Tally:
     """Compare a dump of each result, by field name, with the golden set in `folder`."""
     manifest = read_manifest(folder)
-    tally, total = Tally(manifest.signature, strict=True, limit=limit, ulps=ulps), manifest.count
-    _check_request(manifest, paths, ulps)
+    tally, total = Tally(manifest.signature, rules or Rules()), manifest.count
+    _check_request(manifest, paths, tally.rules.ulps)
     with ExitStack() as stack:
         fields, layout = manifest.signature.fields, manifest.layout
         dumps = {n: Dump(stack.enter_context(_open(p)), p, fields[n], layout) for n, p in paths.items()}
@@ -116,4 +116,8 @@ def verify_dumps(
             if common.stop < len(batch):
                 break
         tally.problems += filter(None, (_length_problem(dump, manifest) for dump in dumps.values()))
+    tally.conclude()
+    shard = manifest.notes["shard"]
+    if not isinstance(shard, list) or shard[1:] == [1]:
+        tally.problems += idle_waivers(waiver_uses(tally.rules.waivers, tally.waiver_counts))
     return tally

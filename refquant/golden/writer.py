@@ -14,12 +14,22 @@ from ..files.staging import staged_folder
 from ..vectors.batch import Batch
 from ..vectors.coverage import Coverage
 from ..vectors.signature import Field, Signature
+from ..vectors.stream import vectors_in
 from ..vectors.tags import TAGS
 from .dumps import HexLayout
 from .exports import Contents, Export, exports
 from .manifest import MANIFEST, BatchEntry, Manifest, manifest_text, read_manifest
 
 MAX_BATCHES = 2**18
+
+
+def check_count(signature: Signature, count: int | None) -> None:
+    """Refuse, before anything is written, a count of directed and random vectors that no set can hold."""
+    if count is not None and count > MAX_BATCHES and count > (most := vectors_in(signature, MAX_BATCHES)):
+        raise InvalidValueError(
+            f"--count {count} is past the limit: a set has at most {MAX_BATCHES} batches, which hold about {most} "
+            "of these vectors; split it with --shard, or use --out -"
+        )
 
 
 def _outdated(folder: Path, names: Collection[str], force: bool) -> list[Path]:

@@ -7,6 +7,8 @@ from ..formats import Cast
 from .casts import decode, encode, round_magnitude
 
 INEXACT, UNDERFLOW, OVERFLOW, INVALID = 0x01, 0x02, 0x04, 0x10
+FLAG_NAMES = {INEXACT: "inexact", UNDERFLOW: "underflow", OVERFLOW: "overflow", INVALID: "invalid"}
+TININESS = ("before", "after")
 
 
 def _signalling(x: Array) -> Array:
@@ -16,7 +18,17 @@ def _signalling(x: Array) -> Array:
     return clear
 
 
-def cast_flags(x: Array, cast: Cast) -> Array:
+def _is_tiny(x: Array, cast: Cast, tininess: str) -> Array:
+    """Where |x| is below the smallest normal value: as it is, or once rounded with no lower limit on the exponent."""
+    fmt = cast.format
+    tiny: Array = np.abs(x) < 2.0**fmt.emin
+    if tininess == "after":  # two binades up, a number that could round to that value has the full precision
+        raised = round_magnitude(4 * np.where(tiny, x, 0).astype(np.float64), fmt, cast.rounding)
+        tiny &= raised < (2 + fmt.has_zero) << fmt.mantissa_bits
+    return tiny
+
+
+def cast_flags(x: Array, cast: Cast, tininess: str = "before") -> Array:
     """The uint8 flags of casting each element of `x` (§6.1)."""
     fmt = cast.format
     signalling = _signalling(x)
@@ -32,11 +44,11 @@ def cast_flags(x: Array, cast: Cast) -> Array:
             invalid |= (x <= 0) & np.isnan(result)
         inexact = np.isfinite(x) & ~invalid & (result != x)
         overflow = inexact & beyond
-        underflow = inexact & ~overflow & (np.abs(x) < 2.0**fmt.emin) & (not fmt.is_integer)
+        underflow = inexact & ~overflow & _is_tiny(x, cast, tininess) & (not fmt.is_integer)
     flags: Array = inexact * INEXACT | underflow * UNDERFLOW | overflow * OVERFLOW | invalid * INVALID
     return flags.astype(np.uint8)
 
 
-def element_flags(y: Array, cast: Cast) -> Array:
+def element_flags(y: Array, cast: Cast, tininess: str = "before") -> Array:
     """The flags of each element of a block, from its scaled value y (§6.2)."""
-    return np.where(np.isnan(y), np.uint8(INVALID), cast_flags(y, cast))
+    return np.where(np.isnan(y), np.uint8(INVALID), cast_flags(y, cast, tininess))

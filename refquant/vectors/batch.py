@@ -1,7 +1,7 @@
 """A batch of vectors with their expected results."""
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,14 +10,18 @@ import numpy as np
 from ..backend import Backend, NumpyBackend
 from ..floats import Array, Arrays, bits_of, require_ieee_arithmetic
 from ..formats import Cast
+from ..ops import StochasticBackend
 from ..recipes import Recipe
+from ..reference.casts import Noise
+from ..reference.tensors import tensor_amax
 from ..reference.trace import Hooks, Trace
+from .cases import measured_tags
 from .signature import Field, Signature
 from .tags import tag_mask, tag_names
 
 REFERENCE = NumpyBackend()
 # The stage of the trace that a field holds, where their names differ.
-STAGES = {"global": "g", "tensor_amax": "A", "scales": "scale"}
+STAGES = {"global": "g", "tensor_amax": "A", "scales": "scale", "amax": "a", "scaled": "y"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,16 +58,66 @@ class Batch:
     def typed(self, name: str) -> Array:
         return self.signature.fields[name].typed(self.data[name])
 
+    @staticmethod
+    def join(batches: Sequence["Batch"]) -> "Batch":
+        """The vectors of several batches, in order, under the name and the A of the first."""
+        names = [name for name in batches[0].data if all(name in batch.data for batch in batches)]
+        data = {name: np.concatenate([batch.data[name] for batch in batches]) for name in names}
+        numbers, tags = (
+            np.concatenate([getattr(batch, key) for batch in batches]) for key in ("numbers", "tags")
+        )
+        return dataclasses.replace(batches[0], numbers=numbers, tags=tags, data=data)
+
+    def under_its_global(self) -> "Batch":
+        """This batch for a target that is handed g and not A, and so takes the A that g implies (§3.11)."""
+        if "tensor_amax" not in self.data:
+            return self
+        run = self.trace(A=None)
+        shaped = {
+            name: np.broadcast_to(run[STAGES.get(name, name)], self.data[name].shape)
+            for name in ("tensor_amax", *(f.name for f in self.signature.results))
+        }
+        return dataclasses.replace(
+            self, data=self.data | {name: bits_of(array.copy()) for name, array in shaped.items()}
+        )
+
     def take(self, rows: slice | Array) -> "Batch":
         data = {name: array[rows] for name, array in self.data.items()}
         return dataclasses.replace(self, numbers=self.numbers[rows], tags=self.tags[rows], data=data)
+
+    @property
+    def needs_global(self) -> bool:
+        """Whether its g does not follow from its own input, so that only a target that is handed g can run it."""
+        if self.amax is None or "input" not in self.data:
+            return False
+        return not self.signature.stacks or tensor_amax(self.typed("input")) != self.amax
 
     def trace(self, scheme: Cast | Recipe | None = None, hooks: Hooks = (), **given: Any) -> Trace:
         """The trace of the operands under the signature's scheme or another. `given` replaces operands."""
         signature = self.signature
         stages: dict[str, Any] = {STAGES.get(f.name, f.name): self.typed(f.name) for f in signature.operands}
-        x, output = stages.pop("input", None), signature.float_dtype
-        return Trace(scheme or signature.scheme, x, output=output, hooks=hooks, **(stages | given))
+        x, output, noise = stages.pop("input", None), signature.output_dtype, _noise(signature, self.data)
+        return Trace(
+            scheme or signature.scheme, x, output=output, hooks=hooks, noise=noise, **(stages | given)
+        )
+
+    def settled(self, actual: Arrays) -> "Batch":
+        """For a target that draws its own r: this batch, expecting the further neighbour where it gave that."""
+        if not self.signature.draws_its_own:
+            return self
+        field, scheme = self.signature.results[0], self.signature.scheme
+        up, down = (
+            self.trace(dataclasses.replace(scheme, rounding=f"toward_{way}"))
+            for way in ("positive", "negative")
+        )
+        further = bits_of(np.where(np.signbit(up["y"]), down[field.name], up[field.name]))
+        given = actual[field.name]
+        chosen = np.where(
+            (given == further) | (field.values(given) == field.values(further)),
+            further,
+            self.data[field.name],
+        )
+        return dataclasses.replace(self, data=self.data | {field.name: chosen})
 
     def with_fields(self, fields: Iterable[Field]) -> "Batch":
         """This batch with flags and intermediates in `data` too, if `fields` has any."""
@@ -72,11 +126,23 @@ class Batch:
         extras = self.signature.op.expected_extras(self)
         return dataclasses.replace(self, data=self.data | {k: bits_of(v) for k, v in extras.items()})
 
-    def with_operands(self, operands: Arrays, signature: Signature | None = None) -> "Batch":
-        """A batch of this name with other vectors, which have no tags."""
+    def with_operands(
+        self, operands: Arrays, signature: Signature | None = None, amax: np.float32 | None = None
+    ) -> "Batch":
+        """A batch of this name with other vectors, under their own A or else `amax`."""
         signature, count = signature or self.signature, len(next(iter(operands.values())))
-        data = solve(signature, operands)
-        return Batch(signature, self.name, np.arange(count), np.zeros(count, np.uint32), data)
+        if amax is None and signature.has_global and signature.stacks and "input" in operands:
+            amax = tensor_amax(operands["input"].view(signature.float_dtype))
+        tags = measured_tags(signature, operands, amax)
+        return Batch(signature, self.name, np.arange(count), tags, solve(signature, operands, amax), amax)
+
+
+def _noise(signature: Signature, operands: Arrays) -> Noise | None:
+    """Where the target draws its own r, 0 stands for it, which gives the neighbour nearer zero."""
+    if not signature.is_stochastic:
+        return None
+    zeros = np.broadcast_to(np.uint8(0), operands["input"].shape)
+    return Noise(operands.get("random", zeros), signature.random_width or 1)
 
 
 def solve(
@@ -87,5 +153,6 @@ def solve(
 ) -> Arrays:
     """The operands `given`, with what follows from them. `amax` is their tensor's A, if not their own."""
     require_ieee_arithmetic()
-    found = signature.op.expected(signature, given, amax, backend)
+    noise = _noise(signature, given)
+    found = signature.op.expected(signature, given, amax, StochasticBackend(noise) if noise else backend)
     return given | {name: bits_of(array) for name, array in found.items()}

@@ -36,6 +36,8 @@ class Blocks:
         return items.take(thin(len(items), self.limit(smoke, standard)), axis=0)
 
     def cases(self, rows: Array, *tags: str) -> Cases:
+        if self.bounds.amax is not None:
+            return Cases({"input": rows}, tags + self.tags, self.bounds.amax, holds_amax=False)
         ceiling = self.bounds.ceiling if self.plan.signature.has_global else None
         return Cases({"input": rows}, tags + self.tags, ceiling)
 

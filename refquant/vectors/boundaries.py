@@ -31,15 +31,16 @@ def odd_part(value: float) -> int:
 
 @dataclass(frozen=True)
 class Boundaries:
-    """A recipe in a tensor whose amax has the pattern `ceiling`."""
+    """A recipe for elements up to the pattern `ceiling`, which is also A unless `amax` is given."""
 
     recipe: Recipe
     grid: Patterns
     ceiling: int
+    amax: int | None = None
 
     @cached_property
     def _tensor(self) -> Trace:
-        return Trace(self.recipe, self.grid.typed(self.ceiling))
+        return Trace(self.recipe, self.grid.typed(self.ceiling if self.amax is None else self.amax))
 
     def trace(self, **given: Any) -> Trace:
         """The trace in this tensor, from the stages `given` on."""

@@ -23,12 +23,13 @@ MAXIMUM_DIAGONAL = 128  # so that every row and column of a 128 x 128 block hold
 class Cases:
     """Operands as integers, shaped vectors x lanes, and the tags that they were built for.
 
-    amax: the pattern of the A that they were aimed at.
+    amax: the pattern of the A that they were aimed at. Unless `holds_amax`, they may lie beyond it.
     """
 
     operands: Arrays
     tags: tuple[str, ...]
     amax: int | None = None
+    holds_amax: bool = True
 
 
 @dataclass(frozen=True)
@@ -72,5 +73,6 @@ def probed_lanes(signature: Signature, diagonal: int = 32) -> Array:
 
 def measured_tags(signature: Signature, operands: Arrays, amax: np.float32 | None) -> Array:
     """The mask of the tags that follow from each vector's operands. `amax` is the A of their tensor."""
+    numbers = {name: array for name, array in operands.items() if name != "random"}
     with np.errstate(all="ignore"):
-        return tag_where(signature.op.tags(signature, operands, amax))
+        return tag_where(signature.op.tags(signature.nearest, numbers, amax))

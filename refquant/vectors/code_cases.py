@@ -1,16 +1,19 @@
 """Stored codes, scales and g, as the operands of the operations that take quantized blocks."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from ..errors import InvalidValueError
 from ..floats import FLOAT32, QUIET_NAN, Array, Arrays, bits_of
-from ..formats import Format
+from ..formats import Cast, Format
 from ..options import check_global_scale
 from ..quantized import QuantizedTensor, scale_dtype
 from ..recipes import Recipe
 from ..reference.blocks import Steps
-from ..reference.casts import code_values
+from ..reference.casts import code_values, encode
 from .boundaries import tensor_amaxes
+from .cases import PartPlan
 from .draws import Draws
 from .patterns import Patterns
 
@@ -66,3 +69,11 @@ def as_quantized(recipe: Recipe, data: Arrays, prefix: str = "") -> QuantizedTen
     value = None if g is None else g.view(np.float32)[0, 0]
     scales = scales.view(scale_dtype(recipe))
     return QuantizedTensor.from_codes(codes, scales, recipe, block=codes.shape[1], global_scale=value)
+
+
+def telling_codes(fmt: Format, plan: PartPlan) -> Iterator[Array]:
+    """Random codes that are finite and not zero, and then their negatives."""
+    values = code_values(fmt)
+    codes = plan.draws.choose(np.flatnonzero(np.isfinite(values) & (values != 0)), 263, plan.lanes)
+    yield codes.astype(np.uint8)
+    yield encode(-values[codes], Cast(fmt)) if fmt.signed else codes[::-1].astype(np.uint8)

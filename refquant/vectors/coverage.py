@@ -4,15 +4,16 @@ Bins are filled from the vectors' own operands and results, never from their tag
 cannot reach is left out.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ..floats import Array, bits_of
+from ..floats import Array, DType, bits_of
 from ..formats import Format
 from ..reference.casts import code_values
+from ..reference.trace import Trace
 from .batch import Batch
 from .cases import probed_lanes
 from .patterns import Patterns
@@ -99,6 +100,31 @@ def code_bins(signature: Signature) -> dict[str, BinGroup]:
     return groups
 
 
+def end_bins(stage: str, fmt: Format | DType, probes: Iterable[Trace]) -> BinGroup:
+    """Where a stage lies against the range of the type that it goes into, as far as `probes` get there."""
+    if isinstance(fmt, Format):
+        least, normal, most = fmt.magnitude(fmt.has_zero), 2.0**fmt.emin, fmt.max
+    else:
+        least, normal, most = Patterns(fmt).values([1, Patterns(fmt).normal, Patterns(fmt).top]).tolist()
+    names = ("zero", "below the smallest", "subnormal", "in range", "beyond the largest", "infinite")
+    edges = [
+        0,
+        np.nextafter(least, 0),
+        np.nextafter(max(least, min(normal, most)), 0),
+        most,
+        np.finfo(float).max,
+    ]
+
+    def classes(run: Trace) -> Array:
+        with np.errstate(invalid="ignore"):
+            sizes = np.abs(np.asarray(run[stage]).astype(np.float64))
+        return np.flatnonzero(np.bincount(np.searchsorted(edges, sizes[~np.isnan(sizes)])))
+
+    return BinGroup(
+        np.concatenate(list(map(classes, probes))), lambda b: classes(b.trace()), names.__getitem__
+    )
+
+
 def column_of(name: str) -> Callable[[Batch], Array]:
     return lambda batch: batch.data[name]
 
@@ -108,7 +134,7 @@ class Coverage:
 
     def __init__(self, signature: Signature) -> None:
         self.groups = {
-            name: group for name, group in signature.op.coverage(signature).items() if len(group.keys)
+            name: group for name, group in signature.op.coverage(signature.nearest).items() if len(group.keys)
         }
 
     def add(self, batch: Batch) -> None:

@@ -10,6 +10,9 @@ import numpy as np
 from ..backend import Backend
 from ..errors import InvalidValueError
 from ..floats import Array, Arrays
+from ..formats import Cast, Format
+from ..recipes import Recipe
+from ..tiling import Shape
 from .batch import Batch
 from .cases import Cases, Maker, PartPlan
 from .coverage import BinGroup, code_bins
@@ -30,14 +33,19 @@ class Operation(ABC):
 
     name: ClassVar[str]
     aliases: ClassVar[tuple[str, ...]] = ()
-    takes_recipe: ClassVar[bool] = False  # and otherwise a format
+    takes_recipe: ClassVar[bool | None] = False  # and otherwise a format; None for either
     takes_second: ClassVar[bool] = False  # a second operand, with a recipe of its own
     dtypes: ClassVar[tuple[str, ...]] = DTYPES
     rounds: ClassVar[bool] = False  # to the element format, so that rounding, saturate and nan apply
     allows_ulps: ClassVar[bool] = False
     on_backends: ClassVar[bool] = False  # `expected` runs on any backend, and `on_backend` is written
+    by_default: ClassVar[bool] = True  # a backend gets it without being asked
     callable: ClassVar[bool] = True  # a target can be asked for it
     may_return_global: ClassVar[bool] = False  # a function may add its g to the results
+    may_widen: ClassVar[bool] = False  # a function may return float32 for a 16-bit input
+    matrices: ClassVar[
+        tuple[Shape, ...]
+    ] = ()  # the shapes to try, if a vector is a matrix; the default first
     random_parts: ClassVar[tuple[int, int]] = (1, 256)  # at the levels standard and exhaustive
     sampled_through: ClassVar[str | None] = None  # the op that turns a user's tensor into its operands
     open_tags: ClassVar[tuple[str, ...]] = ()  # of vectors whose results no standard fixes
@@ -48,6 +56,9 @@ class Operation(ABC):
 
     def lacks(self, what: str) -> InvalidValueError:
         return InvalidValueError(f"op {self.name} has no {what}")
+
+    def fits(self, scheme: Format | Cast | Recipe) -> bool:
+        return self.takes_recipe in (None, isinstance(scheme, Recipe))
 
     def describe(self, signature: Signature) -> str:
         """Its part of a report's heading."""
@@ -73,8 +84,8 @@ class Operation(ABC):
     def expected_extras(self, batch: Batch) -> Arrays:
         return {}
 
-    def left_open(self, batch: Batch, field: Field, actual: Array) -> Array:
-        """The vectors in which the standards allow `actual` for this field, though it has another value."""
+    def left_open(self, batch: Batch, field: Field, actual: Array, standard: str) -> Array:
+        """The vectors in which `standard` allows `actual` for this field, though it has another value."""
         return np.zeros(len(batch), bool)
 
     # Stimulus, tags and coverage
@@ -82,6 +93,10 @@ class Operation(ABC):
     @abstractmethod
     def directed(self, signature: Signature, level: str) -> dict[str, Maker]:
         """The parts of the stream that are the same for every seed, by name."""
+
+    def added_in_stream_2(self, signature: Signature, level: str) -> dict[str, Maker]:
+        """More directed parts, which the first version of the stream lacks."""
+        return {}
 
     @abstractmethod
     def random(self, plan: PartPlan) -> Iterable[Cases]:
@@ -105,6 +120,13 @@ class Operation(ABC):
     def arguments(self, signature: Signature) -> tuple[Field, ...]:
         """The operands that a Python function gets. It returns the results, as a tuple if several."""
         return signature.operands
+
+    def telling(self, plan: PartPlan) -> Iterable[Arrays]:
+        """Sets of operands to fill large tensors with, so that between them a fault shows in any position.
+
+        The sets are as long as each other, and share one g.
+        """
+        return ()
 
     def contexts(self, batch: Batch) -> Iterable[tuple[str, Batch]]:
         """Vectors that passed, among others that must not change them. A function may refuse these."""

@@ -87,6 +87,9 @@ def _tensor_batches(
         amax = max(map(tensor_amax, chunks))
     for here, rows in _joined(_blocks(tensor, source, numbers), max(BATCH_ELEMENTS // signature.lanes, 1)):
         operands = {"input": rows}
+        if signature.random_width:
+            random = Draws(f"{tensor.name}/{here[0]}").below(2**signature.random_width, *rows.shape)
+            operands["random"] = random.astype(signature.fields["random"].storage)
         data = solve(source, operands, amax, backend)
         if source is not signature:
             operands = {field.name: data[field.name] for field in signature.operands}

@@ -1,9 +1,9 @@
 """What a set of vectors tests: an operation of a scheme, and the fields that each vector then has."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from ..floats import FLOAT32, FLOAT_TYPES, Array, DType, float_dtype
 from ..formats import Cast, Format
 from ..recipes import Recipe
 from ..reference.casts import decode
+from ..reference.flags import TININESS
 from ..tiling import Shape
 from .patterns import Patterns
 
@@ -29,14 +30,15 @@ OPEN_LANES = 192
 class Field:
     """One operand or result: `lanes` bit patterns of `bits` bits. `kind` says what they stand for.
 
-    per: whether a tensor has a pattern for each element, for each block, or one in all.
+    per: whether a tensor has a pattern for each element, for each block, or one in all. A field
+    per "vector" has a size of its own, and no shape.
     """
 
     name: str
     bits: int
     lanes: int = 1
     kind: Format | DType | None = None
-    per: Literal["element", "block", "tensor"] = "element"
+    per: Literal["element", "block", "tensor", "vector"] = "element"
 
     @property
     def width(self) -> int:
@@ -113,6 +115,10 @@ class Signature:
     dtype: the type of the op's floats, whether they go in or come out.
     lanes: the elements in a vector. For a recipe they are one block, row by row.
     second: the recipe of a second operand.
+    random_width: the bits of the operand `random`. A stochastic scheme without one draws its own.
+    tininess: whether the underflow flag is judged before or after rounding (§6.1).
+    output: the type of the values that come out, if it is not `dtype`.
+    matrix: the shape of a vector, if the scheme's block does not fix it.
     """
 
     scheme: Cast | Recipe
@@ -120,21 +126,62 @@ class Signature:
     dtype: str
     lanes: int
     second: Recipe | None = None
+    random_width: int | None = None
+    tininess: str = "before"
+    output: str | None = None
+    matrix: Shape | None = None
 
     def __post_init__(self) -> None:
         op, is_cast = self.op, self.is_cast
-        if op.takes_recipe == is_cast:
+        if not op.fits(self.scheme):
             kinds = ("format", "recipe") if is_cast else ("recipe", "format")
             raise InvalidValueError(f"{show(self.name)} is a {kinds[0]}, and op {op.name} needs a {kinds[1]}")
         if check_choice("input type", self.dtype, FLOAT_TYPES) not in op.dtypes:
             raise op.lacks(f"use for {self.dtype}: it works with {', '.join(op.dtypes)}")
-        check_integer("lanes", self.lanes, 1, MAX_LANES)
         if (self.second is not None) != op.takes_second:
             raise op.lacks("second recipe here" if op.takes_second else "use for a second recipe")
-        if self.scheme.rounding == "stochastic":
-            raise InvalidValueError("there are no vectors for rounding='stochastic': choose another mode")
-        for recipe in () if is_cast else (self.recipe, self.second or self.recipe):
+        check_choice("tininess", self.tininess, TININESS)
+        if self.random_width is not None:
+            check_integer("random_width", self.random_width, 1, 32)
+            if not self.is_stochastic:
+                raise InvalidValueError("a random width has no use without the rounding mode stochastic")
+        for recipe in () if is_cast or self.matrix else (self.recipe, self.second or self.recipe):
             vector_shape(recipe.block, self.lanes)
+        op.operands(self)  # it refuses a scheme that it has no use for
+
+    @property
+    def is_stochastic(self) -> bool:
+        return self.scheme.rounding == "stochastic" and self.op.rounds
+
+    @property
+    def draws_its_own(self) -> bool:
+        """Whether the target rounds stochastically with a generator of its own."""
+        return self.is_stochastic and self.random_width is None
+
+    @cached_property
+    def nearest(self) -> "Signature":
+        """This signature with ties to even in place of stochastic rounding, to aim inputs by."""
+        if not self.is_stochastic:
+            return self
+        return replace(self, scheme=replace(self.scheme, rounding="ties_even"), random_width=None)
+
+    def random_options(self, random: Array | None = None) -> dict[str, Any]:
+        """The arguments that hand the operand `random` to a public function."""
+        return {} if random is None else {"random_bits": random, "random_width": self.random_width}
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether its elements are independent of each other, so that a call is one flat array."""
+        return self.is_cast and self.matrix is None
+
+    @property
+    def has_closed_block(self) -> bool:
+        """Whether a block has the same extents in every tensor."""
+        return self.is_cast or (bool(self.recipe.block) and -1 not in self.recipe.block)
+
+    @property
+    def output_dtype(self) -> DType:
+        return float_dtype(self.output or self.dtype)
 
     @property
     def is_cast(self) -> bool:
@@ -165,7 +212,8 @@ class Signature:
     @cached_property
     def operands(self) -> tuple[Field, ...]:
         """What goes in, in the order of a line."""
-        return self.op.operands(self)
+        random = (Field("random", self.random_width, self.lanes),) if self.random_width else ()
+        return (*self.op.operands(self), *random)
 
     @cached_property
     def results(self) -> tuple[Field, ...]:
@@ -175,7 +223,7 @@ class Signature:
     @cached_property
     def extras(self) -> tuple[Field, ...]:
         """What may be asked for as well: exception flags and intermediates."""
-        return self.op.extras(self)
+        return tuple(f for f in self.op.extras(self) if f.kind is not None or not self.is_stochastic)
 
     @cached_property
     def fields(self) -> dict[str, Field]:
@@ -187,26 +235,29 @@ class Signature:
         for what, wanted in (("flags", flags), ("intermediates", intermediates)):
             offered = [field for field in self.extras if (field.kind is None) == (what == "flags")]
             if wanted and not offered:
-                raise self.op.lacks(what)
+                raise self.op.lacks(what + " under stochastic rounding" * self.is_stochastic)
             extras += offered if wanted else []
+        if self.tininess != "before" and not flags:
+            raise InvalidValueError("tininess has no use without flags")
         return (*self.operands, *self.results, *extras)
 
     @cached_property
     def shape(self) -> Shape:
         """The shape of one vector."""
-        if isinstance(self.scheme, Cast):
-            return (self.lanes,)
+        if self.matrix or isinstance(self.scheme, Cast):
+            return self.matrix or (self.lanes,)
         return vector_shape(self.scheme.block, self.lanes)
 
     @property
     def stacks(self) -> bool:
         """Whether vectors laid under each other make a tensor in which each is a block of its own."""
-        if isinstance(self.scheme, Cast):
-            return True
+        if self.op.matrices or isinstance(self.scheme, Cast):
+            return not self.op.matrices
         block = self.scheme.block
         return len(block) == 1 or block[:1] == self.shape[:1]
 
     def describe(self) -> str:
         """A few words for a report's heading."""
         names = self.name if self.second is None else f"{self.name} x {self.second.name}"
-        return f"{names} {self.op.describe(self)}"
+        source = f"{self.random_width} random bits" if self.random_width else "its own generator"
+        return f"{names} {self.op.describe(self)}" + f" with {source}" * self.is_stochastic

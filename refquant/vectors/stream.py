@@ -2,8 +2,9 @@
 
 import itertools
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
@@ -17,7 +18,12 @@ from .cases import BATCH_ELEMENTS, LEVELS, Cases, Maker, PartPlan, measured_tags
 from .draws import Draws
 from .patterns import Patterns
 from .signature import Signature
-from .tags import tag_mask
+from .stochastic import random_operands
+from .tags import TAGS, tag_mask
+
+# Version 2 is version 1, then more parts. An id keeps its vector in every version.
+STREAM = 2
+_PATIENCE = 2**12  # random batches
 
 
 def _kinds(tags: Array) -> Array:
@@ -36,7 +42,7 @@ def _split(signature: Signature, cases: Cases) -> Iterator[tuple[Arrays, Array]]
     }
     if not len(next(iter(operands.values()))):
         return
-    shared = cases.amax is not None and signature.stacks
+    shared = cases.amax is not None and (signature.stacks or not cases.holds_amax)
     amax = Patterns(signature.float_dtype).values(cases.amax)[0] if shared else None
     tags = measured_tags(signature, operands, amax) | tag_mask(*cases.tags)
     kinds, size = _kinds(tags), BATCH_ELEMENTS // signature.lanes
@@ -62,6 +68,20 @@ def _with_amax(
     return np.insert(rows, at, anchor, axis=0), np.insert(tags, at, own)
 
 
+def with_random(
+    signature: Signature, operands: Arrays, amax: np.float32 | None, draws: Draws
+) -> Iterator[Arrays]:
+    """The operands once or, if the signature takes `random`, with each of its telling values."""
+    if not signature.random_width:
+        yield operands
+        return
+    y = Batch(
+        signature.nearest, "", np.empty(0), np.empty(0), solve(signature.nearest, operands, amax)
+    ).trace()["y"]
+    for random in random_operands(y, signature.cast.format, signature.random_width, draws):
+        yield operands | {"random": random.astype(signature.fields["random"].storage)}
+
+
 @dataclass(frozen=True)
 class Part:
     """A piece of the stream that needs no other. It can be pickled."""
@@ -76,19 +96,21 @@ class Part:
         require_ieee_arithmetic()
         keep_heap()
         signature, made, draws = self.signature, 0, Draws(self.name, self.seed)
-        for cases in self.maker(PartPlan(signature, self.smoke, draws)):
+        for cases in self.maker(PartPlan(signature.nearest, self.smoke, draws)):
             for operands, tags in _split(signature, cases):
                 amax = None
-                if cases.amax is not None and signature.stacks:
+                if cases.amax is not None and not cases.holds_amax:
+                    amax = Patterns(signature.float_dtype).values(cases.amax)[0]
+                elif cases.amax is not None and signature.stacks:
                     operands["input"], tags = _with_amax(
                         signature, operands["input"], tags, cases.amax, draws
                     )
                     amax = tensor_amax(operands["input"].view(signature.float_dtype))
-                numbers = np.arange(made, made + len(tags), dtype=np.uint64)
-                made += len(tags)
-                yield Batch(
-                    signature, self.name, numbers, tags, solve(signature, operands, backend=backend), amax
-                )
+                for given in with_random(signature, operands, amax, draws):
+                    numbers = np.arange(made, made + len(tags), dtype=np.uint64)
+                    made += len(tags)
+                    data = solve(signature, given, amax, backend)
+                    yield Batch(signature, self.name, numbers, tags, data, amax)
 
 
 def _random_parts(signature: Signature, level: str, seed: int, numbers: Iterable[int]) -> Iterator[Part]:
@@ -109,15 +131,24 @@ def parse_shard(text: str) -> tuple[int, int]:
 
 
 def parts(
-    signature: Signature, level: str = "standard", seed: int = 0, shard: tuple[int, int] = (1, 1)
+    signature: Signature,
+    level: str = "standard",
+    seed: int = 0,
+    shard: tuple[int, int] = (1, 1),
+    stream: int = STREAM,
 ) -> list[Part]:
-    """The directed parts, which are the same for every seed, then the random ones; or shard K of N."""
+    """Directed parts, which are the same for every seed, random ones, and those of later versions; or a shard."""
     check_choice("level", level, LEVELS)
     seed = check_integer("seed", seed, 0, 2**63 - 1)
     require_ieee_arithmetic()
-    makers = signature.op.directed(signature, level)
-    found = [Part(signature, name, level == "smoke", 0, maker) for name, maker in makers.items()]
+
+    def directed(makers: dict[str, Maker]) -> list[Part]:
+        return [Part(signature, name, level == "smoke", 0, maker) for name, maker in makers.items()]
+
+    found = directed(signature.op.directed(signature.nearest, level))
     found += _random_parts(signature, level, seed, range(_random_count(signature, level)))
+    if check_integer("stream", stream, 1, STREAM) >= 2:
+        found += directed(signature.op.added_in_stream_2(signature.nearest, level))
     return found[shard[0] - 1 :: shard[1]]
 
 
@@ -128,17 +159,41 @@ def batches(
     *,
     count: int | None = None,
     shard: tuple[int, int] = (1, 1),
+    stream: int = STREAM,
+    exclude: Sequence[str] = (),
     backend: Backend = REFERENCE,
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Iterator[Batch]:
-    """The batches of `parts`. With `count` they are cut short, or continued at random, to that length."""
-    listed = parts(signature, level, seed, shard)
+    """The batches of `parts`, but for vectors with a tag to `exclude`.
+
+    With `count` they are cut short, or continued at random, to that length.
+    """
+    listed, keep = (
+        parts(signature, level, seed, shard, stream),
+        partial(without_tags, exclude=check_tags(exclude)),
+    )
     if count is None:
-        return _all(listed, backend, progress)
+        return keep(_all(listed, backend, progress))
     numbers = itertools.count(_random_count(signature, level) + shard[0] - 1, shard[1])
-    endless = itertools.chain(listed, _random_parts(signature, "standard", seed, numbers))
-    stream = (batch for part in endless for batch in part.batches(backend))
-    return _first(stream, check_integer("count", count, 1), progress)
+    further = () if "random" in exclude else _random_parts(signature, "standard", seed, numbers)
+    endless = (batch for part in itertools.chain(listed, further) for batch in part.batches(backend))
+    return _first(keep(endless), check_integer("count", count, 1), progress)
+
+
+def check_tags(tags: Sequence[str]) -> Sequence[str]:
+    return [check_choice("tag", tag, TAGS) for tag in ([tags] if isinstance(tags, str) else tags)]
+
+
+def without_tags(stream: Iterable[Batch], exclude: Sequence[str]) -> Iterator[Batch]:
+    """The vectors that have none of these tags. It ends if it meets no other for long."""
+    in_vain = 0
+    for batch in stream:
+        kept = batch.take(~batch.tagged(*exclude)) if exclude else batch
+        in_vain = 0 if len(kept) else in_vain + batch.name.startswith("random")
+        if in_vain > _PATIENCE:
+            return
+        if len(kept):
+            yield kept
 
 
 def _all(listed: list[Part], backend: Backend, progress: Callable[[int, int], None]) -> Iterator[Batch]:
@@ -149,8 +204,15 @@ def _all(listed: list[Part], backend: Backend, progress: Callable[[int, int], No
 
 def _first(stream: Iterator[Batch], count: int, progress: Callable[[int, int], None]) -> Iterator[Batch]:
     done = 0
-    while done < count:
-        batch = next(stream).take(slice(count - done))
-        done += len(batch)
-        yield batch
-        progress(done, count)
+    for whole in stream:
+        yield (batch := whole.take(slice(count - done)))
+        progress(done := done + len(batch), count)
+        if done == count:
+            return
+    raise InvalidValueError(f"only {done} vectors lack the excluded tags, so there cannot be {count}")
+
+
+def vectors_in(signature: Signature, limit: int) -> int:
+    """About how many vectors `limit` random batches hold."""
+    sizes = [len(b) for part in _random_parts(signature, "standard", 0, range(2)) for b in part.batches()]
+    return limit * sum(sizes) // len(sizes)

@@ -10,11 +10,12 @@ from ...errors import InvalidValueError, check_choice, check_integer, show
 from ...formats import Cast, Format
 from ...recipes import Recipe, get_recipe, get_scheme
 from ...recipes.catalog import RecipeLike
+from ...tiling import Shape
 from ..operation import Operation
 from ..signature import MAX_LANES, Signature, vector_shape
 
 # The first that fits a scheme is its default.
-_NAMES = ("encode", "decode", "quantize", "dequantize", "dot")
+_NAMES = ("encode", "decode", "quantize", "dequantize", "fake_quantize", "dot", "swizzle")
 
 OPERATIONS: dict[str, Operation] = {n: importlib.import_module(f".{n}", __name__).OPERATION for n in _NAMES}
 _BY_ANY_NAME = {name: op for op in OPERATIONS.values() for name in (op.name, *op.aliases)}
@@ -26,7 +27,7 @@ def get_operation(name: str) -> Operation:
 
 def operations_of(scheme: Format | Cast | Recipe) -> list[Operation]:
     """The operations that fit a scheme, its default first."""
-    return [op for op in OPERATIONS.values() if op.takes_recipe == isinstance(scheme, Recipe)]
+    return [op for op in OPERATIONS.values() if op.fits(scheme)]
 
 
 def with_cast(scheme: RecipeLike | Format | Cast, **given: Any) -> Cast | Recipe:
@@ -47,6 +48,9 @@ def make_signature(
     dtype: object = "float32",
     lanes: int | None = None,
     second: RecipeLike | None = None,
+    random_width: int | None = None,
+    tininess: str = "before",
+    matrix: Shape | None = None,
     **cast: Any,
 ) -> Signature:
     """The signature for a user's arguments. `cast` is as for `with_cast`."""
@@ -55,17 +59,25 @@ def make_signature(
     if (options := [name for name, value in cast.items() if value is not None]) and not operation.rounds:
         raise InvalidValueError(f"{' and '.join(options)} would have no effect on op {op}")
     other = None if second is None else get_recipe(second)
-    if isinstance(found, Recipe):
+    if operation.matrices:
+        matrix = matrix or operation.matrices[0]
+        if lanes is not None or len(matrix) != 2 or min(matrix) < 1:
+            raise InvalidValueError(f"op {op} takes the shape of a matrix, as in --shape 130,5, and no lanes")
+        lanes = math.prod(matrix)
+    elif matrix is not None:
+        raise operation.lacks("use for a shape")
+    elif isinstance(found, Recipe):
         lanes = math.prod(vector_shape(found.block, None)) if lanes is None else lanes
         other = other or (found if operation.takes_second else None)
     count = 1 if lanes is None else check_integer("lanes", lanes, 1, MAX_LANES)
-    return Signature(found, operation, as_float_dtype(dtype, "the input type").name, count, other)
+    name = as_float_dtype(dtype, "the input type").name
+    return Signature(found, operation, name, count, other, random_width, tininess, matrix=matrix)
 
 
 def output_names() -> list[str]:
     """The name of every result and extra that any operation has."""
     examples = [
-        make_signature("nvfp4" if op.takes_recipe else "e4m3", op=op.name, dtype=op.dtypes[0])
+        make_signature("nvfp4" if op.takes_recipe is not False else "e4m3", op=op.name, dtype=op.dtypes[0])
         for op in OPERATIONS.values()
     ]
     return list(

@@ -10,6 +10,7 @@ from ... import ops
 from ...backend import Backend
 from ...floats import FLOAT32, Arrays
 from ..cases import Cases, Maker, PartPlan
+from ..code_cases import telling_codes
 from ..operation import CText, Operation
 from ..signature import Field, Signature, field_of
 
@@ -46,6 +47,9 @@ class Decode(Operation):
     def random(self, plan: PartPlan) -> Iterator[Cases]:
         codes = plan.draws.below(2**plan.signature.cast.format.bits, plan.limit(16, 1024), plan.lanes)
         yield Cases({"codes": codes}, ("random",))
+
+    def telling(self, plan: PartPlan) -> Iterator[Arrays]:
+        return ({"codes": codes} for codes in telling_codes(plan.signature.cast.format, plan))
 
     def on_backend(self, signature: Signature, backend: str) -> Callable[..., Any]:
         return partial(ops.decode, fmt=signature.cast.format, backend=backend)

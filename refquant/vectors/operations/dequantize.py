@@ -9,8 +9,10 @@ import numpy as np
 
 from ... import ops
 from ...backend import Backend
-from ...floats import Array, Arrays
+from ...floats import Array, Arrays, bits_of
 from ...quantized import QuantizedTensor
+from ...reference.casts import encode
+from ...reference.trace import Trace
 from ..boundaries import scale_ends
 from ..cases import Cases, Maker, PartPlan
 from ..code_cases import (
@@ -22,7 +24,9 @@ from ..code_cases import (
     nan_scale,
     random_global,
     stored,
+    telling_codes,
 )
+from ..coverage import BinGroup, end_bins
 from ..operation import CText, Operation
 from ..signature import Field, Signature, field_of, stored_fields
 
@@ -93,6 +97,29 @@ class Dequantize(Operation):
         scale = np.abs(signature.fields["scales"].values(operands["scales"][:, 0]))
         ends = {"scale-floor": scale <= floor, "scale-ceiling": scale >= ceiling}
         return super().tags(signature, operands, amax) | ends
+
+    def coverage(self, signature: Signature) -> dict[str, BinGroup]:
+        recipe, dtype = signature.recipe, signature.float_dtype
+        scales = signature.fields["scales"].typed(
+            finite_scales(recipe)[[0, -1], None].astype(signature.fields["scales"].storage)
+        )
+        codes = np.array([[0, recipe.element.max_code]], np.uint8)
+        tried = global_scales(recipe, False).values() if signature.has_global else ()
+        runs = (
+            Trace(recipe, output=dtype, codes=codes, scale=scales, g=WIDE.values(g)[0])
+            for g in tried or WIDE.nearest(1)
+        )
+        return super().coverage(signature) | {"ends of the values": end_bins("values", dtype, runs)}
+
+    def telling(self, plan: PartPlan) -> Iterator[Arrays]:
+        recipe, fields = plan.signature.recipe, plan.signature.fields
+        sizes = WIDE.values(WIDE.nearest(2.0**-5) + plan.draws.below(10 * WIDE.normal, 263))
+        scales = bits_of(sizes) if recipe.scale_cast is None else encode(sizes, recipe.scale_cast)
+        g = global_scales(recipe, True).get("unit", int(WIDE.nearest(1)[0])) if recipe.global_scale else None
+        for codes in telling_codes(recipe.element, plan):
+            yield {
+                name: array.astype(fields[name].storage) for name, array in stored(codes, scales, g).items()
+            }
 
     def on_backend(self, signature: Signature, backend: str) -> Callable[..., Any]:
         def dequantize(codes: Array, scales: Array, g: np.float32 | None = None) -> Array:

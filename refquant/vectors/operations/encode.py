@@ -134,7 +134,7 @@ class Encode(Operation):
         return (Field("flags", 8, signature.lanes),)
 
     def expected_extras(self, batch: Batch) -> Arrays:
-        return {"flags": cast_flags(batch.typed("input"), batch.signature.cast)}
+        return {"flags": cast_flags(batch.typed("input"), batch.signature.cast, batch.signature.tininess)}
 
     def directed(self, signature: Signature, level: str) -> dict[str, Maker]:
         if level == "exhaustive":
@@ -193,10 +193,20 @@ class Encode(Operation):
             "infinity in lane": lane_bins(signature, lambda batch: input_sizes(batch) == grid.infinity),
         }
 
+    def telling(self, plan: PartPlan) -> Iterator[Arrays]:
+        """Inputs just below an odd code, and with the opposite signs at an even one: the ties lie there."""
+        grid, cast = _grid(plan), plan.signature.cast
+        steps = cast_boundaries(cast, grid)[: cast.format.max_code]
+        signs = plan.draws.below(2, 263, plan.lanes) * grid.sign * cast.format.signed
+        for sizes, flip in ((steps[2::2] - 1, 0), (steps[1::2], grid.sign * cast.format.signed)):
+            if len(sizes):
+                yield {"input": grid.stored(plan.draws.choose(sizes, *signs.shape) | (signs ^ flip))}
+
     def on_backend(self, signature: Signature, backend: str) -> Callable[..., Any]:
         cast = signature.cast
         options: dict[str, Any] = {"rounding": cast.rounding, "saturate": cast.saturate, "nan": cast.nan}
-        return partial(ops.encode, fmt=cast.format, backend=backend, **options)
+        options["backend"] = backend
+        return lambda x, *random: ops.encode(x, cast.format, **options, **signature.random_options(*random))
 
 
 OPERATION = Encode()

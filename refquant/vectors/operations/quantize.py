@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -14,11 +14,11 @@ from ...recipes.expressions import parse, symbols
 from ...recipes.recipe import FIELDS, NOTES
 from ...reference.flags import element_flags
 from ...reference.trace import Trace
-from ..batch import Batch
+from ..batch import Batch, solve
 from ..block_cases import Blocks
 from ..boundaries import Boundaries, find_boundaries, odd_part, scale_ends, tensor_amaxes
 from ..cases import BATCH_ELEMENTS, MAXIMUM_DIAGONAL, Cases, Maker, PartPlan, probed_lanes
-from ..coverage import BinGroup, column_of, input_class_bins, input_sizes, lane_bins, named_bins, tie_bins
+from ..coverage import BinGroup, end_bins, input_class_bins, input_sizes, lane_bins, named_bins, tie_bins
 from ..operation import CText, Operation
 from ..patterns import Patterns
 from ..signature import Field, Signature, field_of, stored_fields, tensor_field
@@ -174,6 +174,19 @@ def _random(b: Blocks) -> Iterator[Cases]:
     yield b.cases(grid.stored(sizes) | (grid.stored(words) & 1) * grid.sign, "random")
 
 
+def _beyond(amax: int, main: bool, plan: PartPlan) -> Iterator[Cases]:
+    """Under the g of this A: blocks whose scale or elements overflow, and blocks whose scale underflows."""
+    grid = Patterns(plan.signature.float_dtype)
+    b = Blocks(plan, find_boundaries(plan.signature.recipe, grid, grid.top, amax), ("global",), main)
+    steps, binades = b.bounds.scale_steps, grid.binades()
+    over = grid.beside(steps[steps > amax][:8], -2, -1, 0, 1).ravel()
+    under = np.append(grid.beside(steps[:1], -1, 0), b.some(binades[binades < steps.min(initial=0)], 16, 128))
+    sizes = np.concatenate([over, b.some(binades[binades > amax], 16, 256), [grid.top, 1], under])
+    yield b.cases(b.led_by(sizes | b.signs(len(sizes))))
+    tops = np.unique(np.append(over[-1:], grid.top))  # ties under a scale that has saturated
+    yield b.cases(b.some(b.holding(tops, b.near_ties(tops)), 8, 256), "tie")
+
+
 def _pairs(start: int, stop: int, b: Blocks) -> Iterator[Cases]:
     """Each amax from `start` to `stop` with every element that is no larger, in both signs."""
     room, blocks = max(b.lanes - 1, 1), []
@@ -208,6 +221,12 @@ def _sweep_makers(grid: Patterns, unit: int) -> dict[str, Maker]:
     return makers
 
 
+def _stage(batch: Batch, field: str, stage: str) -> Array:
+    """A stage, from the batch's own field if it has that."""
+    found: Array = batch.typed(field) if field in batch.data else batch.trace()[stage]
+    return found
+
+
 def _sole_maximum(batch: Batch) -> Array:
     sizes = input_sizes(batch)
     largest = sizes == sizes.max(axis=1, keepdims=True)
@@ -226,7 +245,9 @@ def _scale_groups(signature: Signature, bounds: Boundaries) -> dict[str, BinGrou
 
         keys = np.append(kind(bounds.scale_values(ends)), 2)
         names = ["subnormal", "normal", "NaN"]
-        return {"scale": BinGroup(keys, lambda batch: kind(batch.typed("scales")), names.__getitem__)}
+        return {
+            "scale": BinGroup(keys, lambda batch: kind(_stage(batch, "scales", "scale")), names.__getitem__)
+        }
 
     def amaxes(batch: Batch) -> Array:
         in_tensor = batch.amax is None or batch.amax == bounds.trace()["A"]
@@ -234,7 +255,7 @@ def _scale_groups(signature: Signature, bounds: Boundaries) -> dict[str, BinGrou
 
     scales = bounds.scales(np.append(ends, bounds.grid.infinity))
     return {
-        "scale": BinGroup(scales, lambda batch: batch.data["scales"]),
+        "scale": BinGroup(scales, lambda batch: _stage(batch, "scales", "scale")),
         "amax beside a scale step": BinGroup(bounds.grid.beside(bounds.scale_steps, -1, 0), amaxes),
     }
 
@@ -245,8 +266,12 @@ class Quantize(Operation):
     random_parts = (2, 256)
     sampled_through = "quantize"
     open_tags = ("nan", "infinity")
-    scheme_fields = tuple(field for field in FIELDS if field not in (*NOTES, "decode", "amax_from_global"))
-    c_text = CText("model_recipe.h", ("tensor_amax", "global", "scales", "input", "codes"))
+    scheme_fields: ClassVar[tuple[str, ...]] = tuple(
+        f for f in FIELDS if f not in (*NOTES, "decode", "amax_from_global")
+    )
+    c_text: ClassVar[CText | None] = CText(
+        "model_recipe.h", ("tensor_amax", "global", "scales", "input", "codes")
+    )
 
     def operands(self, signature: Signature) -> tuple[Field, ...]:
         recipe, fields = signature.recipe, [field_of("input", signature.float_dtype, signature.lanes)]
@@ -263,13 +288,19 @@ class Quantize(Operation):
         self, signature: Signature, given: Arrays, amax: np.float32 | None, backend: Backend
     ) -> Arrays:
         x = given["input"].view(signature.float_dtype)
-        if signature.has_global and amax is None and not signature.stacks and len(x) > 1:  # a tensor each
-            each = [self.expected(signature, {"input": vector[None]}, None, backend) for vector in x]
+        if self.is_a_tensor_each(signature, given, amax):
+            each = [
+                solve(signature, {k: v[[i]] for k, v in given.items()}, None, backend) for i in range(len(x))
+            ]
             return {name: np.concatenate([one[name] for one in each]) for name in each[0]}
         q = backend.quantize(x, Job(signature.recipe, (1, signature.lanes), amax)).to_host()
         shared = {"global": q.global_scale, "tensor_amax": q.amax}
         columns = {k: np.full((len(x), 1), v, np.float32) for k, v in shared.items() if k in signature.fields}
         return {"codes": q.codes, "scales": q.scales} | columns
+
+    def is_a_tensor_each(self, signature: Signature, given: Arrays, amax: np.float32 | None) -> bool:
+        """Whether each of several vectors has a g of its own."""
+        return signature.has_global and amax is None and not signature.stacks and len(given["input"]) > 1
 
     def extras(self, signature: Signature) -> tuple[Field, ...]:
         lanes = signature.lanes
@@ -277,13 +308,13 @@ class Quantize(Operation):
 
     def expected_extras(self, batch: Batch) -> Arrays:
         run = batch.trace()
-        flags = element_flags(run["y"], batch.signature.cast)
+        flags = element_flags(run["y"], batch.signature.nearest.cast, batch.signature.tininess)
         return {"flags": flags, "amax": narrow(run["a"], FLOAT32), "scaled": narrow(run["y"], FLOAT32)}
 
-    def left_open(self, batch: Batch, field: Field, actual: Array) -> Array:
-        """A block that is not finite (§3.3), and the scale of a block of zeros (§3.4)."""
+    def left_open(self, batch: Batch, field: Field, actual: Array, standard: str) -> Array:
+        """A block that is not finite, but for its scale in MX 1.1 (§3.3), and a zero block's scale (§3.4)."""
         a = batch.trace()["a"][:, 0]
-        free: Array = ~np.isfinite(a)
+        free: Array = ~np.isfinite(a) & (standard == "mx-1.0" or field.name != "scales")
         if field.name == "scales" or (field.name == "global" and not batch.amax):
             # Any finite scale decodes zero codes to zero. A NaN or an infinity does not.
             free |= (bits_of(a) == 0) & np.isfinite(field.values(actual))[:, 0]
@@ -309,6 +340,12 @@ class Quantize(Operation):
         if level == "exhaustive" and signature.dtype != "float32":
             makers |= _sweep_makers(grid, tensors.get("unit", 0))
         return makers
+
+    def added_in_stream_2(self, signature: Signature, level: str) -> dict[str, Maker]:
+        """A g that is given need not suit the block, so the scale's cast meets both of its ends."""
+        grid, recipe = Patterns(signature.float_dtype), signature.recipe
+        tensors = tensor_amaxes(recipe, grid, level == "smoke") if signature.has_global else {}
+        return {f"beyond-{name}": partial(_beyond, amax, name == "unit") for name, amax in tensors.items()}
 
     def random(self, plan: PartPlan) -> Iterator[Cases]:
         """Random blocks, in a tensor with a random A of ordinary size if the recipe has a global scale."""
@@ -351,10 +388,12 @@ class Quantize(Operation):
         run = bounds.trace(x=grid.values(grid.signed(sizes[sizes <= amax[0]])), a=grid.values(amax))
         groups = {}
         if signature.lanes > 1:  # an element alone is its own amax
-            groups["code"] = BinGroup(run["codes"], column_of("codes"))
+            groups["code"] = BinGroup(run["codes"], lambda batch: _stage(batch, "codes", "codes"))
             groups["tie"] = tie_bins(recipe.element, run["y"], lambda batch: batch.trace()["y"])
         if signature.stacks or not signature.has_global:  # a block alone has a = A
             groups |= _scale_groups(signature, bounds)
+        stages = ["g"] * signature.has_global + ["a", "t", "S", "y"]
+        groups |= {f"ends of {stage}": self.end_bins(signature, stage) for stage in stages}
         return groups | {
             "input class": input_class_bins(signature, grid),
             "zero block": named_bins({"zero block": lambda batch: input_sizes(batch).max(axis=1) == 0}),
@@ -362,20 +401,66 @@ class Quantize(Operation):
             "special in lane": lane_bins(signature, lambda batch: input_sizes(batch) >= grid.infinity),
         }
 
+    def end_bins(self, signature: Signature, stage: str) -> BinGroup:
+        """What can be reached is judged on blocks of the input's smallest and largest sizes, under each A."""
+        grid, recipe = Patterns(signature.float_dtype), signature.recipe
+        amaxes = tensor_amaxes(recipe, grid, False).values() if signature.has_global else [grid.top]
+        sizes = np.array([0, 1, grid.normal, grid.top])
+        x = grid.typed(np.stack([sizes, sizes.clip(0, 1)], axis=1)[:, : signature.lanes])
+        runs = (Trace(recipe, x, output=signature.output_dtype, A=grid.values(amax)[0]) for amax in amaxes)
+        scale = recipe.scale_format or FLOAT32
+        kinds = {"t": scale, "S": scale, "y": recipe.element, "values": signature.output_dtype}
+        return end_bins(stage, kinds.get(stage, FLOAT32), runs)
+
     def arguments(self, signature: Signature) -> tuple[Field, ...]:
-        """The input alone: a function derives g from it."""
-        return signature.operands[:1]
+        """A function derives g from the input."""
+        return tuple(field for field in signature.operands if field.per != "tensor")
+
+    def telling(self, plan: PartPlan) -> Iterator[Arrays]:
+        """Blocks under many scales, with every element just below a step of the code; at one; on a value.
+
+        Below an odd code and at an even one lie the ties. The second set has the first's opposite signs.
+        """
+        grid, recipe, count = Patterns(plan.signature.float_dtype), plan.signature.recipe, 263
+        ceiling = tensor_amaxes(recipe, grid, True)["unit"] if recipe.global_scale else grid.top
+        b = Blocks(plan, find_boundaries(recipe, grid, ceiling), (), True)
+        middle = int(np.searchsorted(b.bounds.tops, b.bounds.ordinary_amax[0]))
+        tops = (
+            b.bounds.tops[max(middle - 8, 0) : middle + 8]
+            if plan.signature.has_closed_block
+            else b.bounds.ordinary_amax
+        )
+        which, signs = plan.draws.below(len(tops), count), b.signs(count, plan.lanes)
+        steps, amax = b.bounds.element_steps(tops)[:, : recipe.element.max_code], tops[which]
+        for sizes, flip in (
+            (steps[:, 2::2] - 1, 0),
+            (steps[:, 1::2], grid.sign),
+            (b.bounds.code_values(tops)[:, 1:], 0),
+        ):
+            if sizes.size:
+                picked = sizes[which[:, None], plan.draws.below(sizes.shape[1], count, plan.lanes)]
+                rows = b.place(np.minimum(picked, amax[:, None]), amax) | (signs ^ flip)
+                rows[0, -1] = (
+                    ceiling if recipe.global_scale and plan.signature.has_closed_block else rows[0, -1]
+                )
+                yield {"input": grid.stored(rows)}
 
     def contexts(self, batch: Batch) -> Iterator[tuple[str, Batch]]:
         # With a global scale, a NaN may fairly spoil the whole tensor.
         if batch.signature.stacks and not batch.signature.has_global:
-            blocks = batch.typed("input").repeat(2, axis=0)
-            blocks[1::2, 0] = np.nan
-            yield "when another block holds a NaN", batch.with_operands({"input": bits_of(blocks)})
+            operands = {
+                field.name: batch.data[field.name].repeat(2, axis=0) for field in batch.signature.operands
+            }
+            yield "when each block comes twice", batch.with_operands(operands)
+            operands["input"] = operands["input"].copy()
+            operands["input"].view(batch.signature.float_dtype)[1::2, 0] = np.nan
+            yield "when another block holds a NaN", batch.with_operands(operands)
 
     def on_backend(self, signature: Signature, backend: str) -> Callable[..., Any]:
-        def quantize(x: Array) -> tuple[Array, Array, Any]:
-            q = ops.quantize(x, signature.recipe, backend=backend).to_host()
+        def quantize(x: Array, *random: Array) -> tuple[Array, Array, Any]:
+            q = ops.quantize(
+                x, signature.recipe, backend=backend, **signature.random_options(*random)
+            ).to_host()
             return q.codes, q.scales, q.global_scale
 
         return quantize
@@ -387,15 +472,18 @@ class Quantize(Operation):
         return int(input_sizes(batch.take(slice(row, row + 1))).argmax())
 
     def simpler(self, batch: Batch, row: int, lane: int) -> Iterator[Batch]:
-        """The block with ever more of its lanes kept: alone, then after a block that holds A."""
-        signature, block, top = batch.signature, batch.data["input"][row], self.leading_lane(batch, row)
-        for kept in dict.fromkeys([(), (lane,), (top,), (lane, top)]):
-            rows = np.zeros((1, signature.lanes), block.dtype)
-            rows[0, list(kept)] = block[list(kept)]
-            for lead in [0.0] if batch.amax is None else [0.0, float(batch.amax)]:
-                anchor = np.zeros((int(lead > 0), signature.lanes), signature.float_dtype)
-                anchor[:, 0] = lead
-                yield batch.with_operands({"input": np.concatenate([bits_of(anchor), rows])})
+        """The block with ever more of its lanes kept: alone, then after a block that holds A, then under A."""
+        signature, top = batch.signature, self.leading_lane(batch, row)
+        one = {field.name: batch.data[field.name][[row]] for field in self.arguments(signature)}
+        for kept in dict.fromkeys([(), (lane,), (top,), (lane, top), tuple(range(signature.lanes))]):
+            block = one | {"input": np.where(np.isin(np.arange(signature.lanes), kept), one["input"], 0)}
+            yield batch.with_operands(block)
+            if batch.amax is not None and signature.stacks:
+                pair = {name: np.concatenate([0 * array, array]) for name, array in block.items()}
+                pair["input"].view(signature.float_dtype)[0, 0] = batch.amax
+                yield batch.with_operands(pair)
+            if batch.amax is not None:
+                yield batch.with_operands(block, amax=batch.amax)
 
 
 OPERATION = Quantize()

@@ -1,0 +1,64 @@
+"""Fake quantize: a block of numbers to the values of its codes, with no codes or scale in between."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ... import ops
+from ...backend import Backend
+from ...floats import Array, Arrays
+from ...quantized import Job
+from ..batch import Batch
+from ..coverage import BinGroup
+from ..signature import Field, Signature, field_of
+from .quantize import Quantize
+
+
+class FakeQuantize(Quantize):
+    name = "fake_quantize"
+    by_default = may_return_global = explained = False
+    may_widen = True
+    sampled_through = "fake_quantize"
+    scheme_fields = (*Quantize.scheme_fields, "decode")
+    c_text = None
+
+    def describe(self, signature: Signature) -> str:
+        return super().describe(signature) + (f" to {signature.output}" if signature.output else "")
+
+    def results(self, signature: Signature) -> tuple[Field, ...]:
+        return (field_of("values", signature.output_dtype, signature.lanes),)
+
+    def expected(
+        self, signature: Signature, given: Arrays, amax: np.float32 | None, backend: Backend
+    ) -> Arrays:
+        if self.is_a_tensor_each(signature, given, amax):
+            return super().expected(signature, given, amax, backend)
+        x, job = given["input"].view(signature.float_dtype), Job(signature.recipe, (1, signature.lanes), amax)
+        shared = super().expected(signature, given, amax, backend) if signature.has_global else {}
+        values = backend.fake_quantize(x, job, signature.output_dtype)
+        return {name: array for name, array in shared.items() if name in signature.fields} | {
+            "values": values
+        }
+
+    def extras(self, signature: Signature) -> tuple[Field, ...]:
+        return ()
+
+    def left_open(self, batch: Batch, field: Field, actual: Array, standard: str) -> Array:
+        """A block that is not finite, unless its scale must be NaN, since all its values then are."""
+        return super().left_open(batch, field, actual, standard) & (standard == "mx-1.0")
+
+    def coverage(self, signature: Signature) -> dict[str, BinGroup]:
+        return super().coverage(signature) | {"ends of the values": self.end_bins(signature, "values")}
+
+    def on_backend(self, signature: Signature, backend: str) -> Callable[..., Any]:
+        call = self.array_calls(signature, backend)[""]
+        return lambda x, *random: call(x, **signature.random_options(*random))
+
+    def array_calls(self, signature: Signature, backend: str) -> dict[str, Callable[..., Any]]:
+        recipe, dtype = signature.recipe, signature.output_dtype
+        return {"": partial(ops.fake_quantize, recipe=recipe, dtype=dtype, backend=backend)}
+
+
+OPERATION = FakeQuantize()
