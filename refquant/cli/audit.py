@@ -24,6 +24,7 @@ from .options import (
     ShapeOption,
     TensorOption,
 )
+from .reports import discard_old_reports
 
 
 def command(
@@ -51,6 +52,7 @@ def command(
 
     Exits with 1 if a tensor is damaged, or differs from --recipe. --dtype and --shape describe ORIGINAL.
     """
+    discard_old_reports(json, force=force)
     settings = AuditOptions(None if recipe is None else get_recipe(recipe), tensor or (), backend, scheduler)
     before, after = open_tensors(original, dtype=dtype, shape=shape), open_tensors(quantized)
     inputs = [*before.files, *after.files, *([Path(recipe)] if recipe else [])]

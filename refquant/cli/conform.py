@@ -1,5 +1,6 @@
 """`refquant conform`."""
 
+import dataclasses
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
@@ -7,27 +8,35 @@ from typing import Annotated
 import typer
 
 from ..compare.waivers import read_waivers
+from ..conformance.calling import Convention
 from ..conformance.run import conform
-from ..conformance.selection import choose_signatures, default_jobs, observed_types
-from ..conformance.targets import find_target
-from ..errors import check_integer
+from ..conformance.selection import choose_rules, choose_signatures, default_jobs, observed_types
+from ..conformance.targets import FunctionTarget, find_target
+from ..errors import InvalidValueError, check_integer
 from ..executors import open_executor
+from ..formats import is_toml_path
 from ..vectors.operations import OPERATIONS
-from ..vectors.stream import parse_shard
+from ..vectors.stream import STREAM, parse_shard
 from .console import progress
 from .options import (
     INPUT_HELP,
     LEVEL_HELP,
+    STREAM_HELP,
+    AcceptOption,
     ForceOption,
     JsonOption,
     JunitOption,
     NanOption,
+    RandomWidthOption,
     RoundingOption,
     SchedulerOption,
-    check_reports,
+    StandardOption,
+    WaiversOption,
+    WriteRecipeOption,
+    flag,
     option,
-    write_reports,
 )
+from .reports import check_reports, discard_old_reports, write_behaviour, write_reports
 
 _CLUSTER_WINDOW = 256  # tasks under way at once
 _OPS = ", ".join(name for name, op in OPERATIONS.items() if op.callable)
@@ -50,8 +59,21 @@ def command(
     rounding: RoundingOption = None,
     no_saturate: Annotated[bool, typer.Option("--no-saturate", help="The target does not saturate.")] = False,
     nan: NanOption = None,
-    strict: Annotated[bool, typer.Option("--strict", help="Fail on any difference in bits.")] = False,
-    waivers: Annotated[Path | None, option("--waivers", "FILE", "Known differences, with reasons.")] = None,
+    random_width: RandomWidthOption = None,
+    strict: Annotated[bool, flag("--strict", "Fail on any difference in bits.")] = False,
+    accept: AcceptOption = None,
+    standard: StandardOption = "mx-1.0",
+    waivers: WaiversOption = None,
+    shapes: Annotated[
+        list[str] | None, option("--shapes", "KINDS", "Add ragged, strided, huge; or none.")
+    ] = None,
+    arrays: Annotated[
+        str, option("--arrays", "KIND", "auto (default), numpy, torch or torch-cuda.")
+    ] = "auto",
+    packed: Annotated[bool, flag("--packed", "The function takes packed codes.")] = False,
+    swizzled: Annotated[bool, flag("--swizzled", "The function's scales are swizzled.")] = False,
+    pass_global_scale: Annotated[bool, flag("--pass-global-scale", "Call the function as f(x, g).")] = False,
+    stream: Annotated[int, option("--stream", "N", STREAM_HELP)] = STREAM,
     seed: Annotated[int, option("--seed", "N", "Chooses the random vectors.")] = 0,
     shard: Annotated[str, option("--shard", "K/N", "Run only the Kth of N shares.")] = "1/1",
     timeout: Annotated[
@@ -62,16 +84,37 @@ def command(
     limit: Annotated[int, option("--limit", "N", "List at most this many mismatches; default 10.")] = 10,
     json: JsonOption = None,
     junit: JunitOption = None,
+    write_recipe: WriteRecipeOption = None,
     force: ForceOption = False,
 ) -> None:
     """Test an implementation against the reference, and name the cause if it differs."""
-    found = find_target(target, arguments or (), timeout)
-    cast = {"rounding": rounding, "saturate": False if no_saturate else None, "nan": nan}
+    discard_old_reports(json, junit, force=force)
+    found, convention = (
+        find_target(target, arguments or (), timeout),
+        Convention(arrays, packed, swizzled, pass_global_scale),
+    )
+    if convention != Convention() and not isinstance(found, FunctionTarget):
+        raise InvalidValueError(
+            "--arrays, --packed, --swizzled and --pass-global-scale are for a function only"
+        )
+    found = dataclasses.replace(found, convention=convention)
+    cast = {
+        "rounding": rounding,
+        "saturate": False if no_saturate else None,
+        "nan": nan,
+        "random_width": random_width,
+    }
     signatures = choose_signatures(found, scheme or (), op or (), input_type or (), level, **cast)
-    accepted = read_waivers(waivers) if waivers else []
+    known = tuple(read_waivers(waivers)) if waivers else ()
+    rules = choose_rules(
+        found, strict=strict, accept=accept or (), standard=standard, waivers=known, limit=limit
+    )
+    if write_recipe and len(signatures) > 1:
+        raise InvalidValueError("--write-recipe saves one behaviour, so name one scheme, op and input type")
     part = parse_shard(shard)
     workers = default_jobs(found, level) if jobs is None else check_integer("--jobs", jobs, 1, 1024)
-    check_reports(json, junit, force=force, inputs=[*filter(None, [waivers]), *found.files])
+    inputs = [*filter(None, [waivers]), *found.files, *map(Path, filter(is_toml_path, scheme or ()))]
+    check_reports(json, junit, write_recipe, force=force, inputs=inputs)
 
     pool = (
         open_executor(scheduler, workers=workers) if scheduler is not None or workers > 1 else nullcontext()
@@ -80,12 +123,12 @@ def command(
         report = conform(
             found,
             signatures,
+            rules,
             level=level,
             seed=seed,
             shard=part,
-            strict=strict,
-            limit=limit,
-            waivers=accepted,
+            stream=stream,
+            shapes=shapes or (),
             observed=[] if op else observed_types(found, signatures),
             executor=executor,
             window=2 * workers if scheduler is None else _CLUSTER_WINDOW,
@@ -93,5 +136,6 @@ def command(
         )
 
     write_reports(report.as_text(), {json: report.as_json, junit: report.as_junit}, force=force)
+    write_behaviour(write_recipe, report.tallies, force=force)
     if not report.passed:
         raise typer.Exit(1)

@@ -1,12 +1,9 @@
 """Options that several commands share, and their report files. Use one as `dtype: DtypeOption = None`."""
 
-from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-
-from ..files.staging import check_distinct, check_output, staged_file
 
 
 def option(name: str, metavar: str, text: str) -> Any:
@@ -21,6 +18,9 @@ _DTYPE = "The element type of raw binary, of text (float32 by default) or of a .
 _TENSOR = "Choose tensors by name, as in '*.mlp.*'. May be repeated."
 _SATURATE = "Whether overflow gives the largest value."
 INPUT_HELP = "float32, bfloat16 or float16 (dequantize: the output's); float64 for encode."
+STREAM_HELP = "The version of the vectors: 1 or 2 (default)."
+_ACCEPT = "Accept differences that are open, or same-value; may be repeated."
+_WRITE_RECIPE = "Save the recipe or format that the target follows, if there is one."
 LEVEL_HELP = "smoke, standard (default) or exhaustive."
 
 SchemeArgument = Annotated[str, typer.Argument(metavar="SCHEME", help="A format, a recipe or its file.")]
@@ -36,21 +36,8 @@ PlotOption = Annotated[Path | None, option("--plot", "FILE", "Draw the error by 
 RoundingOption = Annotated[str | None, option("--rounding", "MODE", "The rounding mode of the elements.")]
 SaturateOption = Annotated[bool | None, flag("--saturate/--no-saturate", _SATURATE)]
 NanOption = Annotated[str | None, option("--nan", "POLICY", "zero or max, for a format without NaN.")]
-
-
-def check_reports(json: Path | None, junit: Path | None, *, force: bool, inputs: Sequence[Path]) -> None:
-    """Refuse, before the run, reports that could not be written after it."""
-    check_distinct(json, junit)
-    for path in filter(None, (json, junit)):
-        check_output(path, force=force, inputs=inputs)
-
-
-def write_reports(text: str, files: Mapping[Path | None, Callable[[], str]], *, force: bool) -> None:
-    """Write the files and print the text. Neither is lost if the other fails, as in a pipe to `head`."""
-    try:
-        for path, render in files.items():
-            if path is not None:
-                with staged_file(path, force=force) as file:
-                    file.write(render().encode())
-    finally:
-        print(text, end="")
+RandomWidthOption = Annotated[int | None, option("--random-width", "N", "Random bits for each element.")]
+AcceptOption = Annotated[list[str] | None, option("--accept", "KIND", _ACCEPT)]
+StandardOption = Annotated[str, option("--standard", "NAME", "mx-1.0 (default) or mx-1.1.")]
+WaiversOption = Annotated[Path | None, option("--waivers", "FILE", "Known differences, with reasons.")]
+WriteRecipeOption = Annotated[Path | None, option("--write-recipe", "FILE", _WRITE_RECIPE)]

@@ -7,24 +7,28 @@ from typing import Annotated, Any
 from ..checkpoints.layouts import select_data
 from ..errors import InvalidValueError, printable, refuse_options
 from ..files import open_tensors
+from ..files.dtypes import parse_shape
+from ..golden.api import golden_signature
 from ..golden.c_model import c_model_files
 from ..golden.dumps import HexLayout
 from ..golden.hex import format_lines
 from ..golden.manifest import Manifest
-from ..golden.writer import write_set
+from ..golden.writer import check_count, write_set
 from ..recipes import get_scheme
 from ..registry import get_backend
 from ..vectors.coverage import Coverage
-from ..vectors.operations import OPERATIONS, get_operation, make_signature, operations_of
+from ..vectors.operations import OPERATIONS, get_operation, operations_of
 from ..vectors.sample import common_dtype, sampled_batches
-from ..vectors.stream import batches, parse_shard
+from ..vectors.stream import STREAM, batches, check_tags, parse_shard, without_tags
 from .console import print_table, progress
 from .options import (
     INPUT_HELP,
     LEVEL_HELP,
+    STREAM_HELP,
     DtypeOption,
     ForceOption,
     NanOption,
+    RandomWidthOption,
     RoundingOption,
     SaturateOption,
     SchemeArgument,
@@ -61,6 +65,14 @@ def command(
     rounding: RoundingOption = None,
     saturate: SaturateOption = None,
     nan: NanOption = None,
+    random_width: RandomWidthOption = None,
+    tininess: Annotated[
+        str, option("--tininess", "WHEN", "Judge underflow before (default) or after rounding.")
+    ] = "before",
+    exclude_tag: Annotated[
+        list[str] | None, option("--exclude-tag", "TAG", "Leave out these; may be repeated.")
+    ] = None,
+    stream: Annotated[int | None, option("--stream", "N", STREAM_HELP)] = None,
     second: Annotated[str | None, option("--second", "RECIPE", "The second operand's, for --op dot.")] = None,
     source: Annotated[Path | None, option("--from", "FILE", "Sample the blocks of these tensors.")] = None,
     tensor: TensorOption = None,
@@ -79,11 +91,12 @@ def command(
 ) -> None:
     """Write golden vectors for a testbench."""
     optional = {"json": json, "c-header": c_header, "lines": lines}
+    operation = operations_of(get_scheme(scheme))[0] if op is None else get_operation(op)
     if source is None:
         refuse_options("without --from; the vectors' type is --input", {"--dtype": dtype})
-        refuse_options("without --from", {"--tensor": tensor, "--shape": shape})
+        refuse_options("without --from", {"--tensor": tensor, "--shape": shape and not operation.matrices})
     else:
-        refuse_options("with --from", {"--level": level, "--shard": shard})
+        refuse_options("with --from", {"--level": level, "--shard": shard, "--stream": stream})
     if not out:
         raise InvalidValueError("--out is empty; name a folder, or - for standard output")
     if out == "-":
@@ -91,10 +104,9 @@ def command(
         refuse_options(
             "with --out -", {"--reverse-lanes": reverse_lanes, "--element-per-line": element_per_line}
         )
-    operation = operations_of(get_scheme(scheme))[0] if op is None else get_operation(op)
-    if not operation.on_backends:
+    if not operation.on_backends or random_width:
         refuse_options(
-            f"with --op {op}, which only the reference offers",
+            f"with {'stochastic rounding' if random_width else f'--op {op}'}, which only the reference offers",
             {"--backend": backend not in ("numpy", "auto")},
         )
 
@@ -103,28 +115,52 @@ def command(
         common_dtype(tensors) if operation.sampled_through == operation.name else "float32"
     )
     cast: dict[str, Any] = {"rounding": rounding, "saturate": saturate, "nan": nan}
-    signature = make_signature(scheme, op=op, dtype=input_type, lanes=lanes, second=second, **cast)
+    cast |= {
+        "random_width": random_width,
+        "tininess": tininess,
+        "matrix": parse_shape(shape) if shape and source is None else None,
+    }
+    signature = golden_signature(scheme, op=op, dtype=input_type, lanes=lanes, second=second, **cast)
     fields = signature.chosen_fields(flags, intermediates)
+    excluded = check_tags(exclude_tag or ())
     engine = get_backend("numpy" if backend == "auto" else backend)
 
     with progress("vectors") as advance:
         origin: dict[str, Any]
         if source is None:
-            share, level = parse_shard(shard or "1/1"), level or "standard"
-            origin = {"level": level, "seed": seed} | ({"shard": list(share)} if shard else {})
-            stream = batches(
-                signature, level, seed, count=count, shard=share, backend=engine, progress=advance
+            share, level, version = (
+                parse_shard(shard or "1/1"),
+                level or "standard",
+                STREAM if stream is None else stream,
+            )
+            origin = {"level": level, "seed": seed, "stream": version} | (
+                {"shard": list(share)} if shard else {}
+            )
+            check_count(signature, None if out == "-" else count)
+            found = batches(
+                signature,
+                level,
+                seed,
+                count=count,
+                shard=share,
+                stream=version,
+                exclude=excluded,
+                backend=engine,
+                progress=advance,
             )
         else:
             origin = {"source": source.absolute().name, "seed": seed}
-            stream = sampled_batches(tensors, signature, count, seed, backend=engine, progress=advance)
+            found = without_tags(
+                sampled_batches(tensors, signature, count, seed, backend=engine, progress=advance), excluded
+            )
+        origin |= {"excluded_tags": excluded} if excluded else {}
         if out == "-":
-            sys.stdout.buffer.writelines(format_lines(batch.with_fields(fields), fields) for batch in stream)
+            sys.stdout.buffer.writelines(format_lines(batch.with_fields(fields), fields) for batch in found)
             return
         written = write_set(
             Path(out),
             signature,
-            stream,
+            found,
             origin,
             fields=fields,
             layout=HexLayout(reverse_lanes, element_per_line),

@@ -7,32 +7,58 @@ from typing import Annotated
 import typer
 
 from ..compare.report import as_json, as_junit, as_text
+from ..compare.verdicts import Rules
+from ..compare.waivers import read_waivers, waiver_uses
 from ..diagnosis.causes import diagnose
 from ..golden.reader import set_files, verify_dumps
 from ..vectors.operations import output_names
 from .console import progress
-from .options import ForceOption, JsonOption, JunitOption, check_reports, option, write_reports
+from .options import (
+    AcceptOption,
+    ForceOption,
+    JsonOption,
+    JunitOption,
+    StandardOption,
+    WaiversOption,
+    WriteRecipeOption,
+    option,
+)
+from .reports import check_reports, discard_old_reports, write_behaviour, write_reports
 
 
 def command(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A golden set from `refquant vectors`.")],
+    accept: AcceptOption = None,
+    standard: StandardOption = "mx-1.0",
+    waivers: WaiversOption = None,
     ulps: Annotated[int, typer.Option(metavar="N", help="The distance allowed in a dot product.")] = 0,
     limit: Annotated[int, typer.Option(metavar="N", help="List at most this many mismatches.")] = 20,
     json: JsonOption = None,
     junit: JunitOption = None,
+    write_recipe: WriteRecipeOption = None,
     force: ForceOption = False,
     **given: Path | None,
 ) -> None:
     """Compare a simulator's dumps with a golden set."""
+    discard_old_reports(json, junit, force=force)
+    rules = Rules(tuple(accept or ()), standard, ulps, tuple(read_waivers(waivers)) if waivers else (), limit)
     dumps = {name: path for name, path in given.items() if path is not None}
-    check_reports(json, junit, force=force, inputs=[*dumps.values(), *set_files(folder)])
+    check_reports(
+        json,
+        junit,
+        write_recipe,
+        force=force,
+        inputs=[*filter(None, [waivers]), *dumps.values(), *set_files(folder)],
+    )
 
     with progress("verify") as advance:
-        tally = verify_dumps(folder, dumps, ulps=ulps, limit=limit, progress=advance)
+        tally = verify_dumps(folder, dumps, rules, advance)
     diagnose(tally)
 
-    files = {json: lambda: as_json(tally), junit: lambda: as_junit([tally])}
-    write_reports(as_text(tally), files, force=force)
+    uses = waiver_uses(rules.waivers, tally.waiver_counts)
+    files = {json: lambda: as_json(tally, uses), junit: lambda: as_junit([tally])}
+    write_reports(as_text(tally, uses), files, force=force)
+    write_behaviour(write_recipe, [tally], force=force)
     if not tally.passed:
         raise typer.Exit(1)
 

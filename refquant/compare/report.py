@@ -12,6 +12,8 @@ from ..errors import printable
 from ..vectors.signature import Field, Signature
 from ..vectors.tags import TAGS
 from .tally import OUTCOMES, Mismatch, Tally
+from .verdicts import ACCEPTABLE
+from .waivers import WaiverUse
 
 REPORT_VERSION = 1
 
@@ -41,7 +43,7 @@ def lane_difference(signature: Signature, mismatch: Mismatch) -> str:
     where = m.field if m.lane is None else f"{m.field} lane {m.lane}"
     given = ", ".join(f"{name} {shown(fields[name], pattern)}" for name, pattern in m.operands.items())
     expected, actual = shown(fields[m.field], m.expected), shown(fields[m.field], m.actual)
-    return f"{where}: {given}: expected {expected}, actual {actual}"
+    return f"{where}: {given}{': ' * bool(given)}expected {expected}, actual {actual}"
 
 
 def mismatch_line(signature: Signature, mismatch: Mismatch) -> str:
@@ -61,18 +63,35 @@ def _differences(counts: Counter[str]) -> str:
 def summary(tally: Tally) -> str:
     """The verdict in one line."""
     found = _differences(tally.counts) or ("none differs" if tally.checked else "nothing was compared")
-    within = f" by more than {tally.ulps} ulps" if tally.ulps and found == "none differs" else ""
+    within = f" by more than {tally.rules.ulps} ulps" if tally.rules.ulps and found == "none differs" else ""
     verdict = "PASS" if tally.passed else "FAIL"
     return f"{verdict} {printable(tally.signature.describe())}: {tally.checked} vectors, {found}{within}"
+
+
+def _advice(tally: Tally) -> list[str]:
+    """The flags under which a run would pass, if no value is wrong."""
+    if not tally.failures() or tally.counts["wrong"] or tally.problems:
+        return []
+    kinds = [
+        kind for kind, verdict in ACCEPTABLE.items() if kind in tally.rules.accept or verdict in tally.needs
+    ]
+    return [
+        f"No value is wrong. To accept these differences, pass {' '.join(f'--accept {kind}' for kind in kinds)}."
+    ]
 
 
 def _tags(tally: Tally) -> list[tuple[str, Counter[str]]]:
     return [(tag, tally.by_tag[tag]) for tag in TAGS if tag in tally.by_tag]
 
 
-def as_text(tally: Tally) -> str:
+def as_text(tally: Tally, waivers: Sequence[WaiverUse] = ()) -> str:
     """The verdict, then differences by tag, then a capped list of them, then the diagnosis."""
-    lines = [summary(tally), *(f"problem: {printable(problem)}" for problem in tally.problems)]
+    lines = [
+        summary(tally),
+        *(f"problem: {printable(problem)}" for problem in tally.problems),
+        *_advice(tally),
+    ]
+    lines += [printable(use.describe()) for use in waivers]
     differing = [(tag, counts) for tag, counts in _tags(tally) if _differences(counts)]
     if differing:
         lines += ["", "Vectors that differ, by tag:"]
@@ -118,8 +137,10 @@ def as_data(tally: Tally) -> dict[str, Any]:
         "op": signature.op.name,
         "dtype": signature.dtype,
         "lanes": signature.lanes,
-        "strict": tally.strict,
-        "ulps": tally.ulps,
+        "strict": not tally.rules.accept,
+        "accept": list(tally.rules.accept),
+        "standard": tally.rules.standard,
+        "ulps": tally.rules.ulps,
         "counts": _counts(tally.counts),
         "tags": {tag: _counts(counts) for tag, counts in _tags(tally)},
         "mismatches": [_mismatch_data(signature, m) for m in tally.mismatches],
@@ -128,8 +149,8 @@ def as_data(tally: Tally) -> dict[str, Any]:
     }
 
 
-def as_json(tally: Tally) -> str:
-    return json.dumps(as_data(tally), indent=2) + "\n"
+def as_json(tally: Tally, waivers: Sequence[WaiverUse] = ()) -> str:
+    return json.dumps(as_data(tally) | {"waivers": [use.as_data() for use in waivers]}, indent=2) + "\n"
 
 
 def junit_suite(name: str, cases: Mapping[str, tuple[str, str] | None]) -> ElementTree.Element:

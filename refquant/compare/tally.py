@@ -3,19 +3,20 @@
 import dataclasses
 import itertools
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
-from ..errors import check_integer
 from ..floats import Array, Arrays
+from ..formats import Cast
+from ..recipes import Recipe
 from ..vectors.batch import Batch
-from ..vectors.patterns import thin
 from ..vectors.signature import Signature
 from ..vectors.tags import TAGS, tag_mask, tag_names
-from .verdicts import Judgement, Verdict, checked_outputs, in_step_order, judge
+from .verdicts import Judgement, Rules, Verdict, checked_outputs, in_step_order, judge
+from .waivers import covered
 
 WAIVED = "waived"
 OUTCOMES = (*(verdict.key for verdict in Verdict), WAIVED)
@@ -24,9 +25,9 @@ OUTCOMES = (*(verdict.key for verdict in Verdict), WAIVED)
 _FIRST = ("nan", "infinity", "zero-block", "scale-floor", "scale-ceiling", "range-end", "lane", "scale-step")
 _GROUPS = tuple(dict.fromkeys([*_FIRST, "cancellation", "order", "tie", "sticky", *TAGS]))
 
-# How much evidence is kept.
-_FAILING_BATCHES, _FAILING_ALIKE, _FAILING_ELEMENTS = 48, 6, 2**21
-_PASSING_BATCHES, _PASSING_ELEMENTS = 128, 2**11  # the elements of each
+# Every batch is kept as evidence up to this many elements, and after that as many again of those that fail.
+_EVIDENCE_ELEMENTS = 2**21
+_FAILING_ALIKE = 6
 
 
 @dataclass(frozen=True)
@@ -57,9 +58,9 @@ class Mismatch:
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
-    """A batch, with the outputs that came back and a Verdict for each vector. One that fails is whole.
+    """A batch, with the outputs that came back and a Verdict for each vector.
 
-    failing: the vectors that count against the run, so not waived ones. vector: the place of the first.
+    failing: the vectors that count against the run, so not `waived` ones. vector: the place of the first.
     """
 
     batch: Batch
@@ -67,26 +68,20 @@ class Evidence:
     unknown: Arrays
     verdicts: Array
     failing: Array
+    waived: Array
     vector: int
 
     @cached_property
-    def kind(self) -> tuple[str, bool]:
-        return self.batch.name.split("-")[0], bool(self.batch.tagged("range-end", "nan", "infinity").any())
-
-    def thinned(self, count: int) -> "Evidence":
-        """At most `count` of its vectors, evenly spread."""
-        rows = thin(len(self.batch), count)
-        actual, unknown = ({k: v[rows] for k, v in arrays.items()} for arrays in (self.actual, self.unknown))
-        return Evidence(
-            self.batch.take(rows), actual, unknown, self.verdicts[rows], self.failing[rows], self.vector
-        )
+    def kind(self) -> tuple[str, bool, bool]:
+        special = self.batch.tagged("range-end", "nan", "infinity").any()
+        return self.batch.name.split("-")[0], bool(special), bool(self.failing.any())
 
 
 def _lane_operands(batch: Batch, row: int, lane: int | None) -> dict[str, int]:
     signature, found = batch.signature, {}
     lane = signature.op.leading_lane(batch, row) if lane is None else lane
     for operand in signature.operands:
-        if operand.lanes == 1 or lane is not None:
+        if operand.lanes == 1 or (lane is not None and signature.results[0].per != "vector"):
             found[operand.name] = int(batch.data[operand.name][row, lane if operand.lanes > 1 else 0])
     return found
 
@@ -95,37 +90,34 @@ def _lane_operands(batch: Batch, row: int, lane: int | None) -> dict[str, int]:
 class Tally:
     """What a run has found so far. It can be pickled, and merged with the tally of another shard.
 
-    strict: whether every difference fails, or only a wrong result. limit: how many mismatches to list.
     counts, by_tag: vectors by outcome, which is one of OUTCOMES.
-    problems: failures of the run as a whole, such as a short dump. diagnosis: likely causes, one a line.
+    problems: failures of the run as a whole, such as a short dump. diagnosis: causes and measurements, one a line.
+    follows: another scheme that the diagnosis found to give all of the target's answers.
     """
 
     signature: Signature
-    strict: bool = True
-    limit: int = 20
-    ulps: int = 0
+    rules: Rules = field(default_factory=Rules)
     counts: Counter[str] = field(default_factory=Counter)
     by_tag: dict[str, Counter[str]] = field(default_factory=dict)
     evidence: list[Evidence] = field(default_factory=list, repr=False)
     problems: list[str] = field(default_factory=list)
     diagnosis: list[str] = field(default_factory=list)
+    follows: Cast | Recipe | None = None
     _kept: dict[tuple[Verdict, str], list[Mismatch]] = field(default_factory=dict, repr=False)
 
     def __post_init__(self) -> None:
-        check_integer("limit", self.limit, 0)
-        check_integer("ulps", self.ulps, 0, 2**32)
+        self.waiver_counts = np.zeros((len(self.rules.waivers), 2), int)  # the vectors covered, and differing
+        self.needs: set[Verdict] = set()  # the kinds of difference that would have to be accepted
+        self._evidence_size = 0
 
     @property
     def checked(self) -> int:
         return self.counts.total()
 
-    def fails(self, verdict: Verdict) -> bool:
-        return verdict >= (Verdict.SAME_VALUE if self.strict else Verdict.WRONG)
-
     def failures(self, counts: Counter[str] | None = None) -> int:
         """The vectors that fail the run, among all or among one tag's `counts`."""
         among = self.counts if counts is None else counts
-        return sum(among[verdict.key] for verdict in Verdict if self.fails(verdict))
+        return sum(among[verdict.key] for verdict in Verdict if self.rules.fails(verdict))
 
     @property
     def passed(self) -> bool:
@@ -136,50 +128,58 @@ class Tally:
     def mismatches(self) -> list[Mismatch]:
         """At most `limit`, the worst verdict first, and within it the earliest of each tag in turn."""
         listed: list[Mismatch] = []
-        for verdict in sorted(Verdict, reverse=True):
+        worst = sorted(Verdict, key=lambda verdict: (self.rules.fails(verdict), verdict), reverse=True)
+        for verdict in worst:
             groups = [group for (kind, _), group in self._kept.items() if kind == verdict]
             groups.sort(key=lambda group: group[0].vector)
             listed += [m for turn in itertools.zip_longest(*groups) for m in turn if m is not None]
-        return sorted(listed[: self.limit], key=lambda m: (-m.verdict, m.vector))
+        return sorted(listed[: self.rules.limit], key=lambda m: (worst.index(m.verdict), m.vector))
 
     def add(
-        self,
-        batch: Batch,
-        actual: Mapping[str, Array],
-        unknown: Mapping[str, Array] | None = None,
-        waived: Callable[[Batch], Array] | None = None,
+        self, batch: Batch, actual: Mapping[str, Array], unknown: Mapping[str, Array] | None = None
     ) -> Array:
         """Compare the next batch, and return each vector's Verdict, before any waiver.
 
         actual: the signature's results by name, and any other of the batch's fields, such as `global`. Each
         holds integers or floats of the field's own type, in any shape that has the vectors in order.
         unknown: for a field with x or z digits, a mask shaped vectors x lanes.
-        waived: gives the mask of vectors whose differences are only counted.
         """
         outputs, masks, start = checked_outputs(batch, actual), dict(unknown or {}), self.checked
-        judged = judge(batch, outputs, masks, self.ulps)
-        outcomes = judged.verdicts.copy()
-        if waived is not None:
-            outcomes[waived(batch) & (outcomes > 0)] = OUTCOMES.index(WAIVED)
+        batch = batch.settled(outputs)
+        judged = judge(batch, outputs, masks, self.rules)
+        waived = self.waive(batch, judged.verdicts > 0)
+        outcomes = np.where(waived, OUTCOMES.index(WAIVED), judged.verdicts)
         self._count(batch.tags, outcomes)
-        failing = np.isin(outcomes, [verdict for verdict in Verdict if self.fails(verdict)])
-        # A target may reuse its output buffers.
-        found = Evidence(
-            batch, {k: v.copy() for k, v in outputs.items()}, masks, judged.verdicts, failing, start
-        )
+        failing = self.rules.failing[judged.verdicts] & ~waived
+        found = Evidence(batch, outputs, masks, judged.verdicts, failing, waived, start)
         self._list(found, judged, outcomes)
+        self.needs.update(kind for kind, rows in judged.needs.items() if (rows & ~waived[judged.rows]).any())
         self._keep(found)
         return judged.verdicts
+
+    def waive(self, batch: Batch, differs: Array) -> Array:
+        """Which of the vectors that differ are waived. Each waiver's use is counted."""
+        masks = covered(self.rules.waivers, batch)
+        self.waiver_counts += np.stack([masks.sum(axis=1), (masks & differs).sum(axis=1)], axis=1)
+        waived: Array = masks.any(axis=0) & differs
+        return waived
+
+    def conclude(self) -> None:
+        """Add the problems that show only once every vector is in."""
+        if self.checked and self.counts[WAIVED] == self.checked:
+            self.problems.append("every vector was waived, so nothing was checked")
 
     def merge(self, other: "Tally") -> None:
         """Add the tally of the vectors that come next."""
         start = self.checked
         self.counts += other.counts
+        self.needs |= other.needs
+        self.waiver_counts += other.waiver_counts
         for tag, counts in other.by_tag.items():
             self.by_tag.setdefault(tag, Counter()).update(counts)
         for key, group in other._kept.items():
             moved = [dataclasses.replace(m, vector=m.vector + start) for m in group]
-            self._kept[key] = (self._kept.get(key, []) + moved)[: self.limit]
+            self._kept[key] = (self._kept.get(key, []) + moved)[: self.rules.limit]
         for found in other.evidence:
             self._keep(dataclasses.replace(found, vector=found.vector + start))
         self.problems += [line for line in other.problems if line not in self.problems]
@@ -201,31 +201,31 @@ class Tally:
             here = left & (tags & tag_mask(group) != 0) if group in TAGS else left
             left = left & ~here
             for verdict in map(Verdict, np.unique(kinds[here]).tolist()):
-                room = self.limit - len(self._kept.get((verdict, group), ()))
+                room = self.rules.limit - len(self._kept.get((verdict, group), ()))
                 for index in np.flatnonzero(here & (kinds == verdict))[:room]:
                     self._kept.setdefault((verdict, group), []).append(_mismatch(found, judged, int(index)))
 
     def _keep(self, found: Evidence) -> None:
-        failed = bool(found.failing.any())
-        peers = [other for other in self.evidence if other.failing.any() == failed]
-        if not len(found.batch) or len(peers) >= (_FAILING_BATCHES if failed else _PASSING_BATCHES):
-            return
-        if not failed:  # a few vectors of every part that passes, to hold a diagnosis against
-            if all(other.batch.name != found.batch.name for other in peers):
-                self.evidence.append(found.thinned(max(_PASSING_ELEMENTS // self.signature.lanes, 1)))
-            return
-        # Batches unlike those kept already, so that one fault does not crowd out the rest.
-        size = sum(len(other.batch) for other in peers) * self.signature.lanes
-        if sum(other.kind == found.kind for other in peers) < _FAILING_ALIKE and size < _FAILING_ELEMENTS:
-            self.evidence.append(found)
+        if self._evidence_size >= _EVIDENCE_ELEMENTS:
+            # Only batches unlike those kept already, so that one fault does not crowd out the rest.
+            if not found.failing.any() or self._evidence_size >= 2 * _EVIDENCE_ELEMENTS:
+                return
+            if sum(other.kind == found.kind for other in self.evidence) >= _FAILING_ALIKE:
+                return
+        if len(found.batch):
+            self._evidence_size += len(found.batch) * self.signature.lanes
+            # A target may reuse its output buffers.
+            self.evidence.append(
+                dataclasses.replace(found, actual={k: v.copy() for k, v in found.actual.items()})
+            )
 
 
 def _mismatch(found: Evidence, judged: Judgement, index: int) -> Mismatch:
     batch, row = found.batch, int(judged.rows[index])
     verdict = Verdict(int(judged.verdicts[row]))
-    name = next(n for n in in_step_order(judged.lanes) if judged.lanes[n][index].max() == verdict)
+    name = next(n for n in in_step_order(judged.lanes) if verdict in judged.lanes[n][index])
     lanes = judged.lanes[name][index]
-    at = int(lanes.argmax())
+    at = int((lanes == verdict).argmax())
     lane = at if len(lanes) > 1 or batch.signature.lanes == 1 else None
     hidden = name in found.unknown and found.unknown[name][row, at]
     return Mismatch(

@@ -3,14 +3,16 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
 
-from ..errors import InvalidValueError
+from ..errors import InvalidValueError, check_choice, check_integer
 from ..floats import MAGNITUDE, SIGN, Array, Arrays, bits_of
 from ..vectors.batch import Batch
 from ..vectors.signature import Field
+from .waivers import Waiver
 
 
 class TargetFailure(Exception):
@@ -26,7 +28,7 @@ Answer: TypeAlias = tuple[Arrays, Arrays] | TargetFailure
 
 
 class Verdict(IntEnum):
-    """A vector gets the highest verdict among its lanes."""
+    """A vector gets the highest verdict among its lanes that fail or, if none does, among all."""
 
     PASSED = 0
     SAME_VALUE = 1  # the sign of zero, or another NaN code
@@ -36,6 +38,39 @@ class Verdict(IntEnum):
     @property
     def key(self) -> str:
         return self.name.lower()
+
+
+ACCEPTABLE = {"same-value": Verdict.SAME_VALUE, "open": Verdict.OPEN_CHOICE}
+STANDARDS = ("mx-1.0", "mx-1.1")
+
+
+@dataclass(frozen=True)
+class Rules:
+    """What a run counts against its target. `accept` holds keys of ACCEPTABLE; with none, a run is strict."""
+
+    accept: tuple[str, ...] = ()
+    standard: str = "mx-1.0"
+    ulps: int = 0
+    waivers: tuple[Waiver, ...] = ()
+    limit: int = 20  # of mismatches to list
+
+    def __post_init__(self) -> None:
+        for kind in self.accept:
+            check_choice("kind of difference to accept", kind, ACCEPTABLE)
+        check_choice("standard", self.standard, STANDARDS)
+        check_integer("limit", self.limit, 0)
+        check_integer("ulps", self.ulps, 0, 2**32)
+
+    def fails(self, verdict: Verdict) -> bool:
+        return verdict != Verdict.PASSED and verdict not in map(ACCEPTABLE.get, self.accept)
+
+    @cached_property
+    def failing(self) -> Array:
+        """`fails` as a table, by verdict."""
+        return np.array(list(map(self.fails, Verdict)))
+
+
+LENIENT = tuple(ACCEPTABLE)
 
 
 def in_step_order(names: Iterable[str]) -> list[str]:
@@ -93,32 +128,38 @@ def _by_value(field: Field, expected: Array, actual: Array, ulps: int) -> Array:
 
 @dataclass(frozen=True)
 class Judgement:
-    """verdicts: one for each vector. rows: the vectors that differ. lanes: each field's verdicts in those."""
+    """verdicts: one for each vector. rows: the vectors that differ. lanes: each field's verdicts in those.
+
+    needs: for each kind of difference that can be accepted, those of `rows` that no other kind covers.
+    """
 
     verdicts: Array
     rows: Array
     lanes: Arrays
+    needs: dict[Verdict, Array]
 
 
-def judge(
-    batch: Batch, actual: Mapping[str, Array], unknown: Mapping[str, Array], ulps: int = 0
-) -> Judgement:
+def judge(batch: Batch, actual: Mapping[str, Array], unknown: Mapping[str, Array], rules: Rules) -> Judgement:
     """Compare outputs that `checked_outputs` has passed. A lane with an unknown digit is always wrong."""
     differs = np.zeros(len(batch), bool)
     for name, array in actual.items():
         lanes = (array != batch.data[name]) | unknown.get(name, False)
         if lanes.any():
             differs |= lanes.any(axis=1)
-    rows, verdicts, by_field = np.flatnonzero(differs), np.zeros(len(batch), np.uint8), {}
-    if len(rows):
-        few = batch.take(rows)
-        for name, array in actual.items():
-            field = batch.signature.fields[name]
-            lanes = _by_value(field, few.data[name], array[rows], ulps)
-            left_open = batch.signature.op.left_open(few, field, array[rows])[:, None]
-            lanes[(lanes == Verdict.WRONG) & left_open] = Verdict.OPEN_CHOICE
-            if name in unknown:
-                lanes[unknown[name][rows]] = Verdict.WRONG
-            verdicts[rows] = np.maximum(verdicts[rows], lanes.max(axis=1))
-            by_field[name] = lanes
-    return Judgement(verdicts, rows, by_field)
+    rows, ranks, by_field = np.flatnonzero(differs), np.zeros(len(batch), np.uint8), {}
+    rank = np.arange(len(Verdict), dtype=np.uint8) + rules.failing.astype(np.uint8) * len(Verdict)
+    # The same value where any is allowed counts as whichever of the two is accepted.
+    open_from = Verdict.SAME_VALUE if set(rules.accept) == {"open"} else Verdict.WRONG
+    few, needs = batch.take(rows), {verdict: np.zeros(len(rows), bool) for verdict in ACCEPTABLE.values()}
+    for name, array in actual.items() if len(rows) else ():
+        field = batch.signature.fields[name]
+        lanes = _by_value(field, few.data[name], array[rows], rules.ulps)
+        left_open = batch.signature.op.left_open(few, field, array[rows], rules.standard)[:, None]
+        needs[Verdict.SAME_VALUE] |= ((lanes == Verdict.SAME_VALUE) & ~left_open).any(axis=1)
+        needs[Verdict.OPEN_CHOICE] |= ((lanes > Verdict.PASSED) & left_open).any(axis=1)
+        lanes[(lanes >= open_from) & left_open] = Verdict.OPEN_CHOICE
+        if name in unknown:
+            lanes[unknown[name][rows]] = Verdict.WRONG
+        ranks[rows] = np.maximum(ranks[rows], rank[lanes].max(axis=1))
+        by_field[name] = lanes
+    return Judgement(ranks % len(Verdict), rows, by_field, needs)

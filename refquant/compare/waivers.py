@@ -86,3 +86,32 @@ def read_waivers(path: Path) -> list[Waiver]:
 def covered(waivers: Sequence[Waiver], batch: Batch) -> Array:
     """A mask shaped waivers x vectors."""
     return np.array([waiver.covers(batch) for waiver in waivers], bool).reshape(len(waivers), len(batch))
+
+
+@dataclass(frozen=True)
+class WaiverUse:
+    """How many vectors a waiver covers, and how many of those differ."""
+
+    waiver: Waiver
+    covered: int
+    differing: int
+
+    def describe(self) -> str:
+        return f"waived {self.differing} vectors, {self.waiver.describe()}: {self.waiver.reason}"
+
+    def as_data(self) -> dict[str, object]:
+        return vars(self.waiver) | {"covered": self.covered, "differing": self.differing}
+
+
+def waiver_uses(waivers: Sequence[Waiver], counts: Array) -> list[WaiverUse]:
+    return [WaiverUse(waiver, *row) for waiver, row in zip(waivers, counts.tolist(), strict=True)]
+
+
+def idle_waivers(uses: Sequence[WaiverUse]) -> list[str]:
+    """A problem for each waiver that excuses nothing. One shard of a run cannot know that."""
+    problems = []
+    for use in uses:
+        if not use.differing:
+            state = f"its {use.covered} vectors now pass" if use.covered else "it matches nothing"
+            problems.append(f"remove the waiver {use.waiver.describe()}: {state}{use.waiver.hint()}")
+    return problems

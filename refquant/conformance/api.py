@@ -1,7 +1,7 @@
 """The conformance suite for pytest users."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +9,10 @@ from ..compare.waivers import read_waivers
 from ..errors import InvalidTypeError, RefquantError, check_flag, show
 from ..formats import Format
 from ..recipes.catalog import RecipeLike
+from ..vectors.stream import STREAM
+from .calling import Convention
 from .run import conform
-from .selection import choose_signatures
+from .selection import choose_rules, choose_signatures
 from .targets import CallableTarget
 
 
@@ -31,6 +33,15 @@ def assert_conforms(
     rounding: str | None = None,
     saturate: bool | None = None,
     nan: str | None = None,
+    accept: Sequence[str] = (),
+    standard: str = "mx-1.0",
+    shapes: Sequence[str] = (),
+    stream: int = STREAM,
+    random_width: int | None = None,
+    pass_global_scale: bool = False,
+    arrays: str = "auto",
+    packed: bool = False,
+    swizzled: bool = False,
 ) -> None:
     """Raise an AssertionError with the report of `refquant conform`, unless `function` passes.
 
@@ -42,13 +53,20 @@ def assert_conforms(
         raise InvalidTypeError(f"function must be callable, not {show(function)}")
     if not isinstance(waivers, str | os.PathLike | None):
         raise InvalidTypeError(f"waivers must be the path of a waiver file, not {show(waivers)}")
-    target = CallableTarget(getattr(function, "__name__", "the function"), 0, function)
-    signatures = choose_signatures(
-        target, [scheme], [] if op is None else [op], [dtype], rounding=rounding, saturate=saturate, nan=nan
+    flags = {"packed": packed, "swizzled": swizzled, "pass_global_scale": pass_global_scale}
+    convention = Convention(arrays, **{name: check_flag(name, value) for name, value in flags.items()})
+    target = CallableTarget(getattr(function, "__name__", "the function"), 0, function, convention=convention)
+    cast: dict[str, Any] = {
+        "rounding": rounding,
+        "saturate": saturate,
+        "nan": nan,
+        "random_width": random_width,
+    }
+    signatures = choose_signatures(target, [scheme], [] if op is None else [op], [dtype], **cast)
+    known = () if waivers is None else tuple(read_waivers(Path(waivers)))
+    rules = choose_rules(
+        target, strict=check_flag("strict", strict), accept=accept, standard=standard, waivers=known
     )
-    accepted = [] if waivers is None else read_waivers(Path(waivers))
-    report = conform(
-        target, signatures, level=level, seed=seed, strict=check_flag("strict", strict), waivers=accepted
-    )
+    report = conform(target, signatures, rules, level=level, seed=seed, stream=stream, shapes=shapes)
     if not report.passed:
         raise ConformanceError(report.as_text())

@@ -1,6 +1,8 @@
-"""A batch as the tensors that a function is called with, and that function's results as a batch's fields."""
+"""Calling a Python function on a batch. docs/conformance.md has the conventions."""
 
-import math
+import dataclasses
+import importlib
+import sys
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,103 +11,93 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import as_array, as_codes, to_host
 from ..compare.verdicts import TargetFailure
-from ..errors import RefquantError, show
-from ..floats import FLOAT_TYPES, Array, Arrays, DType, bits_of
-from ..formats import Format
+from ..errors import InvalidValueError, RefquantError, check_choice, show
+from ..floats import FLOAT32, Array, Arrays, bits_of
+from ..layout import pack_bits, swizzle
 from ..quantized import as_scalar
-from ..tiling import Shape, without_ones
 from ..vectors.batch import Batch
 from ..vectors.signature import Field, Signature
+from ..vectors.stream import batches
+from .grid import Grid
+from .results import as_patterns, host_array, is_packed, is_swizzled
+
+ARRAYS = ("auto", "numpy", "torch", "torch-cuda")
+
+# Ways for a tensor to lie in memory. Each gives a view with the same elements.
+VIEWS: dict[str, Callable[[Array], Array]] = {
+    "transposed": np.asfortranarray,
+    "with padded rows": lambda x: np.concatenate([x, x[..., :3]], axis=-1)[..., :-3],
+    "with a step between elements": lambda x: x.repeat(2, axis=-1)[..., ::2],
+    "at an offset of one element": lambda x: np.append(x.flat[:1], x)[1:].reshape(x.shape),
+}
 
 
 @dataclass(frozen=True)
-class _Grid:
-    """`down` x `across` blocks, in the order of the vectors. Several in a row show faults of indexing."""
+class Convention:
+    """How a function takes its arguments and gives its results, where its op leaves that open."""
 
-    down: int
-    across: int
-    block: Shape | None  # None for a cast, whose arrays are flat
+    arrays: str = "auto"
+    packed: bool = False
+    swizzled: bool = False
+    pass_global_scale: bool = False
 
-    def shape(self, field: Field) -> Shape:
-        if self.block is None:
-            return (self.down * field.lanes,)
-        block = self.block if field.per == "element" else (1,) * len(self.block)
-        return (self.down * (block[0] if len(block) > 1 else 1), *block[1:-1], self.across * block[-1])
+    def __post_init__(self) -> None:
+        check_choice("kind of array", self.arrays, ARRAYS)
 
-    def tensor(self, field: Field, lanes: Array) -> Any:
-        """A field of the batch as the function takes it."""
-        if field.per == "tensor":
-            return lanes[0, 0]
-        if self.block and field.per == "element":
-            lanes = lanes.reshape(self.down, self.across, -1, self.block[-1]).swapaxes(1, 2)
-        return lanes.reshape(self.shape(field))
+    def arguments(self, signature: Signature) -> tuple[Field, ...]:
+        usual = signature.op.arguments(signature)
+        return tuple(
+            f for f in signature.operands if f in usual or (self.pass_global_scale and f.name == "global")
+        )
 
-    def lanes(self, field: Field, tensor: Array) -> Array:
-        """The inverse of `tensor`."""
-        if self.block and field.per == "element":
-            tensor = tensor.reshape(self.down, -1, self.across, self.block[-1]).swapaxes(1, 2)
-        return tensor.reshape(self.down * self.across, -1)
-
-
-def _grid(signature: Signature, count: int) -> _Grid:
-    """As nearly square as `count` allows, so that both rows and columns are many."""
-    across = 1
-    if not signature.is_cast and signature.shape == signature.recipe.block:
-        across = max(n for n in range(1, math.isqrt(count) + 1) if count % n == 0)
-    return _Grid(count // across, across, None if signature.is_cast else signature.shape)
+    def check(self, signature: Signature) -> None:
+        """Refuse an option that this signature has no use for."""
+        fields = (*signature.operands, *signature.results)
+        uses = {
+            "--pass-global-scale": (self.pass_global_scale, signature.has_global),
+            "--packed": (self.packed, any(f.name == "codes" and f.bits < 8 for f in fields)),
+            "--swizzled": (
+                self.swizzled,
+                len(signature.shape) <= 2 and any(f.per == "block" and f.bits <= 8 for f in fields),
+            ),
+        }
+        for name, (given, has_use) in uses.items():
+            if given and not has_use:
+                raise InvalidValueError(f"{name} has no use with {signature.describe()}")
 
 
-def _codes(array: Array, name: str, fmt: Format) -> Array:
-    if fmt.is_integer and fmt.signed and array.dtype.kind == "i":
-        # An integer format's code is its number in two's complement (§1.5).
-        negative = (array < 0) & (array >= -fmt.sign_bit)
-        array = np.where(negative, array.astype(np.int64) + 2**fmt.bits, array)
+def _as_torch(array: Array, arrays: str) -> Any:
+    """A tensor with the array's strides. On the CPU it shares the array's memory."""
     try:
-        return as_codes(array, fmt, name)
-    except RefquantError as error:
-        hint = "; return bit patterns, not their values" if array.dtype.name in FLOAT_TYPES else ""
-        raise TargetFailure(f"returned a wrong dtype or code: {error}{hint}") from None
+        torch = importlib.import_module("torch")
+        base = (
+            np.atleast_1d(array if array.base is None else array.base)
+            .reshape(-1, order="A")
+            .view(array.dtype)
+        )
+        flat = torch.from_numpy(base.view(f"i{array.itemsize}")).view(getattr(torch, array.dtype.name))
+        flat = flat.cuda() if arrays == "torch-cuda" else flat
+    except (ImportError, RuntimeError, AssertionError) as error:
+        raise InvalidValueError(f"cannot make the tensors for --arrays {arrays}: {error}") from None
+    offset = (array.ctypes.data - base.ctypes.data) // array.itemsize
+    return flat.as_strided(array.shape, [stride // array.itemsize for stride in array.strides], offset)
 
 
-def _floats(array: Array, name: str, dtype: DType, untyped: bool) -> Array:
-    """`untyped` numbers are Python's own, which can only be float64. They must fit `dtype` exactly."""
-    if untyped and array.dtype == np.float64:
-        with np.errstate(all="ignore"):
-            narrowed = array.astype(dtype)
-        if np.array_equal(narrowed.astype(np.float64), array, equal_nan=True):
-            return narrowed
-    if array.dtype != dtype:
-        raise TargetFailure(f"returned a wrong dtype: {name} must be {dtype}, not {array.dtype}")
-    return array
-
-
-def _check_shape(field: Field, found: Shape, wanted: Shape) -> None:
-    name = field.name
-    if field.per == "block" or math.prod(wanted) == 1:
-        fits = without_ones(found) == without_ones(wanted)
-    else:
-        fits = found == wanted
-    if not fits:
-        short = name == "codes" and math.prod(found) < math.prod(wanted)
-        hint = "; codes come first, and unpacked" if short else ""
-        raise TargetFailure(f"returned a wrong shape: {name} must be {wanted}, not {found}{hint}")
-
-
-def _result(value: object, field: Field, shape: Shape) -> Array:
-    """One result as bit patterns, if it has the type and shape that it must have."""
-    name, kind = field.name, field.storage if field.kind is None else field.kind
-    try:
-        array = to_host(as_array(value, name))
-    except RefquantError as error:
-        raise TargetFailure(f"returned a wrong dtype or code: {error}") from None
-    _check_shape(field, array.shape, shape)
-    if isinstance(kind, Format):
-        array = _codes(array, name, kind)
-    else:
-        array = _floats(array, name, kind, untyped=not hasattr(value, "dtype"))
-    return bits_of(np.array(array).reshape(shape))
+def _argument(batch: Batch, field: Field, grid: Grid, convention: Convention, first: bool) -> Any:
+    array = grid.tensor(field, batch.typed(field.name))
+    if convention.packed and field.name == "codes":
+        array = pack_bits(array, field.bits)
+    if convention.swizzled and field.per == "block":
+        array = swizzle(array)
+    if grid.view and first:
+        array = VIEWS[grid.view](array)
+    if not convention.arrays.startswith("torch"):
+        return array
+    # torch has next to no operations on wider unsigned types.
+    return _as_torch(
+        np.asarray(array, np.int64 if field.kind is None and field.bits > 8 else None), convention.arrays
+    )
 
 
 def _place(error: BaseException) -> str:
@@ -115,45 +107,110 @@ def _place(error: BaseException) -> str:
     return f", at {Path(own[-1].filename).name} line {own[-1].lineno}" if own else ""
 
 
-def _call(function: Callable[..., Any], *arguments: Any) -> Any:
-    copies = [argument.copy() for argument in arguments]
+def _call(function: Callable[..., Any], batch: Batch, grid: Grid, convention: Convention) -> list[Any]:
+    """The function's results as they come, if there are as many as it must give."""
+    signature, fields = batch.signature, convention.arguments(batch.signature)
+    arguments = [_argument(batch, field, grid, convention, field is fields[0]) for field in fields]
+    before = [host_array(argument, "an argument").copy() for argument in arguments if grid.repeats == 1]
+    # Memory that the function allocates and does not write should not happen to hold zeros.
+    litter = [np.full(f.lanes, 0xA5, np.uint8) for f in signature.results * 4 if f.per == "vector"]
+    del litter
     try:
-        result = function(*copies)
+        result = function(*arguments)
     except (Exception, SystemExit) as error:
         raise TargetFailure(f"raised {type(error).__name__}: {str(error)[:300]}{_place(error)}") from None
-    for copy, argument in zip(copies, arguments, strict=True):
-        if copy.shape != argument.shape or copy.tobytes() != argument.tobytes():
+    for argument, copy in zip(arguments, before, strict=False):
+        now = host_array(argument, "an argument")
+        if (now.shape, now.dtype) != (copy.shape, copy.dtype) or not np.array_equal(
+            bits_of(now), bits_of(copy)
+        ):
             raise TargetFailure("changed its input")
-    return result
+    names, extra = [field.name for field in signature.results], signature.op.may_return_global
+    values = [result] if len(names) + extra == 1 else result
+    if not isinstance(values, tuple | list) or not len(names) <= len(values) <= len(names) + extra:
+        wanted = ", ".join(names)
+        raise TargetFailure(
+            f"returned {show(result)}, not ({wanted})" + f" or ({wanted}, global_scale)" * extra
+        )
+    return list(values)
 
 
 def _global_scale(value: object, batch: Batch) -> Array:
     if not batch.signature.has_global:
         raise TargetFailure(f"returned a global scale, but {show(batch.signature.name)} has none")
     try:
-        return bits_of(np.full((len(batch), 1), as_scalar(value, "global_scale")))
+        return bits_of(np.full((len(batch), 1), as_scalar(host_array(value, "global_scale"), "global_scale")))
     except RefquantError as error:
         raise TargetFailure(f"returned a wrong shape or dtype: {error}") from None
 
 
-def answer(function: Callable[..., Any], batch: Batch) -> Arrays:
-    """What `function` gives for a batch, as unsigned patterns. docs/conformance.md has the conventions."""
-    signature, op, wanted = batch.signature, batch.signature.op, batch.signature.results
-    if not signature.stacks and len(batch) > 1:
-        each = [answer(function, batch.take(slice(row, row + 1))) for row in range(len(batch))]
+def _result(value: object, batch: Batch, field: Field, grid: Grid, swizzled: bool) -> Array:
+    patterns, strays = as_patterns(value, field, grid.shape(field), swizzled)
+    expected = batch.data[field.name]
+    lanes = grid.lanes(field, patterns, expected)
+    if strays is not None:
+        off = grid.lanes(field, ~np.ma.getmaskarray(strays), np.zeros(expected.shape, bool))
+        # Where a block is not finite, any result is allowed, so one that has no code only has to differ.
+        if (counted := off & ~batch.tagged(*batch.signature.op.open_tags)[:, None]).any():
+            stray = grid.lanes(field, np.asarray(strays), np.zeros(expected.shape))[counted][0]
+            raise TargetFailure(
+                f"returned {stray} among the {field.name}, which is not a value of {getattr(field.kind, 'name', '')}"
+            )
+        lanes = np.where(off, expected ^ 1, lanes)
+    return lanes
+
+
+def answer(
+    function: Callable[..., Any], batch: Batch, convention: Convention | None = None, grid: Grid | None = None
+) -> Arrays:
+    """What `function` gives for a batch, as unsigned patterns."""
+    signature, convention, count = batch.signature, convention or Convention(), len(batch)
+    if not signature.stacks and count > 1:
+        each = [answer(function, batch.take(slice(row, row + 1)), convention) for row in range(count)]
         return {k: np.concatenate([one[k] for one in each]) for k in each[0] if all(k in one for one in each)}
-    grid, most = _grid(signature, len(batch)), len(wanted) + op.may_return_global
-    result = _call(function, *(grid.tensor(f, batch.typed(f.name)) for f in op.arguments(signature)))
-    values = [result] if most == 1 else result
-    if not isinstance(values, tuple | list) or not len(wanted) <= len(values) <= most:
-        names = ", ".join(field.name for field in wanted)
-        raise TargetFailure(
-            f"returned {show(result)}, not ({names})" + f" or ({names}, global_scale)" * op.may_return_global
-        )
+    if convention.packed and signature.is_flat and count % 8 and grid is None:  # codes fill whole bytes
+        padded = answer(function, batch.take(np.arange(count + -count % 8) % count), convention)
+        return {name: patterns[:count] for name, patterns in padded.items()}
+    grid = grid or Grid.square(signature, count)
+    values = _call(function, batch, grid, convention)
     found = {
-        f.name: grid.lanes(f, _result(value, f, grid.shape(f)))
-        for f, value in zip(wanted, values, strict=False)
+        f.name: _result(value, batch, f, grid, convention.swizzled)
+        for f, value in zip(signature.results, values, strict=False)
     }
-    if len(values) > len(wanted) and values[-1] is not None:
+    if len(values) > len(found) and values[-1] is not None:
         found["global"] = _global_scale(values[-1], batch)
     return found
+
+
+def find_convention(
+    function: Callable[..., Any], signature: Signature, given: Convention
+) -> tuple[Signature, Convention]:
+    """What one small call shows: the arrays that the function takes, and the form of its results.
+
+    If the call fails, all stays as given, and the run's own calls say why.
+    """
+    down, across = (3, 5) if signature.has_closed_block and not signature.is_cast else (16, 1)
+    grid = Grid(signature, down, across) if signature.stacks else Grid(signature, 1)
+    first = next(batch for batch in batches(signature, "smoke") if not batch.tagged("nan", "infinity").any())
+    batch, torch = first.take(np.arange(grid.down * grid.across) % len(first)), None
+    for arrays in ("numpy", "torch", "torch-cuda") if given.arrays == "auto" else [given.arrays]:
+        if (
+            given.arrays == "auto"
+            and arrays != "numpy"
+            and (torch is None or (arrays != "torch" and not torch.cuda.is_available()))
+        ):
+            break
+        convention = dataclasses.replace(given, arrays=arrays)
+        try:
+            found = zip(signature.results, _call(function, batch, grid, convention), strict=False)
+            results = [(host_array(value, field.name), field, grid.shape(field)) for field, value in found]
+        except TargetFailure:
+            torch = sys.modules.get("torch")
+            continue
+        if signature.op.may_widen and signature.dtype != "float32" and results[0][0].dtype == FLOAT32:
+            signature = dataclasses.replace(signature, output="float32")
+        packed, swizzled = (any(test(*result) for result in results) for test in (is_packed, is_swizzled))
+        return signature, dataclasses.replace(
+            convention, packed=given.packed or packed, swizzled=given.swizzled or swizzled
+        )
+    return signature, given

@@ -6,21 +6,22 @@ from typing import Any
 
 from ..compare import report as single
 from ..compare.tally import Tally
-from ..compare.waivers import Waiver
+from ..compare.waivers import WaiverUse, idle_waivers
 from ..errors import printable
+from .bias import FALSE_ALARMS
 from .checks import Check
+from .shapes import KINDS, huge_gigabytes
 
 FORMAT_VERSION = 1
 _LISTED_CHECKS = 5
 
 
 @dataclass(frozen=True)
-class WaiverUse:
-    """How many vectors a waiver covers, and how many of those differ."""
+class Tried:
+    """The kinds of shape that one operation was tried on, and the vectors left out for want of a given g."""
 
-    waiver: Waiver
-    covered: int
-    differing: int
+    shapes: tuple[str, ...] = ()
+    skipped: int = 0
 
 
 @dataclass
@@ -30,9 +31,42 @@ class Report:
     target: str
     level: str
     shard: tuple[int, int]
+    stream: int
     tallies: list[Tally] = field(default_factory=list)
+    tried: list[Tried] = field(default_factory=list)
     checks: dict[str, list[Check]] = field(default_factory=dict)
     waivers: list[WaiverUse] = field(default_factory=list)
+
+    def add(self, tally: Tally, tried: Tried) -> None:
+        self.tallies.append(tally)
+        self.tried.append(tried)
+
+    @property
+    def notes(self) -> list[str]:
+        """What was and was not tried, which a pass must say."""
+        pairs = [(tally.signature, tried) for tally, tried in zip(self.tallies, self.tried, strict=True)]
+        shaped = [tried.shapes for signature, tried in pairs if not signature.op.matrices]
+        done = [kind for kind in KINDS if shaped and all(kind in kinds for kinds in shaped)]
+        words = dict(KINDS)
+        if sizes := [huge_gigabytes(signature) for signature, _ in pairs if not signature.op.matrices]:
+            words["huge"] += f", in {max(sizes):.0f} GB beside the target's own"
+        notes = [
+            f"Shapes {verb}: {'; '.join(f'{kind} ({words[kind]})' for kind in kinds)}."
+            for verb, kinds in (("tried", done), ("not tried", [kind for kind in KINDS if kind not in done]))
+            if kinds and shaped
+        ]
+        if skipped := sum(tried.skipped for tried in self.tried):
+            notes.append(
+                f"Not tried: {skipped} vectors whose scale overflows or underflows under a given g; they need --pass-global-scale."
+            )
+        if (
+            any(tally.passed and tally.signature.draws_its_own for tally in self.tallies)
+            and self.shard[0] == 1
+        ):
+            notes.append(
+                f"No bias was found. A generator of 4 or more independent bits fails that test by chance once in {1 / FALSE_ALARMS:,.0f} runs at most."
+            )
+        return notes
 
     @property
     def checked(self) -> int:
@@ -42,12 +76,7 @@ class Report:
     def problems(self) -> list[str]:
         """Failures of the run as a whole."""
         found = [] if self.checked else ["no vector was checked"]
-        # One shard cannot tell whether the others need a waiver.
-        for use in self.waivers if self.shard[1] == 1 else ():
-            if not use.differing:
-                state = f"its {use.covered} vectors now pass" if use.covered else "it matches nothing"
-                found.append(f"remove the waiver {use.waiver.describe()}: {state}{use.waiver.hint()}")
-        return found
+        return found + (idle_waivers(self.waivers) if self.shard[1] == 1 else [])
 
     @property
     def failed_checks(self) -> list[tuple[str, Check]]:
@@ -73,9 +102,8 @@ class Report:
             failed = [f"  {check.name}: {check.problem}" for check in checks if check.problem]
             if failed:
                 lines += [f"FAIL {title}: {len(failed)} of {len(checks)} checks", *failed[:_LISTED_CHECKS]]
-        lines += [
-            f"waived {u.differing} vectors, {u.waiver.describe()}: {u.waiver.reason}" for u in self.waivers
-        ]
+        lines += [use.describe() for use in self.waivers]
+        lines += self.notes
         lines += [f"problem: {problem}" for problem in self.problems]
         return "".join([*sections, *(f"{printable(line)}\n" for line in lines), self.summary(), "\n"])
 
@@ -86,15 +114,18 @@ class Report:
             "target": self.target,
             "level": self.level,
             "shard": list(self.shard),
+            "stream": self.stream,
+            "notes": self.notes,
             "checked": self.checked,
-            "results": [single.as_data(tally) for tally in self.tallies],
+            "results": [
+                single.as_data(tally) | {"shapes_tried": tried.shapes, "vectors_not_tried": tried.skipped}
+                for tally, tried in zip(self.tallies, self.tried, strict=True)
+            ],
             "checks": {
                 title: {"count": len(checks), "failed": [vars(check) for check in checks if check.problem]}
                 for title, checks in self.checks.items()
             },
-            "waivers": [
-                vars(u.waiver) | {"covered": u.covered, "differing": u.differing} for u in self.waivers
-            ],
+            "waivers": [use.as_data() for use in self.waivers],
             "problems": self.problems,
         }
 

@@ -1,8 +1,9 @@
 """A whole run: share out the tasks, gather what they find in order, and diagnose the failures."""
 
+import dataclasses
 import itertools
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from functools import partial
@@ -11,17 +12,23 @@ from typing import TypeAlias
 import numpy as np
 
 from ..compare.tally import WAIVED, Tally
-from ..compare.verdicts import Answer, TargetFailure
-from ..compare.waivers import Waiver, covered
+from ..compare.verdicts import Answer, Rules, TargetFailure
+from ..compare.waivers import waiver_uses
 from ..diagnosis.causes import diagnose
+from ..diagnosis.probes import LiveTarget
 from ..executors import run_tasks
-from ..floats import Array
+from ..formats import Cast
+from ..recipes import Recipe
 from ..vectors.batch import Batch
 from ..vectors.signature import Signature
-from ..vectors.stream import Part, parts
+from ..vectors.stream import STREAM, Part, parts
+from .calling import Convention
 from .checks import Check, layout_checks, observer_checks
-from .report import Report, WaiverUse
-from .targets import BackendTarget, Target
+from .contexts import Contexts
+from .grid import Grid
+from .report import Report, Tried
+from .selection import choose_rules, choose_shapes
+from .targets import BackendTarget, ProgramTarget, Target
 from .workers import WorkerPool
 
 _PARTS_PER_TASK = 16  # of a sweep: about a second's work
@@ -34,51 +41,43 @@ _GROUP_ELEMENTS = 2**22
 
 @dataclass(frozen=True)
 class RunOptions:
-    """What all the tasks of a run share."""
+    """What all the tasks of one signature share. `shapes` are the kinds to try, if its vectors pass."""
 
     workers: WorkerPool
     target: Target
-    strict: bool
-    limit: int
-    waivers: tuple[Waiver, ...]
+    rules: Rules
+    level: str = "standard"
+    shapes: tuple[str, ...] = ()
 
 
 @dataclass
 class RunResult:
     """unanswered: for each thing that the target did instead of answering, the first such id and how many
-    vectors it concerned. waiver_counts: for each waiver, the vectors that it covers and those that differ."""
+    vectors it concerned. skipped: the vectors that need a g which the target cannot be handed."""
 
     tally: Tally
-    waiver_counts: Array
     unanswered: dict[str, tuple[str, int]] = field(default_factory=dict)
     fatal: bool = False
-
-    @classmethod
-    def empty(cls, options: RunOptions, signature: Signature) -> "RunResult":
-        return cls(Tally(signature, options.strict, options.limit), np.zeros((len(options.waivers), 2), int))
+    skipped: int = 0
 
     def note(self, message: str, first: str, count: int) -> None:
         earlier, before = self.unanswered.get(message, (first, 0))
         self.unanswered[message] = earlier, before + count
 
-    def add(self, batch: Batch, answer: Answer, waivers: Sequence[Waiver]) -> None:
-        masks = covered(waivers, batch)
-        waived = np.logical_or.reduce(masks)
+    def add(self, batch: Batch, answer: Answer) -> None:
         if not isinstance(answer, TargetFailure):
-            differs = self.tally.add(batch, *answer, waived=lambda _: waived) > 0
+            self.tally.add(batch, *answer)
+            return
+        self.fatal |= answer.fatal
+        if self.tally.waive(batch, np.ones(len(batch), bool)).all() and not answer.fatal:
+            self.tally.counts[WAIVED] += len(batch)  # as for a library that refuses NaN
         else:
-            differs = np.ones(len(batch), bool)
-            self.fatal |= answer.fatal
-            if waived.all() and not answer.fatal:  # as for a library that refuses NaN
-                self.tally.counts[WAIVED] += len(batch)
-            else:
-                self.note(answer.message, batch.id(0), len(batch))
-        self.waiver_counts += np.stack([masks.sum(axis=1), (masks & differs).sum(axis=1)], axis=1)
+            self.note(answer.message, batch.id(0), len(batch))
 
     def merge(self, other: "RunResult") -> None:
         self.tally.merge(other.tally)
-        self.waiver_counts += other.waiver_counts
         self.fatal |= other.fatal
+        self.skipped += other.skipped
         for message, (first, count) in other.unanswered.items():
             self.note(message, first, count)
 
@@ -98,14 +97,40 @@ def _groups(parts: Sequence[Part]) -> Iterator[list[Batch]]:
 
 def run_parts(options: RunOptions, parts: Sequence[Part]) -> RunResult:
     """Put some parts of one signature to the target."""
-    results = RunResult.empty(options, parts[0].signature)
+    target, results = options.target, RunResult(Tally(parts[0].signature, options.rules))
     with options.workers.borrow() as worker:
-        for group in _groups(parts):
-            for batch, answer in zip(group, options.target.answers(group, worker), strict=True):
-                results.add(batch, answer, options.waivers)
+        for whole in _groups(parts):
+            group = [target.prepared(batch) for batch in whole if target.can_run(batch)]
+            results.skipped += sum(map(len, whole)) - sum(map(len, group))
+            for batch, answer in zip(group, target.answers(group, worker) if group else (), strict=True):
+                results.add(batch, answer)
                 if results.fatal:
                     return results
     return results
+
+
+def _find_convention(
+    options: RunOptions, signature: Signature
+) -> tuple[Signature, Convention] | TargetFailure:
+    with options.workers.borrow() as worker:
+        try:
+            return options.target.call(worker, options.target.find_convention, signature)
+        except TargetFailure as failure:
+            return failure
+
+
+def _run_contexts(options: RunOptions, signature: Signature) -> Contexts:
+    target = options.target
+    contexts = Contexts(
+        signature, options.rules, target.is_fed_global, target.convention.packed, target.prepared
+    )
+    with options.workers.borrow() as worker:
+        return contexts.run(
+            partial(target.answer, worker),
+            options.level,
+            options.shapes,
+            small=not isinstance(target, ProgramTarget),
+        )
 
 
 def run_checks(options: RunOptions, what: Signature | str) -> list[Check]:
@@ -125,15 +150,15 @@ _Task: TypeAlias = tuple[_Topic, Callable[[], RunResult | list[Check]]]
 
 
 def _tasks(
-    options: RunOptions, topics: Sequence[_Topic], level: str, seed: int, shard: tuple[int, int]
+    topics: Mapping[_Topic, RunOptions], seed: int, shard: tuple[int, int], stream: int
 ) -> Iterator[_Task]:
     """A shard takes every Nth part, counting on from one signature to the next, so that shards are even."""
     first, every = shard[0] - 1, shard[1]
-    for topic in topics:
+    for topic, options in topics.items():
         if isinstance(topic, Signature):
-            listed = parts(topic, level, seed)
+            listed = parts(topic, options.level, seed, stream=stream)
             mine, first = listed[first::every], (first - len(listed)) % every
-            size = _PARTS_PER_TASK if level == "exhaustive" else len(listed)
+            size = _PARTS_PER_TASK if options.level == "exhaustive" else len(listed)
             for start in range(0, len(mine), size):
                 yield topic, partial(run_parts, options, mine[start : start + size])
         if isinstance(options.target, BackendTarget):
@@ -159,61 +184,103 @@ def _problems(results: RunResult) -> list[str]:
     return problems
 
 
-def _conclude(options: RunOptions, results: RunResult) -> None:
-    tally, target = results.tally, options.target
+def _follows(options: RunOptions, signature: Signature, scheme: Cast | Recipe) -> bool:
+    """Whether the target passes a run of its own against another scheme."""
+    rules = dataclasses.replace(options.rules, waivers=(), limit=0)
+    level = "smoke" if options.level == "smoke" else "standard"
+    results = run_parts(
+        dataclasses.replace(options, rules=rules), parts(dataclasses.replace(signature, scheme=scheme), level)
+    )
+    return results.tally.passed and not results.unanswered
+
+
+def _conclude(options: RunOptions, results: RunResult, executor: Executor | None, first_shard: bool) -> Tried:
+    """Diagnose a failure or, after none, go on to the other contexts. Gives what was and was not tried."""
+    tally, target, signature = results.tally, options.target, results.tally.signature
     tally.problems += _problems(results)
-    if tally.checked and tally.counts[WAIVED] == tally.checked:
-        tally.problems.append("every vector was waived, so nothing was checked")
+    tally.conclude()
+    tried: list[str] = []
     if tally.failures():
         with options.workers.borrow() as worker:
-            ask = None if results.fatal else lambda batch: next(target.answers([batch], worker))
-            diagnose(tally, fed_global=target.is_fed_global, ask=ask)
+            live = LiveTarget(
+                partial(target.answer, worker),
+                target.can_run,
+                target.prepared,
+                partial(_follows, options, signature),
+            )
+            across = (
+                None
+                if isinstance(target, ProgramTarget)
+                else lambda count: Grid.square(signature, count).across
+            )
+            diagnose(
+                tally, fed_global=target.is_fed_global, live=None if results.fatal else live, across=across
+            )
+    elif tally.passed and first_shard and not signature.op.matrices:
+        ((_, contexts),) = run_tasks(executor, [(None, partial(_run_contexts, options, signature))])
+        tally.problems += contexts.problems
+        tally.diagnosis += contexts.diagnosis
+        tried = contexts.tried
     tally.evidence.clear()
+    return Tried(tuple(tried), results.skipped)
 
 
 def conform(
     target: Target,
     signatures: Sequence[Signature],
+    rules: Rules | None = None,
     *,
     level: str = "standard",
     seed: int = 0,
     shard: tuple[int, int] = (1, 1),
-    strict: bool = False,
-    limit: int = 10,
-    waivers: Sequence[Waiver] = (),
+    stream: int = STREAM,
+    shapes: Sequence[str] = (),
     observed: Sequence[str] = (),
     executor: Executor | None = None,
     window: int = 8,
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Report:
     """Test `target` on `signatures`, and a backend's observer operations on the input types `observed`."""
-    # A backend promises the reference's very bits, so no choice is open to it.
-    strict = strict or isinstance(target, BackendTarget)
-    options = RunOptions(WorkerPool(), target, strict, limit, tuple(waivers))
-    results = {signature: RunResult.empty(options, signature) for signature in signatures}
-    tasks = list(_tasks(options, [*signatures, *observed], level, seed, shard))
-    report, done = Report(target.label, level, shard), 0
-
-    # After a crash or a hang, the rest of that signature is not tried.
-    wanted = (task for task in tasks if isinstance(task[0], str) or not results[task[0]].fatal)
+    options = RunOptions(
+        WorkerPool(), target, rules or choose_rules(target), level, choose_shapes(target, signatures, shapes)
+    )
+    topics: dict[_Topic, RunOptions] = {}
+    report, done = Report(target.label, level, shard, stream), 0
     try:
+        for signature in signatures:
+            target.convention.check(signature)
+            found: tuple[Signature, Convention] | TargetFailure = signature, target.convention
+            if not isinstance(target, BackendTarget | ProgramTarget):
+                ((_, found),) = run_tasks(executor, [(None, partial(_find_convention, options, signature))])
+            if isinstance(found, TargetFailure):
+                problem = f"the target {found.message} (in its first call; nothing more was tried)"
+                report.add(Tally(signature, options.rules, problems=[problem]), Tried())
+            else:
+                topics[found[0]] = dataclasses.replace(
+                    options, target=dataclasses.replace(target, convention=found[1])
+                )
+        results = {s: RunResult(Tally(s, options.rules)) for s in topics if isinstance(s, Signature)}
+        tasks = list(_tasks(topics | dict.fromkeys(observed, options), seed, shard, stream))
+
+        # After a crash or a hang, the rest of that signature is not tried.
+        wanted = (task for task in tasks if isinstance(task[0], str) or not results[task[0]].fatal)
         for topic, group in itertools.groupby(run_tasks(executor, wanted, window), lambda pair: pair[0]):
-            found = None
+            merged = None
             for _, result in group:
                 if isinstance(result, RunResult):
-                    found = results[result.tally.signature]
-                    found.merge(result)
+                    (merged := results[result.tally.signature]).merge(result)
                 else:
-                    title = f"observers on {topic}" if isinstance(topic, str) else topic.describe()
-                    report.checks[title] = result
-                done += 1
-                progress(done, len(tasks))
-            if found is not None:
-                _conclude(options, found)
-                report.tallies.append(found.tally)
+                    report.checks[f"observers on {topic}" if isinstance(topic, str) else topic.describe()] = (
+                        result
+                    )
+                progress(done := done + 1, len(tasks))
+            if merged is not None:
+                report.add(merged.tally, _conclude(topics[topic], merged, executor, shard[0] == 1))
     finally:
         options.workers.close()
 
-    counts = sum((each.waiver_counts for each in results.values()), np.zeros((len(waivers), 2), int))
-    report.waivers += [WaiverUse(waiver, *row) for waiver, row in zip(waivers, counts.tolist(), strict=True)]
+    counts = sum(
+        (tally.waiver_counts for tally in report.tallies), np.zeros((len(options.rules.waivers), 2), int)
+    )
+    report.waivers += waiver_uses(options.rules.waivers, counts)
     return report

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
+from ..compare.verdicts import LENIENT, Rules
 from ..errors import InvalidValueError
 from ..executors import cores
 from ..formats import DETERMINISTIC_ROUNDINGS, FORMATS, Cast, Format
@@ -12,7 +13,8 @@ from ..recipes.catalog import RecipeLike
 from ..registry import get_backend
 from ..vectors.operations import get_operation, make_signature, operations_of
 from ..vectors.signature import DTYPES, Signature
-from .targets import BackendTarget, Target
+from .shapes import KINDS, check_kinds, check_memory
+from .targets import BackendTarget, ProgramTarget, Target
 
 
 def _other_casts(fmt: Format) -> list[Cast]:
@@ -46,16 +48,48 @@ def choose_signatures(
     signatures = []
     for scheme in [get_scheme(name) for name in schemes] or [*FORMATS.values(), *catalog().values()]:
         own = operations_of(scheme)
-        usual = [op for op in own if op.on_backends] if is_backend and not options else own[:1]
+        usual = (
+            [op for op in own if op.on_backends and op.by_default] if is_backend and not options else own[:1]
+        )
         # An op that does not fit a scheme which the user named is an error, which make_signature words.
         for op in ([op for op in asked if op in own] if asked else usual) or (asked if schemes else ()):
             types = dtypes or (DTYPES if is_backend else ["float32"])
             for dtype in op.dtypes if is_backend and len(op.dtypes) == 1 else types:
-                signatures.append(make_signature(scheme, op=op.name, dtype=dtype, **cast))
+                signatures += [
+                    make_signature(scheme, op=op.name, dtype=dtype, matrix=m, **cast)
+                    for m in op.matrices or [None]
+                ]
             every_cast = is_backend and level == "standard" and not options and "float32" in types
             if every_cast and op.rounds and isinstance(scheme, Format):
                 signatures += [make_signature(other, op=op.name) for other in _other_casts(scheme)]
+    if is_backend and any(signature.draws_its_own for signature in signatures):
+        raise InvalidValueError("a backend has no generator of its own: give --random-width")
     return list(dict.fromkeys(signatures))
+
+
+def choose_rules(target: Target, *, strict: bool = False, accept: Sequence[str] = (), **others: Any) -> Rules:
+    """Both kinds of harmless difference are accepted, unless the user says which, or asks for none."""
+    accept = [accept] if isinstance(accept, str) else accept
+    if accept and isinstance(target, BackendTarget):
+        raise InvalidValueError(
+            "a backend promises the reference's very bits, so --accept has no use with one"
+        )
+    lenient = not strict and not isinstance(target, BackendTarget)
+    others.setdefault("limit", 10)
+    return Rules(tuple(accept) or (LENIENT if lenient else ()), **others)
+
+
+def choose_shapes(target: Target, signatures: Sequence[Signature], asked: Sequence[str]) -> tuple[str, ...]:
+    """A function gets the large shapes unasked. A backend has its checks of layout for that."""
+    kinds = check_kinds(asked)
+    if isinstance(target, ProgramTarget):
+        if set(kinds) - {"none"}:
+            raise InvalidValueError("a program is given one vector a line, so --shapes has no use with one")
+        return ()
+    for signature in signatures if "huge" in kinds else ():
+        check_memory(signature)
+    usual = "none" not in kinds and not isinstance(target, BackendTarget)
+    return tuple(kind for kind in KINDS if kind in kinds or (kind == "large" and usual))
 
 
 def observed_types(target: Target, signatures: Sequence[Signature]) -> list[str]:

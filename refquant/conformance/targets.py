@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from types import ModuleType
-from typing import Any, ClassVar, TypeVar
+from typing import Any, TypeVar
 
 from .. import registry
 from ..commands import split_command
@@ -21,9 +21,10 @@ from ..errors import InvalidValueError, show, unknown_name
 from ..floats import Arrays
 from ..golden.hex import WordError, format_lines, parse_lines
 from ..recipes.recipe import name_before_cast
-from ..vectors.batch import Batch
+from ..vectors.batch import Batch, solve
 from ..vectors.signature import Signature
-from .contexts import answer_in_every_context
+from .calling import Convention, answer, find_convention
+from .grid import Grid
 from .workers import Worker, run_program
 
 _Result = TypeVar("_Result")
@@ -36,8 +37,19 @@ class Target:
     label: str
     timeout: float
 
-    # Whether it is handed g with each vector, as hardware is. Otherwise it derives g from the tensor.
-    is_fed_global: ClassVar[bool] = False
+    convention: Convention = field(default=Convention(), kw_only=True)
+
+    @property
+    def is_fed_global(self) -> bool:
+        """Whether it is handed g with each vector, as hardware is. Otherwise it derives g from the tensor."""
+        return self.convention.pass_global_scale
+
+    def can_run(self, batch: Batch) -> bool:
+        return self.is_fed_global or not batch.needs_global
+
+    def prepared(self, batch: Batch) -> Batch:
+        """The batch with the results that this target owes."""
+        return batch.under_its_global() if self.convention.pass_global_scale else batch
 
     @property
     def isolated(self) -> bool:
@@ -56,17 +68,21 @@ class Target:
         """Call one of our functions in the process where this target runs."""
         return worker.call(self.timeout, function, *arguments) if self.isolated else function(*arguments)
 
+    def answer(self, worker: Worker, batch: Batch, grid: Grid | None = None) -> Answer:
+        try:
+            return self.call(worker, self._outputs, batch, grid), {}
+        except TargetFailure as failure:
+            return failure
+
     def answers(self, batches: Sequence[Batch], worker: Worker) -> Iterator[Answer]:
         """An answer for each batch. They are all of one signature."""
-        for batch in batches:
-            try:
-                yield self.call(worker, _answer, self, batch), {}
-            except TargetFailure as failure:
-                yield failure
+        return (self.answer(worker, batch) for batch in batches)
 
+    def _outputs(self, batch: Batch, grid: Grid | None) -> Arrays:
+        return answer(self.function(batch.signature), batch, self.convention, grid)
 
-def _answer(target: Target, batch: Batch) -> Arrays:
-    return answer_in_every_context(target.function(batch.signature), batch)
+    def find_convention(self, signature: Signature) -> tuple[Signature, Convention]:
+        return find_convention(self.function(signature), signature, self.convention)
 
 
 @dataclass(frozen=True)
@@ -141,6 +157,23 @@ class BackendTarget(Target):
     def function(self, signature: Signature) -> Callable[..., Any]:
         return signature.op.on_backend(signature, self.label)
 
+    def can_run(self, batch: Batch) -> bool:
+        return True
+
+    def _outputs(self, batch: Batch, grid: Grid | None) -> Arrays:
+        if not batch.needs_global:
+            return super()._outputs(batch, grid)
+        operands = {
+            field.name: batch.data[field.name] for field in batch.signature.op.arguments(batch.signature)
+        }
+        try:
+            found = solve(batch.signature, operands, batch.amax, registry.get_backend(self.label))
+        except Exception as error:
+            raise TargetFailure(
+                f"raised {type(error).__name__} for a given amax: {str(error)[:300]}"
+            ) from None
+        return {name: array for name, array in found.items() if name not in (*operands, "tensor_amax")}
+
 
 def _unreadable(error: WordError, given: list[bytes], printed: list[bytes]) -> str:
     """The line at fault, and the input that it answers if the two can be paired."""
@@ -156,7 +189,13 @@ class ProgramTarget(Target):
     """A program that reads a line of operands for each vector, and prints a line of results."""
 
     arguments: tuple[str, ...]
-    is_fed_global: ClassVar[bool] = True
+
+    @property
+    def is_fed_global(self) -> bool:
+        return True
+
+    def answer(self, worker: Worker, batch: Batch, grid: Grid | None = None) -> Answer:
+        return next(self.answers([batch], worker))
 
     @property
     def files(self) -> list[Path]:

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from refquant.cli.options import write_reports
+from refquant.cli.reports import write_reports
 from tests.helpers import ROOT
 
 EXAMPLES = ROOT / "examples" / "conformance"

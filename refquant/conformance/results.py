@@ -1,0 +1,134 @@
+"""What a function returns, in any of the forms that kernels use, as bit patterns."""
+
+import math
+import sys
+from typing import Any
+
+import numpy as np
+
+from ..arrays import as_array, as_codes, to_host
+from ..compare.verdicts import TargetFailure
+from ..errors import RefquantError
+from ..floats import Array, DType, bits_of, float_name, widen
+from ..formats import Format
+from ..layout import packed_length, swizzle, swizzled_shape, unpack_bits, unswizzle
+from ..reference.casts import code_values
+from ..tiling import Shape, without_ones
+from ..vectors.signature import Field
+
+
+def host_array(value: Any, name: str) -> Array:
+    """Any array or list as numpy's. torch's pairs of FP4 codes come as bytes."""
+    if type(value).__module__.partition(".")[0] == "torch":
+        value = value.detach().cpu()
+        if "float4" in str(value.dtype):
+            value = value.view(sys.modules["torch"].uint8)
+    try:
+        array: Array = to_host(as_array(value, name))
+    except RefquantError as error:
+        raise TargetFailure(f"returned a wrong dtype or code: {error}") from None
+    return array
+
+
+def is_packed(array: Array, field: Field, shape: Shape) -> bool:
+    """Whether `array` is the bytes of packed codes (§4.1), which only its shape can tell."""
+    if not isinstance(field.kind, Format) or field.per != "element" or array.dtype not in (np.uint8, np.int8):
+        return False
+    return array.shape != shape and array.shape == (*shape[:-1], packed_length(shape[-1], field.bits))
+
+
+def is_swizzled(array: Array, field: Field, shape: Shape) -> bool:
+    """Whether `array` has the size of swizzled scales (§4.2), and not that of plain ones."""
+    return (
+        field.per == "block"
+        and len(shape) == 2
+        and math.prod(shape) != array.size == math.prod(swizzled_shape(shape))
+    )
+
+
+def _codes_of_values(array: Array, fmt: Format) -> tuple[Array, Array]:
+    """The code of each value, and where there is none."""
+    table = code_values(fmt)
+    values = widen(array)
+    order = np.argsort(bits_of(table), kind="stable")
+    codes = order[np.searchsorted(bits_of(table)[order], bits_of(values)).clip(max=len(order) - 1)].astype(
+        np.uint8
+    )
+    if not fmt.has_negative_zero:
+        codes[values == 0] = 0
+    if fmt.nan_code is not None:
+        codes = np.where(np.isnan(values), fmt.nan_code | np.signbit(values) * np.uint8(fmt.sign_bit), codes)
+    return codes, (table[codes] != array) & ~(np.isnan(table[codes]) & np.isnan(values))
+
+
+def _codes(array: Array, name: str, fmt: Format) -> Array:
+    if array.itemsize == 1 and fmt.bits == 8 and (array.dtype == np.int8 or fmt.name == "byte"):
+        return array.view(np.uint8)
+    if fmt.is_integer and fmt.signed and array.dtype.kind == "i":
+        # An integer format's code is its number in two's complement (§1.5).
+        negative = (array < 0) & (array >= -fmt.sign_bit)
+        array = np.where(negative, array.astype(np.int64) + 2**fmt.bits, array)
+    try:
+        return as_codes(array, fmt, name)
+    except RefquantError as error:
+        raise TargetFailure(f"returned a wrong dtype or code: {error}") from None
+
+
+def _floats(array: Array, name: str, dtype: DType, untyped: bool) -> Array:
+    """`untyped` numbers are Python's own, which can only be float64. They must fit `dtype` exactly."""
+    if untyped and array.dtype == np.float64:
+        narrowed = array.astype(dtype)
+        if np.array_equal(narrowed.astype(np.float64), array, equal_nan=True):
+            return narrowed
+    if array.dtype != dtype:
+        raise TargetFailure(f"returned a wrong dtype: {name} must be {dtype}, not {array.dtype}")
+    return array
+
+
+def _check_shape(field: Field, found: Shape, wanted: Shape) -> None:
+    if field.per == "vector":
+        fits = math.prod(found) == math.prod(wanted)
+    elif field.per == "block" or math.prod(wanted) == 1:
+        fits = without_ones(found) == without_ones(wanted)
+    else:
+        fits = found == wanted
+    if not fits:
+        hint = "; codes come first" if field.name == "codes" and math.prod(found) < math.prod(wanted) else ""
+        raise TargetFailure(f"returned a wrong shape: {field.name} must be {wanted}, not {found}{hint}")
+
+
+def _unswizzled(array: Array, shape: Shape) -> Array:
+    """Scales of any type, which must have zeros for padding."""
+    size = math.prod(swizzled_shape(shape))
+    if array.size != size:
+        raise TargetFailure(
+            f"returned a wrong shape: {shape} swizzled scales take {size} elements, not {array.shape}"
+        )
+    planes = np.ascontiguousarray(array).view(np.uint8).reshape(size, array.itemsize).T
+    matrices = [unswizzle(plane, shape) for plane in planes]
+    if any((swizzle(matrix) != plane).any() for matrix, plane in zip(matrices, planes, strict=True)):
+        raise TargetFailure("returned swizzled scales whose padding is not all zero, as §4.2 requires")
+    return np.stack(matrices, axis=-1).view(array.dtype)[..., 0]
+
+
+def as_patterns(value: object, field: Field, shape: Shape, swizzled: bool) -> tuple[Array, Array | None]:
+    """One result in `shape`. If codes came as their values, also those that no code has, as a masked array."""
+    array, kind = host_array(value, field.name), field.storage if field.kind is None else field.kind
+    if is_packed(array, field, shape):
+        array = unpack_bits(array.view(np.uint8), field.bits, shape[-1])
+    if swizzled and field.per == "block":
+        array = _unswizzled(array, shape)
+    _check_shape(field, array.shape, shape)
+    array, strays = array.reshape(shape), None
+    with np.errstate(all="ignore"):
+        if not isinstance(kind, Format):
+            array = _floats(array, field.name, kind, untyped=not hasattr(value, "dtype"))
+        elif float_name(array.dtype):
+            codes, off_grid = _codes_of_values(array, kind)
+            array, strays = (
+                codes,
+                np.ma.masked_array(array.astype(np.float64), ~off_grid) if off_grid.any() else None,
+            )
+        else:
+            array = _codes(array, field.name, kind)
+    return bits_of(array), strays
