@@ -1,30 +1,29 @@
-"""Faults of arithmetic that no recipe can express, as hooks on a trace's stages."""
+"""Well-known faults of arithmetic that no recipe can express, as hooks on the stages of a trace."""
 
-from collections.abc import Callable, Collection, Iterator
+import dataclasses
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 
-from ..floats import FLOAT16, FLOAT32, FLT_MAX, Array, Arrays, DType, bits_of, float_dtype, narrow, widen
+from ..floats import FLOAT16, FLOAT32, FLT_MAX, Array, DType, bits_of, float_dtype, narrow, widen
 from ..formats import Format
 from ..recipes import Recipe
-from ..recipes.expressions import exact_divisor, parse
-from ..reference.blocks import evaluate, magnitudes
-from ..reference.casts import decode, round_magnitude
+from ..recipes.expressions import Call, Tree, exact_divisor, parse, unparse
+from ..reference.blocks import evaluate
+from ..reference.casts import decode, encode, round_magnitude
+from ..reference.flags import UNDERFLOW, cast_flags
 from ..reference.trace import Hook, Trace
-from .models import Fault, Sample, on_result
-from .wiring_faults import stored_reciprocal
+from .sample import RESULT, Fault, Stage
+from .variations import EXPRESSION_WORDS, unguarded
 
 _SMALLEST_NORMAL = 2.0**-126
-
-
-def _commonest(values: Array) -> int:
-    found, counts = np.unique(values, return_counts=True)
-    return int(found[counts.argmax()]) if len(found) else 0
+# Each expression's stage, and the stages that its variables are.
+_EXPRESSIONS = {"global_scale": "g", "scale_input": "t", "element_input": "y", "decode": "values"}
 
 
 def _flushed(smallest: float, x: Array, _: Trace) -> Array:
-    return np.where(np.abs(x) < smallest, np.copysign(np.float32(0), x), x)
+    return np.where(np.abs(x) < smallest, np.copysign(x.dtype.type(0), x), x)
 
 
 def _flushed_codes(fmt: Format, codes: Array, _: Trace) -> Array:
@@ -34,22 +33,25 @@ def _flushed_codes(fmt: Format, codes: Array, _: Trace) -> Array:
 
 def _rounded(dtype: DType, x: Array, _: Trace) -> Array:
     rounded = widen(narrow(widen(x), dtype))
-    return np.where(np.isfinite(x), rounded.clip(-FLT_MAX, FLT_MAX), rounded)
+    return np.where(np.isfinite(x), rounded.clip(-FLT_MAX, FLT_MAX), widen(x))
 
 
-def _truncated(x: Array, _: Trace) -> Array:
-    return (bits_of(widen(x)) & 0xFFFF0000).view(FLOAT32)
+def _masked(keep: int, force: int, x: Array, _: Trace) -> Array:
+    return np.where(np.isnan(x), widen(x), (bits_of(widen(x)) & keep | force).view(FLOAT32))
 
 
-def _narrowings(stage: str, what: str) -> Iterator[Fault]:
+def _narrowings(stage: str, what: str, cost: float = 1.1) -> Iterator[Fault]:
     for dtype in (float_dtype("bfloat16"), FLOAT16):
-        yield f"{what} is first rounded to {dtype}", stage, partial(_rounded, dtype)
-    yield f"{what} is first truncated to bfloat16", stage, _truncated
+        yield Fault(f"{what} is first rounded to {dtype}", cost, stage, partial(_rounded, dtype))
+    yield Fault(f"{what} is first truncated to bfloat16", cost, stage, partial(_masked, 0xFFFF0000, 0))
 
 
-def _scaled_after(change: Hook, _: Array, run: Trace) -> Array:
-    """y of elements that were altered after amax was taken."""
-    return run.steps.element_input(change(run["x"], run), run["S"])
+def _stuck_inputs(stage: str, what: str) -> Iterator[Fault]:
+    for bit in range(31):
+        yield Fault(
+            f"bit {bit} of {what} is read as 0", 2.3, stage, partial(_masked, 2**32 - 1 - (1 << bit), 0)
+        )
+        yield Fault(f"bit {bit} of {what} is read as 1", 2.4, stage, partial(_masked, 2**32 - 1, 1 << bit))
 
 
 def _wrapped_codes(fmt: Format, codes: Array, run: Trace) -> Array:
@@ -59,43 +61,112 @@ def _wrapped_codes(fmt: Format, codes: Array, run: Trace) -> Array:
     return np.where(np.isfinite(y) & (size > fmt.max_code), signed % 2**fmt.bits, codes).astype(np.uint8)
 
 
-def _ties_upward(x: Array, _: Trace) -> Array:
+def _lost_carry(fmt: Format, stage: str, least: int, codes: Array, run: Trace) -> Array:
+    size, step = codes & ~np.uint8(fmt.sign_bit), 1 << fmt.mantissa_bits
+    carried = (
+        (size % step == 0) & (size >= least * step) & (size > round_magnitude(run[stage], fmt, "toward_zero"))
+    )
+    return np.where(carried, codes - np.uint8(step), codes)
+
+
+def _lost_carries(fmt: Format, stage: str, rounded: str) -> Iterator[Fault]:
+    words = "in the scale, " * (rounded == "t") + "the carry into the exponent is lost when rounding up"
+    if fmt.has_zero and not fmt.is_integer:
+        yield Fault(words, 1, stage, partial(_lost_carry, fmt, rounded, 1))
+        yield Fault(f"{words} from a normal value", 1.1, stage, partial(_lost_carry, fmt, rounded, 2))
+
+
+def _sign_from(bit: int, fmt: Format, codes: Array, run: Trace) -> Array:
+    negative = bits_of(widen(run["y"])) >> bit & 1
+    return np.where(negative, codes | fmt.sign_bit, codes & ~np.uint8(fmt.sign_bit))
+
+
+def _ties_upward(y: Array, _: Trace) -> Array:
     """Just above each number, by less than a float32 can tell."""
-    return np.where(x == 0, x, np.nextafter(x.astype(np.float64), np.inf))
+    return np.where((y == 0) | ~np.isfinite(y), y, np.nextafter(y.astype(np.float64), np.inf))
 
 
 def _divided_by_zero(y: Array, run: Trace) -> Array:
-    x, zero = run["x"], run["S"] * (np.float32(1) if run["g"] is None else run["g"]) == 0
-    return np.where(zero & (x != 0), x * np.float32(np.inf), y)
+    zero = run["S"] * (np.float32(1) if run["g"] is None else run["g"]) == 0
+    return np.where(zero & (run["x"] != 0), run["x"] * np.float32(np.inf), y)
 
 
-def element_faults(sample: Sample, stages: Collection[str]) -> Iterator[Fault]:
-    """Faults on the way from an element to its code, or back."""
-    signature, fmt = sample.signature, sample.signature.cast.format
-    if fmt.has_zero and not fmt.is_integer:
-        yield f"subnormals flushed: {fmt.name} subnormals become 0", "codes", partial(_flushed_codes, fmt)
-    if signature.dtype == "float32":
-        yield "subnormals flushed: subnormal results become 0", "values", partial(_flushed, _SMALLEST_NORMAL)
-    if "x" not in stages:
-        return
-    smallest = 2.0**-14 if signature.dtype == "float16" else _SMALLEST_NORMAL
-    yield "subnormals flushed: subnormal inputs count as 0", "x", partial(_flushed, smallest)
-    yield "no saturation: codes wrap around", "codes", partial(_wrapped_codes, fmt)
-    yield from _narrowings("x", "the input")
-    if "S" in stages:
-        yield from (
-            (words, "y", partial(_scaled_after, hook)) for words, _, hook in _narrowings("x", "each element")
+def _element_faults(stage: Stage) -> Iterator[Fault]:
+    """Faults on the way from a number to its code."""
+    signature, fmt = stage.sample.batch.signature, stage.sample.batch.signature.cast.format
+    what = "the input" if signature.is_cast else "each scaled element"
+    yield Fault("no saturation: codes wrap around", 1.1, "codes", partial(_wrapped_codes, fmt))
+    yield Fault("ties go up, as by adding a half and flooring", 1.1, "y", _ties_upward)
+    yield Fault("the sign of the input is ignored", 1.1, "y", lambda y, _: np.abs(y))
+    yield from _lost_carries(fmt, "codes", "y")
+    yield from _narrowings("y", what, 1.1 if signature.is_cast else 1.2)
+    yield from _stuck_inputs("y", f"{what}, as a float32,")
+    for bit in range(23, 31) if fmt.has_negative_zero else ():
+        yield Fault(
+            f"the sign is taken from bit {bit} of {what}, as a float32",
+            2,
+            "codes",
+            partial(_sign_from, bit, fmt),
         )
-        yield from _narrowings("y", "each scaled element")
-        yield "ties go up, as by adding a half and flooring", "y", _ties_upward
-        yield "a zero scale is divided by, where §3.4 gives signed zeros", "y", _divided_by_zero
-        yield "elements are scaled in higher precision than float32", "S", lambda s, _: s.astype(np.float64)
+    if signature.is_cast:
+        yield Fault("the input is first rounded to float32", 1, "x", partial(_rounded, FLOAT32))
+        if fmt.has_negative_zero:
+            yield Fault(
+                "there is no negative zero", 1, "codes", lambda codes, _: codes * (codes != fmt.sign_bit)
+            )
+    else:
+        yield Fault("a zero scale is divided by, where §3.4 gives signed zeros", 1.1, "y", _divided_by_zero)
+        if "w" not in signature.recipe.element_input:
+            yield Fault(
+                "elements are scaled in higher precision than float32",
+                1.1,
+                "S",
+                lambda s, _: s.astype(np.float64),
+            )
+
+
+def _on_scale_code(change: Hook, _: Array, run: Trace) -> Array:
+    return run.steps.scale_values((change(run["scale"].astype(int), run) % 256).astype(np.uint8))
+
+
+def _scale_reading_faults(recipe: Recipe) -> Iterator[Fault]:
+    """Faults in the value that a stored scale is given, which leave that scale right."""
+    fmt = recipe.scale_format
+    smallest = 2.0**fmt.emin if fmt and fmt.has_zero else _SMALLEST_NORMAL
+    yield Fault("subnormals flushed: a subnormal scale counts as 0", 1.1, "S", partial(_flushed, smallest))
+    if fmt is None or fmt.bits != 8:
         return
-    yield "the input is first rounded to float32", "x", partial(_rounded, FLOAT32)
-    yield "ties go up, as by adding a half and flooring", "x", _ties_upward
-    yield "the sign of the input is ignored", "x", lambda x, _: np.abs(x)
-    if fmt.has_negative_zero:
-        yield "there is no negative zero", "codes", lambda codes, _: codes * (codes != fmt.sign_bit)
+    for offset in (-2, -1, 1, 2) if fmt.has_zero else ():
+        words = f"the scale is read as the code {abs(offset)} {'above' if offset > 0 else 'below'} it"
+        yield Fault(
+            words,
+            2.1,
+            "S",
+            partial(_on_scale_code, partial(lambda k, s, _: (s + k).clip(0, fmt.max_code), offset)),
+        )
+    for bit in range(8):
+        yield Fault(
+            f"bit {bit} of the scale is read as 0",
+            2.2,
+            "S",
+            partial(_on_scale_code, partial(lambda b, s, _: s & ~(1 << b), bit)),
+        )
+    place, bias = 23 - fmt.mantissa_bits, (127 - fmt.bias) << fmt.mantissa_bits
+    for shift in (place - 1, place + 1):
+        words = f"the scale's code is shifted by {shift}, not {place}, to make a float32"
+        yield Fault(
+            words,
+            2,
+            "S",
+            partial(
+                lambda k, s, run: np.where(
+                    (s > smallest / 2 * (1 + fmt.has_zero) - smallest * fmt.has_zero / 64),
+                    ((run["scale"].astype(np.uint32) + bias) << k).view(FLOAT32),
+                    s,
+                ),
+                shift,
+            ),
+        )
 
 
 def _logarithm_faults(recipe: Recipe, fmt: Format) -> Iterator[Fault]:
@@ -104,123 +175,159 @@ def _logarithm_faults(recipe: Recipe, fmt: Format) -> Iterator[Fault]:
         return
     direction = np.ceil if recipe.scale_rounding == "toward_positive" else np.floor
 
-    def unclamped(run: Trace) -> Array:
+    def unclamped(run: Trace, precision: DType) -> Array:
         a, d = run["a"], float(evaluate(divisor, run.steps.symbols))
         # Libraries subtract a power of two's exponent after the logarithm, and divide by others before it.
-        inside, outside = (a, np.log2(d)) if np.frexp(d)[0] == 0.5 else (a / np.float32(d), 0)
-        log = np.log2(inside.astype(np.float64)).astype(np.float32)
+        inside, outside = (a, np.log2(d)) if np.frexp(d)[0] == 0.5 else (a / precision.type(d), 0)
+        log = np.log2(inside.astype(np.float64)).astype(precision)
         return np.where(inside > 0, direction(log) - outside - fmt.emin, 0).astype(np.int64)
 
     def inexact(_: Array, run: Trace) -> Array:
-        return unclamped(run).clip(0, fmt.max_code).astype(np.uint8)
+        return unclamped(run, FLOAT32).clip(0, fmt.max_code).astype(np.uint8)
 
-    def wrapped(scales: Array, run: Trace) -> Array:
-        codes = unclamped(run)
+    def wrapped(precision: DType, scales: Array, run: Trace) -> Array:
+        codes = unclamped(run, precision)
         return np.where(codes < 0, codes % 2**fmt.bits, scales).astype(np.uint8)
 
-    def stored_wrapped(results: Arrays, run: Trace) -> Arrays:
-        return results | {"scales": wrapped(results["scales"], run)}
-
-    def divided_in_full(scale: Array, run: Trace) -> Array:
-        codes = unclamped(run)
+    def divided_in_full(precision: DType, scale: Array, run: Trace) -> Array:
+        codes = unclamped(run, precision)
         return np.where(codes < 0, np.ldexp(1.0, codes + fmt.emin), scale)
 
-    words = "the scale is not clamped, so its code wraps around"
-    yield "the scale's exponent comes from an inexact float32 log2", "scale", inexact
-    yield words, "scale", wrapped
-    yield words, "results", stored_wrapped
-    yield "elements are divided by the scale before it is clamped", "S", divided_in_full
+    yield Fault("the scale's exponent comes from an inexact float32 log2", 1, "scale", inexact)
+    for precision in (np.dtype(np.float64), FLOAT32):
+        yield Fault(
+            "the scale is not clamped, so its code wraps around", 1.1, "scale", partial(wrapped, precision)
+        )
+        if "w" not in recipe.element_input:
+            yield Fault(
+                "elements are divided by the scale before it is clamped",
+                1.1,
+                "S",
+                partial(divided_in_full, precision),
+            )
 
 
-def _in_integers(change: Callable[[Array], Array], scales: Array, _: Trace | None = None) -> Array:
-    return change(scales.astype(int)).astype(np.uint8)
-
-
-def _scale_code_faults(fmt: Format, predicted: Array, actual: Array) -> Iterator[Fault]:
-    """A constant offset or a narrower range, each in the stored scale alone or in the elements too."""
-    offset = _commonest((actual.astype(int) - predicted)[actual != predicted])
-    low, high, last = int(actual.min()), int(actual.max()), fmt.max_code
-    changes: list[tuple[str, Callable[[Array], Array]]] = [
-        (f"the scale is never below code {low:02X}", lambda s: s.clip(low, None)),
-        (f"the scale is never above code {high:02X}", lambda s: s.clip(None, high)),
-    ]
-    moved = f"scale is {abs(offset)} too {'large' if offset > 0 else 'small'} everywhere"
-    changes += [
-        (moved, lambda s: (s + offset).clip(0, last)),
-        (moved, lambda s: (s + offset) % 2**fmt.bits),
-        (moved, lambda s: np.where(s > 0, s + offset, 0).clip(0, last)),  # the offset comes before the clamp
-    ]
-    for words, change in changes:
-        on_codes = partial(_in_integers, change)
-        yield words, "scale", on_codes
-        yield words, "results", on_result("scales", on_codes)
-    if fmt.has_zero:
-        yield "subnormals flushed: a subnormal scale becomes 0", "scale", partial(_flushed_codes, fmt)
-
-
-def _float_scale_faults(sample: Sample, predicted: Array) -> Iterator[Fault]:
-    """An epsilon, another largest value, or the convention in which the scale multiplies."""
-    actual = sample.actual["scales"].view(FLOAT32)
-    usual = (actual > 0) & np.isfinite(actual)
-    if not usual.any():
+def _misordered(tree: Tree) -> Iterator[Tree]:
+    """The trees with one operation wrong: * for /, / for *, its operands exchanged, or one of them left out."""
+    if not isinstance(tree, Call):
         return
-    floor, largest = actual[usual].min(), sample.signature.cast.format.max
-    words = f"the scale is never below {floor!s}, as if amax were at least {floor * largest:.3g}"
-    yield words, "scale", lambda s, run: np.where(run["a"] < floor * largest, floor, s)
+    if tree.function in "*/":
+        u, v = tree.arguments
+        yield from (Call("/", (v, u)), Call("*" if tree.function == "/" else "/", (u, v)), u, v)
+    for index, argument in enumerate(tree.arguments):
+        for changed in _misordered(argument):
+            yield Call(tree.function, (*tree.arguments[:index], changed, *tree.arguments[index + 1 :]))
 
-    amax = np.abs(widen(sample.values("input"))).max(axis=1, keepdims=True)
-    divisor = np.float32(f"{np.median(amax[usual] / actual[usual]):.5g}")
-    yield (
-        f"the scale is amax / {divisor:g}",
-        "scale",
-        lambda s, run: np.where(run["a"] > 0, run["a"] / divisor, s),
+
+def _evaluated(tree: Tree, stage: str, value: Array, run: Trace) -> Array:
+    """Another expression for a stage. Where the recipe's own guards give a zero or a NaN, that stays."""
+    known = run.scheme.constants | {"A": run["A"]} | ({} if stage == "g" else {"g": run["g"]})
+    known |= {"a": run["a"]} if stage == "t" else {} if stage == "g" else {"S": run["S"]}
+    known |= (
+        {"x": run["x"]}
+        if stage == "y"
+        else {"q": decode(run["codes"], run.scheme.element)}
+        if stage == "values"
+        else {}
     )
-
-    stored = stored_reciprocal(predicted, sample.actual["scales"])
-    yield "the scale is stored as its reciprocal", "results", on_result("scales", lambda _: stored)
-
-
-def _amax_without(lanes: Array, _: Array, run: Trace) -> Array:
-    largest: Array = np.abs(np.delete(run["x"], lanes, 1)).max(axis=1, keepdims=True, initial=0)
-    return largest
+    found = np.broadcast_to(evaluate(tree, known, run.dtype), np.shape(value))
+    if stage == "y":
+        return np.where(run["S"] * (np.float32(1) if run["g"] is None else run["g"]) == 0, value, found)
+    return narrow(found, value.dtype) if stage == "values" else found
 
 
-def _signed_amax(_: Array, run: Trace) -> Array:
-    largest: Array = np.abs(run["x"].max(axis=1, keepdims=True).clip(0))
-    return largest
+def _expression_faults(recipe: Recipe) -> Iterator[Fault]:
+    for field, stage in _EXPRESSIONS.items():
+        if (text := getattr(recipe, field)) and not exact_divisor(parse(text)):
+            for tree in dict.fromkeys(_misordered(unguarded(parse(text)))):
+                yield Fault(
+                    f"{EXPRESSION_WORDS[field]} {unparse(tree)}", 1.6, stage, partial(_evaluated, tree, stage)
+                )
 
 
-def _amax_faults(sample: Sample, predicted: Array) -> Iterator[Fault]:
-    yield from _narrowings("a", "amax")
-    yield "amax ignores negative elements", "a", _signed_amax
-    wrong = (predicted != sample.actual["scales"])[:, 0]
-    lane = _commonest(magnitudes(sample.values("input"))[wrong].argmax(axis=1))
-    lanes, width = np.arange(sample.signature.lanes), sample.signature.shape[-1]
-    ignored = {f"lane {lane}": lanes == lane, "the second half of the block": 2 * lanes >= len(lanes)}
-    if width < len(lanes):
-        ignored[f"row {lane // width}"] = lanes // width == lane // width
-        ignored[f"column {lane % width}"] = lanes % width == lane % width
-    for words, mask in ignored.items():
-        yield f"amax ignores {words}", "a", partial(_amax_without, lanes[mask])
+def _on_the_rounded_result(fmt: Format, flags: Array, run: Trace) -> Array:
+    return np.where(np.abs(decode(run["codes"], fmt)) < 2.0**fmt.emin, flags, flags & ~np.uint8(UNDERFLOW))
 
 
-def scale_faults(
-    recipe: Recipe, sample: Sample, stages: Collection[str], predicted: Arrays
-) -> Iterator[Fault]:
-    """Faults in g, amax and the scale. A fault's size or place is read from where `predicted` is off."""
-    fmt = recipe.scale_format
-    smallest = 2.0**fmt.emin if fmt and fmt.has_zero else _SMALLEST_NORMAL
-    yield "subnormals flushed: a subnormal scale counts as 0", "S", partial(_flushed, smallest)
-    if sample.signature.has_global:
-        yield "the global scale is used as its reciprocal", "g", lambda g, _: 1 / g
-        yield "the global scale is ignored", "g", lambda g, _: np.ones_like(g)
-    if "a" not in stages:
+def _flag_faults(stage: Stage) -> Iterator[Fault]:
+    signature = stage.sample.batch.signature
+    other = "after" if signature.tininess == "before" else "before"
+
+    def with_other_tininess(flags: Array, run: Trace) -> Array:
+        cast = run.scheme if signature.is_cast else run.scheme.element_cast
+        return flags & ~np.uint8(UNDERFLOW) | cast_flags(run["y"], cast, other) & UNDERFLOW
+
+    yield Fault(
+        f"underflow is judged {other} rounding, which IEEE 754 allows: write the set with --tininess {other}",
+        1,
+        RESULT,
+        with_other_tininess,
+    )
+    words = "underflow is judged on the rounded result, so it is not flagged where that is normal"
+    yield Fault(words, 1.1, RESULT, partial(_on_the_rounded_result, signature.cast.format))
+
+
+def known_faults(stage: Stage) -> Iterator[Fault]:
+    """Those for every stage of the op's trace. The caller keeps the ones that can act on this stage."""
+    signature, run = stage.sample.batch.signature, stage.reference[0]
+    if not signature.op.traced:
         return
-    yield from _amax_faults(sample, predicted["scales"])
-    if fmt is None:
-        yield from _float_scale_faults(sample, predicted["scales"])
+    if stage.field.kind is None:
+        yield from _flag_faults(stage)
+        return
+    fmt = signature.cast.format
+    if fmt.has_zero and not fmt.is_integer:
+        yield Fault(
+            f"subnormals flushed: {fmt.name} subnormals become 0", 1, "codes", partial(_flushed_codes, fmt)
+        )
+    if signature.output_dtype == FLOAT32:
+        yield Fault(
+            "subnormals flushed: subnormal results become 0",
+            1.1,
+            "values",
+            partial(_flushed, _SMALLEST_NORMAL),
+        )
+    if run.input is None:
+        for bit in range(fmt.bits):
+            yield Fault(
+                f"bit {bit} of each code is read as 0",
+                2,
+                "codes",
+                partial(lambda b, c, _: c & ~np.uint8(1 << b), bit),
+            )
+            yield Fault(
+                f"bit {bit} of each code is read as 1",
+                2.1,
+                "codes",
+                partial(lambda b, c, _: c | np.uint8(1 << b), bit),
+            )
     else:
-        yield from _logarithm_faults(recipe, fmt)
-        yield from _scale_code_faults(fmt, predicted["scales"], sample.actual["scales"])
-    if fmt is not None and sample.signature.has_global:
-        yield "it computes in higher precision than float32", "g", lambda g, _: g.astype(np.float64)
+        smallest = 2.0**-14 if signature.dtype == "float16" else _SMALLEST_NORMAL
+        yield Fault("subnormals flushed: subnormal inputs count as 0", 1.05, "x", partial(_flushed, smallest))
+        yield from _element_faults(stage) if "y" in stage.hooked else ()
+    if isinstance(recipe := signature.scheme, Recipe):
+        yield from _scale_reading_faults(recipe)
+        yield from _expression_faults(recipe)
+        if run.input is not None:
+            yield from _narrowings("x", "the input")
+            yield from _narrowings("a", "amax", 1.15)
+        if run.input is not None and (scale := recipe.scale_format):
+            yield from _logarithm_faults(recipe, scale)
+            yield from _lost_carries(scale, "scale", "t")
+            yield from _stuck_inputs("t", "the unrounded scale, as a float32,") if scale.has_zero else ()
+            yield Fault(
+                "subnormals flushed: a subnormal scale becomes 0",
+                1.1,
+                "scale",
+                partial(_flushed_codes, scale),
+            )
+            yield Fault("the scale's cast does not saturate", 1, "scale", partial(_unsaturated, recipe))
+        if signature.has_global and "w" not in recipe.scale_input + recipe.element_input:
+            yield Fault(
+                "it computes in higher precision than float32", 1.2, "g", lambda g, _: g.astype(np.float64)
+            )
+
+
+def _unsaturated(recipe: Recipe, _: Array, run: Trace) -> Array:
+    assert recipe.scale_cast
+    return encode(run["t"], dataclasses.replace(recipe.scale_cast, saturate=False))

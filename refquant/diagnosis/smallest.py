@@ -1,25 +1,27 @@
 """The smallest case that still fails."""
 
-from collections.abc import Callable
+import itertools
 
 import numpy as np
 
 from ..compare.report import shown
 from ..compare.tally import Evidence, Tally
-from ..compare.verdicts import Answer, TargetFailure, in_step_order, judge
-from ..floats import INFINITY, Array
+from ..compare.verdicts import Rules, in_step_order, judge
+from ..errors import printable
+from ..floats import INFINITY, Array, widen
 from ..reference.blocks import magnitudes
-from ..vectors.batch import Batch
 from ..vectors.signature import Field
+from .probes import LiveTarget
 
 _SHOWN_LANES = 4
+_TRIES = 4
 
 
 def _simplest(found: Evidence) -> tuple[tuple[int, ...], int]:
     """The failing vector that is easiest to read, and its rank: ordinary, of few digits, and near 1."""
     batch, rows = found.batch, np.flatnonzero(found.failing)
     operand = batch.signature.operands[0]
-    sizes = magnitudes(operand.values(batch.data[operand.name][rows])).max(axis=1).astype(np.int64)
+    sizes = magnitudes(widen(operand.values(batch.data[operand.name][rows]))).max(axis=1).astype(np.int64)
     keys = (
         -found.verdicts[rows].astype(np.int64),
         (sizes >= INFINITY).astype(np.int64),
@@ -31,13 +33,13 @@ def _simplest(found: Evidence) -> tuple[tuple[int, ...], int]:
     return tuple(int(key[best]) for key in keys), int(rows[best])
 
 
-def _first_difference(found: Evidence, row: int) -> tuple[str, int]:
+def _first_difference(found: Evidence, row: int, rules: Rules) -> tuple[str, int]:
     """The earliest field, and the lane, that gave a failing vector its verdict."""
     one = slice(row, row + 1)
     actual, unknown = ({k: v[one] for k, v in arrays.items()} for arrays in (found.actual, found.unknown))
-    lanes = judge(found.batch.take(one), actual, unknown).lanes
-    name = next(n for n in in_step_order(lanes) if lanes[n].max() == found.verdicts[row])
-    return name, int(lanes[name][0].argmax())
+    lanes = judge(found.batch.take(one), actual, unknown, rules).lanes
+    name = next(n for n in in_step_order(lanes) if found.verdicts[row] in lanes[n])
+    return name, int((lanes[name][0] == found.verdicts[row]).argmax())
 
 
 def _in_lane(field: Field, lane: int, pattern: int) -> str:
@@ -54,13 +56,15 @@ def _describe_block(field: Field, patterns: Array, chief: set[int]) -> str:
     return ", ".join(_in_lane(field, k, int(patterns[k])) for k in lanes) + rest
 
 
-def describe_case(found: Evidence, row: int) -> str:
+def describe_case(found: Evidence, row: int, rules: Rules) -> str:
     """The operands of a failing vector that matter, and its first wrong result."""
-    batch, (name, lane) = found.batch, _first_difference(found, row)
+    batch, (name, lane) = found.batch, _first_difference(found, row, rules)
     signature, given = batch.signature, []
     for operand in signature.operands:
         patterns = batch.data[operand.name][row]
-        if operand.per == "element" and (top := signature.op.leading_lane(batch, row)) is not None:
+        if signature.results[0].per == "vector":
+            words = f"of {found.batch.id(row)}"
+        elif operand.name == "input" and (top := signature.op.leading_lane(batch, row)) is not None:
             words = _describe_block(operand, patterns, {lane, top})
         else:
             words = _in_lane(operand, lane, int(patterns[lane if operand.lanes > 1 else 0]))
@@ -73,16 +77,37 @@ def describe_case(found: Evidence, row: int) -> str:
     return f"{'; '.join(given)}: {place} should be {expected}, not {actual}"
 
 
-def smallest_case(tally: Tally, ask: Callable[[Batch], Answer] | None) -> tuple[Evidence, int]:
-    """The simplest failing row. If the target can be asked again, the lanes that do not matter are zeroed."""
-    ranked = [(*_simplest(found), found) for found in tally.evidence if found.failing.any()]
-    _, row, found = min(ranked, key=lambda entry: entry[0])
-    if ask is not None:
-        for batch in tally.signature.op.simpler(found.batch, row, _first_difference(found, row)[1]):
-            answer, trial = ask(batch), Tally(tally.signature, tally.strict)
-            if isinstance(answer, TargetFailure):
-                if answer.fatal:
-                    break
-            elif trial.add(batch, *answer)[-1] == found.verdicts[row]:
-                return trial.evidence[0], len(batch) - 1
-    return found, row
+def find_smallest(tally: Tally, live: LiveTarget | None) -> tuple[Evidence, int, bool]:
+    """The simplest failing row, and whether a live target fails it in a call that holds nothing else but A.
+
+    The lanes that do not matter are then zeros. If none fails alone, it is the last row of a short call.
+    """
+    ranked = sorted(
+        ((*_simplest(found), found) for found in tally.evidence if found.failing.any()),
+        key=lambda entry: entry[0],
+    )
+    for _, row, found in ranked[:_TRIES] if live else ():
+        simpler = tally.signature.op.simpler(found.batch, row, _first_difference(found, row, tally.rules)[1])
+        for batch in itertools.chain(simpler, [found.batch.take(slice(row, row + 1))]):
+            if (
+                live
+                and (again := live.ask(batch, tally))
+                and again.failing[-1]
+                and again.verdicts[-1] == found.verdicts[row]
+            ):
+                return again, len(batch) - 1, True
+    return ranked[0][2], ranked[0][1], False
+
+
+def smallest_case(tally: Tally, live: LiveTarget | None, explained: bool) -> str:
+    """A line on the smallest failing case. `explained`: confirmed causes say that a vector fails by itself."""
+    found, row, alone = find_smallest(tally, live)
+    case = describe_case(found, row, tally.rules)
+    if alone and row:
+        return f"smallest failing case, after a block that holds only the tensor's amax, {found.batch.amax!s}: {case}"
+    if alone or (explained and not live):
+        return f"smallest failing case: {case}"
+    where = f"vector {printable(found.batch.id(row))}"
+    if live:
+        return f"no failing vector that was tried fails alone, so a result depends on the rest of its call, as in {where}: {case}"
+    return f"simplest failing vector, {printable(found.batch.id(row))}, which was not run alone: {case}"

@@ -1,18 +1,16 @@
-"""What the vectors that no hypothesis explains have in common."""
+"""What was measured about the results that no cause explains."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
 from ..compare.report import as_hex
-from ..compare.verdicts import in_step_order
-from ..floats import Array, Arrays
+from ..floats import Array, bits_of, widen
 from ..formats import Format
-from ..reference.casts import round_magnitude
-from ..reference.trace import Trace
 from ..vectors.signature import Field
-from ..vectors.tags import tag_names
-from .models import Sample
+from .conditions import cast_of, common_conditions
+from .measuring import lookup, number
+from .sample import Stage
 
 _FEW = 3
 
@@ -20,68 +18,55 @@ _FEW = 3
 def _few(patterns: Array, field: Field) -> str | None:
     """The distinct patterns in words, if there are only a few."""
     found = np.unique(patterns).tolist()
-    if np.isnan(field.values(patterns)).all():
+    if field.kind is not None and np.isnan(field.values(patterns)).all():
         return "NaN"
     return " or ".join(as_hex(field, p) for p in found) if len(found) <= _FEW else None
 
 
-def _about_elements(y: Array, fmt: Format) -> Iterator[str]:
-    """What the numbers that reach the cast share."""
-    size = np.abs(y)
-    if np.isnan(y).all():
-        yield "a NaN reaches the cast"
+def _dependence(stage: Stage, wrong: Array) -> Iterator[str]:
+    """Whether a result follows from the one number that should decide it, and if so a few of its values."""
+    run, cast, signature = stage.reference[0], cast_of(stage), stage.sample.batch.signature
+    if cast:
+        keys = bits_of(widen(run[cast[0]]))
+        name = (
+            "the unrounded scale"
+            if cast[0] == "t"
+            else "the input"
+            if signature.is_cast
+            else "the scaled element"
+        )
+    elif "codes" in run.given and signature.is_cast:
+        keys, name = bits_of(run["values"]), "the code's value"
+    else:
         return
-    if not (size <= fmt.max).any():
-        yield f"only beyond {fmt.max:g}: no saturation, or another overflow rule"
-    elif (round_magnitude(y, fmt, "ties_away") != round_magnitude(y, fmt, "ties_zero")).all():
-        yield "only at exact ties"
-    elif not fmt.is_integer and (size < 2.0**fmt.emin).all():
-        yield f"only below the smallest normal, {2.0**fmt.emin:g}"
-    low, high = size.min(), size.max()
-    if np.isfinite(y).all() and high <= 2 * float(low):
-        yield f"only at size {low!s}" if low == high else f"only at sizes from {low!s} to {high!s}"
-    if np.signbit(y).all():
-        yield "only for negative values"
+    usable = np.broadcast_to(stage.sample.facts["usable"][:, None], wrong.shape)
+    if lookup(keys[usable], stage.actual[usable]) is None:
+        yield f"the same value of {name} gives several results, so they depend on something else too"
+        return
+    sizes = np.abs(keys[wrong].view(np.float32))
+    order = np.argsort(np.abs(np.log2(sizes)), kind="stable")
+    picks = order[np.sort(np.unique(stage.actual[wrong][order], return_index=True)[1])[:_FEW]]
+    field, given, due = stage.field, stage.actual[wrong], stage.reference[1][wrong]
+    cases = (
+        f"{number(float(keys[wrong][i].view(np.float32)))} gives {as_hex(field, given[i])}, not {as_hex(field, due[i])}"
+        for i in picks
+    )
+    yield f"in these vectors the result follows from {name} alone, as in: {', and '.join(cases)}"
 
 
-def _about_distance(actual: Array, predicted: Array, field: Field) -> Iterator[str]:
-    """Whether the results are only just off, which points at rounding."""
-    steps = np.unique(actual.astype(np.int64) - predicted.astype(np.int64)).tolist()
-    unit = "one code" if isinstance(field.kind, Format) else "one ulp"
-    if steps in ([1], [-1], [-1, 1]) and np.isfinite(field.values(np.append(actual, predicted))).all():
-        yield f"each is {unit} off"
-
-
-def symptoms(sample: Sample, run: Trace, predicted: Arrays, rows: Array) -> Iterator[str]:
-    """Plain facts about the differences in `rows`, given the trace and results of the best model."""
-    signature = sample.signature
-    differs = {name: lanes & rows[:, None] for name, lanes in sample.differences(predicted)[0].items()}
-    same_values = not any(lanes.any() for lanes in differs.values())
-    if same_values:
-        differs = {name: (predicted[name] != got) & rows[:, None] for name, got in sample.actual.items()}
-    name = next(name for name in in_step_order(differs) if differs[name].any())
-    field, lanes = signature.fields[name], differs[name]
-
-    what = "the global scale differs" if name == "global" else f"the {name} differ"
-    if same_values:
-        what += " in bits, not in value"
-    if name == "codes" and "scales" in differs:
-        what += " under the right scale"
-    yield what
-    yield from _about_distance(sample.actual[name][lanes], predicted[name][lanes], field)
-    if got := _few(sample.actual[name][lanes], field):
+def symptoms(stage: Stage, predicted: Array, wrong: Array) -> Iterator[str]:
+    """Plain facts about the lanes in which the target differs from the best model."""
+    field, given, due = stage.field, stage.actual[wrong], predicted[wrong]
+    steps = np.unique(given.astype(np.int64) - due.astype(np.int64)).tolist()
+    if field.kind is not None:
+        ours, theirs = field.values(due), field.values(given)
+        if ((ours == theirs) | (np.isnan(ours) & np.isnan(theirs))).all():
+            yield "they differ in bits, not in value"
+        elif steps in ([1], [-1], [-1, 1]) and np.isfinite([ours, theirs]).all():
+            yield f"each is {'one code' if isinstance(field.kind, Format) else 'one ulp'} off"
+    if got := _few(given, field):
         yield f"the target gives {got}"
-    if wanted := _few(predicted[name][lanes], field):
+    if wanted := _few(due, field):
         yield f"it should give {wanted}"
-    where = np.flatnonzero(lanes.any(axis=0))
-    if len(where) <= _FEW < min(field.lanes, lanes.sum()):
-        yield f"only in lane {' and '.join(map(str, where))}"
-    for earlier in ("scales", "codes"):
-        if earlier in signature.fields and in_step_order([name, earlier])[0] != name:
-            patterns = np.broadcast_to((sample.data | predicted)[earlier], lanes.shape)[lanes]
-            if shown := _few(patterns, signature.fields[earlier]):
-                yield f"only at {earlier[:-1]} {shown}"
-    if name == "codes" and "y" in run:
-        yield from _about_elements(run["y"][lanes], signature.cast.format)
-    if shared := tag_names(int(np.bitwise_and.reduce(sample.tags[rows]))):
-        yield f"all are tagged {', '.join(shared)}"
+    yield from (f"only {condition.words}" for condition in common_conditions(stage, wrong)[:_FEW])
+    yield from _dependence(stage, wrong)

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from ..errors import RefquantError
-from ..formats import DETERMINISTIC_ROUNDINGS, FORMATS, Cast, Format
+from ..formats import DETERMINISTIC_ROUNDINGS, FORMATS, SPECIALS, Cast, Format
 from ..recipes import Recipe, catalog
 from ..recipes.expressions import Call, Constant, Symbol, Tree, parse, symbols, unparse
 from ..recipes.recipe import ZERO_SIGNS
@@ -26,7 +26,13 @@ _ZERO_SIGN = {
     "not_above_zero": "+0 is stored as -0",
     "positive": "there is no negative zero",
 }
-_EXPRESSIONS = {
+_SPECIALS = {
+    "none": "no NaN",
+    "fn": "NaN but no infinity",
+    "ieee": "IEEE's infinity and NaN",
+    "fnuz": "NaN in place of -0",
+}
+EXPRESSION_WORDS = {
     "global_scale": "the global scale is",
     "scale_input": "the scale comes from",
     "element_input": "elements are scaled as",
@@ -51,7 +57,7 @@ def describe(field: str, value: Any) -> str:
             return f"the codes are {value.name}"
         case "nan":
             return f"a NaN becomes {'the largest value' if value == 'max' else 'zero'}"
-    return f"{_EXPRESSIONS.get(field, field + ' is')} {value or 'absent'}"
+    return f"{EXPRESSION_WORDS.get(field, field + ' is')} {value or 'absent'}"
 
 
 def relatives(recipe: Recipe) -> list[Recipe]:
@@ -95,21 +101,21 @@ def _rewrites(tree: Tree) -> Iterator[Tree]:
             yield Call(tree.function, (*tree.arguments[:index], changed, *tree.arguments[index + 1 :]))
 
 
-def _map(tree: Tree, old: Tree, new: Tree) -> Tree:
+def replaced(tree: Tree, old: Tree, new: Tree) -> Tree:
     if tree == old:
         return new
     if not isinstance(tree, Call):
         return tree
-    return Call(tree.function, tuple(_map(argument, old, new) for argument in tree.arguments))
+    return Call(tree.function, tuple(replaced(argument, old, new) for argument in tree.arguments))
 
 
-def _unguarded(tree: Tree) -> Tree:
+def unguarded(tree: Tree) -> Tree:
     """Without §3.4's nonzero(d, inf), which hides a divisor's own structure."""
     if not isinstance(tree, Call):
         return tree
     if tree.function == "nonzero" and tree.arguments[1] == parse("inf"):
-        return _unguarded(tree.arguments[0])
-    return Call(tree.function, tuple(map(_unguarded, tree.arguments)))
+        return unguarded(tree.arguments[0])
+    return Call(tree.function, tuple(map(unguarded, tree.arguments)))
 
 
 def _guarded(tree: Tree) -> Tree:
@@ -123,15 +129,15 @@ def _guarded(tree: Tree) -> Tree:
 
 def _expressions(recipe: Recipe, field: str) -> Iterator[Tree]:
     tree = parse(getattr(recipe, field))
-    bare = _unguarded(tree)
+    bare = unguarded(tree)
     yield from _rewrites(tree) if bare == tree else map(_guarded, _rewrites(bare))
     if field == "element_input":  # a guard against dividing by a tiny or subnormal scale
-        yield _map(tree, Symbol("S"), parse("max(S, 0x1p-126)"))
+        yield replaced(tree, Symbol("S"), parse("max(S, 0x1p-126)"))
     if field == "global_scale" and recipe.scale_format:  # 2688 as 6 and 448, one after the other
         factors = Constant(recipe.element.max), Constant(recipe.scale_format.max)
         whole = _over(Symbol("A"), Constant(recipe.element.max * recipe.scale_format.max))
         for first, second in (factors, factors[::-1]):
-            yield _map(tree, whole, _over(_over(Symbol("A"), first), second))
+            yield replaced(tree, whole, _over(_over(Symbol("A"), first), second))
     if field == "scale_input" and recipe.scale_format and recipe.scale_format.has_zero:
         fmt = recipe.scale_format
         yield from (Call("max", (tree, Constant(fmt.magnitude(c)))) for c in (1, 1 << fmt.mantissa_bits))
@@ -144,6 +150,12 @@ def _formats(fmt: Format) -> Iterator[Format]:
             yield dataclasses.replace(
                 fmt, name=f"{fmt.name} with bias {fmt.bias + shift}", bias=fmt.bias + shift
             )
+    for specials in SPECIALS if not fmt.is_integer else ():
+        with contextlib.suppress(RefquantError):
+            if specials != fmt.specials:
+                yield dataclasses.replace(
+                    fmt, name=f"{fmt.name} with {_SPECIALS[specials]}", specials=specials
+                )
     if fmt.is_integer and fmt.signed:
         reach = "with" if fmt.symmetric else "without"
         name = f"{fmt.name} {reach} its most negative code"
@@ -162,9 +174,9 @@ def _options(scheme: Cast | Recipe) -> Iterator[tuple[str, Any]]:
     yield from (("element", fmt) for fmt in _formats(scheme.element))
     for other in relatives(scheme):
         # Vectors without a g cannot try a recipe that needs one.
-        fields = [field for field in _EXPRESSIONS if getattr(scheme, field)]
+        fields = [field for field in EXPRESSION_WORDS if getattr(scheme, field)]
         yield from ((field, getattr(other, field)) for field in (*fields, "zero_scale"))
-    for field in filter(lambda field: getattr(scheme, field), _EXPRESSIONS):
+    for field in filter(lambda field: getattr(scheme, field), EXPRESSION_WORDS):
         yield from ((field, unparse(tree)) for tree in _expressions(scheme, field))
 
 

@@ -1,0 +1,318 @@
+"""Faults of a narrow cast, measured from where its boundaries really lie."""
+
+from collections.abc import Callable, Iterator
+from functools import lru_cache, partial
+
+import numpy as np
+
+from ..floats import Array, bits_of, widen
+from ..formats import Format
+from ..reference.casts import code_values, round_magnitude
+from ..reference.trace import Trace
+from .measuring import LISTED, Measurements, commonest, lookup, number, simplest
+from .sample import RESULT, Fault
+
+# Where a number lies in its step, by its guard, round and sticky bits.
+_PLACES = (
+    "on a value",
+    *(
+        f"{w} of a step up"
+        for w in ("under 1/4", "1/4", "from 1/4 to 1/2", "1/2", "from 1/2 to 3/4", "3/4", "over 3/4")
+    ),
+)
+
+
+@lru_cache(maxsize=16)
+def levels_of(fmt: Format) -> Array:
+    """The value of each magnitude code, and of a few beyond the last."""
+    return np.array([fmt.magnitude(code) for code in range(fmt.max_code + 9)])
+
+
+def in_step(y: Array, fmt: Format) -> tuple[Array, Array]:
+    """The magnitude code below each number, and how far the number lies toward the next, from 0 to 1."""
+    levels = levels_of(fmt)
+    lower = round_magnitude(y, fmt, "toward_zero").clip(0, fmt.max_code + 2)
+    return lower, ((np.abs(y) - levels[lower]) / np.diff(levels)[lower]).clip(0, 1)
+
+
+def rounding_hook(fmt: Format, rule: Callable[[Array, Array], Array], y: Array, _: Trace) -> Array:
+    """y moved onto the value that is `rule(lower, fraction)` codes above the one below it."""
+    lower, fraction = in_step(y, fmt)
+    rounded = np.copysign(
+        levels_of(fmt)[(lower + rule(lower, np.nan_to_num(fraction))).clip(0, fmt.max_code + 8)], y
+    )
+    return np.where(np.isfinite(y) & (fmt.has_zero | (y > 0)), rounded, y)
+
+
+def _rule(
+    seen: Measurements, words: str, cost: float, family: str, rule: Callable[[Array, Array], Array]
+) -> Fault:
+    assert seen.cast
+    stage, fmt = seen.cast
+    return Fault(
+        "in the scale, " * (stage == "t") + words,
+        cost,
+        stage,
+        partial(rounding_hook, fmt, rule),
+        family=family,
+    )
+
+
+def _magnitudes(codes: Array, fmt: Format) -> Array:
+    return np.searchsorted(levels_of(fmt), np.abs(code_values(fmt)))[codes]
+
+
+def _decisions(seen: Measurements) -> tuple[Array, Array, Array]:
+    """For the numbers within range: the code below, the fraction, and how many codes the target went up."""
+    assert seen.cast
+    y, fmt = seen.run[seen.cast[0]], seen.cast[1]
+    inside = seen.usable & (np.abs(y) < fmt.max) & (np.abs(y) >= fmt.magnitude(0)) & (y != 0)
+    # Where a part of the range is right, it says nothing about the part that is not.
+    for part in (np.abs(y) < 2.0**fmt.emin, np.abs(y) >= 2.0**fmt.emin):
+        inside = inside & ~part if not (part & inside & seen.wrong).any() else inside
+    lower, fraction = in_step(y[inside], fmt)
+    return lower, fraction, _magnitudes(seen.stage.actual[inside], fmt) - lower
+
+
+def _nearest_even(lower: Array, fraction: Array) -> Array:
+    up: Array = (fraction > 0.5) | ((fraction == 0.5) & (lower % 2 == 1))
+    return up
+
+
+def rounding(seen: Measurements) -> Iterator[Fault]:
+    """Another point from which numbers round up, or bits below the last place that do not count."""
+    if not seen.cast:
+        return
+    yield _rule(seen, "ties go to the odd code", 1.2, "odd", lambda c, f: _nearest_even(c + 1, f))
+    yield _rule(seen, "values are rounded away from zero", 1.2, "away", lambda _, f: f > 0)
+    yield _rule(seen, "values are rounded to odd", 1.3, "jam", lambda c, f: (f > 0) & (c % 2 == 0))
+    yield _rule(
+        seen,
+        "the rounding increment is subtracted",
+        1.6,
+        "minus",
+        lambda c, f: -_nearest_even(c, f).astype(int),
+    )
+    yield _rule(
+        seen,
+        "ties go by bit 1 of the code below, not bit 0",
+        1.9,
+        "bit 1",
+        lambda c, f: _nearest_even(c >> 1, f),
+    )
+    for kept in range(1, 24):
+        words = f"sticky bits are lost: only the first {kept} below the last place count"
+        yield _rule(
+            seen,
+            words,
+            1.9,
+            f"first {kept}",
+            partial(lambda k, c, f: _nearest_even(c, np.floor(f * 2**k) / 2**k), kept),
+        )
+        words = f"bit {kept} below the last place is lost in rounding"
+        yield _rule(
+            seen,
+            words,
+            2.2,
+            f"without {kept}",
+            partial(lambda k, c, f: _nearest_even(c, f - np.floor(f * 2**k) % 2 / 2**k), kept),
+        )
+    _, fraction, steps = _decisions(seen)
+    ups, downs = fraction[steps == 1], fraction[steps == 0]
+    if len(ups) and len(downs) and 0 < (low := float(downs.max())) <= (high := float(ups.min())):
+        point = simplest(low, high)
+        words = f"numbers round up from {point:.9g} of a step"
+        yield _rule(seen, words, 2.3, "from", lambda _, f: f >= point)
+        yield _rule(seen, words.replace("from", "above"), 2.3, "above", lambda _, f: f > point)
+        yield _rule(
+            seen,
+            f"{words}, and ties there go to even",
+            2.4,
+            "even",
+            lambda c, f: (f > point) | ((f == point) & (c % 2 == 1)),
+        )
+
+
+def _place(lower: Array, fraction: Array) -> Array:
+    quarters = (4 * fraction).clip(0, 3.5)
+    place: Array = (2 * np.floor(quarters) + (quarters % 1 > 0)).astype(int) + 8 * (lower % 2)
+    return place
+
+
+def decisions(seen: Measurements) -> Iterator[Fault]:
+    """What the target does for each value of the last bit and of the guard, round and sticky bits."""
+    if not seen.cast:
+        return
+    lower, fraction, steps = _decisions(seen)
+    places, usual = _place(lower, fraction), np.array([0, 0, 0, 0, 0, 1, 1, 1, 0, 0, 0, 0, 1, 1, 1, 1])
+    table = np.array(
+        [commonest(steps[places == p])[0] if (places == p).any() else usual[p] for p in range(16)]
+    )
+    said = {-1: "goes below the lower code", 0: "rounds down", 1: "rounds up", 2: "goes past the upper code"}
+    if (table == usual).all() or not set(table.tolist()) <= said.keys():
+        return
+    parts = []
+    for step, verb in said.items():
+        odd = (table == step) & (table != usual)
+        for parity, chosen in (
+            ("", odd[:8] & odd[8:]),
+            ("above an even code, ", odd[:8] & ~odd[8:]),
+            ("above an odd code, ", odd[8:] & ~odd[:8]),
+        ):
+            if chosen.any():
+                parts.append(
+                    f"{parity}what lies {' or '.join(np.array(_PLACES)[chosen])} {verb}".replace(
+                        " of a step up or", " or"
+                    )
+                )
+    yield _rule(
+        seen, f"the rounding decision is wrong: {'; '.join(parts)}", 3, "", lambda c, f: table[_place(c, f)]
+    )
+
+
+def factor_range(seen: Measurements) -> tuple[float, float] | None:
+    """The factors by which the numbers could have been multiplied, for most of them to get the target's codes."""
+    assert seen.cast
+    stage, fmt = seen.cast
+    cast = seen.run.scheme.scale_cast if stage == "t" else seen.stage.sample.batch.signature.cast
+    y, levels = np.abs(seen.run[stage]).astype(np.float64), levels_of(fmt)
+    codes = _magnitudes(seen.stage.actual, fmt)
+    inside = (
+        seen.usable
+        & seen.wrong.any(axis=1, keepdims=True)
+        & (codes > 0)
+        & (codes < fmt.max_code)
+        & (y > 0)
+        & (y < np.inf)
+    )
+    if stage == "t":
+        inside = seen.usable & (codes > 0) & (codes < fmt.max_code) & (y > 0) & (y < np.inf)
+    if not inside.any():
+        return None
+    part = {"toward_zero": 1.0, "toward_negative": 1.0, "toward_positive": 0.0}.get(cast.rounding, 0.5)
+    edges, codes = levels[:-1] + part * np.diff(levels), codes[inside]
+    lows, highs = np.sort(edges[codes - 1] / y[inside]), np.sort(edges[codes] / y[inside])
+    best = int((np.arange(1, len(lows) + 1) - np.searchsorted(highs, lows)).argmax())
+    return float(lows[best]), float(highs[np.searchsorted(highs, lows[best])])
+
+
+def prescaling(seen: Measurements) -> Iterator[Fault]:
+    """A constant factor on the way into the cast, as from a wrong bias or a wrong constant."""
+    if not seen.cast or seen.cast[0] == "t" or not (found := factor_range(seen)):
+        return
+    what = "the input" if seen.stage.sample.batch.signature.is_cast else "each scaled element"
+    simple = simplest(found[0] * (1 - 2**-22), found[1] * (1 + 2**-22))
+    inverse = simplest((1 - 2**-22) / found[1], (1 + 2**-22) / found[0])
+    factors = {2.0**k: True for k in (-8, -4, -2, -1, 1, 2, 4, 8)} | {simple: True, 1 / inverse: False}
+    for factor, multiplies in factors.items():
+        words = f"{what} is {'multiplied' if multiplies else 'divided'} by {number(factor if multiplies else inverse)} before the cast"
+        power = np.frexp(factor)[0] == 0.5
+        hook = partial(lambda k, y, _: y.astype(np.float64) * k, factor)
+        if factor != 1:
+            yield Fault(
+                words + ", as by a wrong bias" * bool(power),
+                1.8 if power else 2.8,
+                "y",
+                hook,
+                family=f"{factor}" if power else f"{multiplies}",
+            )
+
+
+def _assembled(
+    fmt: Format, precision: int, place: int, lead: int, offset: int, codes: Array, run: Trace, stage: str
+) -> Array:
+    """Normal numbers' codes, with `precision` mantissa bits and the exponent from bit `place` up."""
+    y = np.abs(run[stage]).astype(np.float64)
+    binade = np.maximum(np.frexp(np.where(np.isfinite(y), y, 1))[1] - 1 - fmt.emin, 0) * (y > 0)
+    steps = np.rint(np.ldexp(np.nan_to_num(y), precision - fmt.emin - binade).clip(0, 2**20)).astype(np.int64)
+    size = ((binade << place) + steps - (1 - lead) * (y >= 2.0**fmt.emin) * 2**precision + offset).clip(
+        0, fmt.max_code
+    )
+    return np.where(np.isfinite(y), codes & fmt.sign_bit | size, codes)
+
+
+def fields(seen: Measurements) -> Iterator[Fault]:
+    """A mantissa of another width, an exponent in another place, or a leading 1 that is lost."""
+    if not seen.cast or seen.cast[1].is_integer or not seen.cast[1].has_zero:
+        return
+    stage, fmt = seen.cast
+    m, where = fmt.mantissa_bits, "in the scale, " * (stage == "t")
+    options = {
+        f"the significand is rounded to {m + k} bits after the point, not {m}": (m + k, m, 1)
+        for k in (-2, -1, 1, 2)
+        if m + k >= 0
+    }
+    options |= {
+        f"the exponent lies from bit {m + k} up, not from bit {m}": (m, m + k, 1)
+        for k in (-1, 1)
+        if m + k >= 0
+    }
+    options |= {
+        f"the code is put together with {m + k} mantissa bits, not {m}": (m + k, m + k, 1)
+        for k in (-1, 1)
+        if m + k >= 0
+    }
+    options |= {"the significand's leading 1 is lost": (m, m, 0)}
+    for words, (precision, place, lead) in options.items():
+        model = partial(_assembled, fmt, precision, place, lead, stage=stage)
+        sizes = (model(0, seen.predicted, seen.run)[seen.wrong], seen.given)
+        own, theirs = ((size & ~np.uint8(fmt.sign_bit)).astype(int) for size in sizes)
+        inside = (np.minimum(own, theirs) > 0) & (np.maximum(own, theirs) < fmt.max_code)
+        for offset in dict.fromkeys([0, *commonest((theirs - own)[inside])]):
+            more = f", and the code is then {offset:+d} off" * bool(offset)
+            yield Fault(
+                where + words + more,
+                2.1 + bool(offset),
+                RESULT,
+                partial(model, offset),
+                family=words + "+" * bool(offset),
+            )
+
+
+def ranges(seen: Measurements) -> Iterator[Fault]:
+    """A few ranges of the number that each give one other code."""
+    if not seen.cast:
+        return
+    stage, fmt = seen.cast
+    sign = np.uint8(0 if fmt.is_integer else fmt.sign_bit)
+    sizes = bits_of(widen(np.abs(seen.run[stage])))
+    table = lookup(sizes[seen.usable], seen.stage.actual[seen.usable] & ~sign)
+    if table is None:
+        return
+    points, codes = table
+    starts = np.flatnonzero(np.append(True, codes[1:] != codes[:-1]))
+    runs = np.searchsorted(starts, np.searchsorted(points, sizes[seen.wrong]), "right") - 1
+    if len(chosen := np.unique(runs)) > LISTED:
+        return
+    found = [
+        (
+            int(sizes[seen.wrong][runs == run].min()),
+            int(sizes[seen.wrong][runs == run].max()),
+            int(codes[starts[run]]),
+        )
+        for run in chosen
+    ]
+
+    def altered(patterns: Array, run: Trace) -> Array:
+        size = bits_of(widen(np.abs(run[stage])))
+        for low, high, code in found:
+            patterns = np.where((size >= low) & (size <= high), patterns & sign | code, patterns)
+        return patterns
+
+    def size(pattern: int) -> str:
+        return number(float(np.uint32(pattern).view(np.float32)))
+
+    listed = "; ".join(
+        f"{size(low)}{f' to {size(high)}' * (low != high)} gives {code:02X} ({fmt.magnitude(code):g})"
+        for low, high, code in found
+    )
+    what = "an unrounded scale" if stage == "t" else "a number"
+    yield Fault(
+        f"the cast's boundaries are moved: {what} of size {listed}",
+        2.9 + 0.8 * (len(found) - 1),
+        RESULT,
+        altered,
+    )
+
+
+MEASURED = (rounding, decisions, prescaling, fields, ranges)

@@ -1,0 +1,216 @@
+"""What a target answered, as one table of vectors, and one stage of it under the target's own earlier answers."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..compare.tally import Evidence
+from ..compare.verdicts import Rules
+from ..floats import Array, Arrays, bits_of, widen
+from ..formats import Cast, Format
+from ..recipes import Recipe
+from ..reference.flags import cast_flags, element_flags
+from ..reference.trace import Hook, Trace
+from ..vectors.batch import STAGES, Batch, solve
+from ..vectors.patterns import thin
+from ..vectors.signature import Field
+
+RESULT = "result"  # in place of a stage: the hook alters the patterns of the field under study
+
+
+@dataclass(frozen=True, eq=False)
+class Fault:
+    """A hypothesis: some fields of the scheme changed, or a hook on one stage of the trace.
+
+    cost: 1 for a well-known mistake, and more for each number that had to be measured.
+    """
+
+    words: str
+    cost: float
+    stage: str = ""
+    hook: Hook | None = None
+    changes: dict[str, Any] = field(default_factory=dict)
+    family: str = ""  # the same for all that one measurement can give; by default the words
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Vectors from many calls, each with its own g. `facts` and `given` have an entry for each vector.
+
+    facts: `row`, its place here at first; `call`, `index`, `count` and `across`, its place in a call; whether it is
+    `failing`, `usable` by a model, and `asked` for by the diagnosis.
+    given: stages of the trace that are known, such as A where the target derived g from it.
+    """
+
+    batch: Batch
+    actual: Arrays
+    facts: Arrays
+    given: Arrays
+    rules: Rules
+
+    def __len__(self) -> int:
+        return len(self.batch)
+
+    def take(self, rows: Array) -> "Sample":
+        actual, facts, given = (
+            {k: v[rows] for k, v in arrays.items()} for arrays in (self.actual, self.facts, self.given)
+        )
+        return Sample(self.batch.take(rows), actual, facts, given, self.rules)
+
+
+def _facts(found: Evidence, call: int, start: int, across: int, asked: bool) -> Arrays:
+    count, unknown = len(found.batch), [mask.any(axis=1) for mask in found.unknown.values()]
+    usable = ~(
+        found.batch.tagged(*found.batch.signature.op.open_tags) | found.waived | np.any(unknown, axis=0)
+    )
+    facts: dict[str, Any] = {
+        "call": call,
+        "index": start + np.arange(count),
+        "across": across,
+        "asked": asked,
+    }
+    return {k: np.broadcast_to(v, count) for k, v in facts.items()} | {
+        "failing": found.failing,
+        "usable": usable,
+    }
+
+
+def take_sample(
+    evidence: Sequence[Evidence],
+    asked: Sequence[Evidence],
+    rules: Rules,
+    fed_global: bool,
+    across: Callable[[int], int] | None,
+) -> Sample:
+    """All of the evidence. Without `across`, vectors that follow each other in the run count as one call."""
+    everything, parts, call, start, due = [*evidence, *asked], [], -1, 0, -1
+    for number, found in enumerate(everything):
+        if across or found.vector != due or number >= len(evidence):
+            call, start = call + 1, 0
+        parts.append(
+            _facts(found, call, start, across(len(found.batch)) if across else 1, number >= len(evidence))
+        )
+        start, due = start + len(found.batch), found.vector + len(found.batch)
+    facts = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    facts |= {"row": np.arange(len(facts["call"])), "count": np.bincount(facts["call"])[facts["call"]]}
+    names = [name for name in everything[0].actual if all(name in found.actual for found in everything)]
+    actual = {name: np.concatenate([found.actual[name] for found in everything]) for name in names}
+    batch, given = Batch.join([found.batch for found in everything]), {}
+    if batch.signature.has_global and not fed_global and "input" in batch.data:
+        own = [
+            np.full(len(f.batch), f.batch.amax, np.float32)
+            if f.batch.amax is not None
+            else f.batch.trace()["a"][:, 0]
+            for f in everything
+        ]
+        given["A"] = np.concatenate(own)[:, None]
+    return Sample(batch, actual, facts, given, rules)
+
+
+def canonical(patterns: Array, field: Field) -> Array:
+    """One pattern for each value: a zero without its sign, and the same for every NaN."""
+    if field.kind is None:
+        return patterns
+    if isinstance(field.kind, Format):
+        values = field.values(np.arange(2**field.bits))
+        table = np.where(np.isnan(values), np.isnan(values).argmax(), np.arange(len(values)) * (values != 0))
+        return np.asarray(table.astype(np.uint8).take(patterns))
+    values = field.values(patterns)
+    one: Array = np.where(np.isnan(values), ~patterns.dtype.type(0), patterns * (values != 0))
+    return one
+
+
+def run_model(sample: Sample, faults: Sequence[Fault]) -> Trace:
+    """The trace of the sample's operands under these faults. Nothing is in it if the op has no stages."""
+    signature = sample.batch.signature
+    changes = {name: value for fault in faults for name, value in fault.changes.items()}
+    scheme = dataclasses.replace(signature.scheme, **changes) if changes else signature.scheme
+    if isinstance(scheme, Cast) and scheme.refuses_nan:  # a model must answer whatever it is given
+        scheme = dataclasses.replace(scheme, nan="zero")
+    if not signature.op.traced:
+        return Trace(scheme)
+    given: dict[str, Any] = (
+        {"g": None} if "A" in sample.given and isinstance(scheme, Recipe) and scheme.global_scale else {}
+    )
+    hooks = [(fault.stage, fault.hook) for fault in faults if fault.hook]
+    return sample.batch.trace(scheme, hooks, row=sample.facts["row"], **given | sample.given)
+
+
+def _patterns(sample: Sample, field: Field, run: Trace) -> Array:
+    signature, expected = sample.batch.signature, sample.batch.data[field.name]
+    if not signature.op.traced:
+        same = run.scheme == signature.scheme or not signature.op.scheme_fields
+        return (
+            expected
+            if same
+            else solve(dataclasses.replace(signature, scheme=run.scheme), sample.batch.data)[field.name]
+        )
+    if field.kind is None:
+        if signature.is_cast:
+            return cast_flags(run.input if not run.hooks else run["y"], run.scheme, signature.tininess)
+        return element_flags(run["y"], run.scheme.element_cast, signature.tininess)
+    value = np.asarray(run[STAGES.get(field.name, field.name)])
+    return np.broadcast_to(bits_of(widen(value) if value.itemsize == 8 else value), expected.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """One field of a sample. `hooked` are the stages of the trace at which a fault may be looked for."""
+
+    sample: Sample
+    field: Field
+    hooked: tuple[str, ...] = ()
+
+    def take(self, rows: Array) -> "Stage":
+        return Stage(self.sample.take(rows), self.field, self.hooked)
+
+    def some(self, wrong: Array, elements: int, others: int) -> Array:
+        """Evenly spread rows with about that many elements: of those with a `wrong` lane, and of the others."""
+        lanes, bad = self.sample.batch.signature.lanes, wrong.any(axis=1)
+        picks = [(np.flatnonzero(bad), elements), (np.flatnonzero(~bad), others)]
+        return np.sort(np.concatenate([rows[thin(len(rows), max(size // lanes, 8))] for rows, size in picks]))
+
+    @property
+    def actual(self) -> Array:
+        return self.sample.actual[self.field.name]
+
+    def predict(self, faults: Sequence[Fault] = ()) -> tuple[Trace, Array]:
+        """The trace under these faults, and the patterns of the field."""
+        run = run_model(self.sample, faults)
+        patterns = _patterns(self.sample, self.field, run)
+        for fault in faults:
+            if fault.stage == RESULT and fault.hook:
+                patterns = np.broadcast_to(fault.hook(patterns, run), patterns.shape).astype(
+                    patterns.dtype, copy=False
+                )
+        return run, patterns
+
+    @cached_property
+    def reference(self) -> tuple[Trace, Array]:
+        return self.predict()
+
+    @cached_property
+    def _counted(self) -> Array:
+        sample, counted = self.sample, self.sample.facts["usable"]
+        if "open" in sample.rules.accept:
+            counted = counted & ~sample.batch.signature.op.left_open(
+                sample.batch, self.field, self.actual, sample.rules.standard
+            )
+        return counted[:, None]
+
+    def differ(self, one: Array, other: Array) -> Array:
+        """Where two sets of patterns differ in a way that the run's rules count."""
+        differs: Array = (one != other) & self._counted
+        if "same-value" in self.sample.rules.accept and differs.any():
+            differs[differs] = canonical(one[differs], self.field) != canonical(other[differs], self.field)
+        return differs
+
+    @cached_property
+    def wrong(self) -> Array:
+        """Where the target differs from the reference."""
+        wrong = self.differ(self.reference[1], self.actual)
+        return wrong & self.sample.facts["failing"][:, None] if self.sample.rules.ulps else wrong

@@ -1,0 +1,202 @@
+"""Finding the causes of one stage's wrong results on half of the vectors, and confirming them on the rest."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..floats import Array
+from ..vectors.draws import Draws
+from .conditions import Condition, fit_conditions, holds
+from .hypotheses import hypotheses
+from .naming import nearest
+from .sample import Fault, Stage
+
+MAX_CAUSES = 3
+_SCREENED, _SEARCHED = 2**12, 2**16  # elements, of wrong vectors and of right ones
+_FINALISTS = 10
+_TABLE = 5  # from this cost on, a fault is a table of results, which any mechanism goes before
+
+
+@dataclass(frozen=True, eq=False)
+class Cause:
+    """A fault, where its conditions hold. Those `alike` are as simple and give the same results."""
+
+    fault: Fault
+    conditions: tuple[Condition, ...] = ()
+    alike: tuple[str, ...] = ()
+
+    @property
+    def cost(self) -> float:
+        return self.fault.cost + sum(condition.cost for condition in self.conditions)
+
+    @property
+    def family(self) -> str:
+        return self.fault.family or self.fault.words
+
+    @property
+    def words(self) -> str:
+        words = ", or, which these vectors cannot tell from it, ".join([self.fault.words, *self.alike[:1]])
+        return words + (f", only {' and '.join(c.words for c in self.conditions)}" if self.conditions else "")
+
+
+def _everywhere(causes: Sequence[Cause]) -> list[Fault]:
+    return [cause.fault for cause in causes if not cause.conditions]
+
+
+def predict(stage: Stage, causes: Sequence[Cause]) -> Array:
+    """What a target with all these causes gives."""
+    base = _everywhere(causes)
+    patterns = plain = stage.predict(base)[1] if base else stage.reference[1]
+    for cause in causes:
+        if cause.conditions:
+            altered = stage.predict([*base, cause.fault])[1]
+            patterns = np.where(holds(cause.conditions, stage) & (altered != plain), altered, patterns)
+    return patterns
+
+
+def _tried(stage: Stage, faults: Sequence[Fault]) -> Array | None:
+    try:
+        return stage.predict(faults)[1]
+    except ValueError:  # two changes that no one scheme can have
+        return None
+
+
+def _finalists(stage: Stage, causes: Sequence[Cause], wrong: Array, faults: Sequence[Fault]) -> list[Fault]:
+    """Those that mend most on a few vectors, and those that do so with the least harm."""
+    rows = stage.some(wrong, _SCREENED, _SCREENED // 4)
+    few, base, scores = stage.take(rows), _everywhere(causes), []
+    for fault in faults:
+        if (patterns := _tried(few, [*base, fault])) is not None:
+            still = few.differ(patterns, few.actual)
+            if mended := int((wrong[rows] & ~still).sum()):
+                scores.append((-mended, int(still.sum()), fault.cost, fault))
+    by_gain, by_rest = sorted(scores, key=lambda s: (s[0], s[2], s[1])), sorted(scores, key=lambda s: s[1:3])
+    return list(dict.fromkeys(score[-1] for score in (*by_rest[:_FINALISTS], *by_gain[:_FINALISTS])))
+
+
+def _options(
+    stage: Stage, causes: Sequence[Cause], faults: Sequence[Fault], loose: bool
+) -> Iterator[tuple[Cause, Array]]:
+    """Each fault as a further cause, with what it leaves wrong. Only a `loose` one may be wrong where it acts."""
+    base, current = _everywhere(causes), predict(stage, causes)
+    plain, wrong = (
+        stage.predict(base)[1] if len(base) < len(causes) else current,
+        stage.differ(current, stage.actual),
+    )
+    for fault in faults:
+        if (patterns := _tried(stage, [*base, fault])) is None:
+            continue
+        acts, off = stage.differ(patterns, plain), stage.differ(patterns, stage.actual)
+        mended, spoiled = acts & wrong & ~off, acts & off
+        if not mended.any():
+            continue
+        if loose and spoiled.any() and 4 * spoiled.sum() < mended.sum():
+            yield Cause(fault), np.where(acts, off, wrong)
+        if (conditions := fit_conditions(stage, mended, spoiled)) is not None:
+            yield Cause(fault, conditions), wrong & ~(mended & holds(conditions, stage))
+
+
+def _greedy(
+    stage: Stage, only: Collection[str] | None, loose: bool, tables: bool
+) -> tuple[list[Cause], bool]:
+    """Add the cause that leaves least, again and again. Also tells whether nothing is left."""
+    causes: list[Cause] = []
+    wrong = stage.wrong
+    while wrong.any() and len(causes) < MAX_CAUSES:
+        faults = [f for f in hypotheses(stage, _everywhere(causes), wrong, only) if tables or f.cost < _TABLE]
+        options = _options(stage, causes, _finalists(stage, causes, wrong, faults), loose)
+        best = nearest(options, lambda option: (int(option[1].sum()), round(option[0].cost, 3)))
+        if not best:
+            break
+        first, left = best[0]
+        alike = [
+            c.fault.words
+            for c, rest in best
+            if c.family != first.family and not c.conditions and (rest == left).all()
+        ]
+        causes.append(Cause(first.fault, first.conditions, tuple(w for w in alike if w != first.fault.words)))
+        wrong = stage.differ(predict(stage, causes), stage.actual)
+    return causes, not wrong.any()
+
+
+def _search(stage: Stage, only: Collection[str] | None = None) -> tuple[list[Cause], bool]:
+    """The simplest causes of all that is wrong. Failing that, well-known faults that are each wholly right."""
+    attempts = [_greedy(stage, only, loose=False, tables=False)]
+    for loose, tables in ((True, False), (False, True)):
+        causes, whole = attempts[-1]
+        if whole and sum(cause.cost for cause in causes) < _TABLE:
+            break
+        attempts.append(_greedy(stage, only, loose, tables))
+    if whole_ones := [causes for causes, whole in attempts if whole]:
+        return min(whole_ones, key=lambda causes: sum(cause.cost for cause in causes)), True
+    # A narrow condition can make nearly any fault fit a few results, so the rest must be explained too.
+    sound: list[Cause] = []
+    for cause in attempts[0][0]:
+        share = acts(stage, [*sound, cause], cause).sum() / stage.wrong.sum()
+        if cause.cost > (4 if share > 1 / 2 else 2.5 if share > 1 / 20 else 0):
+            break
+        sound.append(cause)
+    return sound, False
+
+
+def acts(stage: Stage, causes: Sequence[Cause], cause: Cause) -> Array:
+    """Where one of the causes changes a result."""
+    return stage.differ(
+        predict(stage, causes), predict(stage, [other for other in causes if other is not cause])
+    )
+
+
+def _halves(stage: Stage, live: bool) -> Array:
+    """Which vectors are in the first half. Like ones with wrong results go to each half in turn.
+
+    Equal vectors stay together, unless they are single elements that a live target was asked about again.
+    """
+    signature, bad = stage.sample.batch.signature, stage.wrong.any(axis=1)
+    columns = [stage.sample.batch.data[field.name] for field in signature.operands]
+    table = (
+        stage.sample.batch.data[stage.field.name]
+        if stage.field.per == "tensor"
+        else np.concatenate(columns, axis=1)
+    )
+    keys = (table.astype(np.uint64) * Draws("halves").words(table.shape[1])).sum(axis=1)
+    if live and (signature.is_flat or stage.field.per == "tensor") and len(np.unique(keys[bad])) < 8:
+        keys = np.arange(len(keys), dtype=np.uint64)
+    first: Array = (keys * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(63) == 0
+    distinct, where, back = np.unique(keys[bad], return_index=True, return_inverse=True)
+    sizes = np.abs(signature.operands[0].values(columns[0][bad][where])).max(axis=1)
+    turn = np.empty(len(distinct), bool)
+    turn[np.argsort(sizes, kind="stable")] = np.arange(len(distinct)) % 2 == 0
+    first[bad] = turn[back]
+    return first
+
+
+def _confirmed(causes: Sequence[Cause], rest: Stage) -> Iterator[str]:
+    """The families of those causes that show in vectors which were not used to find them, and are right there."""
+    off = rest.differ(predict(rest, causes), rest.actual)
+    for cause in causes:
+        shows = acts(rest, causes, cause)
+        # A measured boundary may move a little. It is measured again on all the vectors, and must then be exact.
+        if (shows & ~off).any() and 20 * (shows & off).sum() <= shows.sum():
+            yield cause.family
+
+
+def find_causes(stage: Stage, live: bool) -> list[Cause]:
+    """Causes that were found on some vectors, held on others, and are contradicted by none."""
+    operands = stage.sample.batch.signature.operands
+    if len(operands) == 1 and operands[0].bits <= 8 and stage.sample.batch.signature.is_flat:
+        return _search(stage)[0]  # every input was tried, so there are no others
+    first, families, causes = _halves(stage, live), set[str](), list[Cause]()
+    for half in (first, ~first):
+        found_on, rest = stage.take(np.flatnonzero(half)), stage.take(np.flatnonzero(~half))
+        if not found_on.wrong.any():
+            continue
+        found, _ = _search(found_on.take(found_on.some(found_on.wrong, _SEARCHED, _SEARCHED)))
+        # What a few vectors suggest is fitted to the whole half before the other half is looked at.
+        found, _ = _search(found_on, {cause.family for cause in found}) if found else ([], False)
+        if more := set(_confirmed(found, rest)) - families:
+            families |= more
+            causes, whole = _search(stage, families)
+            if whole:
+                break
+    return causes
