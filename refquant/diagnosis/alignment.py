@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 
 from ..floats import Array, Arrays
+from ..vectors.batch import STAGES
 from ..vectors.patterns import thin
 from ..vectors.signature import Field
 from .sample import Sample, Stage
@@ -27,6 +28,7 @@ class Misplacement:
     field: Field
     order: Order
     by_lane: bool = False
+    read: bool = False  # on the way into a stage, and not out of the target
 
     def sources(self, sample: Sample, rows: Array) -> tuple[Array, Array]:
         """For these rows: the flat index that each lane comes from, and whether the row's all lie in the call."""
@@ -143,12 +145,13 @@ def _misplacements(sample: Sample, field: Field) -> Iterator[Misplacement]:
 
 
 def _as_read(sample: Sample, rows: Array, moved: Misplacement) -> tuple[Sample, Array]:
-    """These rows with an operand as the target read it, and which of them could be followed."""
-    sources, inside = moved.sources(sample, rows)
-    few = sample.take(rows)
-    data = few.batch.data | {moved.field.name: sample.batch.data[moved.field.name].reshape(-1)[sources]}
-    facts = few.facts | {"usable": few.facts["usable"] & inside}
-    return dataclasses.replace(few, batch=dataclasses.replace(few.batch, data=data), facts=facts), inside
+    """These rows with a field as the target read it, and which of them could be followed."""
+    (sources, inside), few, field = moved.sources(sample, rows), sample.take(rows), moved.field
+    few, read = few.using(few.facts["usable"] & inside), sample.batch.data[field.name].reshape(-1)[sources]
+    if field in sample.batch.signature.results:
+        return dataclasses.replace(few, given=few.given | {STAGES[field.name]: field.typed(read)}), inside
+    batch = dataclasses.replace(few.batch, data=few.batch.data | {field.name: read})
+    return dataclasses.replace(few, batch=batch), inside
 
 
 def _wrong(sample: Sample, rows: Array, moved: Misplacement, fields: list[Field]) -> tuple[Array, Array]:
@@ -207,9 +210,13 @@ def align(sample: Sample, fields: list[Field]) -> tuple[Sample, list[tuple[Mispl
             sample = _put_back(sample, moved)
             found.append((moved, mended | (lost & sample.facts["failing"])))
     results = [field for field in fields if field in signature.results]
-    for field in signature.operands if signature.op.traced and not found else ():
-        if field.per != "tensor" and (result := _find(sample, field, results)):
+    # An operand may be read from the wrong place, and so may the scale that the elements meet.
+    read = [*signature.operands, *(field for field in results if field.per == "block")]
+    for field in read if signature.op.traced and not found else ():
+        if field.per != "tensor" and (result := _find(sample, field, [r for r in results if r != field])):
             moved, mended, lost = result
             sample, _ = _as_read(sample, np.arange(len(sample)), moved)
-            return sample, [(moved, mended | (lost & sample.facts["failing"]))]
+            return sample, [
+                (dataclasses.replace(moved, read=True), mended | (lost & sample.facts["failing"]))
+            ]
     return sample, found

@@ -1,213 +1,50 @@
-"""The diagnosis: align the results, split them by stage, measure the faulty one, and print what is confirmed."""
+"""The diagnosis of a tally: the causes that are confirmed, what was measured, and the smallest case."""
 
 import dataclasses
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
 
 import numpy as np
 
 from ..compare.tally import Tally
-from ..compare.verdicts import TargetFailure, in_step_order
-from ..floats import Array
+from ..compare.verdicts import TargetFailure
 from ..formats import Cast
 from ..recipes import Recipe
 from ..recipes.recipe import FIELDS
-from ..vectors.batch import STAGES
-from ..vectors.signature import Field
-from .alignment import Misplacement, align
-from .measuring import commonest
 from .naming import other_schemes
 from .probes import LiveTarget, ask_again
 from .sample import Fault, Sample, Stage, take_sample
-from .search import Cause, acts, find_causes, predict
 from .smallest import smallest_case
-from .symptoms import symptoms
-
-# The stages of the trace at which a fault can alter each field, once the fields before it are taken as given.
-_HOOKED = {
-    "global": ("A", "g"),
-    "amax": ("x", "a"),
-    "scales": ("x", "g", "a", "t", "scale"),
-    "scaled": ("x", "g", "S", "y"),
-    "codes": ("x", "g", "S", "y", "codes"),
-    "values": ("x", "g", "a", "t", "scale", "S", "y", "codes", "values"),
-}
-
-
-@dataclass
-class Diagnosis:
-    """explained: for each cause in words, the vectors of the sample whose wrong results it gives.
-
-    stages: each field that is wrong, with its causes. notes: what was measured, and is no cause.
-    """
-
-    sample: Sample
-    explained: dict[str, Array] = field(default_factory=dict)
-    stages: list[tuple[Stage, list[Cause]]] = field(default_factory=list)
-    misplaced: list[Misplacement] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    follows: Cast | Recipe | None = None
-    whole: bool = True
-
-    def add(self, words: str, rows: Array) -> None:
-        self.explained[words] = rows | self.explained.get(words, False)
-
-    def lines(self) -> list[str]:
-        failing = self.sample.facts["failing"] & ~self.sample.facts["asked"]
-        counts = {words: int((rows & failing).sum()) for words, rows in self.explained.items()}
-        ending = f"of the {failing.sum()} failing vectors examined)"
-        return [
-            f"{words} (explains {count} {ending}" for words, count in counts.items() if count
-        ] + self.notes
-
-
-def _fields(sample: Sample) -> list[Field]:
-    return [sample.batch.signature.fields[name] for name in in_step_order(sample.actual)]
+from .stages import Diagnosis, fields_of, split_by_stage
 
 
 def _gives_all(sample: Sample, changes: dict[str, object]) -> bool:
     """Whether the scheme with these changes gives every answer. A few vectors rule out nearly all."""
     fault = Fault("", 0, changes=changes)
     for some in (sample.take(np.flatnonzero(sample.facts["failing"])[::64]), sample):
-        for stage in (Stage(some, each) for each in _fields(some)):
+        for stage in (Stage(some, each) for each in fields_of(some)):
             if stage.differ(stage.predict([fault])[1], stage.actual).any():
                 return False
     return True
 
 
 def _listed_recipe(diagnosis: Diagnosis, live: LiveTarget | None) -> bool:
-    """Name a recipe of the catalog, if the target passes it."""
+    """Name a recipe of the catalog, if the target passes it, and has its signs of zero too."""
     sample, signature = diagnosis.sample, diagnosis.sample.batch.signature
     failing = sample.facts["failing"]
     if not signature.op.traced or (failing & ~sample.facts["usable"]).any() or failing.sum() < 8:
         return False
+    accept = tuple(kind for kind in sample.rules.accept if kind != "same-value")
+    exactly = dataclasses.replace(sample, rules=dataclasses.replace(sample.rules, accept=accept))
     for words, other in other_schemes(signature.scheme, signature.op.scheme_fields, listed=True):
         if not words.startswith("matches"):
             break
-        if _gives_all(sample, {name: getattr(other, name) for name in FIELDS}) and (
-            live is None or live.follows(other)
-        ):
+        if _gives_all(exactly, {n: getattr(other, n) for n in FIELDS}) and (not live or live.follows(other)):
             # Without a run on that recipe's own vectors, the claim is for this set alone.
-            diagnosis.add(
-                words
-                if live
-                else words.replace("matches", "on every vector of this set, gives the results of", 1),
-                failing,
-            )
+            claim = "matches" if live else "on every vector of this set, gives the results of"
+            diagnosis.add(words.replace("matches", claim, 1), failing)
             diagnosis.follows = other
             return True
     return False
-
-
-def _upstream(stage: Stage, answered: Sample) -> tuple[Stage, dict[str, str]]:
-    """The stage under whichever g and scale the target used: those it gave, the right ones, or its own moved back.
-
-    Also says, for each of the two that is wrong, which one that is.
-    """
-    used, fields = dict[str, str](), stage.sample.batch.signature.fields
-    earlier = in_step_order([*answered.actual, stage.field.name])
-    for name in ("global", "scales"):
-        if (
-            name not in answered.actual
-            or earlier.index(name) >= earlier.index(stage.field.name)
-            or stage.field.name == "amax"
-        ):
-            continue
-        own, right = answered.actual[name], Stage(stage.sample, fields[name]).reference[1]
-        options = {"own": own} if (own == right).all() else {"own": own, "right": right}
-        if len(options) > 1 and own.dtype == np.uint8:
-            offset = commonest((right.astype(int) - own)[own != right])[0]
-            options[f"{offset:+d}"] = np.where(
-                own == 255, own, (own.astype(int) + offset).clip(0, 254)
-            ).astype(np.uint8)
-        stages = {}
-        for which, patterns in options.items():
-            given = stage.sample.given | {STAGES[name]: fields[name].typed(np.ascontiguousarray(patterns))}
-            hooked = tuple(hook for hook in stage.hooked if hook != STAGES[name])
-            stages[which] = Stage(dataclasses.replace(stage.sample, given=given), stage.field, hooked)
-        best = min(stages, key=lambda which: int(stages[which].wrong.sum()))
-        stage, used = stages[best], used | ({name: best} if len(options) > 1 else {})
-    return stage, used
-
-
-def _study(diagnosis: Diagnosis, stage: Stage, live: bool, under: str) -> None:
-    """Find the causes of one field's wrong results, and measure what they leave."""
-    rows, causes = np.arange(len(stage.sample)), []
-    if stage.field.per == "tensor":  # one vector stands for its call
-        usable = np.flatnonzero(stage.sample.facts["usable"])
-        rows = usable[np.unique(stage.sample.facts["call"][usable], return_index=True)[1]]
-    if not stage.sample.batch.signature.draws_its_own or stage.field.per != "element":
-        causes = find_causes(stage.take(rows) if len(rows) < len(stage.sample) else stage, live)
-    predicted = predict(stage, causes)
-    left = stage.differ(predicted, stage.actual) & (stage.wrong if stage.sample.rules.ulps else True)
-    for cause in causes:
-        diagnosis.add(cause.words, np.asarray((acts(stage, causes, cause) & ~left).any(axis=1)))
-    diagnosis.stages.append((stage, causes))
-    if left.any():
-        count, diagnosis.whole = int((left.any(axis=1) & ~stage.sample.facts["asked"]).sum()), False
-        what = "global scale" if stage.field.name == "global" else stage.field.name
-        facts = "".join(f"; {fact}" for fact in symptoms(stage, predicted, left))
-        diagnosis.notes.append(
-            f"cause not found for the {what} of {count} {'more ' * bool(causes)}vectors{under}{facts}"
-        )
-
-
-def _how_used(which: str) -> str:
-    if which in ("own", "right"):
-        return "and the elements are scaled by that scale" if which == "own" else "in the stored scale only"
-    return f"in the stored code only, and its clamp moved with it: the elements are scaled by that code {which[0]} {which[1:]}"
-
-
-def _by_stage(diagnosis: Diagnosis, live: bool) -> None:
-    answered, fields = diagnosis.sample, _fields(diagnosis.sample)
-    sample, moved = align(answered, fields)
-    results = answered.batch.signature.results
-    together = len(moved) == len(fields) and len({m.words for m, _ in moved}) == 1
-    scale_words, verdicts = [], []
-    for misplacement, rows in moved:
-        name = misplacement.field.name
-        words = f"{'output' if together and misplacement.field in results else name}{' read' * (name not in answered.actual)} {misplacement.words}"
-        diagnosis.add(words, rows)
-        diagnosis.misplaced.append(misplacement)
-        scale_words += [words] * (name == "scales" and name in answered.actual and not together)
-    for each in fields:
-        # A misplaced scale may be the very one that the elements met.
-        as_given = answered if scale_words and len(moved) == 1 else sample
-        hooked = _HOOKED.get(each.name, ()) if sample.batch.signature.op.traced else ()
-        if each.name == "values" and "input" not in sample.batch.data:
-            hooked = tuple(stage for stage in hooked if stage in ("g", "S", "codes", "values"))
-        stage, used = (
-            _upstream(Stage(sample, each, hooked), as_given)
-            if hooked or each.kind is None
-            else (Stage(sample, each), {})
-        )
-        if scale_words and len(moved) == 1 and used.get("scales") == "own":
-            followed = moved[0][0].sources(answered, np.arange(len(sample)))[1] & sample.facts["usable"]
-            stage = dataclasses.replace(
-                stage, sample=dataclasses.replace(stage.sample, facts=sample.facts | {"usable": followed})
-            )
-        own = [{"global": "g", "scales": "scales"}[name] for name, which in used.items() if which == "own"]
-        under = f" under the target's own {' and '.join(own)}" * bool(own)
-        what = (
-            "g is"
-            if each.name == "global"
-            else f"the {each.name} {'is' if each.name in ('amax', 'scaled') else 'are'}"
-        )
-        placed = " once in place" * any(m.field == each for m, _ in moved)
-        verdicts.append(f"{what} {'wrong' if stage.wrong.any() else 'right'}{under}{placed}")
-        if each.name == "codes" and "scales" in used and not stage.wrong.any():
-            suffix = f", {_how_used(used['scales'])}"
-            diagnosis.explained = {
-                words + suffix * (words in scale_words): rows for words, rows in diagnosis.explained.items()
-            }
-        if stage.wrong.any():
-            known = set(diagnosis.explained)
-            _study(diagnosis, stage, live, under)
-            scale_words += [
-                words for words in diagnosis.explained if words not in known and each.name == "scales"
-            ]
-    if len(verdicts) > 1:
-        diagnosis.notes.append(f"by stage: {'; '.join(verdicts)}")
 
 
 def _as_a_scheme(diagnosis: Diagnosis, live: LiveTarget | None) -> Cast | Recipe | None:
@@ -234,45 +71,46 @@ def _as_a_scheme(diagnosis: Diagnosis, live: LiveTarget | None) -> Cast | Recipe
     return found if live is None or live.follows(found) else None
 
 
-def _not_finite(diagnosis: Diagnosis) -> None:
-    """Blocks with a NaN or an infinity, which no model is held to."""
+def _not_finite(diagnosis: Diagnosis, live: bool) -> None:
+    """Blocks with a NaN or an infinity. They get a cause if nothing else is wrong and a single one gives them."""
     sample, signature = diagnosis.sample, diagnosis.sample.batch.signature
-    special = sample.batch.tagged(*signature.op.open_tags)
-    if not (failing := special & sample.facts["failing"]).any() or diagnosis.misplaced:
+    if not (failing := sample.facts["special"] & sample.facts["failing"]).any() or diagnosis.misplaced:
         return
+    if not diagnosis.stages and not diagnosis.explained and sample.rules.standard != "mx-1.1":
+        apart = Diagnosis(sample.using(sample.facts["usable"] | sample.facts["special"]))
+        split_by_stage(apart, live)
+        if apart.whole and len(apart.explained) == 1:
+            diagnosis.explained, diagnosis.stages = apart.explained, apart.stages
+            return
     name = "scales" if "scales" in sample.actual else signature.results[0].name
     finite = failing & ~np.isnan(signature.fields[name].values(sample.actual[name])).all(axis=1)
-    kinds = [
-        words
-        for tag, words in (("nan", "a NaN"), ("infinity", "an infinity"))
-        if (finite & sample.batch.tagged(tag) & (sample.batch.tagged("nan") == (tag == "nan"))).any()
-    ]
+    nan = sample.batch.tagged("nan")
+    kinds = " or ".join(
+        words for words, rows in (("a NaN", nan), ("an infinity", ~nan)) if (finite & rows).any()
+    )
     if finite.any() and sample.rules.standard == "mx-1.1":
-        diagnosis.add(
-            f"a block with {' or '.join(kinds)} does not get the NaN scale that MX 1.1 requires", finite
-        )
+        diagnosis.add(f"a block with {kinds} does not get the NaN scale that MX 1.1 requires", finite)
     elif finite.any():
-        diagnosis.notes.append(
-            f"{finite.sum()} blocks with {' or '.join(kinds)} do not get the NaN scale of §3.3, which MX 1.0 leaves open"
-        )
-    if (others := failing & ~finite).any():
-        diagnosis.notes.append(
-            f"in {others.sum()} blocks that are not finite, the scale is NaN and only the codes under it, or its bits, differ from §3.3; the standard leaves those open"
-        )
+        words = "do not get the NaN scale of §3.3, which MX 1.0 leaves open"
+        diagnosis.notes.append(f"{(finite & ~sample.facts['asked']).sum()} blocks with {kinds} {words}")
+    if others := (failing & ~finite & ~sample.facts["asked"]).sum():
+        words = "get a NaN scale, but differ from §3.3 in bits that the standard leaves open"
+        diagnosis.notes.append(f"{others} blocks that are not finite {words}")
 
 
 def study(
     tally: Tally, fed_global: bool, live: LiveTarget | None, across: Callable[[int], int] | None
 ) -> Diagnosis:
     """The diagnosis of a tally that has failing evidence."""
-    asked = list(ask_again(tally, live)) if live and not tally.signature.op.matrices else []
+    derives_g = tally.signature.has_global and not fed_global
+    asked = list(ask_again(tally, live, derives_g)) if live and not tally.signature.op.matrices else []
     with np.errstate(all="ignore"):
         diagnosis = Diagnosis(take_sample(tally.evidence, asked, tally.rules, fed_global, across))
         facts = diagnosis.sample.facts
         if (facts["failing"] & facts["usable"]).any() and not _listed_recipe(diagnosis, live):
-            _by_stage(diagnosis, live is not None)
+            split_by_stage(diagnosis, live is not None)
             diagnosis.follows = _as_a_scheme(diagnosis, live)
-        _not_finite(diagnosis)
+        _not_finite(diagnosis, live is not None)
     if any(mask[found.failing].any() for found in tally.evidence for mask in found.unknown.values()):
         diagnosis.notes.append(
             "some outputs hold x or z digits: look for an undriven signal, a missing reset or a short wait"
@@ -281,12 +119,12 @@ def study(
 
 
 def _lines(
-    tally: Tally, fed_global: bool, live: LiveTarget | None, across: Callable[[int], int] | None
+    tally: Tally, fed_global: bool, live: LiveTarget | None, across: Callable[[int], int] | None, alone: bool
 ) -> Iterator[str]:
     diagnosis = study(tally, fed_global, live, across)
     tally.follows = diagnosis.follows
     yield from diagnosis.lines()
-    if live or not diagnosis.misplaced:
+    if alone and (live or not diagnosis.misplaced):
         yield smallest_case(tally, live, diagnosis.whole and bool(diagnosis.explained))
 
 
@@ -306,9 +144,8 @@ def diagnose(
     if not any(found.failing.any() for found in tally.evidence):
         return
     try:
-        for line in _lines(tally, fed_global, live, across):
-            if not ((context and "failing case" in line) or (context and "failing vector," in line)):
-                tally.diagnosis.append(f"{context}: {line}" if context else line)
+        for line in _lines(tally, fed_global, live, across, alone=not context):
+            tally.diagnosis.append(f"{context}: {line}" if context else line)
     except TargetFailure as failure:
         tally.diagnosis.append(f"the diagnosis was cut short, as the target {failure.message}")
     except Exception as error:  # the verdict stands without it

@@ -15,6 +15,7 @@ from ..vectors.patterns import Patterns
 from .sample import Stage
 
 _FEW = 4
+ORDINARY = "in vectors away from the ends of float32's range"
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class Condition:
 def cast_of(stage: Stage) -> tuple[str, Format] | None:
     """The stage of the trace that is rounded to give this field, and the format, if a narrow cast gives it."""
     run, kind = stage.reference[0], stage.field.kind
-    if stage.field.per == "element" and "y" in run:
+    if stage.field.per == "element" and run.input is not None:
         return "y", stage.sample.batch.signature.cast.format
     return ("t", kind) if stage.field.per == "block" and isinstance(kind, Format) and "t" in run else None
 
@@ -58,8 +59,9 @@ def _sizes(name: str, values: Array, cost: float = 2) -> Feature:
 
 def _of_a_number(y: Array, fmt: Format, name: str) -> Iterator[Feature]:
     size = np.abs(y)
-    yield Feature(f"for {name}s below the smallest normal, {2.0**fmt.emin:g}", size < 2.0**fmt.emin)
-    yield Feature(f"for {name}s from the smallest normal, {2.0**fmt.emin:g}, on", size >= 2.0**fmt.emin)
+    if not fmt.is_integer:
+        yield Feature(f"for {name}s below the smallest normal, {2.0**fmt.emin:g}", size < 2.0**fmt.emin)
+        yield Feature(f"for {name}s from the smallest normal, {2.0**fmt.emin:g}, on", size >= 2.0**fmt.emin)
     yield Feature(f"for {name}s beyond {fmt.max:g}", size > fmt.max)
     yield Feature(f"for {name}s up to {fmt.max:g}", size <= fmt.max, 1.2)
     yield Feature(
@@ -98,7 +100,7 @@ def _of_the_input(stage: Stage) -> Iterator[Feature]:
 def _features(stage: Stage) -> Iterator[Feature]:
     (run, expected), field, sample = stage.reference, stage.field, stage.sample
     signature = sample.batch.signature
-    if "x" in run or (run.input is not None and field.per == "tensor"):
+    if run.input is not None:
         yield from _of_the_input(stage)
     if cast := cast_of(stage):
         name = "unrounded scale" if cast[0] == "t" else "input" if signature.is_cast else "scaled element"
@@ -109,8 +111,9 @@ def _features(stage: Stage) -> Iterator[Feature]:
         sizes = np.abs(signature.fields["codes"].values(run["codes"]))
         yield Feature("for negative codes", run["codes"] & fmt.sign_bit != 0)
         yield Feature("for positive codes", run["codes"] & fmt.sign_bit == 0)
-        yield Feature("for subnormal codes", sizes < 2.0**fmt.emin)
-        yield Feature("for normal codes", (sizes >= 2.0**fmt.emin) & np.isfinite(sizes))
+        if not fmt.is_integer:
+            yield Feature("for subnormal codes", sizes < 2.0**fmt.emin)
+            yield Feature("for normal codes", (sizes >= 2.0**fmt.emin) & np.isfinite(sizes))
         yield Feature(
             "for codes of either sign, of magnitude",
             run["codes"] & ~np.uint8(fmt.sign_bit),
@@ -144,11 +147,9 @@ def _features(stage: Stage) -> Iterator[Feature]:
         yield Feature("in even lanes", np.arange(field.lanes) % 2 == 0, 1.3)
         yield Feature("in odd lanes", np.arange(field.lanes) % 2 == 1, 1.3)
     if not signature.is_cast:
-        yield Feature(
-            "away from the ends of float32's range", ~sample.batch.tagged("range-end")[:, None], 2.4
-        )
+        yield Feature(ORDINARY, ~sample.batch.tagged("range-end")[:, None], 2.4)
     index, across = sample.facts["index"][:, None], sample.facts["across"][:, None]
-    if across.max() > 1:
+    if across.max() > 1 and field.per != "tensor":
         yield Feature("in a call's row of blocks", index // across, 2.5, str)
         yield Feature("in a row's block", index % across, 2.5, str)
 

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -35,14 +35,25 @@ class Fault:
     hook: Hook | None = None
     changes: dict[str, Any] = field(default_factory=dict)
     family: str = ""  # the same for all that one measurement can give; by default the words
+    mechanism: bool = (
+        False  # in a narrow range of sizes it looks like many others, so it is not claimed for one
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Calls:
+    """The input of each call as a float32 matrix, for a target that derives g from it."""
+
+    inputs: list[Array]
 
 
 @dataclass(frozen=True, eq=False)
 class Sample:
     """Vectors from many calls, each with its own g. `facts` and `given` have an entry for each vector.
 
-    facts: `row`, its place here at first; `call`, `index`, `count` and `across`, its place in a call; whether it is
-    `failing`, `usable` by a model, and `asked` for by the diagnosis.
+    facts: `call`, `index`, `count` and `across`, its place in a call; whether it is `failing`, `usable` by a
+    model, `special` in that no standard fixes its results, and `asked` for by the diagnosis; and
+    `open <field>`, whether the run accepts what it has there as an open choice.
     given: stages of the trace that are known, such as A where the target derived g from it.
     """
 
@@ -51,21 +62,27 @@ class Sample:
     facts: Arrays
     given: Arrays
     rules: Rules
+    calls: Calls | None = None
 
     def __len__(self) -> int:
         return len(self.batch)
+
+    def using(self, usable: Array) -> "Sample":
+        return dataclasses.replace(self, facts=self.facts | {"usable": usable})
 
     def take(self, rows: Array) -> "Sample":
         actual, facts, given = (
             {k: v[rows] for k, v in arrays.items()} for arrays in (self.actual, self.facts, self.given)
         )
-        return Sample(self.batch.take(rows), actual, facts, given, self.rules)
+        return Sample(self.batch.take(rows), actual, facts, given, self.rules, self.calls)
 
 
-def _facts(found: Evidence, call: int, start: int, across: int, asked: bool) -> Arrays:
+def _facts(found: Evidence, rules: Rules, call: int, start: int, across: int, asked: bool) -> Arrays:
+    signature = found.batch.signature
     count, unknown = len(found.batch), [mask.any(axis=1) for mask in found.unknown.values()]
-    usable = ~(
-        found.batch.tagged(*found.batch.signature.op.open_tags) | found.waived | np.any(unknown, axis=0)
+    known, special = (
+        ~(found.waived | np.any(unknown, axis=0)),
+        found.batch.tagged(*signature.op.open_tags),
     )
     facts: dict[str, Any] = {
         "call": call,
@@ -73,10 +90,19 @@ def _facts(found: Evidence, call: int, start: int, across: int, asked: bool) -> 
         "across": across,
         "asked": asked,
     }
-    return {k: np.broadcast_to(v, count) for k, v in facts.items()} | {
-        "failing": found.failing,
-        "usable": usable,
-    }
+    facts |= {"failing": found.failing, "usable": known & ~special, "special": known & special}
+    for name, actual in found.actual.items():
+        left_open = partial(
+            signature.op.left_open, found.batch, signature.fields[name], actual, rules.standard
+        )
+        facts[f"open {name}"] = "open" in rules.accept and left_open()
+    return {name: np.broadcast_to(value, count) for name, value in facts.items()}
+
+
+def _matrix(batch: Batch, across: int) -> Array:
+    width = batch.signature.shape[-1]
+    blocks = widen(batch.typed("input")).reshape(len(batch) // across, across, -1, width)
+    return blocks.swapaxes(1, 2).reshape(-1, across * width)
 
 
 def take_sample(
@@ -92,14 +118,20 @@ def take_sample(
         if across or found.vector != due or number >= len(evidence):
             call, start = call + 1, 0
         parts.append(
-            _facts(found, call, start, across(len(found.batch)) if across else 1, number >= len(evidence))
+            _facts(
+                found, rules, call, start, across(len(found.batch)) if across else 1, number >= len(evidence)
+            )
         )
         start, due = start + len(found.batch), found.vector + len(found.batch)
-    facts = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-    facts |= {"row": np.arange(len(facts["call"])), "count": np.bincount(facts["call"])[facts["call"]]}
+    facts = {
+        name: np.concatenate([part[name] for part in parts])
+        for name in parts[0]
+        if all(name in part for part in parts)
+    }
+    facts["count"] = np.bincount(facts["call"])[facts["call"]]
     names = [name for name in everything[0].actual if all(name in found.actual for found in everything)]
     actual = {name: np.concatenate([found.actual[name] for found in everything]) for name in names}
-    batch, given = Batch.join([found.batch for found in everything]), {}
+    batch, given, calls = Batch.join([found.batch for found in everything]), {}, None
     if batch.signature.has_global and not fed_global and "input" in batch.data:
         own = [
             np.full(len(f.batch), f.batch.amax, np.float32)
@@ -108,7 +140,9 @@ def take_sample(
             for f in everything
         ]
         given["A"] = np.concatenate(own)[:, None]
-    return Sample(batch, actual, facts, given, rules)
+        if across and batch.signature.stacks:
+            calls = Calls([_matrix(found.batch, across(len(found.batch))) for found in everything])
+    return Sample(batch, actual, facts, given, rules, calls)
 
 
 def canonical(patterns: Array, field: Field) -> Array:
@@ -137,7 +171,7 @@ def run_model(sample: Sample, faults: Sequence[Fault]) -> Trace:
         {"g": None} if "A" in sample.given and isinstance(scheme, Recipe) and scheme.global_scale else {}
     )
     hooks = [(fault.stage, fault.hook) for fault in faults if fault.hook]
-    return sample.batch.trace(scheme, hooks, row=sample.facts["row"], **given | sample.given)
+    return sample.batch.trace(scheme, hooks, call=sample.facts["call"], **given | sample.given)
 
 
 def _patterns(sample: Sample, field: Field, run: Trace) -> Array:
@@ -184,9 +218,8 @@ class Stage:
         patterns = _patterns(self.sample, self.field, run)
         for fault in faults:
             if fault.stage == RESULT and fault.hook:
-                patterns = np.broadcast_to(fault.hook(patterns, run), patterns.shape).astype(
-                    patterns.dtype, copy=False
-                )
+                altered = np.broadcast_to(fault.hook(patterns, run), patterns.shape).astype(patterns.dtype)
+                patterns = altered & patterns.dtype.type(2**self.field.bits - 1)
         return run, patterns
 
     @cached_property
@@ -195,12 +228,9 @@ class Stage:
 
     @cached_property
     def _counted(self) -> Array:
-        sample, counted = self.sample, self.sample.facts["usable"]
-        if "open" in sample.rules.accept:
-            counted = counted & ~sample.batch.signature.op.left_open(
-                sample.batch, self.field, self.actual, sample.rules.standard
-            )
-        return counted[:, None]
+        facts = self.sample.facts
+        counted: Array = (facts["usable"] & ~facts[f"open {self.field.name}"])[:, None]
+        return counted
 
     def differ(self, one: Array, other: Array) -> Array:
         """Where two sets of patterns differ in a way that the run's rules count."""

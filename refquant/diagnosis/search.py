@@ -7,10 +7,10 @@ import numpy as np
 
 from ..floats import Array
 from ..vectors.draws import Draws
-from .conditions import Condition, fit_conditions, holds
-from .hypotheses import hypotheses
+from .conditions import ORDINARY, Condition, fit_conditions, holds
+from .faults import hypotheses
 from .naming import nearest
-from .sample import Fault, Stage
+from .sample import RESULT, Fault, Stage
 
 MAX_CAUSES = 3
 _SCREENED, _SEARCHED = 2**12, 2**16  # elements, of wrong vectors and of right ones
@@ -28,7 +28,9 @@ class Cause:
 
     @property
     def cost(self) -> float:
-        return self.fault.cost + sum(condition.cost for condition in self.conditions)
+        # In a narrow range many mechanisms give the same results, so a plain description goes first there.
+        narrowed = bool(self.conditions) and self.fault.stage != RESULT
+        return self.fault.cost + sum(condition.cost for condition in self.conditions) + 0.6 * narrowed
 
     @property
     def family(self) -> str:
@@ -37,7 +39,9 @@ class Cause:
     @property
     def words(self) -> str:
         words = ", or, which these vectors cannot tell from it, ".join([self.fault.words, *self.alike[:1]])
-        return words + (f", only {' and '.join(c.words for c in self.conditions)}" if self.conditions else "")
+        return words + (
+            f", but only {' and '.join(c.words for c in self.conditions)}" if self.conditions else ""
+        )
 
 
 def _everywhere(causes: Sequence[Cause]) -> list[Fault]:
@@ -134,7 +138,8 @@ def _search(stage: Stage, only: Collection[str] | None = None) -> tuple[list[Cau
     sound: list[Cause] = []
     for cause in attempts[0][0]:
         share = acts(stage, [*sound, cause], cause).sum() / stage.wrong.sum()
-        if cause.cost > (4 if share > 1 / 2 else 2.5 if share > 1 / 20 else 0):
+        measured = any(c.cost > 0.6 and c.name != ORDINARY for c in cause.conditions)
+        if measured or cause.fault.cost > (3 if share > 1 / 2 else 1.4 if share > 1 / 20 else 0):
             break
         sound.append(cause)
     return sound, False

@@ -9,7 +9,7 @@ from ..floats import Array, bits_of, widen
 from ..formats import Format
 from ..vectors.signature import Field
 from .conditions import cast_of, common_conditions
-from .measuring import lookup, number
+from .faults.measuring import lookup, number
 from .sample import Stage
 
 _FEW = 3

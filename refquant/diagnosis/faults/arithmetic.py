@@ -6,16 +6,16 @@ from functools import partial
 
 import numpy as np
 
-from ..floats import FLOAT16, FLOAT32, FLT_MAX, Array, DType, bits_of, float_dtype, narrow, widen
-from ..formats import Format
-from ..recipes import Recipe
-from ..recipes.expressions import Call, Tree, exact_divisor, parse, unparse
-from ..reference.blocks import evaluate
-from ..reference.casts import decode, encode, round_magnitude
-from ..reference.flags import UNDERFLOW, cast_flags
-from ..reference.trace import Hook, Trace
-from .sample import RESULT, Fault, Stage
-from .variations import EXPRESSION_WORDS, unguarded
+from ...floats import FLOAT16, FLOAT32, FLT_MAX, Array, DType, bits_of, float_dtype, narrow, widen
+from ...formats import Format
+from ...recipes import Recipe
+from ...recipes.expressions import Call, Constant, Tree, exact_divisor, parse, unparse
+from ...reference.blocks import evaluate
+from ...reference.casts import decode, encode, round_magnitude
+from ...reference.flags import UNDERFLOW, cast_flags
+from ...reference.trace import Hook, Trace
+from ..sample import RESULT, Fault, Stage
+from ..variations import EXPRESSION_WORDS, unguarded
 
 _SMALLEST_NORMAL = 2.0**-126
 # Each expression's stage, and the stages that its variables are.
@@ -151,22 +151,6 @@ def _scale_reading_faults(recipe: Recipe) -> Iterator[Fault]:
             "S",
             partial(_on_scale_code, partial(lambda b, s, _: s & ~(1 << b), bit)),
         )
-    place, bias = 23 - fmt.mantissa_bits, (127 - fmt.bias) << fmt.mantissa_bits
-    for shift in (place - 1, place + 1):
-        words = f"the scale's code is shifted by {shift}, not {place}, to make a float32"
-        yield Fault(
-            words,
-            2,
-            "S",
-            partial(
-                lambda k, s, run: np.where(
-                    (s > smallest / 2 * (1 + fmt.has_zero) - smallest * fmt.has_zero / 64),
-                    ((run["scale"].astype(np.uint32) + bias) << k).view(FLOAT32),
-                    s,
-                ),
-                shift,
-            ),
-        )
 
 
 def _logarithm_faults(recipe: Recipe, fmt: Format) -> Iterator[Fault]:
@@ -208,12 +192,21 @@ def _logarithm_faults(recipe: Recipe, fmt: Format) -> Iterator[Fault]:
 
 
 def _misordered(tree: Tree) -> Iterator[Tree]:
-    """The trees with one operation wrong: * for /, / for *, its operands exchanged, or one of them left out."""
+    """The trees with one step wrong: * and / mixed up, its operands exchanged, or one of them left out."""
     if not isinstance(tree, Call):
         return
     if tree.function in "*/":
         u, v = tree.arguments
-        yield from (Call("/", (v, u)), Call("*" if tree.function == "/" else "/", (u, v)), u, v)
+        other = "*" if tree.function == "/" else "/"
+        yield from (
+            Call("/", (v, u)),
+            Call(other, (u, v)),
+            u,
+            v,
+            Call(other, (u, Call("/", (Constant(1), v)))),
+        )
+    elif len(tree.arguments) > 1:
+        yield from tree.arguments
     for index, argument in enumerate(tree.arguments):
         for changed in _misordered(argument):
             yield Call(tree.function, (*tree.arguments[:index], changed, *tree.arguments[index + 1 :]))
@@ -236,12 +229,19 @@ def _evaluated(tree: Tree, stage: str, value: Array, run: Trace) -> Array:
     return narrow(found, value.dtype) if stage == "values" else found
 
 
-def _expression_faults(recipe: Recipe) -> Iterator[Fault]:
+def _expression_faults(recipe: Recipe, derives_g: bool) -> Iterator[Fault]:
     for field, stage in _EXPRESSIONS.items():
-        if (text := getattr(recipe, field)) and not exact_divisor(parse(text)):
+        if (
+            (text := getattr(recipe, field))
+            and (stage != "g" or derives_g)
+            and not exact_divisor(parse(text))
+        ):
             for tree in dict.fromkeys(_misordered(unguarded(parse(text)))):
                 yield Fault(
-                    f"{EXPRESSION_WORDS[field]} {unparse(tree)}", 1.6, stage, partial(_evaluated, tree, stage)
+                    f"{EXPRESSION_WORDS[field]} {unparse(tree)}",
+                    1.5 + len(unparse(tree)) / 200,
+                    stage,
+                    partial(_evaluated, tree, stage),
                 )
 
 
@@ -275,7 +275,7 @@ def known_faults(stage: Stage) -> Iterator[Fault]:
     if stage.field.kind is None:
         yield from _flag_faults(stage)
         return
-    fmt = signature.cast.format
+    fmt, smallest = signature.cast.format, 2.0**-14 if signature.dtype == "float16" else _SMALLEST_NORMAL
     if fmt.has_zero and not fmt.is_integer:
         yield Fault(
             f"subnormals flushed: {fmt.name} subnormals become 0", 1, "codes", partial(_flushed_codes, fmt)
@@ -287,8 +287,16 @@ def known_faults(stage: Stage) -> Iterator[Fault]:
             "values",
             partial(_flushed, _SMALLEST_NORMAL),
         )
+        yield from (
+            dataclasses.replace(f, words=f.words.replace(" first", ""))
+            for f in _narrowings("values", "each value")
+        )
+        if not signature.is_cast:
+            yield Fault("the product is truncated, not rounded", 1.2, "values", _truncated)
     if run.input is None:
         for bit in range(fmt.bits):
+            flipped = partial(lambda b, c, _: c ^ np.uint8(1 << b), bit)
+            yield Fault(f"bit {bit} of each code is read inverted", 2.1, "codes", flipped)
             yield Fault(
                 f"bit {bit} of each code is read as 0",
                 2,
@@ -302,15 +310,25 @@ def known_faults(stage: Stage) -> Iterator[Fault]:
                 partial(lambda b, c, _: c | np.uint8(1 << b), bit),
             )
     else:
-        smallest = 2.0**-14 if signature.dtype == "float16" else _SMALLEST_NORMAL
         yield Fault("subnormals flushed: subnormal inputs count as 0", 1.05, "x", partial(_flushed, smallest))
         yield from _element_faults(stage) if "y" in stage.hooked else ()
     if isinstance(recipe := signature.scheme, Recipe):
         yield from _scale_reading_faults(recipe)
-        yield from _expression_faults(recipe)
+        yield from _expression_faults(recipe, "A" in stage.sample.given)
         if run.input is not None:
             yield from _narrowings("x", "the input")
             yield from _narrowings("a", "amax", 1.15)
+            yield Fault(
+                "subnormals flushed: a subnormal amax counts as 0", 1.1, "a", partial(_flushed, smallest)
+            )
+            yield Fault("a block that is not finite does not get the NaN scale", 1.1, "scale", _unmarked)
+        if run.input is not None and not recipe.scale_format:
+            yield Fault(
+                "subnormals flushed: a subnormal scale becomes 0",
+                1.1,
+                "scale",
+                partial(_flushed, _SMALLEST_NORMAL),
+            )
         if run.input is not None and (scale := recipe.scale_format):
             yield from _logarithm_faults(recipe, scale)
             yield from _lost_carries(scale, "scale", "t")
@@ -326,6 +344,17 @@ def known_faults(stage: Stage) -> Iterator[Fault]:
             yield Fault(
                 "it computes in higher precision than float32", 1.2, "g", lambda g, _: g.astype(np.float64)
             )
+
+
+def _unmarked(_: Array, run: Trace) -> Array:
+    return run.steps.round_scales(np.where(np.isfinite(run["a"]), run["t"], np.inf).astype(run["t"].dtype))
+
+
+def _truncated(values: Array, run: Trace) -> Array:
+    exact = (
+        decode(run["codes"], run.scheme.element) * np.float64(1 if run["g"] is None else run["g"]) * run["S"]
+    )
+    return np.where(np.abs(values) > np.abs(exact), np.nextafter(values, np.float32(0)), values)
 
 
 def _unsaturated(recipe: Recipe, _: Array, run: Trace) -> Array:

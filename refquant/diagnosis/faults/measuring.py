@@ -6,12 +6,12 @@ from functools import cached_property
 
 import numpy as np
 
-from ..floats import Array
-from ..formats import Format
-from ..reference.trace import Trace
-from ..vectors.signature import Field
-from .conditions import cast_of
-from .sample import Stage
+from ...floats import Array
+from ...formats import Format
+from ...reference.trace import Trace
+from ...vectors.signature import Field
+from ..conditions import cast_of
+from ..sample import Stage
 
 LISTED = 4  # the most entries of a table that still read as a cause
 
@@ -78,7 +78,7 @@ def simplest(low: float, high: float) -> float:
 
 def number(value: float) -> str:
     """A measured float32 in words: a power of two as such, if it is long in decimal."""
-    fraction, exponent = math.frexp(value)
+    fraction, exponent = math.frexp(float(value))
     return (
         f"2^{exponent - 1}"
         if fraction == 0.5 and not -4 < exponent < 12

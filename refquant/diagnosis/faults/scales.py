@@ -1,20 +1,20 @@
 """Faults in A, g, amax and the scale, measured from the target's answers."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 
-from ..errors import RefquantError
-from ..floats import FLOAT32, Array, bits_of
-from ..recipes.expressions import Call, Constant, Symbol, exact_divisor, parse, unparse, walk
-from ..reference.blocks import evaluate, magnitudes
-from ..reference.trace import Trace
-from .cast_faults import factor_range
-from .measuring import Measurements, commonest, number, simplest, spans
-from .sample import RESULT, Fault
-from .variations import describe, replaced
+from ...errors import RefquantError
+from ...floats import Array, bits_of
+from ...recipes.expressions import Call, Constant, Symbol, exact_divisor, parse, unparse, walk
+from ...reference.blocks import evaluate
+from ...reference.trace import Trace
+from ..sample import RESULT, Fault
+from ..variations import describe, replaced
+from .casts import factor_range
+from .measuring import Measurements, commonest, number, simplest
 
 
 def _changed(seen: Measurements, words: str, cost: float, family: str, **changes: str) -> Iterator[Fault]:
@@ -140,83 +140,4 @@ def other_constants(seen: Measurements) -> Iterator[Fault]:
             )
 
 
-def _amax_of(select: Callable[[Array], Array], _: Array, run: Trace) -> Array:
-    largest: Array = select(run["x"]).max(axis=1, keepdims=True, initial=0).view(FLOAT32)
-    return largest
-
-
-def _without_bit(bit: int, x: Array) -> Array:
-    return magnitudes(x) & ~np.uint32(1 << bit)
-
-
-def _pairs(x: Array) -> Array:
-    return magnitudes(x)[:, : x.shape[1] // 2 * 2].reshape(len(x), -1, 2)
-
-
-def block_maxima(seen: Measurements) -> Iterator[Fault]:
-    """An amax that misses some lanes, a sign or a bit, or that is no maximum."""
-    if "a" not in seen.stage.hooked:
-        return
-    sizes, shape = magnitudes(seen.run["x"]), seen.stage.sample.batch.signature.shape
-    top, lanes, width = sizes.argmax(axis=1), np.arange(sizes.shape[1]), shape[-1]
-    failed = np.unique(top[seen.wrong.any(axis=1)])
-    lane = commonest(top[seen.wrong.any(axis=1)])[0]
-    ignored = {
-        f"lane {lane}": lanes == lane,
-        "the second half of the block": 2 * lanes >= len(lanes),
-        "the first half of the block": 2 * lanes < len(lanes),
-    }
-    ignored |= {
-        "odd lanes": lanes % 2 == 1,
-        "even lanes": lanes % 2 == 0,
-        "every lane but the first": lanes > 0,
-    }
-    if width < len(lanes):
-        ignored |= {
-            f"row {lane // width}": lanes // width == lane // width,
-            f"column {lane % width}": lanes % width == lane % width,
-        }
-    for words, mask in ignored.items() if len(lanes) > 1 else ():
-        yield Fault(
-            f"amax ignores {words}",
-            1.5,
-            "a",
-            partial(_amax_of, partial(lambda keep, x: magnitudes(x)[:, keep], ~mask)),
-            family=words,
-        )
-    if 1 < len(failed) < len(lanes) <= 256:
-        kept = ~np.isin(lanes, failed)
-        yield Fault(
-            f"amax ignores lanes {spans(failed)}",
-            2.5,
-            "a",
-            partial(_amax_of, lambda x: magnitudes(x)[:, kept]),
-            family="lanes",
-        )
-    selections: dict[str, Callable[[Array], Array]] = {
-        "amax ignores negative elements": lambda x: magnitudes(x) * ~np.signbit(x),
-        "amax ignores positive elements": lambda x: magnitudes(x) * np.signbit(x),
-        "amax is the size of the greatest signed element": lambda x: magnitudes(x.max(axis=1, keepdims=True)),
-        "amax is taken on bits that still have their sign": lambda x: magnitudes(
-            bits_of(x).max(axis=1, keepdims=True).view(FLOAT32)
-        ),
-        "amax is the smallest magnitude": lambda x: magnitudes(x).min(axis=1, keepdims=True),
-    }
-    if len(lanes) > 1:
-        selections["amax takes the smaller of each two neighbouring lanes"] = lambda x: _pairs(x).min(axis=2)
-        selections["amax is the smallest of the maxima of neighbouring lanes"] = lambda x: (
-            _pairs(x).max(axis=2).min(axis=1, keepdims=True)
-        )
-    for words, select in selections.items():
-        yield Fault(words, 1.4, "a", partial(_amax_of, select), family=words)
-    for bit in range(31):
-        yield Fault(
-            f"amax reads bit {bit} of each float32 as 0",
-            2.2,
-            "a",
-            partial(_amax_of, partial(_without_bit, bit)),
-            family=f"bit {bit}",
-        )
-
-
-MEASURED = (exponents, other_constants, block_maxima)
+MEASURED = (exponents, other_constants)

@@ -3,11 +3,13 @@
 import dataclasses
 from collections.abc import Collection, Iterator, Sequence
 
-from ..floats import Array
-from . import arithmetic_faults, cast_faults, pattern_faults, scale_faults
+from ...floats import Array
+from ...formats import Format
+from ..naming import other_schemes
+from ..sample import RESULT, Fault, Stage
+from ..variations import EXPRESSION_WORDS
+from . import arithmetic, casts, decoding, maxima, patterns, scales
 from .measuring import Measurements
-from .naming import other_schemes
-from .sample import RESULT, Fault, Stage
 
 # The stage of the trace at which each field of a scheme acts.
 _ACTS_AT = {
@@ -17,7 +19,7 @@ _ACTS_AT = {
     "zero_scale": "t",
     "decode": "values",
 }
-_MEASURED = (*cast_faults.MEASURED, *scale_faults.MEASURED, *pattern_faults.MEASURED)
+_MEASURED = [measure for kind in (casts, scales, maxima, decoding, patterns) for measure in kind.MEASURED]
 
 
 def _changed_schemes(stage: Stage) -> Iterator[Fault]:
@@ -32,11 +34,13 @@ def _changed_schemes(stage: Stage) -> Iterator[Fault]:
             for field in fields
             if (value := getattr(other, field)) != getattr(signature.scheme, field)
         }
+        # Of two expressions that fit, the shorter goes first, and another format goes after a plain slip.
+        length = sum(
+            30 if isinstance(value, Format) else len(str(value)) * (" " in str(value))
+            for value in changes.values()
+        )
         yield Fault(
-            words,
-            1
-            + sum(len(value) for value in changes.values() if isinstance(value, str) and " " in value) / 200,
-            changes=changes,
+            words, 1 + length / 200, changes=changes, mechanism=bool(changes.keys() & EXPRESSION_WORDS)
         )
 
 
@@ -48,7 +52,9 @@ def hypotheses(
     only: the families to keep.
     """
     seen = Measurements(stage, *stage.predict(base), wrong)
-    faults = [*_changed_schemes(stage), *arithmetic_faults.known_faults(stage)]
+    faults = list(_changed_schemes(stage))
+    for fault in arithmetic.known_faults(stage):
+        faults.append(dataclasses.replace(fault, mechanism=fault.stage not in ("codes", "scale")))
     for measure in _MEASURED:
         if only is None or any(family.partition(":")[0] == measure.__name__ for family in only):
             for fault in measure(seen):

@@ -5,13 +5,14 @@ from functools import partial
 
 import numpy as np
 
-from ..compare.report import as_hex, shown
-from ..floats import Array, bits_of, narrow, widen
-from ..formats import Format
-from ..reference.flags import FLAG_NAMES
-from ..vectors.patterns import thin
+from ...compare.report import as_hex, shown
+from ...floats import Array, bits_of, narrow, widen
+from ...formats import Format
+from ...reference.flags import FLAG_NAMES
+from ...vectors.patterns import thin
+from ...vectors.signature import Field
+from ..sample import RESULT, Fault
 from .measuring import LISTED, Measurements, commonest, lookup, number, spans
-from .sample import RESULT, Fault
 
 
 def _on_patterns(words: str, cost: float, family: str, change: Callable[[Array], Array]) -> Fault:
@@ -25,19 +26,25 @@ def _sign_bit(seen: Measurements) -> int:
     return 0 if kind is None else 1 << (seen.field.bits - 1)
 
 
+def _in_place_of_nan(field: Field, pattern: int, patterns: Array) -> Array:
+    return np.where(np.isnan(field.values(patterns)), field.storage.type(pattern), patterns)
+
+
 def constants(seen: Measurements) -> Iterator[Fault]:
     """One pattern, or one magnitude, whatever goes in."""
     field, sign = seen.field, _sign_bit(seen)
     for pattern in commonest(seen.given, 3) if field.kind is not None else ():
-        words = (
-            f"every {seen.noun} is {shown(field, pattern)}" if pattern else f"the {seen.noun} is always zero"
-        )
+        words = f"the {seen.noun} is always {shown(field, pattern) if pattern else 'zero'}"
         yield _on_patterns(
-            words, 1.5 if pattern else 0.9, str(pattern), partial(np.full_like, fill_value=pattern)
+            words, 1.3 if pattern else 0.9, str(pattern), partial(np.full_like, fill_value=pattern)
         )
+        if np.isnan(field.values(seen.due)).any():
+            words = f"every NaN among the {field.name} is {shown(field, pattern)}"
+            change = partial(_in_place_of_nan, field, pattern)
+            yield _on_patterns(words, 1.35, f"NaN {pattern}", change)
     for size in commonest(seen.given & (sign - 1), 2) if sign else ():
-        words = f"the {seen.noun} has the magnitude {shown(field, size)}"
-        yield _on_patterns(words, 1.7, f"size {size}", partial(lambda size, p: p & sign | size, size))
+        words = f"the {seen.noun} is always {shown(field, size) if size else 'zero'}, with its own sign"
+        yield _on_patterns(words, 1.35, f"size {size}", partial(lambda size, p: p & sign | size, size))
 
 
 def bits(seen: Measurements) -> Iterator[Fault]:
@@ -69,6 +76,8 @@ def bits(seen: Measurements) -> Iterator[Fault]:
                 1.2,
                 [f"the flag {FLAG_NAMES[mask]} is {how}" for how in ("not set", "set", "inverted")],
             )
+        elif len(np.unique(seen.due)) < 3:  # too few to tell a bit from a value
+            continue
         keep = field.storage.type(mask)
         for extra, (words, change) in enumerate(
             zip(
@@ -122,6 +131,8 @@ def offsets(seen: Measurements) -> Iterator[Fault]:
         return
     mask = sign - 1 if sign else 2**field.bits - 1
     given, due = (patterns.astype(np.int64) & mask for patterns in (seen.given, seen.due))
+    if isinstance(field.kind, Format) and field.kind.is_integer:
+        return
     last, unit = (field.kind.max_code, "") if isinstance(field.kind, Format) else (mask, " ulp")
 
     def on_sizes(words: str, cost: float, family: str, change: Callable[[Array], Array]) -> Fault:
@@ -174,10 +185,10 @@ def factors(seen: Measurements) -> Iterator[Fault]:
     ratios = field.values(seen.given) / field.values(seen.due)
     for ratio in commonest(bits_of(ratios[np.isfinite(ratios) & (ratios > 0)]), 3):
         factor = np.uint32(ratio).view(np.float32)
-        if np.frexp(factor)[0] == 0.5 and factor != 1:
+        if factor != 1 and ratio % 2**16 == 0:
             yield on_values(
                 f"the {seen.noun} is {number(float(factor))} times the right one",
-                2,
+                2 if ratio % 2**23 == 0 else 2.4,
                 f"{ratio}",
                 partial(np.multiply, factor),
             )

@@ -1,16 +1,18 @@
 """Faults of a narrow cast, measured from where its boundaries really lie."""
 
+import itertools
 from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
 
 import numpy as np
 
-from ..floats import Array, bits_of, widen
-from ..formats import Format
-from ..reference.casts import code_values, round_magnitude
-from ..reference.trace import Trace
+from ...compare.report import shown
+from ...floats import INFINITY, Array, bits_of, widen
+from ...formats import Format
+from ...reference.casts import code_values, round_magnitude
+from ...reference.trace import Trace
+from ..sample import RESULT, Fault
 from .measuring import LISTED, Measurements, commonest, lookup, number, simplest
-from .sample import RESULT, Fault
 
 # Where a number lies in its step, by its guard, round and sticky bits.
 _PLACES = (
@@ -67,9 +69,13 @@ def _decisions(seen: Measurements) -> tuple[Array, Array, Array]:
     assert seen.cast
     y, fmt = seen.run[seen.cast[0]], seen.cast[1]
     inside = seen.usable & (np.abs(y) < fmt.max) & (np.abs(y) >= fmt.magnitude(0)) & (y != 0)
-    # Where a part of the range is right, it says nothing about the part that is not.
-    for part in (np.abs(y) < 2.0**fmt.emin, np.abs(y) >= 2.0**fmt.emin):
-        inside = inside & ~part if not (part & inside & seen.wrong).any() else inside
+    # Subnormals often take a path of their own, so they count if they alone are wrong, or are a large part.
+    normal = np.abs(y) >= 2.0**fmt.emin
+    inside &= (
+        normal
+        if (inside & normal & seen.wrong).any() and fmt.exponent_bits > 2
+        else ~normal | (inside & normal & seen.wrong).any()
+    )
     lower, fraction = in_step(y[inside], fmt)
     return lower, fraction, _magnitudes(seen.stage.actual[inside], fmt) - lower
 
@@ -224,10 +230,9 @@ def _assembled(
     """Normal numbers' codes, with `precision` mantissa bits and the exponent from bit `place` up."""
     y = np.abs(run[stage]).astype(np.float64)
     binade = np.maximum(np.frexp(np.where(np.isfinite(y), y, 1))[1] - 1 - fmt.emin, 0) * (y > 0)
-    steps = np.rint(np.ldexp(np.nan_to_num(y), precision - fmt.emin - binade).clip(0, 2**20)).astype(np.int64)
-    size = ((binade << place) + steps - (1 - lead) * (y >= 2.0**fmt.emin) * 2**precision + offset).clip(
-        0, fmt.max_code
-    )
+    rest = np.nan_to_num(y if lead else y - np.ldexp(0.5, np.frexp(y)[1]) * (y > 0))
+    steps = np.rint(np.ldexp(rest, precision - fmt.emin - binade).clip(0, 2**20)).astype(np.int64)
+    size = ((binade << place) + steps + offset).clip(0, fmt.max_code)
     return np.where(np.isfinite(y), codes & fmt.sign_bit | size, codes)
 
 
@@ -269,6 +274,34 @@ def fields(seen: Measurements) -> Iterator[Fault]:
             )
 
 
+def _on_one_path(fmt: Format, stage: str, path: str, wraps: bool, codes: Array, run: Trace) -> Array:
+    """Codes by the formula for subnormals, by that for normal numbers, or each number by the other's."""
+    y, m = np.nan_to_num(np.abs(run[stage]).astype(np.float64)).clip(0, 2.0**130), fmt.mantissa_bits
+    fraction, exponent = np.frexp(np.maximum(y, 2.0**-127))
+    normal = np.rint(np.ldexp(fraction, m + 1)) + (exponent - 1 - fmt.emin) * 2**m
+    linear = np.rint(np.ldexp(y, m - fmt.emin))
+    size = {"subnormal": linear, "normal": normal, "other": np.where(y < 2.0**fmt.emin, normal, linear)}[path]
+    found = size.clip(-(2**20) if wraps else 0, fmt.max_code).astype(np.int64)
+    return np.where(np.isfinite(run[stage]), codes & fmt.sign_bit | found, codes)
+
+
+def paths(seen: Measurements) -> Iterator[Fault]:
+    """The wrong choice between the formula for subnormals and that for normal numbers."""
+    if not seen.cast or seen.cast[1].is_integer or not seen.cast[1].has_zero:
+        return
+    stage, fmt = seen.cast
+    options = {
+        "subnormal": "every number is encoded as a subnormal",
+        "normal": "subnormals are encoded as normal numbers",
+        "other": "normal numbers are encoded as subnormals, and subnormals as normal",
+    }
+    for (path, words), wraps in itertools.product(options.items(), (False, True)):
+        words = "in the scale, " * (stage == "t") + words + ", and a negative code wraps around" * wraps
+        yield Fault(
+            words, 1.9 + wraps / 10, RESULT, partial(_on_one_path, fmt, stage, path, wraps), family=words
+        )
+
+
 def ranges(seen: Measurements) -> Iterator[Fault]:
     """A few ranges of the number that each give one other code."""
     if not seen.cast:
@@ -276,18 +309,19 @@ def ranges(seen: Measurements) -> Iterator[Fault]:
     stage, fmt = seen.cast
     sign = np.uint8(0 if fmt.is_integer else fmt.sign_bit)
     sizes = bits_of(widen(np.abs(seen.run[stage])))
-    table = lookup(sizes[seen.usable], seen.stage.actual[seen.usable] & ~sign)
-    if table is None:
+    numbers = seen.usable & (sizes <= INFINITY)
+    table, wrong = lookup(sizes[numbers], seen.stage.actual[numbers] & ~sign), sizes[seen.wrong & numbers]
+    if table is None or not len(wrong):
         return
     points, codes = table
     starts = np.flatnonzero(np.append(True, codes[1:] != codes[:-1]))
-    runs = np.searchsorted(starts, np.searchsorted(points, sizes[seen.wrong]), "right") - 1
-    if len(chosen := np.unique(runs)) > LISTED:
+    runs = np.searchsorted(starts, np.searchsorted(points, wrong), "right") - 1
+    if len(chosen := np.unique(runs)) > LISTED * (1 + (fmt.bits <= 4)):
         return
     found = [
         (
-            int(sizes[seen.wrong][runs == run].min()),
-            int(sizes[seen.wrong][runs == run].max()),
+            int(wrong[runs == run].min()),
+            int(wrong[runs == run].max()),
             int(codes[starts[run]]),
         )
         for run in chosen
@@ -303,7 +337,7 @@ def ranges(seen: Measurements) -> Iterator[Fault]:
         return number(float(np.uint32(pattern).view(np.float32)))
 
     listed = "; ".join(
-        f"{size(low)}{f' to {size(high)}' * (low != high)} gives {code:02X} ({fmt.magnitude(code):g})"
+        f"{size(low)}{f' to {size(high)}' * (low != high)} gives {shown(seen.field, code)}"
         for low, high, code in found
     )
     what = "an unrounded scale" if stage == "t" else "a number"
@@ -315,4 +349,4 @@ def ranges(seen: Measurements) -> Iterator[Fault]:
     )
 
 
-MEASURED = (rounding, decisions, prescaling, fields, ranges)
+MEASURED = (rounding, decisions, prescaling, fields, paths, ranges)

@@ -1,0 +1,186 @@
+"""Faults in the value that a code is given, for elements and for scales."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from ...floats import FLOAT32, Array, bits_of, narrow
+from ...formats import Format
+from ...reference.casts import code_values
+from ...reference.trace import Trace
+from ..sample import Fault
+from .measuring import LISTED, Measurements, commonest, number
+
+# Words, a cost, a family, and the value of every code.
+Table = tuple[str, float, str, Array]
+
+
+def _fields(fmt: Format) -> tuple[Array, Array]:
+    """The exponent field and the mantissa of every code."""
+    return np.divmod(np.arange(2**fmt.bits) & ~fmt.sign_bit, 2**fmt.mantissa_bits)
+
+
+def _signed(fmt: Format, sizes: Array) -> Array:
+    """A table with these magnitudes, but for the codes that are not finite."""
+    right = code_values(fmt)
+    table: Array = np.where(np.isfinite(right), np.copysign(sizes, right).astype(FLOAT32), right)
+    return table
+
+
+def _known_tables(fmt: Format, noun: str) -> Iterator[Table]:
+    """Slips in taking a code apart, and in putting a float32 together."""
+    (field, mantissa), m, codes = _fields(fmt), fmt.mantissa_bits, np.arange(2**fmt.bits)
+
+    def normal(field: Array, mantissa: Array) -> Array:
+        return np.ldexp(1 + mantissa / 2**m, field - fmt.bias)
+
+    def decoded(field: Array, mantissa: Array) -> Array:
+        return np.where(
+            (field == 0) & fmt.has_zero, mantissa * 2.0 ** (fmt.emin - m), normal(field, mantissa)
+        )
+
+    right = code_values(fmt)
+    small, low = mantissa * 2.0 ** (fmt.emin - m), (field == 0) & fmt.has_zero
+    sizes = {f"every {noun} is decoded as a subnormal": small} if fmt.has_zero else {}
+    sizes[f"a {noun} with the exponent field 0 is decoded as a normal number"] = normal(field, mantissa)
+    if fmt.has_zero:
+        sizes[f"normal {noun}s are decoded as subnormals, and subnormals as normal"] = np.where(
+            low, normal(field, mantissa), small
+        )
+    for shift in (-1, 1):
+        if m + shift >= 0:
+            moved = codes >> m + shift & 2**fmt.exponent_bits - 1
+            sizes[f"the {noun}'s exponent field is read from bit {m + shift} up"] = decoded(moved, mantissa)
+        biased, fraction = field + 127 - fmt.bias, mantissa << 23 - m
+        for what, bits in (
+            ("exponent", biased << 23 + shift | fraction),
+            ("exponent and mantissa", ((biased << m) + mantissa) << 23 - m + shift),
+        ):
+            words = f"the {noun}'s {what} {'are' if ' ' in what else 'is'} put 1 bit too {'high' if shift > 0 else 'low'} in the float32"
+            built = np.where(
+                low | (biased == 0), decoded(field, mantissa), bits.astype(np.uint32).view(FLOAT32)
+            )
+            built = np.where(codes & fmt.sign_bit, -np.abs(built), built).astype(FLOAT32)
+            yield words, 2 + (" " in what) / 100, words, np.where(np.isfinite(right), built, right)
+    yield from ((words, 1.7, words, _signed(fmt, table)) for words, table in sizes.items())
+
+
+def _listed(pairs: list[tuple[str, float]]) -> str:
+    return ", ".join(f"{name} as {number(value)}" for name, value in pairs)
+
+
+def _exponent_rule(fields: Array, powers: Array) -> tuple[str, Array] | None:
+    """Words for the factor of each exponent field, if it is c * b^field, and the c and b."""
+    usable = np.flatnonzero((powers > 2.0**-120) & (powers < 2.0**120))
+    if len(usable) < 3:
+        return None
+    first, second = usable[:2]
+    base = (powers[second] / powers[first]) ** (1 / (fields[second] - fields[first]))
+    offset = np.log(powers[first]) / np.log(base) - fields[first] if base != 1 else np.nan
+    if base == 1:
+        return f"counts as {number(powers[first])}, whatever it is", np.array([powers[first], 1])
+    if abs(offset - round(offset)) < 1e-6:
+        return f"e counts as {number(base)}^(e {'+' if offset >= 0 else '-'} {abs(round(offset))})", np.array(
+            [base ** round(offset), base]
+        )
+    start = powers[first] / base ** fields[first]
+    return f"e counts as {number(start)} * {number(base)}^e", np.array([start, base])
+
+
+def _measured_tables(fmt: Format, noun: str, found: Array) -> Iterator[Table]:
+    """What is said of `found`, the value that the target gives each code: a few codes, or one of their fields."""
+    right, (field, mantissa) = code_values(fmt), _fields(fmt)
+    differs = (bits_of(found) != bits_of(right)) & ~(np.isnan(found) & np.isnan(right))
+    codes = np.flatnonzero(differs)
+    if (
+        fmt.has_negative_zero
+        and (bits_of(found[: fmt.sign_bit]) == bits_of(-found[fmt.sign_bit :]))[codes & ~fmt.sign_bit].all()
+    ):
+        codes, either = codes[codes < fmt.sign_bit], ", in either sign"
+    else:
+        either = ""
+    subnormal = fmt.has_zero and not field[codes].any()
+    if 0 < len(codes) <= (2 * LISTED if fmt.bits <= 4 or subnormal else LISTED):
+        pairs = [(f"{code:0{-(-fmt.bits // 4)}X}", found[code]) for code in codes]
+        yield f"{noun}s are misread{either}: {_listed(pairs)}", 2.2 + len(codes) / 8, "codes", found
+    if fmt.is_integer or not len(codes):
+        return
+    normal = np.isfinite(right) & ((field > 0) | (not fmt.has_zero))
+    sizes, steps = np.abs(found).astype(np.float64), 2**fmt.mantissa_bits
+    middle = fmt.bias * steps
+    significands = sizes[middle : middle + steps]
+    usual = 1 + np.arange(steps) / steps
+    if (significands != usual).any() and steps > 1:
+        table = np.where(normal, np.ldexp(significands[mantissa], field - fmt.bias), np.abs(right))
+        words = f"the significands of normal {noun}s are {', '.join(map(number, significands))}"
+        yield words, 2.9, "significands", _signed(fmt, table)
+    fields = np.unique(field[normal])
+    powers = np.append(np.nan, sizes[fields * steps])[np.searchsorted(fields, field, "right")]
+    if rule := _exponent_rule(fields, sizes[fields * steps]):
+        start, base = rule[1]
+        table = np.where(normal, start * base**field * usual[mantissa], np.abs(right))
+        yield f"a normal {noun}'s exponent field {rule[0]}", 2.7, "rule", _signed(fmt, table)
+    moved = fields[sizes[fields * steps] != 2.0 ** (fields - fmt.bias)]
+    if 0 < len(moved) <= 2 * LISTED and steps > 1:
+        table = np.where(normal, powers * usual[mantissa], np.abs(right))
+        words = (
+            f"the {noun}'s exponent field is misread: {_listed([(str(e), sizes[e * steps]) for e in moved])}"
+        )
+        yield words, 2.8 + len(moved) / 8, "exponents", _signed(fmt, table)
+
+
+def _measure(seen: Measurements, keys: Array, rest: Array, fmt: Format) -> Array:
+    """The value of each code among `keys`, where the product's `rest` is a power of two near 1."""
+    values, found = seen.field.values(seen.stage.actual), code_values(fmt).copy()
+    keys, rest = np.broadcast_to(keys, values.shape), np.broadcast_to(rest, values.shape)
+    fraction, exponent = np.frexp(rest)
+    distance = np.where(seen.usable & (fraction == 0.5), np.abs(exponent - 1), 99)
+    for code in np.unique(keys[seen.wrong]):
+        own = keys == code
+        if (least := distance[own].min()) < 16:
+            own &= distance == least
+            found[code] = np.uint32(commonest(bits_of(values[own] / rest[own]))[0]).view(FLOAT32)
+    return found
+
+
+def _with_elements(table: Array, values: Array, run: Trace) -> Array:
+    q = table[run["codes"]]
+    found = run.steps.value(run.scheme.decode, q=q, S=run["S"]) if "S" in run.stages else q
+    return np.where(np.isnan(found) & np.isnan(values), values, narrow(found, values.dtype))
+
+
+def value_tables(seen: Measurements) -> Iterator[Fault]:
+    """Another value for some codes of the elements or of the scale."""
+    if not seen.stage.hooked:
+        return
+    signature, run, hooked = seen.stage.sample.batch.signature, seen.run, seen.stage.hooked
+    element, scale = signature.cast.format, None if signature.is_cast else signature.recipe.scale_format
+    direct = seen.field.name == "values" and run.input is None
+    g = 1 if signature.is_cast or run["g"] is None else run["g"]
+    if seen.field.name == "values":
+        found = [] if element.is_integer else list(_known_tables(element, "code"))
+        if direct:
+            rest = np.ones(1, FLOAT32) if signature.is_cast else run["S"] * g
+            found += _measured_tables(element, "code", _measure(seen, run["codes"], rest, element))
+        for words, cost, family, table in found:
+            yield Fault(
+                words, cost, "values", partial(_with_elements, table), family=f"code {family}", mechanism=True
+            )
+    if scale and "S" in hooked:
+        found = list(_known_tables(scale, "scale"))
+        if direct:
+            rest = code_values(element)[run["codes"]] * g
+            found += _measured_tables(scale, "scale", _measure(seen, run["scale"], rest, scale))
+        for words, cost, family, table in found:
+            yield Fault(
+                words,
+                cost,
+                "S",
+                partial(lambda t, _, run: t[run["scale"]], table),
+                family=f"scale {family}",
+                mechanism=True,
+            )
+
+
+MEASURED = (value_tables,)

@@ -1,0 +1,175 @@
+"""Faults in a block's amax and in the tensor's: what they miss, misread or let in."""
+
+from collections.abc import Callable, Iterator
+from functools import lru_cache, partial
+
+import numpy as np
+
+from ...floats import FLOAT32, INFINITY, Array, bits_of
+from ...reference.blocks import Steps, magnitudes
+from ...reference.trace import Trace
+from ..sample import Calls, Fault
+from .measuring import Measurements, commonest, number, spans
+
+# Takes rows of float32 numbers, and gives in each row the magnitudes whose largest is taken.
+Selection = Callable[[Array], Array]
+
+
+def _pairs(x: Array) -> Array:
+    return magnitudes(x)[:, : x.shape[1] // 2 * 2].reshape(len(x), -1, 2)
+
+
+def _by_exponent(x: Array) -> Array:
+    return np.take_along_axis(magnitudes(x), (magnitudes(x) >> 23).argmax(axis=1)[:, None], axis=1)
+
+
+def _masked(keep: int, x: Array) -> Array:
+    return magnitudes(x) & np.uint32(keep)
+
+
+def _below(limit: int, x: Array) -> Array:
+    return magnitudes(x) * (magnitudes(x) < limit)
+
+
+def _misreadings(what: str) -> Iterator[tuple[str, float, Selection]]:
+    """Those that do not depend on where an element lies."""
+    known: dict[str, Selection] = {
+        "ignores negative elements": lambda x: magnitudes(x) * ~np.signbit(x),
+        "ignores positive elements": lambda x: magnitudes(x) * np.signbit(x),
+        "is the size of the greatest signed element": lambda x: magnitudes(x.max(axis=1, keepdims=True)),
+        "is taken on bits that still have their sign": lambda x: magnitudes(
+            bits_of(x).max(axis=1, keepdims=True).view(FLOAT32)
+        ),
+        "is the smallest magnitude": lambda x: magnitudes(x).min(axis=1, keepdims=True),
+        "compares exponents only, and keeps the first of equals": _by_exponent,
+        "compares exponents only, and keeps the last of equals": lambda x: _by_exponent(x[:, ::-1]),
+        "loses its mantissa": partial(_masked, INFINITY),
+    }
+    yield from ((f"{what} {words}", 1.4, select) for words, select in known.items())
+    for bit in range(31):
+        yield f"{what} reads bit {bit} of each float32 as 0", 2.2, partial(_masked, 2**31 - 1 - 2**bit)
+
+
+def _ignored_lanes(seen: Measurements) -> Iterator[tuple[str, float, Array]]:
+    sizes, width = magnitudes(seen.run["x"]), seen.stage.sample.batch.signature.shape[-1]
+    lanes, tops = np.arange(sizes.shape[1]), sizes.argmax(axis=1)[seen.wrong.any(axis=1)]
+    lane, failed = commonest(tops)[0], np.unique(tops)
+    yield f"lane {lane}", 1.5, lanes == lane
+    yield "the second half of the block", 1.5, 2 * lanes >= len(lanes)
+    yield "the first half of the block", 1.5, 2 * lanes < len(lanes)
+    yield "odd lanes", 1.5, lanes % 2 == 1
+    yield "even lanes", 1.5, lanes % 2 == 0
+    yield "every lane but the first", 1.5, lanes > 0
+    for bit in range(1, len(lanes).bit_length() - 2):
+        yield from (
+            (f"the lanes whose number has bit {bit} at {v}", 1.8, lanes >> bit & 1 == v) for v in (0, 1)
+        )
+    if width < len(lanes):
+        yield f"row {lane // width}", 1.5, lanes // width == lane // width
+        yield f"column {lane % width}", 1.5, lanes % width == lane % width
+    if 1 < len(failed) < len(lanes) <= 256:
+        yield f"lanes {spans(failed)}", 2.5, np.isin(lanes, failed)
+
+
+def _amax_of(select: Selection, _: Array, run: Trace) -> Array:
+    largest: Array = select(run["x"]).max(axis=1, keepdims=True, initial=0).view(FLOAT32)
+    return largest
+
+
+def block_maxima(seen: Measurements) -> Iterator[Fault]:
+    """An amax that misses some lanes, a sign or a bit, or that is no maximum."""
+    if "a" not in seen.stage.hooked:
+        return
+    options: list[tuple[str, float, Selection]] = [
+        *_misreadings("amax"),
+        ("amax skips a NaN", 1, partial(_below, INFINITY + 1)),
+        ("amax skips a NaN and an infinity", 1.05, partial(_below, INFINITY)),
+        ("amax skips an infinity", 1, lambda x: magnitudes(x) * ~np.isinf(x)),
+    ]
+    if seen.stage.sample.batch.signature.lanes > 1:
+        options += [
+            (f"amax ignores {words}", cost, partial(lambda keep, x: magnitudes(x)[:, keep], ~lanes))
+            for words, cost, lanes in _ignored_lanes(seen)
+        ]
+        options += [
+            ("amax takes the smaller of each two neighbouring lanes", 1.4, lambda x: _pairs(x).min(axis=2)),
+            (
+                "amax is the smallest of the maxima of neighbouring lanes",
+                1.4,
+                lambda x: _pairs(x).max(axis=2).min(axis=1, keepdims=True),
+            ),
+        ]
+    for words, cost, select in options:
+        yield Fault(words, cost, "a", partial(_amax_of, select), family="lanes" if cost == 2.5 else words)
+
+
+_PARTS = {
+    "ignores the first {}": np.s_[1:],
+    "ignores the last {}": np.s_[:-1],
+    "ignores odd {}s": np.s_[::2],
+    "ignores even {}s": np.s_[1::2],
+    "reads the first {} only": np.s_[:1],
+    "reads the last {} only": np.s_[-1:],
+    "ignores the first two {}s": np.s_[2:],
+    "ignores the last two {}s": np.s_[:-2],
+}
+
+
+def _tensor_selections(width: int) -> Iterator[tuple[str, float, Selection]]:
+    """Each takes a call's matrix, with zeros for what is not finite."""
+    for words, cost, select in _misreadings("A"):
+        yield words, cost, partial(lambda f, x: f(x.reshape(1, -1)), select)
+    lines: dict[str, Selection] = {
+        "row": magnitudes,
+        "column": lambda x: magnitudes(x).T,
+        "element": lambda x: magnitudes(x).reshape(-1, 1),
+        "block": lambda x: magnitudes(x).reshape(-1, width),
+        "lane": lambda x: magnitudes(x).reshape(-1, width).T,
+    }
+    for extra, (name, lined) in enumerate(lines.items()):
+        for words, part in _PARTS.items():
+            yield f"A {words.format(name)}", 1.5 + extra / 100, partial(lambda f, s, x: f(x)[s], lined, part)
+        yield f"A is the smallest of the {name}s' maxima", 1.6, partial(lambda f, x: f(x).max(1).min(), lined)
+        yield f"A is the largest of the {name}s' minima", 1.6, partial(lambda f, x: f(x).min(1), lined)
+    for field in range(240, 255):
+        yield f"A ignores magnitudes from {number(2.0 ** (field - 127))} on", 2, partial(_below, field << 23)
+    yield "A ignores subnormals", 1.4, lambda x: magnitudes(x) - _below(1 << 23, x)
+
+
+@lru_cache(maxsize=1)
+def _tensor_amaxes(calls: Calls, width: int) -> list[tuple[str, float, Array]]:
+    """For each fault, the A of every call."""
+    finite = [np.where(np.isfinite(x), x, 0) for x in calls.inputs]
+    found = [(w, cost, [np.max(f(x), initial=0) for x in finite]) for w, cost, f in _tensor_selections(width)]
+    for words, select in (
+        ("A takes in a NaN and an infinity", magnitudes),
+        ("A takes in an infinity", partial(_below, INFINITY + 1)),
+        ("A takes in a NaN", lambda x: magnitudes(x) * ~np.isinf(x)),
+    ):
+        found.append(
+            (f"{words}, where §3.3 takes finite elements only", 1, [select(x).max() for x in calls.inputs])
+        )
+    return [(words, cost, np.array(each, np.uint32).view(FLOAT32)) for words, cost, each in found]
+
+
+def tensor_maxima(seen: Measurements) -> Iterator[Fault]:
+    """An A that misses some rows, columns, signs or sizes, or that is not finite."""
+    sample = seen.stage.sample
+    if "A" not in seen.stage.hooked or sample.calls is None:
+        return
+    for words, cost, each in _tensor_amaxes(sample.calls, sample.batch.signature.shape[-1]):
+        yield Fault(
+            words, cost, "A", partial(lambda own, _, run: own[run.given["call"], None], each), family=words
+        )
+        if "takes in" in words:  # such an A may get past the guard on g as well
+            hook = partial(lambda own, _, run: _unguarded_g(own[run.given["call"], None], run), each)
+            yield Fault(words, cost + 0.01, "g", hook, family=words)
+
+
+def _unguarded_g(amax: Array, run: Trace) -> Array:
+    """The recipe's expression for g, without the guard of §3.10's first step."""
+    g: Array = Steps(run.scheme, run.dtype, np.float32(1), amax).value(run.scheme.global_scale)
+    return g
+
+
+MEASURED = (block_maxima, tensor_maxima)

@@ -1,0 +1,202 @@
+"""Splitting a target by stage: is g right, is the scale right given g, and are the codes right under both?"""
+
+import dataclasses
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ..compare.verdicts import in_step_order
+from ..floats import Array
+from ..formats import Cast
+from ..recipes import Recipe
+from ..vectors.batch import STAGES
+from ..vectors.signature import Field
+from .alignment import Misplacement, align
+from .faults.measuring import commonest
+from .sample import Sample, Stage
+from .search import Cause, acts, find_causes, predict
+from .symptoms import symptoms
+
+# The stages of the trace at which a fault can alter each field, unless the target gave them. A fault in the
+# input is looked for only where elements show it, since a scale cannot tell it from one in amax.
+_HOOKED = {
+    "global": ("A", "g"),
+    "amax": ("a",),
+    "scales": ("A", "g", "a", "t", "scale"),
+    "scaled": ("x", "g", "S", "y"),
+    "codes": ("x", "g", "S", "y", "codes"),
+    "values": ("x", "A", "g", "a", "t", "scale", "S", "y", "codes", "values"),
+}
+_GIVEN_BY = {"global": ("A", "g"), "scales": ("a", "t", "scale")}
+
+
+@dataclass
+class Diagnosis:
+    """explained: for each cause in words, the vectors of the sample whose wrong results it gives.
+
+    stages: each field that is wrong, with its causes. notes: what was measured, and is no cause.
+    """
+
+    sample: Sample
+    explained: dict[str, Array] = field(default_factory=dict)
+    stages: list[tuple[Stage, list[Cause]]] = field(default_factory=list)
+    misplaced: list[Misplacement] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    follows: Cast | Recipe | None = None
+    whole: bool = True
+
+    def add(self, words: str, rows: Array) -> None:
+        self.explained[words] = rows | self.explained.get(words, False)
+
+    def lines(self) -> list[str]:
+        failing = self.sample.facts["failing"] & ~self.sample.facts["asked"]
+        counts = {words: int((rows & failing).sum()) for words, rows in self.explained.items()}
+        ending = f"of the {failing.sum()} failing vectors examined)"
+        return [
+            f"{words} (explains {count} {ending}" for words, count in counts.items() if count
+        ] + self.notes
+
+
+def fields_of(sample: Sample) -> list[Field]:
+    return [sample.batch.signature.fields[name] for name in in_step_order(sample.actual)]
+
+
+def _stage(sample: Sample, field: Field) -> Stage:
+    hooked = _HOOKED.get(field.name, ()) if sample.batch.signature.op.traced else ()
+    if "input" not in sample.batch.data:
+        hooked = tuple(stage for stage in hooked if stage in ("g", "S", "codes", "values"))
+    if field.name == "scales":  # the scale that the elements met is no part of the one that is stored
+        sample = dataclasses.replace(sample, given={k: v for k, v in sample.given.items() if k != "scale"})
+    return Stage(sample, field, hooked)
+
+
+def _upstream(stage: Stage, answered: Sample) -> tuple[Stage, dict[str, str]]:
+    """The stage under the g and the scale that the target used: its own, the right one, or its own moved back.
+
+    Also says which that is, for each of the two that is wrong, if the results can tell.
+    """
+    used, fields = dict[str, str](), stage.sample.batch.signature.fields
+    order = in_step_order([*answered.actual, stage.field.name])
+    earlier = order[: order.index(stage.field.name)] if stage.sample.batch.signature.op.traced else []
+    for name in (name for name in _GIVEN_BY if name in earlier and STAGES[name] not in stage.sample.given):
+        own, right = answered.actual[name], Stage(stage.sample, fields[name]).reference[1]
+        differs = (own != right) & stage.sample.facts["usable"][:, None]
+        options = {"own": own, "right": right} if differs.any() else {"own": own}
+        if differs.any() and own.dtype == np.uint8:
+            offset = commonest((right.astype(int) - own)[differs])[0]
+            moved = (own.astype(int) + offset).clip(0, 254).astype(np.uint8)
+            options[f"{offset:+d}"] = np.where(own == 255, own, moved)
+        stages, hooked = {}, tuple(hook for hook in stage.hooked if hook not in _GIVEN_BY[name])
+        for which, patterns in options.items():
+            given = stage.sample.given | {STAGES[name]: fields[name].typed(np.ascontiguousarray(patterns))}
+            stages[which] = Stage(dataclasses.replace(stage.sample, given=given), stage.field, hooked)
+        counts = {which: int(each.wrong.sum()) for which, each in stages.items()}
+        best = min(counts, key=counts.__getitem__)
+        stage = stages[best]
+        if best != "own" or counts.get("right", 0) > counts["own"]:
+            used[name] = best
+    return stage, used
+
+
+def _without_the_unreachable(stage: Stage, answered: Sample) -> tuple[Stage, int]:
+    """Leave out the vectors that go wrong where a wrong g or scale takes a stage beyond what right ones can.
+
+    No unit needs to handle those numbers, so they show no second fault. Also gives how many they are.
+    """
+    (run, _), sample, right = stage.reference, stage.sample, answered.batch
+    earlier = [name for name in _GIVEN_BY if name in answered.actual and STAGES[name] in sample.given]
+    if not earlier or not stage.wrong.any():
+        return stage, 0
+    moved = np.any([sample.given[STAGES[n]] != right.typed(n) for n in earlier], axis=0)[:, 0]
+    factor = np.abs((1 if run["g"] is None else run["g"]) * (1 if stage.field.per == "block" else run["S"]))
+    beyond = ~((factor > 0) & (factor < np.inf))
+    if "y" in run:
+        beyond = beyond | ~(np.abs(run["y"]) < 2.0 ** (np.frexp(sample.batch.signature.cast.format.max)[1]))
+    rows = moved & (beyond & stage.wrong).any(axis=1)
+    kept = dataclasses.replace(stage, sample=sample.using(sample.facts["usable"] & ~rows))
+    return kept, int((rows & ~sample.facts["asked"]).sum())
+
+
+def _study(diagnosis: Diagnosis, stage: Stage, live: bool, under: str) -> None:
+    """Find the causes of one field's wrong results, and measure what they leave."""
+    facts, searched, causes = stage.sample.facts, stage, []
+    if stage.field.per == "tensor":  # one vector stands for its call
+        usable = np.flatnonzero(facts["usable"])
+        searched = stage.take(usable[np.unique(facts["call"][usable], return_index=True)[1]])
+    if not stage.sample.batch.signature.draws_its_own or stage.field.per != "element":
+        causes = find_causes(searched, live)
+    predicted = predict(stage, causes)
+    left = stage.differ(predicted, stage.actual) & (stage.wrong if stage.sample.rules.ulps else True)
+    for cause in causes:
+        diagnosis.add(cause.words, np.asarray((acts(stage, causes, cause) & ~left).any(axis=1)))
+    diagnosis.stages.append((stage, causes))
+    if left.any():
+        count, diagnosis.whole = int((left.any(axis=1) & ~facts["asked"]).sum()), False
+        what = "global scale" if stage.field.name == "global" else stage.field.name
+        which = f"{count} {'more ' * bool(causes)}vectors" if count else "some further vectors"
+        measured = "".join(f"; {fact}" for fact in symptoms(stage, predicted, left))
+        diagnosis.notes.append(f"cause not found for the {what} of {which}{under}{measured}")
+
+
+def _how_used(which: str) -> str:
+    if which in ("own", "right"):
+        return "and the elements are scaled by that scale" if which == "own" else "in the stored scale only"
+    used = f"the elements are scaled by that code {which[0]} {which[1:]}"
+    return f"in the stored code only, and its clamp moved with it: {used}"
+
+
+def _misplaced(diagnosis: Diagnosis) -> tuple[Sample, list[str]]:
+    """The sample with all in its place, and the words for a stored scale that alone is misplaced."""
+    fields, results = fields_of(diagnosis.sample), diagnosis.sample.batch.signature.results
+    sample, moved = align(diagnosis.sample, fields)
+    together = len(moved) == len(fields) and len({(m.words, m.read) for m, _ in moved}) == 1
+    for each, rows in moved:
+        name = "output" if together and each.field in results and not each.read else each.field.name
+        subject = (
+            "the elements meet scales" if each.read and each.field in results else name + " read" * each.read
+        )
+        diagnosis.add(f"{subject} {each.words}", rows)
+        diagnosis.misplaced.append(each)
+    alone = [(m.field.name, m.read) for m in diagnosis.misplaced] == [("scales", False)]
+    return sample, list(diagnosis.explained) if alone else []
+
+
+def split_by_stage(diagnosis: Diagnosis, live: bool) -> None:
+    """Add the misplacements, the causes of each stage that is wrong, and a line on which stages are."""
+    answered, verdicts = diagnosis.sample, []
+    sample, of_the_scale = _misplaced(diagnosis)
+    scale_moved = bool(of_the_scale)
+    for each in fields_of(answered):
+        # A misplaced scale may be the very one that the elements met.
+        stage, used = _upstream(_stage(sample, each), answered if scale_moved else sample)
+        stage, unreachable = _without_the_unreachable(stage, answered)
+        own = [{"global": "g", "scales": "scales"}[name] for name, which in used.items() if which == "own"]
+        under = f" under the target's own {' and '.join(own)}" * bool(own)
+        what = (
+            "g is"
+            if each.name == "global"
+            else f"the {each.name} {'are' if each.name.endswith('s') else 'is'}"
+        )
+        placed = " once in place" * any(m.field == each and not m.read for m in diagnosis.misplaced)
+        aside = f", leaving out {unreachable} vectors in which that takes a number out of range" * bool(
+            unreachable
+        )
+        verdicts.append(f"{what} {'wrong' if stage.wrong.any() else 'right'}{under}{placed}{aside}")
+        if stage.wrong.any():
+            known = set(diagnosis.explained)
+            _study(diagnosis, stage, live, under)
+            of_the_scale += [
+                words for words in diagnosis.explained if words not in known and each.name == "scales"
+            ]
+        elif each.name == "codes" and "scales" in used and len(of_the_scale) == 1:
+            rows = diagnosis.explained.pop(of_the_scale[0])
+            if diagnosis.whole and used["scales"] not in (
+                "own",
+                "right",
+            ):  # where the clamp hides it in the scale
+                rows = rows | sample.facts["usable"] & (
+                    sample.actual["codes"] != sample.batch.data["codes"]
+                ).any(axis=1)
+            diagnosis.add(f"{of_the_scale[0]}, {_how_used(used['scales'])}", rows)
+    if len(verdicts) > 1:
+        diagnosis.notes.append(f"by stage: {'; '.join(verdicts)}")
