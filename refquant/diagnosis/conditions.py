@@ -27,6 +27,7 @@ class Feature:
     cost: float = 1
     show: Callable[[int], str] | None = None
     ordered: bool = True
+    is_size: bool = False
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,7 @@ def _sizes(name: str, values: Array, cost: float = 2) -> Feature:
         bits_of(sizes),
         cost,
         lambda bits: str(np.array(bits, f"u{sizes.itemsize}").view(sizes.dtype)[()]),
+        is_size=True,
     )
 
 
@@ -230,11 +232,15 @@ def _separating(
     return min(found, key=lambda conditions: sum(c.cost for c in conditions), default=None)
 
 
-def fit_conditions(stage: Stage, mended: Array, spoiled: Array) -> tuple[Condition, ...] | None:
-    """Conditions that take in all that is `mended` or else as much as one can, and nothing `spoiled`."""
+def fit_conditions(stage: Stage, mended: Array, spoiled: Array, sizes: bool) -> tuple[Condition, ...] | None:
+    """Conditions that take in all that is `mended` or else as much as one can, and nothing `spoiled`.
+
+    sizes: whether a range of sizes may be one.
+    """
     if not spoiled.any():
         return ()
-    known, at_good, at_bad = features(stage), np.nonzero(mended), np.nonzero(spoiled)
+    known = {name: feature for name, feature in features(stage).items() if sizes or not feature.is_size}
+    at_good, at_bad = np.nonzero(mended), np.nonzero(spoiled)
     good, bad = ({name: _values(stage, name)[at] for name in known} for at in (at_good, at_bad))
     if whole := _separating(known, good, bad):
         return whole

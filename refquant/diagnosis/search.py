@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..floats import Array
+from ..floats import Array, bits_of
 from ..vectors.draws import Draws
 from .conditions import ORDINARY, Condition, fit_conditions, holds
 from .faults import hypotheses
@@ -13,8 +13,9 @@ from .naming import nearest
 from .sample import RESULT, Fault, Stage
 
 MAX_CAUSES = 3
-_SCREENED, _SEARCHED = 2**12, 2**16  # elements, of wrong vectors and of right ones
-_FINALISTS = 10
+_SCREENED, _SEARCHED = 2**12, 2**15  # elements, of wrong vectors and of right ones
+_FINALISTS = 8
+_REFITS = 5
 _TABLE = 5  # from this cost on, a fault is a table of results, which any mechanism goes before
 
 
@@ -97,7 +98,7 @@ def _options(
             continue
         if loose and spoiled.any() and 4 * spoiled.sum() < mended.sum():
             yield Cause(fault), np.where(acts, off, wrong)
-        if (conditions := fit_conditions(stage, mended, spoiled)) is not None:
+        if (conditions := fit_conditions(stage, mended, spoiled, not fault.mechanism)) is not None:
             yield Cause(fault, conditions), wrong & ~(mended & holds(conditions, stage))
 
 
@@ -139,7 +140,7 @@ def _search(stage: Stage, only: Collection[str] | None = None) -> tuple[list[Cau
     for cause in attempts[0][0]:
         share = acts(stage, [*sound, cause], cause).sum() / stage.wrong.sum()
         measured = any(c.cost > 0.6 and c.name != ORDINARY for c in cause.conditions)
-        if measured or cause.fault.cost > (3 if share > 1 / 2 else 1.4 if share > 1 / 20 else 0):
+        if measured or cause.fault.cost > 3 or share < 2 / 3:
             break
         sound.append(cause)
     return sound, False
@@ -152,26 +153,38 @@ def acts(stage: Stage, causes: Sequence[Cause], cause: Cause) -> Array:
     )
 
 
+def _fitted(stage: Stage, only: Collection[str] | None = None) -> tuple[list[Cause], bool]:
+    """`_search` for many vectors: on a few, and again with those that its causes get wrong."""
+    rows = stage.some(stage.wrong, _SEARCHED, _SEARCHED)
+    for _ in range(_REFITS):
+        causes, whole = _search(stage.take(rows), only)
+        left = stage.differ(predict(stage, causes), stage.actual)
+        if not whole:
+            left &= np.any([acts(stage, causes, cause) for cause in causes], axis=0)
+        if not left.any():
+            return causes, whole
+        rows = np.union1d(rows, stage.some(left, _SEARCHED // 2, 0))
+    return [], False
+
+
 def _halves(stage: Stage, live: bool) -> Array:
     """Which vectors are in the first half. Like ones with wrong results go to each half in turn.
 
     Equal vectors stay together, unless they are single elements that a live target was asked about again.
     """
     signature, bad = stage.sample.batch.signature, stage.wrong.any(axis=1)
-    columns = [stage.sample.batch.data[field.name] for field in signature.operands]
-    table = (
-        stage.sample.batch.data[stage.field.name]
-        if stage.field.per == "tensor"
-        else np.concatenate(columns, axis=1)
-    )
+    if stage.field.per == "tensor" and "A" in stage.sample.given:
+        table, sizes = bits_of(stage.sample.given["A"]), stage.sample.given["A"][bad]
+    else:
+        columns = [stage.sample.batch.data[field.name] for field in signature.operands]
+        table, sizes = np.concatenate(columns, axis=1), np.abs(signature.operands[0].values(columns[0][bad]))
     keys = (table.astype(np.uint64) * Draws("halves").words(table.shape[1])).sum(axis=1)
     if live and (signature.is_flat or stage.field.per == "tensor") and len(np.unique(keys[bad])) < 8:
         keys = np.arange(len(keys), dtype=np.uint64)
     first: Array = (keys * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(63) == 0
     distinct, where, back = np.unique(keys[bad], return_index=True, return_inverse=True)
-    sizes = np.abs(signature.operands[0].values(columns[0][bad][where])).max(axis=1)
     turn = np.empty(len(distinct), bool)
-    turn[np.argsort(sizes, kind="stable")] = np.arange(len(distinct)) % 2 == 0
+    turn[np.argsort(sizes[where].max(axis=1), kind="stable")] = np.arange(len(distinct)) % 2 == 0
     first[bad] = turn[back]
     return first
 
@@ -196,12 +209,10 @@ def find_causes(stage: Stage, live: bool) -> list[Cause]:
         found_on, rest = stage.take(np.flatnonzero(half)), stage.take(np.flatnonzero(~half))
         if not found_on.wrong.any():
             continue
-        found, _ = _search(found_on.take(found_on.some(found_on.wrong, _SEARCHED, _SEARCHED)))
-        # What a few vectors suggest is fitted to the whole half before the other half is looked at.
-        found, _ = _search(found_on, {cause.family for cause in found}) if found else ([], False)
+        found, _ = _fitted(found_on)
         if more := set(_confirmed(found, rest)) - families:
             families |= more
-            causes, whole = _search(stage, families)
+            causes, whole = _fitted(stage, families)
             if whole:
                 break
     return causes

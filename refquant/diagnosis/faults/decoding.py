@@ -23,9 +23,8 @@ def _fields(fmt: Format) -> tuple[Array, Array]:
 
 def _signed(fmt: Format, sizes: Array) -> Array:
     """A table with these magnitudes, but for the codes that are not finite."""
-    right = code_values(fmt)
-    table: Array = np.where(np.isfinite(right), np.copysign(sizes, right).astype(FLOAT32), right)
-    return table
+    table = code_values(fmt).copy()
+    return np.copysign(sizes, table, out=table, where=np.isfinite(table))
 
 
 def _known_tables(fmt: Format, noun: str) -> Iterator[Table]:

@@ -100,7 +100,14 @@ def block_maxima(seen: Measurements) -> Iterator[Fault]:
             ),
         ]
     for words, cost, select in options:
-        yield Fault(words, cost, "a", partial(_amax_of, select), family="lanes" if cost == 2.5 else words)
+        yield Fault(
+            words,
+            cost,
+            "a",
+            partial(_amax_of, select),
+            family="lanes" if cost == 2.5 else words,
+            mechanism=True,
+        )
 
 
 _PARTS = {
@@ -159,7 +166,12 @@ def tensor_maxima(seen: Measurements) -> Iterator[Fault]:
         return
     for words, cost, each in _tensor_amaxes(sample.calls, sample.batch.signature.shape[-1]):
         yield Fault(
-            words, cost, "A", partial(lambda own, _, run: own[run.given["call"], None], each), family=words
+            words,
+            cost,
+            "A",
+            partial(lambda own, _, run: own[run.given["call"], None], each),
+            family=words,
+            mechanism=True,
         )
         if "takes in" in words:  # such an A may get past the guard on g as well
             hook = partial(lambda own, _, run: _unguarded_g(own[run.given["call"], None], run), each)

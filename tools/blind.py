@@ -1,0 +1,40 @@
+"""Put generated faults to `conform`, and count those that it catches and names.
+
+Each changed line is printed with the causes given for it, since only a reader can tell a false one.
+"""
+
+import argparse
+import importlib
+import sys
+import time
+from collections import Counter
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
+
+from tests.mutants.mutate import mutants
+from tests.mutants.scoring import OUTCOMES, score
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("units", help="a module of tests/mutants, such as other_units")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--count", type=int, default=100)
+    options = parser.parse_args()
+    units = importlib.import_module(f"tests.mutants.{options.units}")
+    counts, strictly, slowest = Counter(), 0, 0.0
+    for number, mutant in enumerate(mutants(options.seed, options.count, units=units)):
+        start = time.perf_counter()
+        found = score(mutant)
+        counts[found.outcome] += 1
+        strictly, slowest = strictly + found.strictly, max(slowest, time.perf_counter() - start)
+        print(f"#{number} {found.outcome}{' under strict' * found.strictly}: {mutant.scheme} {mutant.op}")
+        print(*(f"    {line}" for line in (mutant.change, *found.causes, *found.notes)), sep="\n", flush=True)
+    print(", ".join(f"{counts[outcome]} {outcome}" for outcome in OUTCOMES))
+    print(f"{strictly} fail only under strict; the slowest took {slowest:.1f} s")
+    return int(counts["missed"] > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
