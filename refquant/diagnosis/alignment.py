@@ -31,7 +31,7 @@ class Misplacement:
     read: bool = False  # on the way into a stage, and not out of the target
 
     def sources(self, sample: Sample, rows: Array) -> tuple[Array, Array]:
-        """For these rows: the flat index that each lane comes from, and whether the row's all lie in the call."""
+        """For these rows: the flat index that each lane comes from, and whether all lie in the call."""
         facts = {name: sample.facts[name][rows, None] for name in ("index", "count", "across")}
         facts |= {
             "r": facts["index"] // facts["across"],
@@ -202,7 +202,7 @@ def _put_back(sample: Sample, moved: Misplacement) -> Sample:
 
 
 def align(sample: Sample, fields: list[Field]) -> tuple[Sample, list[tuple[Misplacement, Array]]]:
-    """The sample with misplaced operands or results followed, and each misplacement with the vectors it mends."""
+    """The sample with all in its place, and each misplacement with the vectors that it mends."""
     signature, found = sample.batch.signature, []
     for field in fields:
         if field.per != "tensor" and (result := _find(sample, field, [field])):

@@ -72,7 +72,7 @@ def _as_a_scheme(diagnosis: Diagnosis, live: LiveTarget | None) -> Cast | Recipe
 
 
 def _not_finite(diagnosis: Diagnosis, live: bool) -> None:
-    """Blocks with a NaN or an infinity. They get a cause if nothing else is wrong and a single one gives them."""
+    """Blocks with a NaN or an infinity. They get a cause if one gives them all, and nothing else is wrong."""
     sample, signature = diagnosis.sample, diagnosis.sample.batch.signature
     if not (failing := sample.facts["special"] & sample.facts["failing"]).any() or diagnosis.misplaced:
         return
@@ -136,7 +136,7 @@ def diagnose(
     across: Callable[[int], int] | None = None,
     context: str = "",
 ) -> None:
-    """Add the confirmed causes of a tally's failures, what was measured, and the smallest case, to its `diagnosis`.
+    """Fill in the `diagnosis` of a tally that has failures.
 
     fed_global: the target was handed each vector's g. across: the blocks in a row of a call of so many, if
     each batch was a call. context: the one call that the tally is of, in words.

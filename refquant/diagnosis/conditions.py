@@ -1,4 +1,4 @@
-"""Where a fault shows: the simplest condition that takes in the results that it mends, and none that it spoils."""
+"""Where a fault shows: the simplest condition that takes in what it mends, and nothing that it spoils."""
 
 import itertools
 from collections.abc import Callable, Iterator
@@ -41,7 +41,7 @@ class Condition:
 
 
 def cast_of(stage: Stage) -> tuple[str, Format] | None:
-    """The stage of the trace that is rounded to give this field, and the format, if a narrow cast gives it."""
+    """The stage that is rounded to give this field, and the format, if a narrow cast gives it."""
     run, kind = stage.reference[0], stage.field.kind
     if stage.field.per == "element" and run.input is not None:
         return "y", stage.sample.batch.signature.cast.format

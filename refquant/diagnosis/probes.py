@@ -76,7 +76,7 @@ def _neighbours(found: Evidence, draws: Draws) -> Batch:
 
 
 def _tensors(like: Batch, special: bool, draws: Draws) -> Iterator[Batch]:
-    """Small tensors of every size of number, with A anywhere. If `special`, each holds a NaN or an infinity."""
+    """Small tensors of large and small numbers, with A anywhere, and if `special` a NaN or an infinity."""
     grid, lanes = Patterns(like.signature.float_dtype), like.signature.lanes
     binades = grid.binades()
     for number in range(_TENSORS):
@@ -133,7 +133,7 @@ def _edges(found: Evidence, ask: Callable[[Batch], Evidence | None]) -> Iterator
 
 
 def ask_again(tally: Tally, live: LiveTarget, derives_g: bool) -> Iterator[Evidence]:
-    """Answers to vectors that are not in the stream: near those that failed, and at the edges of the failures."""
+    """Answers to vectors that are not in the stream: near those that failed, and at a failure's edges."""
     draws, signature, ask = Draws("neighbours"), tally.signature, partial(live.ask, like=tally)
     if any(waiver.id != "*" for waiver in tally.rules.waivers):
         return  # the neighbours of waived vectors have no id that a waiver could name

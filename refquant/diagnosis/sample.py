@@ -1,4 +1,4 @@
-"""What a target answered, as one table of vectors, and one stage of it under the target's own earlier answers."""
+"""What a target answered, as one table of vectors, and one stage of it under a model."""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -203,7 +203,7 @@ class Stage:
         return Stage(self.sample.take(rows), self.field, self.hooked)
 
     def some(self, wrong: Array, elements: int, others: int) -> Array:
-        """Evenly spread rows with about that many elements: of those with a `wrong` lane, and of the others."""
+        """Evenly spread rows with about that many elements: those with a `wrong` lane, and the others."""
         lanes, bad = self.sample.batch.signature.lanes, wrong.any(axis=1)
         picks = [(np.flatnonzero(bad), elements), (np.flatnonzero(~bad), others)]
         return np.sort(np.concatenate([rows[thin(len(rows), max(size // lanes, 8))] for rows, size in picks]))

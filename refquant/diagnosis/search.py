@@ -83,7 +83,7 @@ def _finalists(stage: Stage, causes: Sequence[Cause], wrong: Array, faults: Sequ
 def _options(
     stage: Stage, causes: Sequence[Cause], faults: Sequence[Fault], loose: bool
 ) -> Iterator[tuple[Cause, Array]]:
-    """Each fault as a further cause, with what it leaves wrong. Only a `loose` one may be wrong where it acts."""
+    """Each fault as a further cause, with what it leaves. Only a `loose` one may be wrong where it acts."""
     base, current = _everywhere(causes), predict(stage, causes)
     plain, wrong = (
         stage.predict(base)[1] if len(base) < len(causes) else current,
@@ -96,7 +96,7 @@ def _options(
         mended, spoiled = acts & wrong & ~off, acts & off
         if not mended.any():
             continue
-        if loose and spoiled.any() and 4 * spoiled.sum() < mended.sum():
+        if loose and spoiled.any() and spoiled.sum() < 2 * mended.sum():
             yield Cause(fault), np.where(acts, off, wrong)
         if (conditions := fit_conditions(stage, mended, spoiled, not fault.mechanism)) is not None:
             yield Cause(fault, conditions), wrong & ~(mended & holds(conditions, stage))
@@ -118,6 +118,7 @@ def _greedy(
         alike = [
             c.fault.words
             for c, rest in best
+            if c.family.partition(":")[0] != first.family.partition(":")[0] or c.fault.stage != RESULT
             if c.family != first.family and not c.conditions and (rest == left).all()
         ]
         causes.append(Cause(first.fault, first.conditions, tuple(w for w in alike if w != first.fault.words)))
@@ -126,7 +127,7 @@ def _greedy(
 
 
 def _search(stage: Stage, only: Collection[str] | None = None) -> tuple[list[Cause], bool]:
-    """The simplest causes of all that is wrong. Failing that, well-known faults that are each wholly right."""
+    """The simplest causes of all that is wrong. Failing that, a plain one that gives most of it."""
     attempts = [_greedy(stage, only, loose=False, tables=False)]
     for loose, tables in ((True, False), (False, True)):
         causes, whole = attempts[-1]
@@ -190,11 +191,11 @@ def _halves(stage: Stage, live: bool) -> Array:
 
 
 def _confirmed(causes: Sequence[Cause], rest: Stage) -> Iterator[str]:
-    """The families of those causes that show in vectors which were not used to find them, and are right there."""
+    """The families of the causes that show in vectors which did not suggest them, and are right there."""
     off = rest.differ(predict(rest, causes), rest.actual)
     for cause in causes:
         shows = acts(rest, causes, cause)
-        # A measured boundary may move a little. It is measured again on all the vectors, and must then be exact.
+        # A measured boundary may be a little off. Measured again on all the vectors, it must be exact.
         if (shows & ~off).any() and 20 * (shows & off).sum() <= shows.sum():
             yield cause.family
 

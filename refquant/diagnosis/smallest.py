@@ -100,14 +100,15 @@ def find_smallest(tally: Tally, live: LiveTarget | None) -> tuple[Evidence, int,
 
 
 def smallest_case(tally: Tally, live: LiveTarget | None, explained: bool) -> str:
-    """A line on the smallest failing case. `explained`: confirmed causes say that a vector fails by itself."""
+    """A line on the smallest failing case. `explained`: the causes say that a vector fails by itself."""
     found, row, alone = find_smallest(tally, live)
     case = describe_case(found, row, tally.rules)
     if alone and row:
-        return f"smallest failing case, after a block that holds only the tensor's amax, {found.batch.amax!s}: {case}"
+        holder = f"a block that holds only the tensor's amax, {found.batch.amax!s}"
+        return f"smallest failing case, after {holder}: {case}"
     if alone or (explained and not live):
         return f"smallest failing case: {case}"
     where = f"vector {printable(found.batch.id(row))}"
     if live:
-        return f"no failing vector that was tried fails alone, so a result depends on the rest of its call, as in {where}: {case}"
+        return f"none of the vectors that were tried alone fails, though {where} does among others: {case}"
     return f"simplest failing vector, {printable(found.batch.id(row))}, which was not run alone: {case}"

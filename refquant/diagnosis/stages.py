@@ -71,7 +71,7 @@ def _stage(sample: Sample, field: Field) -> Stage:
 
 
 def _upstream(stage: Stage, answered: Sample) -> tuple[Stage, dict[str, str]]:
-    """The stage under the g and the scale that the target used: its own, the right one, or its own moved back.
+    """The stage under the g and the scale that the target used: its own, the right one, or its own moved.
 
     Also says which that is, for each of the two that is wrong, if the results can tell.
     """

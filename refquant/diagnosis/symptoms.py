@@ -48,7 +48,7 @@ def _dependence(stage: Stage, wrong: Array) -> Iterator[str]:
     picks = order[np.sort(np.unique(stage.actual[wrong][order], return_index=True)[1])[:_FEW]]
     field, given, due = stage.field, stage.actual[wrong], stage.reference[1][wrong]
     cases = (
-        f"{number(float(keys[wrong][i].view(np.float32)))} gives {as_hex(field, given[i])}, not {as_hex(field, due[i])}"
+        f"{number(keys[wrong].view(np.float32)[i])} gives {as_hex(field, given[i])}, not {as_hex(field, due[i])}"
         for i in picks
     )
     yield f"in these vectors the result follows from {name} alone, as in: {', and '.join(cases)}"

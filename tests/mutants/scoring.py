@@ -9,7 +9,7 @@ OUTCOMES = ("named", "named in part", "not named", "missed")
 
 @dataclass(frozen=True)
 class Score:
-    """`strictly`: it fails only under `strict`, as it differs only where a standard leaves the result open."""
+    """`strictly`: it fails only under `strict`."""
 
     outcome: str
     strictly: bool

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from ...floats import Array
 from ...formats import Format
+from ...recipes import Recipe
 from ..naming import other_schemes
 from ..sample import RESULT, Fault, Stage
 from ..variations import EXPRESSION_WORDS
@@ -34,6 +35,12 @@ def _changed_schemes(stage: Stage) -> Iterator[Fault]:
             for field in fields
             if (value := getattr(other, field)) != getattr(signature.scheme, field)
         }
+        if (
+            isinstance(other, Recipe)
+            and other.element.bias != signature.recipe.element.bias
+            and "bias" in words
+        ):
+            words += ", or the scale is off by a factor of 2 where it is applied"
         # Of two expressions that fit, the shorter goes first, and another format goes after a plain slip.
         length = sum(
             30 if isinstance(value, Format) else len(str(value)) * (" " in str(value))

@@ -177,7 +177,7 @@ def decisions(seen: Measurements) -> Iterator[Fault]:
 
 
 def factor_range(seen: Measurements) -> tuple[float, float] | None:
-    """The factors by which the numbers could have been multiplied, for most of them to get the target's codes."""
+    """The least and the greatest factor under which most of the numbers get the target's codes."""
     assert seen.cast
     stage, fmt = seen.cast
     cast = seen.run.scheme.scale_cast if stage == "t" else seen.stage.sample.batch.signature.cast
@@ -211,7 +211,8 @@ def prescaling(seen: Measurements) -> Iterator[Fault]:
     inverse = simplest((1 - 2**-22) / found[1], (1 + 2**-22) / found[0])
     factors = {2.0**k: True for k in (-8, -4, -2, -1, 1, 2, 4, 8)} | {simple: True, 1 / inverse: False}
     for factor, multiplies in factors.items():
-        words = f"{what} is {'multiplied' if multiplies else 'divided'} by {number(factor if multiplies else inverse)} before the cast"
+        how = f"multiplied by {number(factor)}" if multiplies else f"divided by {number(inverse)}"
+        words = f"{what} is {how} before the cast"
         power = np.frexp(factor)[0] == 0.5
         hook = partial(lambda k, y, _: y.astype(np.float64) * k, factor)
         if factor != 1:
@@ -274,15 +275,16 @@ def fields(seen: Measurements) -> Iterator[Fault]:
             )
 
 
-def _on_one_path(fmt: Format, stage: str, path: str, wraps: bool, codes: Array, run: Trace) -> Array:
+def _on_one_path(fmt: Format, stage: str, path: str, wraps: str, codes: Array, run: Trace) -> Array:
     """Codes by the formula for subnormals, by that for normal numbers, or each number by the other's."""
     y, m = np.nan_to_num(np.abs(run[stage]).astype(np.float64)).clip(0, 2.0**130), fmt.mantissa_bits
+    y = y.clip(0, fmt.max) if wraps == "a code that does not fit" else y
     fraction, exponent = np.frexp(np.maximum(y, 2.0**-127))
     normal = np.rint(np.ldexp(fraction, m + 1)) + (exponent - 1 - fmt.emin) * 2**m
     linear = np.rint(np.ldexp(y, m - fmt.emin))
     size = {"subnormal": linear, "normal": normal, "other": np.where(y < 2.0**fmt.emin, normal, linear)}[path]
-    found = size.clip(-(2**20) if wraps else 0, fmt.max_code).astype(np.int64)
-    return np.where(np.isfinite(run[stage]), codes & fmt.sign_bit | found, codes)
+    found = size.clip(-(2**40) if wraps else 0, 2**40 if "fit" in wraps else fmt.max_code).astype(np.int64)
+    return np.where(np.isnan(run[stage]), codes, codes & fmt.sign_bit | found)
 
 
 def paths(seen: Measurements) -> Iterator[Fault]:
@@ -291,15 +293,14 @@ def paths(seen: Measurements) -> Iterator[Fault]:
         return
     stage, fmt = seen.cast
     options = {
-        "subnormal": "every number is encoded as a subnormal",
-        "normal": "subnormals are encoded as normal numbers",
+        "subnormal": "numbers are encoded by the formula for subnormals",
+        "normal": "subnormals are encoded by the formula for normal numbers",
         "other": "normal numbers are encoded as subnormals, and subnormals as normal",
     }
-    for (path, words), wraps in itertools.product(options.items(), (False, True)):
-        words = "in the scale, " * (stage == "t") + words + ", and a negative code wraps around" * wraps
-        yield Fault(
-            words, 1.9 + wraps / 10, RESULT, partial(_on_one_path, fmt, stage, path, wraps), family=words
-        )
+    ends = {"": 1.9, "a negative code": 2, "a code that does not fit": 2.05}
+    for (path, words), (wraps, cost) in itertools.product(options.items(), ends.items()):
+        words = "in the scale, " * (stage == "t") + words + f", and {wraps} wraps around" * bool(wraps)
+        yield Fault(words, cost, RESULT, partial(_on_one_path, fmt, stage, path, wraps), family=words)
 
 
 def ranges(seen: Measurements) -> Iterator[Fault]:

@@ -32,7 +32,7 @@ def _known_tables(fmt: Format, noun: str) -> Iterator[Table]:
     (field, mantissa), m, codes = _fields(fmt), fmt.mantissa_bits, np.arange(2**fmt.bits)
 
     def normal(field: Array, mantissa: Array) -> Array:
-        return np.ldexp(1 + mantissa / 2**m, field - fmt.bias)
+        return np.asarray(np.ldexp(1 + mantissa / 2**m, field - fmt.bias))
 
     def decoded(field: Array, mantissa: Array) -> Array:
         return np.where(
@@ -47,21 +47,26 @@ def _known_tables(fmt: Format, noun: str) -> Iterator[Table]:
         sizes[f"normal {noun}s are decoded as subnormals, and subnormals as normal"] = np.where(
             low, normal(field, mantissa), small
         )
+    for shift in (-2, -1, 1, 2):
+        words = f"each {noun} is read shifted {'left' if shift > 0 else 'right'} by {abs(shift)}"
+        shifted = right[(codes << 2 + shift >> 2) % len(codes)]
+        yield words, 2.1, words, shifted
+        yield words, 2.11, words, np.where(np.isnan(right), right, shifted)
     for shift in (-1, 1):
         if m + shift >= 0:
             moved = codes >> m + shift & 2**fmt.exponent_bits - 1
             sizes[f"the {noun}'s exponent field is read from bit {m + shift} up"] = decoded(moved, mantissa)
         biased, fraction = field + 127 - fmt.bias, mantissa << 23 - m
         for what, bits in (
-            ("exponent", biased << 23 + shift | fraction),
-            ("exponent and mantissa", ((biased << m) + mantissa) << 23 - m + shift),
+            ("exponent is", biased << 23 + shift | fraction),
+            ("exponent and mantissa are", ((biased << m) + mantissa) << 23 - m + shift),
         ):
-            words = f"the {noun}'s {what} {'are' if ' ' in what else 'is'} put 1 bit too {'high' if shift > 0 else 'low'} in the float32"
+            words = f"the {noun}'s {what} put 1 bit too {'high' if shift > 0 else 'low'} in the float32"
             built = np.where(
                 low | (biased == 0), decoded(field, mantissa), bits.astype(np.uint32).view(FLOAT32)
             )
             built = np.where(codes & fmt.sign_bit, -np.abs(built), built).astype(FLOAT32)
-            yield words, 2 + (" " in what) / 100, words, np.where(np.isfinite(right), built, right)
+            yield words, 2 + len(what) / 1000, words, np.where(np.isfinite(right), built, right)
     yield from ((words, 1.7, words, _signed(fmt, table)) for words, table in sizes.items())
 
 
@@ -88,7 +93,7 @@ def _exponent_rule(fields: Array, powers: Array) -> tuple[str, Array] | None:
 
 
 def _measured_tables(fmt: Format, noun: str, found: Array) -> Iterator[Table]:
-    """What is said of `found`, the value that the target gives each code: a few codes, or one of their fields."""
+    """Ways to say how `found`, the target's value for each code, is wrong: in a few codes, or a field."""
     right, (field, mantissa) = code_values(fmt), _fields(fmt)
     differs = (bits_of(found) != bits_of(right)) & ~(np.isnan(found) & np.isnan(right))
     codes = np.flatnonzero(differs)

@@ -62,7 +62,8 @@ def exponents(seen: Measurements) -> Iterator[Fault]:
             ("toward_positive", unparse(_constant(2 * step))),
         ):
             fraction, relation = 2 * np.frexp(step)[0], "reaches" if rounding == "toward_zero" else "passes"
-            words = f"the scale steps up where amax's significand {relation} {number(fraction)}: it is exact(a / {text}), rounded {'down' if rounding == 'toward_zero' else 'up'}"
+            rule = f"it is exact(a / {text}), rounded {'down' if rounding == 'toward_zero' else 'up'}"
+            words = f"the scale steps up where amax's significand {relation} {number(fraction)}: {rule}"
             yield from _changed(
                 seen, words, 2.4, rounding, scale_input=f"exact(a / {text})", scale_rounding=rounding
             )
