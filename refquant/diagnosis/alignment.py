@@ -1,6 +1,7 @@
 """Results that are right but in the wrong place: late, early, or those of other blocks and elements."""
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -128,6 +129,24 @@ def _element_orders(width: int) -> Iterator[tuple[str, Order]]:
     yield "in reverse order, element by element", lambda f: (f["count"] - f["index"]) * width - 1 - f["lane"]
     yield "in another order: transposed, element by element", partial(_transposed, width, False)
     yield "in another order: read as if column-major, element by element", partial(_transposed, width, True)
+    for axes, inverse in itertools.product([(0, 2, 1), (2, 1, 0), (2, 0, 1)], (False, True)):
+        names = ", ".join(("row", "block", "lane")[axis] for axis in axes)
+        yield (
+            f"in another order: {'read as if' if inverse else 'laid out'} by {names}",
+            partial(_with_axes, axes, inverse, width),
+        )
+
+
+def _with_axes(axes: tuple[int, ...], inverse: bool, width: int, f: Arrays) -> Array:
+    """The axes row, block and lane in another order."""
+    sides, place = (f["down"], f["across"], width), (f["r"], f["c"], f["lane"])
+    first, second, third = axes
+    if inverse:
+        return np.asarray((place[first] * sides[second] + place[second]) * sides[third] + place[third])
+    flat = f["index"] * width + f["lane"]
+    parts = flat // sides[third] // sides[second], flat // sides[third] % sides[second], flat % sides[third]
+    r, c, lane = (parts[axes.index(axis)] for axis in range(3))
+    return np.asarray((r * f["across"] + c) * width + lane)
 
 
 def _transposed(width: int, inverse: bool, f: Arrays) -> Array:
@@ -174,7 +193,7 @@ def _find(sample: Sample, field: Field, results: list[Field]) -> tuple[Misplacem
     stages = [Stage(sample, result) for result in results]
     before = np.sum([s.differ(sample.batch.data[s.field.name], s.actual).sum(axis=1) for s in stages], axis=0)
     failing, everything = np.flatnonzero(before), np.arange(len(sample))
-    if len(failing) < 16:  # like vectors lie side by side, so a few fit by chance
+    if (~sample.facts["asked"][failing]).sum() < 16:  # like vectors lie side by side, so a few fit by chance
         return None
     rows = failing[::2][thin((len(failing) + 1) // 2, max(_SCREENED // sample.batch.signature.lanes, 64))]
     scores = []
@@ -185,8 +204,8 @@ def _find(sample: Sample, field: Field, results: list[Field]) -> tuple[Misplacem
     if 4 * score >= before[rows].sum():
         return None
     left, inside = _wrong(sample, everything, moved, results)
-    others = np.setdiff1d(np.flatnonzero(inside), rows)
-    if 8 * left[others].sum() >= before[others].sum():
+    others = np.setdiff1d(np.flatnonzero(inside & ~sample.facts["asked"]), rows)
+    if 8 * left[others].sum() >= before[others].sum() or left[inside & (before == 0)].any():
         return None
     return moved, (before > 0) & (left < before), ~inside
 

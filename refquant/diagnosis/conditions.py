@@ -49,7 +49,7 @@ def cast_of(stage: Stage) -> tuple[str, Format] | None:
 
 
 def _sizes(name: str, values: Array, cost: float = 2) -> Feature:
-    sizes = np.abs(values)
+    sizes = np.where(np.isnan(values), np.abs(values.dtype.type(np.nan)), np.abs(values))
     return Feature(
         name,
         bits_of(sizes),
@@ -87,6 +87,9 @@ def _of_the_input(stage: Stage) -> Iterator[Feature]:
         yield Feature("for subnormal inputs", (np.abs(x) < smallest) & (x != 0), 1.2)
     elif stage.field.per == "block":
         a, top = run["a"], np.abs(x).argmax(axis=1)[:, None]
+        yield Feature("for a block with a NaN", np.isnan(a), 0.5)
+        yield Feature("for a block with an infinity and no NaN", np.isinf(a), 0.5)
+        yield Feature("for finite blocks", np.isfinite(a), 0.6)
         yield Feature("for a block of zeros", a == 0, 0.5)
         yield Feature("for blocks that are not all zero", a != 0, 0.6)
         yield Feature("where amax is subnormal", (a < smallest) & (a != 0), 1.2)

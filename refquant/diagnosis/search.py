@@ -16,6 +16,7 @@ MAX_CAUSES = 3
 _SCREENED, _SEARCHED = 2**12, 2**15  # elements, of wrong vectors and of right ones
 _FINALISTS = 8
 _REFITS = 5
+_LITERAL = ("constants:", "ranges:", "tables:", "value_tables:code codes", "value_tables:scale codes")
 _TABLE = 5  # from this cost on, a fault is a table of results, which any mechanism goes before
 
 
@@ -43,6 +44,11 @@ class Cause:
         return words + (
             f", but only {' and '.join(c.words for c in self.conditions)}" if self.conditions else ""
         )
+
+
+def _cost(causes: Sequence[Cause]) -> float:
+    """One fault is likelier than several."""
+    return sum(cause.cost for cause in causes) + 1.5 * (len(causes) - 1)
 
 
 def _everywhere(causes: Sequence[Cause]) -> list[Fault]:
@@ -89,6 +95,7 @@ def _options(
         stage.predict(base)[1] if len(base) < len(causes) else current,
         stage.differ(current, stage.actual),
     )
+    earlier = stage.differ(current, stage.reference[1])
     for fault in faults:
         if (patterns := _tried(stage, [*base, fault])) is None:
             continue
@@ -96,9 +103,13 @@ def _options(
         mended, spoiled = acts & wrong & ~off, acts & off
         if not mended.any():
             continue
-        if loose and spoiled.any() and spoiled.sum() < 2 * mended.sum():
+        # Changes to the bits of a result could be piled up to fit anything.
+        if loose and 0 < spoiled.sum() < mended.sum() * (1 / 4 if fault.stage == RESULT else 2):
             yield Cause(fault), np.where(acts, off, wrong)
-        if (conditions := fit_conditions(stage, mended, spoiled, not fault.mechanism)) is not None:
+        conditions = fit_conditions(stage, mended, spoiled, not fault.mechanism)
+        # Where an earlier cause is wrong, what the target gives may be stated, but no mechanism guessed.
+        patches = conditions and (mended & earlier).any() and not fault.family.startswith(_LITERAL)
+        if conditions is not None and not patches:
             yield Cause(fault, conditions), wrong & ~(mended & holds(conditions, stage))
 
 
@@ -131,17 +142,17 @@ def _search(stage: Stage, only: Collection[str] | None = None) -> tuple[list[Cau
     attempts = [_greedy(stage, only, loose=False, tables=False)]
     for loose, tables in ((True, False), (False, True)):
         causes, whole = attempts[-1]
-        if whole and sum(cause.cost for cause in causes) < _TABLE:
+        if whole and _cost(causes) < _TABLE:
             break
         attempts.append(_greedy(stage, only, loose, tables))
     if whole_ones := [causes for causes, whole in attempts if whole]:
-        return min(whole_ones, key=lambda causes: sum(cause.cost for cause in causes)), True
+        return min(whole_ones, key=_cost), True
     # A narrow condition can make nearly any fault fit a few results, so the rest must be explained too.
     sound: list[Cause] = []
     for cause in attempts[0][0]:
         share = acts(stage, [*sound, cause], cause).sum() / stage.wrong.sum()
         measured = any(c.cost > 0.6 and c.name != ORDINARY for c in cause.conditions)
-        if measured or cause.fault.cost > 3 or share < 2 / 3:
+        if cause.fault.cost > 3 or share < (0.95 if measured else 2 / 3):
             break
         sound.append(cause)
     return sound, False

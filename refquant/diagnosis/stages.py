@@ -127,8 +127,13 @@ def _study(diagnosis: Diagnosis, stage: Stage, live: bool, under: str) -> None:
         causes = find_causes(searched, live)
     predicted = predict(stage, causes)
     left = stage.differ(predicted, stage.actual) & (stage.wrong if stage.sample.rules.ulps else True)
-    for cause in causes:
-        diagnosis.add(cause.words, np.asarray((acts(stage, causes, cause) & ~left).any(axis=1)))
+    for number, cause in enumerate(causes):
+        so_far, before = (predict(stage, causes[:count]) for count in (number + 1, number))
+        overridden = (stage.differ(so_far, before) & stage.differ(so_far, predicted)).any()
+        diagnosis.add(
+            cause.words + ", except as below" * bool(overridden),
+            np.asarray((acts(stage, causes, cause) & ~left).any(axis=1)),
+        )
     diagnosis.stages.append((stage, causes))
     if left.any():
         count, diagnosis.whole = int((left.any(axis=1) & ~facts["asked"]).sum()), False

@@ -200,9 +200,9 @@ def _dequantize(scheme, rng):
         scales = rng.below(40, rows, per_row) + (0x30 if scheme == "nvfp4" else 0x6C)
         yield arguments(rng.below(16, rows, per_row * size), scales, 0.01 + rng.uniform())
 
-    # Every code under every scale.
+    # Every code under every scale. Quantizing gives no negative one, and hardware ignores that bit.
     codes = (np.arange(size) + rng.below(16, 256, 1)).reshape(32, -1) % 16
-    scales = np.arange(256).reshape(32, 8)
+    scales = np.arange(256).reshape(32, 8) % (128 if scheme == "nvfp4" else 256)
     random = _floats(np.array([0, 3, 60, 120, 130, 240]) << 23 | rng.below(1 << 23, 6))
     for g in (1, 2.0**-149, 1.2e35, *random) if scheme == "nvfp4" else (1,):
         yield arguments(codes, scales, g)

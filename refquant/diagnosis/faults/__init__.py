@@ -35,6 +35,8 @@ def _changed_schemes(stage: Stage) -> Iterator[Fault]:
             for field in fields
             if (value := getattr(other, field)) != getattr(signature.scheme, field)
         }
+        if "NaN" in words and changes.keys() & {"format", "element"} and signature.cast.format.bits < 8:
+            continue  # no such format exists, so a plain limit says it better
         if (
             isinstance(other, Recipe)
             and other.element.bias != signature.recipe.element.bias

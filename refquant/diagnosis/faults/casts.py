@@ -226,15 +226,25 @@ def prescaling(seen: Measurements) -> Iterator[Fault]:
 
 
 def _assembled(
-    fmt: Format, precision: int, place: int, lead: int, offset: int, codes: Array, run: Trace, stage: str
+    fmt: Format,
+    precision: int,
+    place: int,
+    lead: int,
+    offset: int,
+    codes: Array,
+    run: Trace,
+    stage: str,
+    wraps: bool = False,
 ) -> Array:
     """Normal numbers' codes, with `precision` mantissa bits and the exponent from bit `place` up."""
-    y = np.abs(run[stage]).astype(np.float64)
+    y = np.abs(run[stage]).astype(np.float64).clip(0, fmt.max if wraps else np.inf)
     binade = np.maximum(np.frexp(np.where(np.isfinite(y), y, 1))[1] - 1 - fmt.emin, 0) * (y > 0)
     rest = np.nan_to_num(y if lead else y - np.ldexp(0.5, np.frexp(y)[1]) * (y > 0))
     steps = np.rint(np.ldexp(rest, precision - fmt.emin - binade).clip(0, 2**20)).astype(np.int64)
-    size = ((binade << place) + steps + offset).clip(0, fmt.max_code)
-    return np.where(np.isfinite(y), codes & fmt.sign_bit | size, codes)
+    size = (binade << place) + steps + offset
+    return np.where(
+        np.isfinite(y), codes & fmt.sign_bit | (size if wraps else size.clip(0, fmt.max_code)), codes
+    )
 
 
 def fields(seen: Measurements) -> Iterator[Fault]:
@@ -266,21 +276,16 @@ def fields(seen: Measurements) -> Iterator[Fault]:
         inside = (np.minimum(own, theirs) > 0) & (np.maximum(own, theirs) < fmt.max_code)
         for offset in dict.fromkeys([0, *commonest((theirs - own)[inside])]):
             more = f", and the code is then {offset:+d} off" * bool(offset)
-            yield Fault(
-                where + words + more,
-                2.1 + bool(offset),
-                RESULT,
-                partial(model, offset),
-                family=words + "+" * bool(offset),
-            )
+            for wraps in (False, True):  # whether the code is clamped, or the number that goes in
+                cost, hook = 2.1 + bool(offset) + wraps / 100, partial(model, offset, wraps=wraps)
+                yield Fault(where + words + more, cost, RESULT, hook, family=words + "+" * bool(offset))
 
 
 def _on_one_path(fmt: Format, stage: str, path: str, wraps: str, codes: Array, run: Trace) -> Array:
     """Codes by the formula for subnormals, by that for normal numbers, or each number by the other's."""
     y, m = np.nan_to_num(np.abs(run[stage]).astype(np.float64)).clip(0, 2.0**130), fmt.mantissa_bits
     y = y.clip(0, fmt.max) if wraps == "a code that does not fit" else y
-    fraction, exponent = np.frexp(np.maximum(y, 2.0**-127))
-    normal = np.rint(np.ldexp(fraction, m + 1)) + (exponent - 1 - fmt.emin) * 2**m
+    normal = np.rint(bits_of(widen(y)) / 2 ** (23 - m)) - (127 - fmt.bias) * 2**m
     linear = np.rint(np.ldexp(y, m - fmt.emin))
     size = {"subnormal": linear, "normal": normal, "other": np.where(y < 2.0**fmt.emin, normal, linear)}[path]
     found = size.clip(-(2**40) if wraps else 0, 2**40 if "fit" in wraps else fmt.max_code).astype(np.int64)
@@ -344,7 +349,7 @@ def ranges(seen: Measurements) -> Iterator[Fault]:
     what = "an unrounded scale" if stage == "t" else "a number"
     yield Fault(
         f"the cast's boundaries are moved: {what} of size {listed}",
-        2.9 + 0.8 * (len(found) - 1),
+        2.9 + (0.5 if fmt.bits <= 4 else 0.8) * (len(found) - 1),
         RESULT,
         altered,
     )

@@ -32,7 +32,7 @@ def _known_tables(fmt: Format, noun: str) -> Iterator[Table]:
     (field, mantissa), m, codes = _fields(fmt), fmt.mantissa_bits, np.arange(2**fmt.bits)
 
     def normal(field: Array, mantissa: Array) -> Array:
-        return np.asarray(np.ldexp(1 + mantissa / 2**m, field - fmt.bias))
+        return np.asarray((1 + mantissa / 2**m) * 2.0 ** (field - fmt.bias))
 
     def decoded(field: Array, mantissa: Array) -> Array:
         return np.where(
@@ -52,6 +52,10 @@ def _known_tables(fmt: Format, noun: str) -> Iterator[Table]:
         shifted = right[(codes << 2 + shift >> 2) % len(codes)]
         yield words, 2.1, words, shifted
         yield words, 2.11, words, np.where(np.isnan(right), right, shifted)
+        # Inside a wider word, no bit falls off the end.
+        for extra, (moved, signs) in enumerate(((codes & ~fmt.sign_bit, right), (codes, codes))):
+            wide = np.copysign(decoded(*np.divmod(moved * 2.0**shift, 2**m)), signs).astype(FLOAT32)
+            yield words, 2.12 + extra / 100, words, np.where(np.isnan(right), right, wide)
     for shift in (-1, 1):
         if m + shift >= 0:
             moved = codes >> m + shift & 2**fmt.exponent_bits - 1
@@ -67,6 +71,10 @@ def _known_tables(fmt: Format, noun: str) -> Iterator[Table]:
             )
             built = np.where(codes & fmt.sign_bit, -np.abs(built), built).astype(FLOAT32)
             yield words, 2 + len(what) / 1000, words, np.where(np.isfinite(right), built, right)
+    if np.isnan(right).any():
+        numbers = np.where(codes & fmt.sign_bit, -1, 1) * normal(field, mantissa)
+        words = f"the test for a NaN {noun} is inverted"
+        yield words, 1.6, words, np.where(np.isnan(right), numbers, np.nan).astype(FLOAT32)
     yield from ((words, 1.7, words, _signed(fmt, table)) for words, table in sizes.items())
 
 
@@ -92,7 +100,7 @@ def _exponent_rule(fields: Array, powers: Array) -> tuple[str, Array] | None:
     return f"e counts as {number(start)} * {number(base)}^e", np.array([start, base])
 
 
-def _measured_tables(fmt: Format, noun: str, found: Array) -> Iterator[Table]:
+def _measured_tables(fmt: Format, noun: str, found: Array, scaled: bool) -> Iterator[Table]:
     """Ways to say how `found`, the target's value for each code, is wrong: in a few codes, or a field."""
     right, (field, mantissa) = code_values(fmt), _fields(fmt)
     differs = (bits_of(found) != bits_of(right)) & ~(np.isnan(found) & np.isnan(right))
@@ -108,6 +116,10 @@ def _measured_tables(fmt: Format, noun: str, found: Array) -> Iterator[Table]:
     if 0 < len(codes) <= (2 * LISTED if fmt.bits <= 4 or subnormal else LISTED):
         pairs = [(f"{code:0{-(-fmt.bits // 4)}X}", found[code]) for code in codes]
         yield f"{noun}s are misread{either}: {_listed(pairs)}", 2.2 + len(codes) / 8, "codes", found
+    elif len(codes) and scaled:  # with a scale, even a whole table says which of the two is misread
+        nearest = codes[np.argsort(np.abs(np.log2(np.abs(right[codes]))), kind="stable")[:3]]
+        pairs = [(f"{code:02X}", found[code]) for code in nearest]
+        yield f"{len(codes)} {noun}s are misread{either}, such as {_listed(pairs)}", 6, "all", found
     if fmt.is_integer or not len(codes):
         return
     normal = np.isfinite(right) & ((field > 0) | (not fmt.has_zero))
@@ -166,7 +178,9 @@ def value_tables(seen: Measurements) -> Iterator[Fault]:
         found = [] if element.is_integer else list(_known_tables(element, "code"))
         if direct:
             rest = np.ones(1, FLOAT32) if signature.is_cast else run["S"] * g
-            found += _measured_tables(element, "code", _measure(seen, run["codes"], rest, element))
+            found += _measured_tables(
+                element, "code", _measure(seen, run["codes"], rest, element), not signature.is_cast
+            )
         for words, cost, family, table in found:
             yield Fault(
                 words, cost, "values", partial(_with_elements, table), family=f"code {family}", mechanism=True
@@ -175,7 +189,7 @@ def value_tables(seen: Measurements) -> Iterator[Fault]:
         found = list(_known_tables(scale, "scale"))
         if direct:
             rest = code_values(element)[run["codes"]] * g
-            found += _measured_tables(scale, "scale", _measure(seen, run["scale"], rest, scale))
+            found += _measured_tables(scale, "scale", _measure(seen, run["scale"], rest, scale), True)
         for words, cost, family, table in found:
             yield Fault(
                 words,
