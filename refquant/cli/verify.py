@@ -43,13 +43,8 @@ def command(
     discard_old_reports(json, junit, force=force)
     rules = Rules(tuple(accept or ()), standard, ulps, tuple(read_waivers(waivers)) if waivers else (), limit)
     dumps = {name: path for name, path in given.items() if path is not None}
-    check_reports(
-        json,
-        junit,
-        write_recipe,
-        force=force,
-        inputs=[*filter(None, [waivers]), *dumps.values(), *set_files(folder)],
-    )
+    inputs = [*filter(None, [waivers]), *dumps.values(), *set_files(folder)]
+    check_reports(json, junit, write_recipe, force=force, inputs=inputs)
 
     with progress("verify") as advance:
         tally = verify_dumps(folder, dumps, rules, advance)

@@ -91,7 +91,8 @@ class Tally:
     """What a run has found so far. It can be pickled, and merged with the tally of another shard.
 
     counts, by_tag: vectors by outcome, which is one of OUTCOMES.
-    problems: failures of the run as a whole, such as a short dump. diagnosis: causes and measurements, one a line.
+    problems: failures of the run as a whole, such as a short dump.
+    diagnosis: causes and measurements, one a line.
     follows: another scheme that the diagnosis found to give all of the target's answers.
     """
 
@@ -215,9 +216,8 @@ class Tally:
         if len(found.batch):
             self._evidence_size += len(found.batch) * self.signature.lanes
             # A target may reuse its output buffers.
-            self.evidence.append(
-                dataclasses.replace(found, actual={k: v.copy() for k, v in found.actual.items()})
-            )
+            copies = {name: array.copy() for name, array in found.actual.items()}
+            self.evidence.append(dataclasses.replace(found, actual=copies))
 
 
 def _mismatch(found: Evidence, judged: Judgement, index: int) -> Mismatch:

@@ -66,14 +66,12 @@ def golden_vectors(
 
     Its keys are "id", "tags" and the names of the hex files, such as "input", "global", "codes" and "scales".
     A field is one int with lane 0 in the lowest bits or, with `packed=False`, a list with an int for each
-    lane. `dtype` is the command's `--input` and `exclude_tags` its `--exclude-tag`, and
-    the other options have the command's names.
+    lane. `dtype` is the command's `--input` and `exclude_tags` its `--exclude-tag`. The other options have
+    the command's names.
     """
     options: dict[str, Any] = {"rounding": rounding, "saturate": saturate, "nan": nan, "tininess": tininess}
-    options |= {
-        "random_width": random_width,
-        "matrix": None if shape is None else check_shape(shape, "shape"),
-    }
+    options["random_width"] = random_width
+    options["matrix"] = None if shape is None else check_shape(shape, "shape")
     signature = golden_signature(scheme, op=op, dtype=dtype, lanes=lanes, second=second, **options)
     fields = signature.chosen_fields(check_flag("flags", flags), check_flag("intermediates", intermediates))
     layout = check_flag("reverse_lanes", reverse_lanes), check_flag("packed", packed)

@@ -59,12 +59,9 @@ def _pack_wide(patterns: Array, field: Field) -> Array:
 
 
 def _unpack_wide(data: Array, field: Field) -> Array:
-    bits = np.unpackbits(data, axis=1, count=field.width, bitorder="little").reshape(
-        -1, field.lanes, field.bits
-    )
-    patterns: Array = (bits.astype(field.storage) << np.arange(field.bits, dtype=field.storage)).sum(
-        2, field.storage
-    )
+    bits = np.unpackbits(data, axis=1, count=field.width, bitorder="little").astype(field.storage)
+    weighted = bits.reshape(-1, field.lanes, field.bits) << np.arange(field.bits, dtype=field.storage)
+    patterns: Array = weighted.sum(2, field.storage)
     return patterns
 
 

@@ -41,7 +41,7 @@ class BatchEntry:
 
 @dataclass(frozen=True)
 class Manifest:
-    """files: the SHA-256 of each, by name. notes: whatever else describes the set. Only `shard` is read back."""
+    """files: the SHA-256 of each, by name. notes: all else about the set; only `shard` is read back."""
 
     signature: Signature
     layout: HexLayout
@@ -64,9 +64,8 @@ def signature_data(signature: Signature) -> dict[str, Any]:
     data |= {"tininess": signature.tininess} if signature.tininess != "before" else {}
     if isinstance(scheme, Cast):
         fmt = scheme.format
-        return data | {
-            "cast": vars(scheme) | {"format": fmt.name if FORMATS.get(fmt.name) == fmt else fmt.to_dict()}
-        }
+        stored = fmt.name if FORMATS.get(fmt.name) == fmt else fmt.to_dict()
+        return data | {"cast": vars(scheme) | {"format": stored}}
     data["recipe"] = scheme.to_dict()
     return data | ({"second_recipe": signature.second.to_dict()} if signature.second else {})
 
@@ -115,18 +114,12 @@ def _signature(data: dict[str, Any]) -> Signature:
     else:
         scheme = _truly_named(Recipe.from_dict(typed_field(data, "recipe", dict)))
     second = Recipe.from_dict(data["second_recipe"]) if "second_recipe" in data else None
-    op, lanes = (
-        get_operation(typed_field(data, "op", str)),
-        check_integer("lanes", typed_field(data, "lanes", int), 1, MAX_LANES),
-    )
+    op, dtype = get_operation(typed_field(data, "op", str)), typed_field(data, "dtype", str)
+    lanes = check_integer("lanes", typed_field(data, "lanes", int), 1, MAX_LANES)
     matrix = check_shape(typed_field(data, "shape", list), "shape") if op.matrices else None
     if matrix is not None and (len(matrix) != 2 or math.prod(matrix) != lanes):
         raise InvalidValueError(f"its shape {show(matrix)} is no matrix of {lanes} lanes")
-    dtype, width, tininess = (
-        typed_field(data, "dtype", str),
-        data.get("random_width"),
-        data.get("tininess", "before"),
-    )
+    width, tininess = data.get("random_width"), data.get("tininess", "before")
     return Signature(scheme, op, dtype, lanes, second, width, tininess, matrix=matrix)
 
 

@@ -19,7 +19,7 @@ def _signalling(x: Array) -> Array:
 
 
 def _is_tiny(x: Array, cast: Cast, tininess: str) -> Array:
-    """Where |x| is below the smallest normal value: as it is, or once rounded with no lower limit on the exponent."""
+    """Where |x| is below the smallest normal value: as it is, or rounded with an unbounded exponent."""
     fmt = cast.format
     tiny: Array = np.abs(x) < 2.0**fmt.emin
     if tininess == "after":  # two binades up, a number that could round to that value has the full precision

@@ -63,23 +63,18 @@ class Batch:
         """The vectors of several batches, in order, under the name and the A of the first."""
         names = [name for name in batches[0].data if all(name in batch.data for batch in batches)]
         data = {name: np.concatenate([batch.data[name] for batch in batches]) for name in names}
-        numbers, tags = (
-            np.concatenate([getattr(batch, key) for batch in batches]) for key in ("numbers", "tags")
-        )
+        numbers = np.concatenate([batch.numbers for batch in batches])
+        tags = np.concatenate([batch.tags for batch in batches])
         return dataclasses.replace(batches[0], numbers=numbers, tags=tags, data=data)
 
     def under_its_global(self) -> "Batch":
         """This batch for a target that is handed g and not A, and so takes the A that g implies (§3.11)."""
         if "tensor_amax" not in self.data:
             return self
-        run = self.trace(A=None)
-        shaped = {
-            name: np.broadcast_to(run[STAGES.get(name, name)], self.data[name].shape)
-            for name in ("tensor_amax", *(f.name for f in self.signature.results))
-        }
-        return dataclasses.replace(
-            self, data=self.data | {name: bits_of(array.copy()) for name, array in shaped.items()}
-        )
+        run, data = self.trace(A=None), dict(self.data)
+        for name in ("tensor_amax", *(field.name for field in self.signature.results)):
+            data[name] = bits_of(np.broadcast_to(run[STAGES.get(name, name)], data[name].shape).copy())
+        return dataclasses.replace(self, data=data)
 
     def take(self, rows: slice | Array) -> "Batch":
         data = {name: array[rows] for name, array in self.data.items()}
@@ -87,7 +82,7 @@ class Batch:
 
     @property
     def needs_global(self) -> bool:
-        """Whether its g does not follow from its own input, so that only a target that is handed g can run it."""
+        """Whether only a target that is handed g can run it, since g does not follow from its input."""
         if self.amax is None or "input" not in self.data:
             return False
         return not self.signature.stacks or tensor_amax(self.typed("input")) != self.amax
@@ -96,27 +91,21 @@ class Batch:
         """The trace of the operands under the signature's scheme or another. `given` replaces operands."""
         signature = self.signature
         stages: dict[str, Any] = {STAGES.get(f.name, f.name): self.typed(f.name) for f in signature.operands}
-        x, output, noise = stages.pop("input", None), signature.output_dtype, _noise(signature, self.data)
-        return Trace(
-            scheme or signature.scheme, x, output=output, hooks=hooks, noise=noise, **(stages | given)
-        )
+        x, noise = stages.pop("input", None), _noise(signature, self.data)
+        stages |= given
+        return Trace(scheme or signature.scheme, x, None, signature.output_dtype, hooks, noise, **stages)
 
     def settled(self, actual: Arrays) -> "Batch":
-        """For a target that draws its own r: this batch, expecting the further neighbour where it gave that."""
+        """This batch, expecting the further neighbour where a target that draws its own r gave that."""
         if not self.signature.draws_its_own:
             return self
         field, scheme = self.signature.results[0], self.signature.scheme
-        up, down = (
-            self.trace(dataclasses.replace(scheme, rounding=f"toward_{way}"))
-            for way in ("positive", "negative")
-        )
+        up = self.trace(dataclasses.replace(scheme, rounding="toward_positive"))
+        down = self.trace(dataclasses.replace(scheme, rounding="toward_negative"))
         further = bits_of(np.where(np.signbit(up["y"]), down[field.name], up[field.name]))
         given = actual[field.name]
-        chosen = np.where(
-            (given == further) | (field.values(given) == field.values(further)),
-            further,
-            self.data[field.name],
-        )
+        took_it = (given == further) | (field.values(given) == field.values(further))
+        chosen = np.where(took_it, further, self.data[field.name])
         return dataclasses.replace(self, data=self.data | {field.name: chosen})
 
     def with_fields(self, fields: Iterable[Field]) -> "Batch":

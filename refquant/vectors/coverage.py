@@ -107,22 +107,16 @@ def end_bins(stage: str, fmt: Format | DType, probes: Iterable[Trace]) -> BinGro
     else:
         least, normal, most = Patterns(fmt).values([1, Patterns(fmt).normal, Patterns(fmt).top]).tolist()
     names = ("zero", "below the smallest", "subnormal", "in range", "beyond the largest", "infinite")
-    edges = [
-        0,
-        np.nextafter(least, 0),
-        np.nextafter(max(least, min(normal, most)), 0),
-        most,
-        np.finfo(float).max,
-    ]
+    below_normal = np.nextafter(max(least, min(normal, most)), 0)
+    edges = [0, np.nextafter(least, 0), below_normal, most, np.finfo(float).max]
 
     def classes(run: Trace) -> Array:
         with np.errstate(invalid="ignore"):
             sizes = np.abs(np.asarray(run[stage]).astype(np.float64))
         return np.flatnonzero(np.bincount(np.searchsorted(edges, sizes[~np.isnan(sizes)])))
 
-    return BinGroup(
-        np.concatenate(list(map(classes, probes))), lambda b: classes(b.trace()), names.__getitem__
-    )
+    reachable = np.concatenate([classes(run) for run in probes])
+    return BinGroup(reachable, lambda batch: classes(batch.trace()), names.__getitem__)
 
 
 def column_of(name: str) -> Callable[[Batch], Array]:
@@ -133,9 +127,8 @@ class Coverage:
     """The bins of a signature, and those that the batches added so far have left as holes."""
 
     def __init__(self, signature: Signature) -> None:
-        self.groups = {
-            name: group for name, group in signature.op.coverage(signature.nearest).items() if len(group.keys)
-        }
+        groups = signature.op.coverage(signature.nearest)
+        self.groups = {name: group for name, group in groups.items() if len(group.keys)}
 
     def add(self, batch: Batch) -> None:
         for group in self.groups.values():

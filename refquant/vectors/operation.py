@@ -43,9 +43,7 @@ class Operation(ABC):
     callable: ClassVar[bool] = True  # a target can be asked for it
     may_return_global: ClassVar[bool] = False  # a function may add its g to the results
     may_widen: ClassVar[bool] = False  # a function may return float32 for a 16-bit input
-    matrices: ClassVar[
-        tuple[Shape, ...]
-    ] = ()  # the shapes to try, if a vector is a matrix; the default first
+    matrices: ClassVar[tuple[Shape, ...]] = ()  # to try if a vector is a matrix, the default first
     random_parts: ClassVar[tuple[int, int]] = (1, 256)  # at the levels standard and exhaustive
     sampled_through: ClassVar[str | None] = None  # the op that turns a user's tensor into its operands
     open_tags: ClassVar[tuple[str, ...]] = ()  # of vectors whose results no standard fixes

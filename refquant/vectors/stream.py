@@ -4,7 +4,6 @@ import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 
 import numpy as np
 
@@ -75,9 +74,8 @@ def with_random(
     if not signature.random_width:
         yield operands
         return
-    y = Batch(
-        signature.nearest, "", np.empty(0), np.empty(0), solve(signature.nearest, operands, amax)
-    ).trace()["y"]
+    nearest = signature.nearest
+    y = Batch(nearest, "", np.empty(0), np.empty(0), solve(nearest, operands, amax)).trace()["y"]
     for random in random_operands(y, signature.cast.format, signature.random_width, draws):
         yield operands | {"random": random.astype(signature.fields["random"].storage)}
 
@@ -102,10 +100,8 @@ class Part:
                 if cases.amax is not None and not cases.holds_amax:
                     amax = Patterns(signature.float_dtype).values(cases.amax)[0]
                 elif cases.amax is not None and signature.stacks:
-                    operands["input"], tags = _with_amax(
-                        signature, operands["input"], tags, cases.amax, draws
-                    )
-                    amax = tensor_amax(operands["input"].view(signature.float_dtype))
+                    rows, tags = _with_amax(signature, operands["input"], tags, cases.amax, draws)
+                    operands["input"], amax = rows, tensor_amax(rows.view(signature.float_dtype))
                 for given in with_random(signature, operands, amax, draws):
                     numbers = np.arange(made, made + len(tags), dtype=np.uint64)
                     made += len(tags)
@@ -137,7 +133,7 @@ def parts(
     shard: tuple[int, int] = (1, 1),
     stream: int = STREAM,
 ) -> list[Part]:
-    """Directed parts, which are the same for every seed, random ones, and those of later versions; or a shard."""
+    """Directed parts, which ignore the seed, random ones, and those of later versions; or a shard."""
     check_choice("level", level, LEVELS)
     seed = check_integer("seed", seed, 0, 2**63 - 1)
     require_ieee_arithmetic()
@@ -168,16 +164,13 @@ def batches(
 
     With `count` they are cut short, or continued at random, to that length.
     """
-    listed, keep = (
-        parts(signature, level, seed, shard, stream),
-        partial(without_tags, exclude=check_tags(exclude)),
-    )
+    listed, exclude = parts(signature, level, seed, shard, stream), check_tags(exclude)
     if count is None:
-        return keep(_all(listed, backend, progress))
+        return without_tags(_all(listed, backend, progress), exclude)
     numbers = itertools.count(_random_count(signature, level) + shard[0] - 1, shard[1])
     further = () if "random" in exclude else _random_parts(signature, "standard", seed, numbers)
     endless = (batch for part in itertools.chain(listed, further) for batch in part.batches(backend))
-    return _first(keep(endless), check_integer("count", count, 1), progress)
+    return _first(without_tags(endless, exclude), check_integer("count", count, 1), progress)
 
 
 def check_tags(tags: Sequence[str]) -> Sequence[str]:

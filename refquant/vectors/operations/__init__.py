@@ -80,8 +80,5 @@ def output_names() -> list[str]:
         make_signature("nvfp4" if op.takes_recipe is not False else "e4m3", op=op.name, dtype=op.dtypes[0])
         for op in OPERATIONS.values()
     ]
-    return list(
-        dict.fromkeys(
-            [f.name for s in examples for f in s.results] + [f.name for s in examples for f in s.extras]
-        )
-    )
+    fields = [f for s in examples for f in s.results] + [f for s in examples for f in s.extras]
+    return list(dict.fromkeys(field.name for field in fields))

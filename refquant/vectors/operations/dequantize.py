@@ -100,15 +100,12 @@ class Dequantize(Operation):
 
     def coverage(self, signature: Signature) -> dict[str, BinGroup]:
         recipe, dtype = signature.recipe, signature.float_dtype
-        scales = signature.fields["scales"].typed(
-            finite_scales(recipe)[[0, -1], None].astype(signature.fields["scales"].storage)
-        )
+        field = signature.fields["scales"]
+        scales = field.typed(finite_scales(recipe)[[0, -1], None].astype(field.storage))
         codes = np.array([[0, recipe.element.max_code]], np.uint8)
-        tried = global_scales(recipe, False).values() if signature.has_global else ()
-        runs = (
-            Trace(recipe, output=dtype, codes=codes, scale=scales, g=WIDE.values(g)[0])
-            for g in tried or WIDE.nearest(1)
-        )
+        tried = list(global_scales(recipe, False).values()) if signature.has_global else []
+        gs = WIDE.values(np.array(tried) if tried else WIDE.nearest(1))
+        runs = (Trace(recipe, output=dtype, codes=codes, scale=scales, g=g) for g in gs)
         return super().coverage(signature) | {"ends of the values": end_bins("values", dtype, runs)}
 
     def telling(self, plan: PartPlan) -> Iterator[Arrays]:
@@ -117,9 +114,8 @@ class Dequantize(Operation):
         scales = bits_of(sizes) if recipe.scale_cast is None else encode(sizes, recipe.scale_cast)
         g = global_scales(recipe, True).get("unit", int(WIDE.nearest(1)[0])) if recipe.global_scale else None
         for codes in telling_codes(recipe.element, plan):
-            yield {
-                name: array.astype(fields[name].storage) for name, array in stored(codes, scales, g).items()
-            }
+            operands = stored(codes, scales, g)
+            yield {name: array.astype(fields[name].storage) for name, array in operands.items()}
 
     def on_backend(self, signature: Signature, backend: str) -> Callable[..., Any]:
         def dequantize(codes: Array, scales: Array, g: np.float32 | None = None) -> Array:

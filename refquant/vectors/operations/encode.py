@@ -81,9 +81,8 @@ def _specials(plan: PartPlan) -> Iterator[Cases]:
 def _lanes(plan: PartPlan) -> Iterator[Cases]:
     """Every boundary in all lanes at once, then each special alone in each lane."""
     grid = _grid(plan)
-    yield Cases(
-        {"input": plan.some(_near_ties(plan), 16, 2048)[:, None].repeat(plan.lanes, 1)}, ("lane", "tie")
-    )
+    ties = plan.some(_near_ties(plan), 16, 2048)
+    yield Cases({"input": ties[:, None].repeat(plan.lanes, 1)}, ("lane", "tie"))
     specials = grid.specials()[: 2 if plan.signature.cast.refuses_nan else 4]
     lone = np.append(specials, [grid.sign, grid.top])
     pairs = np.array([(lane, value) for lane in probed_lanes(plan.signature) for value in lone])
