@@ -12,7 +12,7 @@ from ..errors import printable
 from ..vectors.signature import Field, Signature
 from ..vectors.tags import TAGS
 from .tally import OUTCOMES, Mismatch, Tally
-from .verdicts import ACCEPTABLE
+from .verdicts import ACCEPTABLE, Verdict
 from .waivers import WaiverUse
 
 REPORT_VERSION = 1
@@ -72,12 +72,11 @@ def _advice(tally: Tally) -> list[str]:
     """The flags under which a run would pass, if no value is wrong."""
     if not tally.failures() or tally.counts["wrong"] or tally.problems:
         return []
-    kinds = [
-        kind for kind, verdict in ACCEPTABLE.items() if kind in tally.rules.accept or verdict in tally.needs
-    ]
-    return [
-        f"No value is wrong. To accept these differences, pass {' '.join(f'--accept {kind}' for kind in kinds)}."
-    ]
+    # With no need, every difference is both open and of the same value. The narrower flag then does.
+    needs = tally.needs or {Verdict.SAME_VALUE}
+    kinds = [kind for kind, verdict in ACCEPTABLE.items() if kind in tally.rules.accept or verdict in needs]
+    flags = " ".join(f"--accept {kind}" for kind in kinds)
+    return [f"No value is wrong. To accept these differences, pass {flags}."]
 
 
 def _tags(tally: Tally) -> list[tuple[str, Counter[str]]]:
@@ -86,11 +85,8 @@ def _tags(tally: Tally) -> list[tuple[str, Counter[str]]]:
 
 def as_text(tally: Tally, waivers: Sequence[WaiverUse] = ()) -> str:
     """The verdict, then differences by tag, then a capped list of them, then the diagnosis."""
-    lines = [
-        summary(tally),
-        *(f"problem: {printable(problem)}" for problem in tally.problems),
-        *_advice(tally),
-    ]
+    lines = [summary(tally), *(f"problem: {printable(problem)}" for problem in tally.problems)]
+    lines += _advice(tally)
     lines += [printable(use.describe()) for use in waivers]
     differing = [(tag, counts) for tag, counts in _tags(tally) if _differences(counts)]
     if differing:

@@ -130,7 +130,7 @@ def _by_value(field: Field, expected: Array, actual: Array, ulps: int) -> Array:
 class Judgement:
     """verdicts: one for each vector. rows: the vectors that differ. lanes: each field's verdicts in those.
 
-    needs: for each kind of difference that can be accepted, those of `rows` that no other kind covers.
+    needs: for each kind of difference that can be accepted, the `rows` in which no other kind will do.
     """
 
     verdicts: Array
@@ -156,7 +156,7 @@ def judge(batch: Batch, actual: Mapping[str, Array], unknown: Mapping[str, Array
         lanes = _by_value(field, few.data[name], array[rows], rules.ulps)
         left_open = batch.signature.op.left_open(few, field, array[rows], rules.standard)[:, None]
         needs[Verdict.SAME_VALUE] |= ((lanes == Verdict.SAME_VALUE) & ~left_open).any(axis=1)
-        needs[Verdict.OPEN_CHOICE] |= ((lanes > Verdict.PASSED) & left_open).any(axis=1)
+        needs[Verdict.OPEN_CHOICE] |= ((lanes == Verdict.WRONG) & left_open).any(axis=1)
         lanes[(lanes >= open_from) & left_open] = Verdict.OPEN_CHOICE
         if name in unknown:
             lanes[unknown[name][rows]] = Verdict.WRONG

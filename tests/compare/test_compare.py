@@ -11,12 +11,15 @@ import pytest
 import refquant as rq
 from refquant.compare.report import as_json, as_junit, as_text
 from refquant.compare.tally import Tally
-from refquant.compare.verdicts import Verdict
+from refquant.compare.verdicts import LENIENT, Rules, Verdict
+from refquant.compare.waivers import Waiver
 from refquant.vectors.batch import Batch, solve
 from refquant.vectors.operations import make_signature
 from refquant.vectors.tags import tag_mask
 from tests.helpers import bits
 from tests.vectors.targets import stream
+
+DIVIDING = rq.get_recipe("fp8_1x128").replace(decode="q / S")
 
 
 def batch_of(scheme, *rows):
@@ -57,6 +60,11 @@ def spoiled(batch):
         ("mxfp4", [0], {"scales": (0, 0, 0x7F)}, Verdict.OPEN_CHOICE),
         ("mxfp4", [0], {"scales": (0, 0, 0xFF)}, Verdict.WRONG),
         ("mxfp4", [0], {"codes": (0, 5, 0xC)}, Verdict.WRONG),
+        ("nvfp4", [0], {"scales": (0, 0, 0xB8)}, Verdict.WRONG),
+        ("fp8_1x128", [0], {"scales": (0, 0, 0)}, Verdict.OPEN_CHOICE),
+        ("fp8_1x128", [0], {"scales": (0, 0, 0x7F800000)}, Verdict.WRONG),
+        (DIVIDING, [0], {"scales": (0, 0, 0)}, Verdict.WRONG),
+        ("mxfp4", [2.0**-149], {"scales": (0, 0, 0x01)}, Verdict.WRONG),
         ("nvfp4", [0], {"global": (0, 0, 0)}, Verdict.OPEN_CHOICE),
         ("nvfp4", [1], {"global": (0, 0, 0)}, Verdict.WRONG),
     ],
@@ -65,7 +73,7 @@ def test_verdicts(scheme, row, changes, verdict):
     """§3.3 and §3.4 are our choices, so other answers there fail only a strict run."""
     batch = batch_of(scheme, row)
     for strict in (True, False):
-        tally = Tally(batch.signature, strict=strict)
+        tally = Tally(batch.signature, Rules(() if strict else LENIENT))
         assert tally.add(batch, results(batch, **changes)).tolist() == [verdict]
         assert tally.passed == (verdict == Verdict.PASSED or (not strict and verdict != Verdict.WRONG))
         assert [m.verdict for m in tally.mismatches] == [verdict] * bool(changes)
@@ -73,7 +81,7 @@ def test_verdicts(scheme, row, changes, verdict):
 
 def test_an_unknown_digit_is_wrong_even_where_the_choice_is_open():
     batch = batch_of("mxfp4", [np.nan])
-    tally = Tally(batch.signature, strict=False)
+    tally = Tally(batch.signature, Rules(LENIENT))
     tally.add(batch, results(batch), {"codes": (np.arange(32) == 9)[None]})
     assert [(m.verdict, m.lane, m.actual) for m in tally.mismatches] == [(Verdict.WRONG, 9, None)]
 
@@ -107,15 +115,15 @@ def test_ulps(wanted, got, ulps, passes):
     """§6.6."""
     batch = stream("mxfp4", "dot", level="smoke")[0].take(slice(1))
     batch = dataclasses.replace(batch, data=batch.data | {"values": np.array([[wanted]], np.uint32)})
-    tally = Tally(batch.signature, ulps=ulps)
+    tally = Tally(batch.signature, Rules(ulps=ulps))
     tally.add(batch, {"values": np.array([got])})
     assert tally.passed == passes
 
 
 def test_waived_vectors_are_counted_apart():
     batch = batch_of("mxfp4", [1], [2], [3])
-    tally = Tally(batch.signature)
-    verdicts = tally.add(batch, results(batch, codes=(1, 0, 1)), waived=lambda b: b.numbers > 0)
+    tally = Tally(batch.signature, Rules(waivers=(Waiver("known", id="mine/[12]"),)))
+    verdicts = tally.add(batch, results(batch, codes=(1, 0, 1)))
     assert verdicts.tolist() == [0, Verdict.WRONG, 0]
     assert tally.passed and tally.counts == {"passed": 2, "waived": 1} and not tally.mismatches
     assert "1 waived" in as_text(tally)
@@ -124,7 +132,7 @@ def test_waived_vectors_are_counted_apart():
 @pytest.mark.long
 def test_merged_shards_equal_one_run_and_stay_bounded():
     found = stream("nvfp4")
-    whole, *shards = (Tally(found[0].signature, limit=7) for _ in range(3))
+    whole, *shards = (Tally(found[0].signature, Rules(limit=7)) for _ in range(3))
     for index, batch in enumerate(found):
         for tally in (whole, shards[index > 100]):
             tally.add(batch, spoiled(batch) if index % 5 else results(batch))

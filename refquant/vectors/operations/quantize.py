@@ -34,6 +34,16 @@ def _stage(batch: Batch, field: str, stage: str) -> Array:
     return found
 
 
+def _keeps_zero(batch: Batch, field: Field, actual: Array) -> Array:
+    """Where a scale or a g is finite and not negative, and a scale decodes a zero code to zero."""
+    value = field.values(actual)[:, 0]
+    usable: Array = np.isfinite(value) & (value >= 0)
+    if field.name == "scales":  # S * g may overflow, and a recipe may divide by S
+        run = batch.trace(scale=field.typed(actual), codes=np.zeros(actual.shape, np.uint8))
+        usable &= run["values"][:, 0] == 0
+    return usable
+
+
 def _sole_maximum(batch: Batch) -> Array:
     sizes = input_sizes(batch)
     largest = sizes == sizes.max(axis=1, keepdims=True)
@@ -117,8 +127,7 @@ class Quantize(Operation):
         a = batch.trace()["a"][:, 0]
         free: Array = ~np.isfinite(a) & (standard == "mx-1.0" or field.name != "scales")
         if field.name == "scales" or (field.name == "global" and not batch.amax):
-            # Any finite scale decodes zero codes to zero. A NaN or an infinity does not.
-            free |= (bits_of(a) == 0) & np.isfinite(field.values(actual))[:, 0]
+            free |= (bits_of(a) == 0) & _keeps_zero(batch, field, actual)
         return free
 
     def directed(self, signature: Signature, level: str) -> dict[str, Maker]:
