@@ -7,6 +7,9 @@ import signal
 import sys
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
+from itertools import pairwise, takewhile
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -67,6 +70,19 @@ def _show_warning(message: object, *_: Any, **__: Any) -> None:
     print(f"refquant: warning: {printable(str(message))}", file=sys.stderr)
 
 
+def _discard_reports(arguments: list[str]) -> None:
+    """A command line that does not parse must leave no old verdict either."""
+    if arguments[0] in ("verify", "conform", "audit"):
+        from .reports import discard_old_reports
+
+        own: list[str] = []
+        for word in takewhile(lambda word: word != "--", arguments):
+            own += word.split("=", 1) if word.startswith("--") else [word]
+        paths = [Path(value) for name, value in pairwise(own) if name in ("--json", "--junit")]
+        with suppress(OSError):
+            discard_old_reports(*paths, force="--force" in own)
+
+
 def run(arguments: Sequence[str]) -> int:
     """Run one command line and return its exit status."""
     arguments = list(arguments) or ["--help"]
@@ -94,6 +110,7 @@ def run(arguments: Sequence[str]) -> int:
         # Usage errors are click's, which typer bundles in some versions and imports in others.
         if not hasattr(error, "format_message"):
             raise
+        _discard_reports(arguments)
         return _fail(error.format_message())
     return status if isinstance(status, int) else 0
 

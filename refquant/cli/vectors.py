@@ -38,6 +38,10 @@ from .options import (
     option,
 )
 
+_LANES = "Elements in a vector; by default 1, or a block."
+_TININESS = "Judge the underflow flag before (default) or after rounding."
+_EXCLUDE = "Leave out the vectors with this tag; may be repeated."
+
 
 def _print_summary(out: Path, manifest: Manifest, coverage: Coverage) -> None:
     print(printable(f"Wrote {manifest.count} vectors of {manifest.signature.describe()} to {out}"))
@@ -59,19 +63,13 @@ def command(
     seed: Annotated[int, option("--seed", "N", "Chooses the random vectors, or the sample.")] = 0,
     count: Annotated[int | None, option("--count", "N", "Write this many vectors.")] = None,
     shard: Annotated[str | None, option("--shard", "K/N", "Write only the Kth of N shares.")] = None,
-    lanes: Annotated[
-        int | None, option("--lanes", "N", "Elements in a vector; default 1 or a block.")
-    ] = None,
+    lanes: Annotated[int | None, option("--lanes", "N", _LANES)] = None,
     rounding: RoundingOption = None,
     saturate: SaturateOption = None,
     nan: NanOption = None,
     random_width: RandomWidthOption = None,
-    tininess: Annotated[
-        str, option("--tininess", "WHEN", "Judge underflow before (default) or after rounding.")
-    ] = "before",
-    exclude_tag: Annotated[
-        list[str] | None, option("--exclude-tag", "TAG", "Leave out these; may be repeated.")
-    ] = None,
+    tininess: Annotated[str, option("--tininess", "WHEN", _TININESS)] = "before",
+    exclude_tag: Annotated[list[str] | None, option("--exclude-tag", "TAG", _EXCLUDE)] = None,
     stream: Annotated[int | None, option("--stream", "N", STREAM_HELP)] = None,
     second: Annotated[str | None, option("--second", "RECIPE", "The second operand's, for --op dot.")] = None,
     source: Annotated[Path | None, option("--from", "FILE", "Sample the blocks of these tensors.")] = None,
@@ -105,21 +103,17 @@ def command(
             "with --out -", {"--reverse-lanes": reverse_lanes, "--element-per-line": element_per_line}
         )
     if not operation.on_backends or random_width:
-        refuse_options(
-            f"with {'stochastic rounding' if random_width else f'--op {op}'}, which only the reference offers",
-            {"--backend": backend not in ("numpy", "auto")},
-        )
+        what = "stochastic rounding" if random_width else f"--op {operation.name}"
+        elsewhere = backend not in ("numpy", "auto")
+        refuse_options(f"with {what}, which only the reference offers", {"--backend": elsewhere})
 
     tensors = [] if source is None else select_data(open_tensors(source, dtype=dtype, shape=shape), tensor)
     input_type = input_type or (
         common_dtype(tensors) if operation.sampled_through == operation.name else "float32"
     )
     cast: dict[str, Any] = {"rounding": rounding, "saturate": saturate, "nan": nan}
-    cast |= {
-        "random_width": random_width,
-        "tininess": tininess,
-        "matrix": parse_shape(shape) if shape and source is None else None,
-    }
+    cast |= {"random_width": random_width, "tininess": tininess}
+    cast["matrix"] = parse_shape(shape) if shape and source is None else None
     signature = golden_signature(scheme, op=op, dtype=input_type, lanes=lanes, second=second, **cast)
     fields = signature.chosen_fields(flags, intermediates)
     excluded = check_tags(exclude_tag or ())
@@ -127,32 +121,17 @@ def command(
 
     with progress("vectors") as advance:
         origin: dict[str, Any]
+        common: dict[str, Any] = {"count": count, "seed": seed, "backend": engine, "progress": advance}
         if source is None:
-            share, level, version = (
-                parse_shard(shard or "1/1"),
-                level or "standard",
-                STREAM if stream is None else stream,
-            )
-            origin = {"level": level, "seed": seed, "stream": version} | (
-                {"shard": list(share)} if shard else {}
-            )
-            check_count(signature, None if out == "-" else count)
-            found = batches(
-                signature,
-                level,
-                seed,
-                count=count,
-                shard=share,
-                stream=version,
-                exclude=excluded,
-                backend=engine,
-                progress=advance,
-            )
+            share, level = parse_shard(shard or "1/1"), level or "standard"
+            version = STREAM if stream is None else stream
+            origin = {"level": level, "seed": seed, "stream": version}
+            origin |= {"shard": list(share)} if shard else {}
+            found = batches(signature, level, shard=share, stream=version, exclude=excluded, **common)
+            check_count(signature, None if out == "-" else count, excluded)
         else:
             origin = {"source": source.absolute().name, "seed": seed}
-            found = without_tags(
-                sampled_batches(tensors, signature, count, seed, backend=engine, progress=advance), excluded
-            )
+            found = without_tags(sampled_batches(tensors, signature, **common), excluded)
         origin |= {"excluded_tags": excluded} if excluded else {}
         if out == "-":
             sys.stdout.buffer.writelines(format_lines(batch.with_fields(fields), fields) for batch in found)

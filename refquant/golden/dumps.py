@@ -13,17 +13,11 @@ from ..files.numbers import is_number
 from ..floats import Array
 from ..records import open_text
 from ..vectors.signature import Field
-from .hex import (
-    HEX_DIGITS,
-    WordError,
-    Words,
-    has_prefixes,
-    hex_words,
-    parse_digits,
-    parse_words,
-)
+from .hex import HEX_DIGITS, WordError, Words, has_prefixes, hex_words, parse_digits, parse_words
 
 MAX_LINE_BYTES = 2**20
+WRITE_HEX = "write hex, as $writememh and %h do"
+BASES = {2: "binary, as from $writememb or %b", 10: "decimal, as from %d"}
 _CHUNK = 2**18
 _MAX_DIGITS = 2**22  # short words are padded, so a small piece of text can stand for much more
 
@@ -145,10 +139,8 @@ class Dump:
                 self.words += len(words)
                 yield words
         except WordError as error:
-            raise self._error(
-                f"{error}{_other_base(text, self.word)}",
-                _line_of(text, self.words - start + error.index, b"@"),
-            ) from None
+            line = _line_of(text, self.words - start + error.index, b"@")
+            raise self._error(f"{error}{_other_base(text)}", line) from None
 
     def _split(self, text: bytes) -> Iterator[Words]:
         if self._is_plain(text):
@@ -162,21 +154,22 @@ class Dump:
             yield parse_words(words[at : at + step], self.word, bool(self._prefixed))
 
 
-def _other_base(text: bytes, word: Field) -> str:
+def _other_base(text: bytes) -> str:
     """What a dump that is not hex looks like, as words to add to an error."""
-    words = [w.replace(b"_", b"") for w in text[: 2**16].split()[:256] if not w.startswith(b"@")]
-    advice = "write hex, as $writememh and %h do"
-    if (
-        word.width > 1
-        and all(re.fullmatch(rb"(0b)?[01xz]+", w) for w in words)
-        and max(map(len, words), default=0) > word.digits
-    ):
-        return f"; the dump looks like binary, as from $writememb or %b: {advice}"
-    if words and all(re.fullmatch(rb"[-+]?[0-9]+|[xzXZ]", w) for w in words):
-        return f"; the dump looks like decimal, as from %d: {advice}"
-    if words and all(is_number(w.decode("latin-1")) for w in words):
-        return f"; the dump looks like decimal values, and must hold their bits: {advice}"
-    return ""
+    words = {w.replace(b"_", b"").lower() for w in text.split() if not w.startswith(b"@")}
+
+    def all_like(pattern: bytes) -> bool:
+        return all(re.fullmatch(pattern, w) for w in words)
+
+    if all_like(rb"(0b|\d*'b)?[01xz]+"):
+        look = BASES[2]
+    elif all_like(rb"(\d*'d)?[-+]?\d+|[xz]"):
+        look = BASES[10]
+    elif all(is_number(w.decode("latin-1")) for w in words):
+        look = "decimal values, and must hold their bits"
+    else:
+        return ""
+    return f"; the dump looks like {look}: {WRITE_HEX}"
 
 
 def _line_of(text: bytes, index: int, skipped: bytes) -> int:

@@ -131,7 +131,9 @@ def _json(contents: Contents) -> Export:
         return ",\n".join(json.dumps(vector, separators=(",", ":")) for vector in vectors).encode()
 
     data = {"format": JSON_KIND, "format_version": JSON_VERSION} | signature_data(signature)
-    data |= contents.origin | {"tags": TAGS, "fields": {f.name: field_data(signature, f) for f in fields}}
+    # The files of stream 1 are as they were released, before streams had versions.
+    data |= {key: value for key, value in contents.origin.items() if (key, value) != ("stream", 1)}
+    data |= {"tags": TAGS, "fields": {f.name: field_data(signature, f) for f in fields}}
     opening = json.dumps(data, indent=1).removesuffix("\n}") + ',\n "vectors": [\n'
     return Export("vectors.json", rows, opening, lambda count: f'\n ],\n "count": {count}\n}}\n', b",\n")
 

@@ -12,11 +12,14 @@ from ..compare.tally import Tally
 from ..compare.verdicts import Rules
 from ..compare.waivers import idle_waivers, waiver_uses
 from ..errors import InvalidValueError
+from ..floats import Arrays
 from ..records import naming
 from ..tiling import keep_heap
 from ..vectors.batch import Batch
-from .dumps import Dump
+from .dumps import BASES, WRITE_HEX, Dump
 from .manifest import MANIFEST, NUMBERS, TAG_MASKS, Manifest, read_manifest
+
+_SHORT_WORD = 64  # digits. In another base, longer words are too wide to be read at all.
 
 
 def _open(path: Path) -> BufferedReader:
@@ -92,6 +95,27 @@ def _length_problem(dump: Dump, manifest: Manifest) -> str | None:
     return f"{dump.path} {fault}: it has {found} words, and the golden set has {due}"
 
 
+def _base_problem(dump: Dump, tally: Tally) -> str | None:
+    """Small numbers in binary or decimal are hex words too, so only their values give them away."""
+    name = dump.field.name
+
+    def words(data: Arrays) -> list[bytes]:
+        return dump.layout.text(data[name], dump.field).split()
+
+    def match_in(base: int) -> bool:
+        digits = b"0123456789"[:base]
+        return all(
+            not given.strip(digits) and int(given, base) == int(due, 16)
+            for found in tally.evidence
+            for given, due in zip(words(found.actual), words(found.batch.data), strict=True)
+        )
+
+    differs = any((e.actual[name] != e.batch.data[name])[e.failing].any() for e in tally.evidence)
+    if differs and dump.word.digits <= _SHORT_WORD and (base := next(filter(match_in, BASES), None)):
+        return f"{dump.path} looks like {BASES[base]}, since it matches when read so: {WRITE_HEX}"
+    return None
+
+
 def verify_dumps(
     folder: Path,
     paths: Mapping[str, Path],
@@ -116,6 +140,7 @@ def verify_dumps(
             if common.stop < len(batch):
                 break
         tally.problems += filter(None, (_length_problem(dump, manifest) for dump in dumps.values()))
+    tally.problems += filter(None, (_base_problem(dump, tally) for dump in dumps.values()))
     tally.conclude()
     shard = manifest.notes["shard"]
     if not isinstance(shard, list) or shard[1:] == [1]:

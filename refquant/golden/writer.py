@@ -14,7 +14,7 @@ from ..files.staging import staged_folder
 from ..vectors.batch import Batch
 from ..vectors.coverage import Coverage
 from ..vectors.signature import Field, Signature
-from ..vectors.stream import vectors_in
+from ..vectors.stream import vectors_per_batch
 from ..vectors.tags import TAGS
 from .dumps import HexLayout
 from .exports import Contents, Export, exports
@@ -23,12 +23,14 @@ from .manifest import MANIFEST, BatchEntry, Manifest, manifest_text, read_manife
 MAX_BATCHES = 2**18
 
 
-def check_count(signature: Signature, count: int | None) -> None:
+def check_count(signature: Signature, count: int | None, exclude: Sequence[str] = ()) -> None:
     """Refuse, before anything is written, a count of directed and random vectors that no set can hold."""
-    if count is not None and count > MAX_BATCHES and count > (most := vectors_in(signature, MAX_BATCHES)):
+    if count is None or count <= MAX_BATCHES:
+        return
+    if count > (most := int(MAX_BATCHES * vectors_per_batch(signature, exclude))):
         raise InvalidValueError(
-            f"--count {count} is past the limit: a set has at most {MAX_BATCHES} batches, which hold about {most} "
-            "of these vectors; split it with --shard, or use --out -"
+            f"--count {count} is past the limit: a set has at most {MAX_BATCHES} batches, which hold about "
+            f"{most} of these vectors; write several sets with --shard, or use --out -"
         )
 
 

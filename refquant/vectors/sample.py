@@ -122,10 +122,14 @@ def sampled_batches(
         raise InvalidValueError(f"no tensor holds a block of shape {signature.shape}: {found}")
     sizes = [math.prod(t.shape[:-rank] + scale_shape(t.shape[-rank:], signature.shape)) for t in usable]
     picks = Draws("sample", check_integer("seed", seed, 0, 2**63 - 1)).sample(sum(sizes), wanted)
-    start = 0
-    for tensor, size in zip(usable, sizes, strict=True):
-        first, last = np.searchsorted(picks, [start, start + size])
-        if last > first:
-            yield from _tensor_batches(tensor, signature, picks[first:last] - start, backend)
-        progress(int(last), len(picks))
-        start += size
+
+    def sampled() -> Iterator[Batch]:  # apart, so that bad arguments are refused before any output
+        start = 0
+        for tensor, size in zip(usable, sizes, strict=True):
+            first, last = np.searchsorted(picks, [start, start + size])
+            if last > first:
+                yield from _tensor_batches(tensor, signature, picks[first:last] - start, backend)
+            progress(int(last), len(picks))
+            start += size
+
+    return sampled()

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ..backend import Backend
-from ..errors import InvalidValueError, check_choice, check_integer, show
+from ..errors import InvalidTypeError, InvalidValueError, check_choice, check_integer, show
 from ..floats import Array, Arrays, require_ieee_arithmetic
 from ..reference.tensors import tensor_amax
 from ..tiling import keep_heap
@@ -173,20 +173,25 @@ def batches(
     return _first(without_tags(endless, exclude), check_integer("count", count, 1), progress)
 
 
-def check_tags(tags: Sequence[str]) -> Sequence[str]:
+def check_tags(tags: object) -> list[str]:
+    if not isinstance(tags, Iterable):
+        raise InvalidTypeError(f"the tags to exclude are a list of names, not {show(tags)}")
     return [check_choice("tag", tag, TAGS) for tag in ([tags] if isinstance(tags, str) else tags)]
 
 
 def without_tags(stream: Iterable[Batch], exclude: Sequence[str]) -> Iterator[Batch]:
     """The vectors that have none of these tags. It ends if it meets no other for long."""
-    in_vain = 0
+    in_vain = total = 0
     for batch in stream:
         kept = batch.take(~batch.tagged(*exclude)) if exclude else batch
         in_vain = 0 if len(kept) else in_vain + batch.name.startswith("random")
+        total += len(kept)
         if in_vain > _PATIENCE:
-            return
+            break
         if len(kept):
             yield kept
+    if exclude and not total:
+        raise InvalidValueError(f"there are no vectors left without the tags {', '.join(exclude)}")
 
 
 def _all(listed: list[Part], backend: Backend, progress: Callable[[int, int], None]) -> Iterator[Batch]:
@@ -205,7 +210,8 @@ def _first(stream: Iterator[Batch], count: int, progress: Callable[[int, int], N
     raise InvalidValueError(f"only {done} vectors lack the excluded tags, so there cannot be {count}")
 
 
-def vectors_in(signature: Signature, limit: int) -> int:
-    """About how many vectors `limit` random batches hold."""
-    sizes = [len(b) for part in _random_parts(signature, "standard", 0, range(2)) for b in part.batches()]
-    return limit * sum(sizes) // len(sizes)
+def vectors_per_batch(signature: Signature, exclude: Sequence[str]) -> float:
+    """About how many vectors a random batch holds, without those that have a tag to `exclude`."""
+    found = (batch for part in _random_parts(signature, "standard", 0, range(4)) for batch in part.batches())
+    sizes = [size for batch in found if (size := int(np.count_nonzero(~batch.tagged(*exclude))))]
+    return float(np.mean(sizes or [1]))
