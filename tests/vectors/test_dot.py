@@ -9,6 +9,7 @@ import pytest
 
 import refquant as rq
 from refquant.compare.tally import Tally
+from refquant.compare.verdicts import Rules
 from refquant.reference import dot
 from refquant.vectors.coverage import Coverage
 from refquant.vectors.operations import make_signature
@@ -160,7 +161,7 @@ def test_dot_vectors_have_no_holes(scheme):
 
 @pytest.mark.parametrize(("scheme", "accumulator"), [("mxfp8_e5m2", np.float64), ("mxfp8_e4m3", np.float32)])
 def test_cancellation_catches_a_narrow_accumulator(scheme, accumulator):
-    tally, recipe = Tally(make_signature(scheme, op="dot"), ulps=1000), rq.get_recipe(scheme)
+    tally, recipe = Tally(make_signature(scheme, op="dot"), Rules(ulps=1000)), rq.get_recipe(scheme)
     for batch in stream(scheme, "dot"):
         with np.errstate(all="ignore"):
             u, v = (

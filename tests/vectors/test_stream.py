@@ -97,7 +97,7 @@ def test_there_are_exact_ties_under_an_awkward_g():
 
 @pytest.mark.parametrize(("scheme", "dtype"), [("nvfp4", "float32"), ("nvfp4_2d", "float16")])
 def test_each_batch_is_a_tensor_of_one_kind_that_holds_its_amax(scheme, dtype):
-    found, places = stream(scheme, None, dtype), set()
+    found, places = stream(scheme, None, dtype, version=1), set()
     for batch in found:
         x = np.abs(batch.typed("input").astype(np.float32))
         assert len(set(np.isfinite(x).all(axis=1))) == 1
@@ -141,7 +141,8 @@ def test_a_users_scheme_gets_vectors_that_the_library_agrees_with(scheme):
         if isinstance(scheme, rq.Format):
             assert_same_bits(rq.encode(x, scheme), batch.data["codes"])
             continue
-        found = [rq.quantize(x, scheme, backend="numpy") for x in tensors]
+        amax = batch.amax if batch.name.startswith("beyond") else None
+        found = [rq.quantize(x, scheme, amax=amax, backend="numpy") for x in tensors]
         for name in ("codes", "scales"):
             joined = np.concatenate([bits(getattr(q, name)).ravel() for q in found])
             assert_same_bits(joined, batch.data[name].ravel())
@@ -225,6 +226,9 @@ def test_the_generator_is_splitmix64():
         assert sample == sorted(set(sample) & set(range(10))) and len(sample) == min(count, 10)
 
 
+STREAM_2 = "58ca287c3ef8aa9f"  # of nvfp4. The others gained no vectors.
+
+
 # Waivers name vectors by id, so the same arguments must give the same vectors everywhere and for good.
 @pytest.mark.parametrize(
     ("scheme", "op", "dtype", "expected"),
@@ -239,7 +243,11 @@ def test_the_generator_is_splitmix64():
     ],
 )
 def test_standard_never_changes(scheme, op, dtype, expected):
-    assert digest(stream(scheme, op, dtype)) == expected
+    signature = make_signature(scheme, op=op, dtype=dtype)
+    first = stream(scheme, op, dtype, version=1)
+    assert digest(first) == expected
+    assert [part.name for part in parts(signature, stream=1)] == list(dict.fromkeys(b.name for b in first))
+    assert digest(stream(scheme, op, dtype)) == (STREAM_2 if signature.has_global and not op else expected)
 
 
 @pytest.mark.parametrize(
@@ -257,6 +265,17 @@ def test_standard_never_changes(scheme, op, dtype, expected):
         ("mxfp4", {"second": "nvfp4"}, "no use for a second recipe"),
         ("mxfp4", {"op": "dequantize", "rounding": "ties_away"}, "rounding"),
         ("e2m1", {"rounding": "stochastic"}, "stochastic"),
+        ("e2m1", {"random_width": 4}, "without the rounding mode stochastic"),
+        ("e2m1", {"rounding": "stochastic", "random_width": 33}, "not 33"),
+        ("e2m1", {"rounding": "stochastic", "random_width": 4, "flags": True}, "no flags under stochastic"),
+        ("e2m1", {"stream": 3}, "not 3"),
+        ("e2m1", {"exclude_tags": ["nans"]}, "did you mean nan"),
+        ("e2m1", {"exclude_tags": 5}, "not 5"),
+        ("e2m1", {"tininess": "after"}, "without flags"),
+        ("e2m1", {"tininess": "never", "flags": True}, "'never'"),
+        ("e2m1", {"shape": (2, 2)}, "no use for a shape"),
+        ("mxfp4", {"op": "swizzle", "shape": (4,)}, "shape of a matrix"),
+        ("fp8_row", {"op": "swizzle"}, "float32 scales"),
         ("e2m1", {"level": "full"}, "'full'"),
         ("e2m1", {"level": "exhaustive", "dtype": "float64"}, "too many"),
         ("e2m1", {"seed": -1}, "-1"),
