@@ -8,11 +8,13 @@ from refquant.golden.hex import format_lines
 from refquant.vectors.operations import make_signature
 from refquant.vectors.stream import batches
 
+ADDED = ("beyond", "tininess")  # the parts that stream 1 lacks
+
 
 def stream(scheme, op=None, dtype="float32", level="standard", version=2):
     """Version 1 is the start of version 2, so they share the work."""
     found = _stream(make_signature(scheme, op=op, dtype=dtype), level)
-    return found if version == 2 else [batch for batch in found if not batch.name.startswith("beyond")]
+    return found if version == 2 else [batch for batch in found if not batch.name.startswith(ADDED)]
 
 
 @lru_cache(maxsize=32)

@@ -226,28 +226,25 @@ def test_the_generator_is_splitmix64():
         assert sample == sorted(set(sample) & set(range(10))) and len(sample) == min(count, 10)
 
 
-STREAM_2 = "58ca287c3ef8aa9f"  # of nvfp4. The others gained no vectors.
-
-
 # Waivers name vectors by id, so the same arguments must give the same vectors everywhere and for good.
 @pytest.mark.parametrize(
-    ("scheme", "op", "dtype", "expected"),
+    ("scheme", "op", "dtype", "expected", "in_stream_2"),
     [
-        ("e4m3", None, "float32", "0c3de8c537110911"),
-        ("e5m2", None, "float64", "3f4e6c44a0029829"),
-        ("mxfp4", None, "bfloat16", "d16ae31d45024787"),
-        ("nvfp4", None, "float32", "b5a79325b81d0909"),
-        ("fp8_1x128", None, "float16", "b69f1a3f65d5ed6c"),
-        ("nvfp4", "dequantize", "bfloat16", "1f6ee1f13a71d048"),
-        ("nvfp4", "dot", "float32", "775e4e86fd607c3a"),
+        ("e4m3", None, "float32", "0c3de8c537110911", "35d718992c6cc373"),
+        ("e5m2", None, "float64", "3f4e6c44a0029829", "74e13b6ea5adaa78"),
+        ("mxfp4", None, "bfloat16", "d16ae31d45024787", None),
+        ("nvfp4", None, "float32", "b5a79325b81d0909", "58ca287c3ef8aa9f"),
+        ("fp8_1x128", None, "float16", "b69f1a3f65d5ed6c", None),
+        ("nvfp4", "dequantize", "bfloat16", "1f6ee1f13a71d048", None),
+        ("nvfp4", "dot", "float32", "775e4e86fd607c3a", None),
     ],
 )
-def test_standard_never_changes(scheme, op, dtype, expected):
+def test_standard_never_changes(scheme, op, dtype, expected, in_stream_2):
     signature = make_signature(scheme, op=op, dtype=dtype)
     first = stream(scheme, op, dtype, version=1)
     assert digest(first) == expected
     assert [part.name for part in parts(signature, stream=1)] == list(dict.fromkeys(b.name for b in first))
-    assert digest(stream(scheme, op, dtype)) == (STREAM_2 if signature.has_global and not op else expected)
+    assert digest(stream(scheme, op, dtype)) == (in_stream_2 or expected)
 
 
 @pytest.mark.parametrize(

@@ -78,6 +78,13 @@ def _specials(plan: PartPlan) -> Iterator[Cases]:
     return _cases(plan, np.concatenate([grid.signed(ends), grid.specials(), grid.signed(payloads)]))
 
 
+def _tininess(plan: PartPlan) -> Iterator[Cases]:
+    """The last value and tie below the smallest normal value, were the exponent unbounded (§6.1)."""
+    grid, fmt = _grid(plan), plan.signature.cast.format
+    edges = grid.nearest(2.0**fmt.emin * (1 - np.array([2, 1]) / 2 ** (fmt.mantissa_bits + 2)))
+    return _cases(plan, grid.signed(np.unique(grid.beside(edges, -1, 0, 1))))
+
+
 def _lanes(plan: PartPlan) -> Iterator[Cases]:
     """Every boundary in all lanes at once, then each special alone in each lane."""
     grid = _grid(plan)
@@ -147,6 +154,9 @@ class Encode(Operation):
         if signature.lanes > 1:
             makers["lanes"] = _lanes
         return makers | ({} if level == "smoke" else {"halves": _halves})
+
+    def added_in_stream_2(self, signature: Signature, level: str) -> dict[str, Maker]:
+        return {} if signature.cast.format.is_integer or level == "exhaustive" else {"tininess": _tininess}
 
     def random(self, plan: PartPlan) -> Iterator[Cases]:
         """Inputs around the format's range, with random numbers of trailing zeros so that some are ties."""
