@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import tomllib
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
@@ -50,7 +51,10 @@ def read_toml(path: Path, kind: str, max_bytes: int) -> dict[str, Any]:
     try:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise InvalidValueError(f"it is not valid TOML: {error}") from None
+        # The line is shown with escapes, since its fault may be invisible, as a no-break space is.
+        place = re.search(r"at line (\d+), column \d+\)$", str(error))
+        line = ": " + show(text.split("\n")[int(place[1]) - 1]) if place else ""
+        raise InvalidValueError(f"it is not valid TOML: {error}{line}") from None
 
 
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from ..floats import Array
 from ..recipes.recipe import name_before_cast
 from ..records import naming, read_toml, record_fields
 from ..vectors.batch import Batch
+from ..vectors.operations import OPERATIONS
 from ..vectors.tags import TAGS
 
 MAX_FILE_BYTES = 2**20
@@ -33,8 +34,11 @@ class Waiver:
         return " ".join(patterns) or "id='*'"
 
     def hint(self) -> str:
-        """Words to add to a report if its tag is misspelt."""
-        return "" if fnmatch.filter(TAGS, self.tag) else f" ({unknown_name('tag', self.tag, list(TAGS))})"
+        """Words to add to a report if its tag or its op is misspelt."""
+        for kind, pattern, names in (("tag", self.tag, list(TAGS)), ("op", self.op, list(OPERATIONS))):
+            if not fnmatch.filter(names, pattern):
+                return f" ({unknown_name(kind, pattern, names)})"
+        return ""
 
     def covers(self, batch: Batch) -> Array:
         """Which vectors of a batch it waives."""

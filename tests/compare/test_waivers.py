@@ -54,6 +54,7 @@ def test_a_single_id(check):
         ('tag = "no-such-tag"', "it matches nothing"),
         ('tag = "tie"\nscheme = "nvfp4"', "it matches nothing"),
         ('tag = "scale_floor"', "it matches nothing.*did you mean scale-floor"),
+        ('tag = "tie"\nop = "Quantize"', "it matches nothing.*did you mean quantize"),
         ('tag = "tie"', "vectors now pass"),
     ],
 )
@@ -85,10 +86,11 @@ def test_a_refusal_of_nan_can_be_waived_but_not_everything(check):
         ("[[waivers]]", "did you mean waiver"),
         ("format_version = 2", "format_version 2"),
         ("tie: known", "not valid TOML"),
+        ('[[waiver]]\ntag =\xa0"tie"', r"""'tag =\xa0"tie"'"""),
     ],
 )
 def test_bad_files(tmp_path, text, words):
-    (tmp_path / "w.toml").write_text(text)
+    (tmp_path / "w.toml").write_text(text, "utf-8")
     with pytest.raises(rq.RefquantError, match=re.escape(words)):
         read_waivers(tmp_path / "w.toml")
 
