@@ -220,7 +220,10 @@ def get_format(fmt: FormatLike, /) -> Format:
     if not is_toml_path(fmt):
         raise unknown_name("format", fmt, [*FORMATS, *ML_DTYPES_NAMES])
     with naming(path := Path(fmt), keep_type=True):
-        return Format.from_dict({"name": path.stem} | read_toml(path, "a format file", MAX_FILE_BYTES))
+        table = read_toml(path, "a format file", MAX_FILE_BYTES)
+        if table.keys() & {"base", "element"}:
+            raise InvalidValueError("it is a recipe, not a format; a format is, for example, e4m3")
+        return Format.from_dict({"name": path.stem} | table)
 
 
 @dataclass(frozen=True)

@@ -73,6 +73,14 @@ def test_a_recipe_finds_its_formats_beside_it_and_stores_them(path, tmp_path):
         rq.get_recipe(recipe)
 
 
+def test_a_recipes_file_is_no_format_nor_the_reverse(path):
+    with pytest.raises(rq.RefquantError, match="is a format, not a recipe"):
+        rq.quantize(X, path)
+    path.write_text('base = "mxfp4"\n')
+    with pytest.raises(rq.RefquantError, match="is a recipe, not a format"):
+        rq.encode(X, path)
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [

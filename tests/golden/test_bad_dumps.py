@@ -23,10 +23,10 @@ def test_another_base_is_named(bench, scheme, style, look):
 
 
 @pytest.mark.parametrize(
-    ("style", "look", "options"), [("d", "decimal", []), ("08b", "binary", ["--count", 300])]
+    ("style", "look", "tags"), [("d", "decimal", []), ("08b", "binary", ["overflow", "infinity", "nan"])]
 )
-def test_a_base_that_reads_as_hex_is_named_too(bench, style, look, options):
-    golden = bench("e4m3", "--flags", *options)
+def test_a_base_that_reads_as_hex_is_named_too(bench, style, look, tags):
+    golden = bench("e4m3", "--flags", *(f"--exclude-tag={tag}" for tag in tags))
     flags = golden.dumps(lambda v: {}, style)[2:]
     done = golden.refquant("verify", golden.folder, "--codes", golden.folder / "codes.hex", *flags)
     assert done.status == 1 and f"flags.dump looks like {look}" in done.out

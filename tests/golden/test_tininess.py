@@ -20,7 +20,7 @@ from tests.reference.stimulus import ALL_FORMATS
 pytestmark = pytest.mark.usefixtures("no_diagnosis")
 
 UNDERFLOW, HALF = 0x02, Fraction(1, 2)
-FLOATS = [name for name, fmt in ALL_FORMATS.items() if fmt.signed and fmt.largest_code >> fmt.mantissa_bits]
+FLOATS = ("e2m1", "e2m3", "e3m2", "e4m3", "e5m2", "e4m3fnuz", "no_mantissa_fn", "tiny_float")
 
 
 def with_unbounded_exponent(x, fmt, mode):

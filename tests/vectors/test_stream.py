@@ -21,7 +21,7 @@ from tests import oracle
 from tests.faulty import correct
 from tests.helpers import assert_same_bits, bits
 from tests.vectors import schemes
-from tests.vectors.targets import operand_lines, result_lines, run, stream
+from tests.vectors.targets import ADDED, operand_lines, result_lines, run, stream
 
 SCHEMES = [*FORMATS, *plain_recipes()]
 
@@ -243,7 +243,8 @@ def test_standard_never_changes(scheme, op, dtype, expected, in_stream_2):
     signature = make_signature(scheme, op=op, dtype=dtype)
     first = stream(scheme, op, dtype, version=1)
     assert digest(first) == expected
-    assert [part.name for part in parts(signature, stream=1)] == list(dict.fromkeys(b.name for b in first))
+    names = [[part.name for part in parts(signature, stream=version)] for version in (1, 2)]
+    assert names[0] == [name for name in names[1] if not name.startswith(ADDED)]
     assert digest(stream(scheme, op, dtype)) == (in_stream_2 or expected)
 
 
@@ -272,6 +273,7 @@ def test_standard_never_changes(scheme, op, dtype, expected, in_stream_2):
         ("e2m1", {"tininess": "never", "flags": True}, "'never'"),
         ("e2m1", {"shape": (2, 2)}, "no use for a shape"),
         ("mxfp4", {"op": "swizzle", "shape": (4,)}, "shape of a matrix"),
+        ("mxfp4", {"op": "swizzle", "shape": (1000, 100)}, "size of a matrix"),
         ("fp8_row", {"op": "swizzle"}, "float32 scales"),
         ("e2m1", {"level": "full"}, "'full'"),
         ("e2m1", {"level": "exhaustive", "dtype": "float64"}, "too many"),

@@ -63,7 +63,7 @@ def make_signature(
         matrix = matrix or operation.matrices[0]
         if lanes is not None or len(matrix) != 2 or min(matrix) < 1:
             raise InvalidValueError(f"op {op} takes the shape of a matrix, as in --shape 130,5, and no lanes")
-        lanes = math.prod(matrix)
+        lanes = check_integer(f"the size of a matrix of {show(matrix)}", math.prod(matrix), 1, MAX_LANES)
     elif matrix is not None:
         raise operation.lacks("use for a shape")
     elif isinstance(found, Recipe):
