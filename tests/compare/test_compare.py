@@ -130,7 +130,8 @@ def test_waived_vectors_are_counted_apart():
 
 
 @pytest.mark.long
-def test_merged_shards_equal_one_run_and_stay_bounded():
+def test_merged_shards_equal_one_run_and_stay_bounded(monkeypatch):
+    monkeypatch.setattr("refquant.compare.tally._EVIDENCE_ELEMENTS", 2**17)
     found = stream("nvfp4")
     whole, *shards = (Tally(found[0].signature, Rules(limit=7)) for _ in range(3))
     for index, batch in enumerate(found):
@@ -142,6 +143,7 @@ def test_merged_shards_equal_one_run_and_stay_bounded():
     assert len(whole.mismatches) == 7 and len({m.group for m in whole.mismatches}) == 7
     failing = [e for e in whole.evidence if e.failing.any()]
     assert 10 < len(failing) < len(whole.evidence) <= 48 + 128
+    assert sum(e.batch.data["codes"].size for e in whole.evidence[:-1]) < 2**18
     assert all((e.actual["codes"] == spoiled(e.batch)["codes"]).all() for e in failing)
 
 
