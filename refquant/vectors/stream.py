@@ -4,12 +4,11 @@ import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 
 import numpy as np
 
 from ..backend import Backend
-from ..errors import InvalidValueError, check_choice, check_integer, show
+from ..errors import InvalidTypeError, InvalidValueError, check_choice, check_integer, show
 from ..floats import Array, Arrays, require_ieee_arithmetic
 from ..reference.tensors import tensor_amax
 from ..tiling import keep_heap
@@ -75,9 +74,8 @@ def with_random(
     if not signature.random_width:
         yield operands
         return
-    y = Batch(
-        signature.nearest, "", np.empty(0), np.empty(0), solve(signature.nearest, operands, amax)
-    ).trace()["y"]
+    nearest = signature.nearest
+    y = Batch(nearest, "", np.empty(0), np.empty(0), solve(nearest, operands, amax)).trace()["y"]
     for random in random_operands(y, signature.cast.format, signature.random_width, draws):
         yield operands | {"random": random.astype(signature.fields["random"].storage)}
 
@@ -102,10 +100,8 @@ class Part:
                 if cases.amax is not None and not cases.holds_amax:
                     amax = Patterns(signature.float_dtype).values(cases.amax)[0]
                 elif cases.amax is not None and signature.stacks:
-                    operands["input"], tags = _with_amax(
-                        signature, operands["input"], tags, cases.amax, draws
-                    )
-                    amax = tensor_amax(operands["input"].view(signature.float_dtype))
+                    rows, tags = _with_amax(signature, operands["input"], tags, cases.amax, draws)
+                    operands["input"], amax = rows, tensor_amax(rows.view(signature.float_dtype))
                 for given in with_random(signature, operands, amax, draws):
                     numbers = np.arange(made, made + len(tags), dtype=np.uint64)
                     made += len(tags)
@@ -137,7 +133,7 @@ def parts(
     shard: tuple[int, int] = (1, 1),
     stream: int = STREAM,
 ) -> list[Part]:
-    """Directed parts, which are the same for every seed, random ones, and those of later versions; or a shard."""
+    """Directed parts, which ignore the seed, random ones, and those of later versions; or a shard."""
     check_choice("level", level, LEVELS)
     seed = check_integer("seed", seed, 0, 2**63 - 1)
     require_ieee_arithmetic()
@@ -168,32 +164,34 @@ def batches(
 
     With `count` they are cut short, or continued at random, to that length.
     """
-    listed, keep = (
-        parts(signature, level, seed, shard, stream),
-        partial(without_tags, exclude=check_tags(exclude)),
-    )
+    listed, exclude = parts(signature, level, seed, shard, stream), check_tags(exclude)
     if count is None:
-        return keep(_all(listed, backend, progress))
+        return without_tags(_all(listed, backend, progress), exclude)
     numbers = itertools.count(_random_count(signature, level) + shard[0] - 1, shard[1])
     further = () if "random" in exclude else _random_parts(signature, "standard", seed, numbers)
     endless = (batch for part in itertools.chain(listed, further) for batch in part.batches(backend))
-    return _first(keep(endless), check_integer("count", count, 1), progress)
+    return _first(without_tags(endless, exclude), check_integer("count", count, 1), progress)
 
 
-def check_tags(tags: Sequence[str]) -> Sequence[str]:
+def check_tags(tags: object) -> list[str]:
+    if not isinstance(tags, Iterable):
+        raise InvalidTypeError(f"the tags to exclude are a list of names, not {show(tags)}")
     return [check_choice("tag", tag, TAGS) for tag in ([tags] if isinstance(tags, str) else tags)]
 
 
 def without_tags(stream: Iterable[Batch], exclude: Sequence[str]) -> Iterator[Batch]:
     """The vectors that have none of these tags. It ends if it meets no other for long."""
-    in_vain = 0
+    in_vain = total = 0
     for batch in stream:
         kept = batch.take(~batch.tagged(*exclude)) if exclude else batch
         in_vain = 0 if len(kept) else in_vain + batch.name.startswith("random")
+        total += len(kept)
         if in_vain > _PATIENCE:
-            return
+            break
         if len(kept):
             yield kept
+    if exclude and not total:
+        raise InvalidValueError(f"there are no vectors left without the tags {', '.join(exclude)}")
 
 
 def _all(listed: list[Part], backend: Backend, progress: Callable[[int, int], None]) -> Iterator[Batch]:
@@ -212,7 +210,8 @@ def _first(stream: Iterator[Batch], count: int, progress: Callable[[int, int], N
     raise InvalidValueError(f"only {done} vectors lack the excluded tags, so there cannot be {count}")
 
 
-def vectors_in(signature: Signature, limit: int) -> int:
-    """About how many vectors `limit` random batches hold."""
-    sizes = [len(b) for part in _random_parts(signature, "standard", 0, range(2)) for b in part.batches()]
-    return limit * sum(sizes) // len(sizes)
+def vectors_per_batch(signature: Signature, exclude: Sequence[str]) -> float:
+    """About how many vectors a random batch holds, without those that have a tag to `exclude`."""
+    found = (batch for part in _random_parts(signature, "standard", 0, range(4)) for batch in part.batches())
+    sizes = [size for batch in found if (size := int(np.count_nonzero(~batch.tagged(*exclude))))]
+    return float(np.mean(sizes or [1]))

@@ -21,7 +21,7 @@ from tests import oracle
 from tests.faulty import correct
 from tests.helpers import assert_same_bits, bits
 from tests.vectors import schemes
-from tests.vectors.targets import operand_lines, result_lines, run, stream
+from tests.vectors.targets import ADDED, operand_lines, result_lines, run, stream
 
 SCHEMES = [*FORMATS, *plain_recipes()]
 
@@ -97,7 +97,7 @@ def test_there_are_exact_ties_under_an_awkward_g():
 
 @pytest.mark.parametrize(("scheme", "dtype"), [("nvfp4", "float32"), ("nvfp4_2d", "float16")])
 def test_each_batch_is_a_tensor_of_one_kind_that_holds_its_amax(scheme, dtype):
-    found, places = stream(scheme, None, dtype), set()
+    found, places = stream(scheme, None, dtype, version=1), set()
     for batch in found:
         x = np.abs(batch.typed("input").astype(np.float32))
         assert len(set(np.isfinite(x).all(axis=1))) == 1
@@ -141,7 +141,8 @@ def test_a_users_scheme_gets_vectors_that_the_library_agrees_with(scheme):
         if isinstance(scheme, rq.Format):
             assert_same_bits(rq.encode(x, scheme), batch.data["codes"])
             continue
-        found = [rq.quantize(x, scheme, backend="numpy") for x in tensors]
+        amax = batch.amax if batch.name.startswith("beyond") else None
+        found = [rq.quantize(x, scheme, amax=amax, backend="numpy") for x in tensors]
         for name in ("codes", "scales"):
             joined = np.concatenate([bits(getattr(q, name)).ravel() for q in found])
             assert_same_bits(joined, batch.data[name].ravel())
@@ -227,19 +228,24 @@ def test_the_generator_is_splitmix64():
 
 # Waivers name vectors by id, so the same arguments must give the same vectors everywhere and for good.
 @pytest.mark.parametrize(
-    ("scheme", "op", "dtype", "expected"),
+    ("scheme", "op", "dtype", "expected", "in_stream_2"),
     [
-        ("e4m3", None, "float32", "0c3de8c537110911"),
-        ("e5m2", None, "float64", "3f4e6c44a0029829"),
-        ("mxfp4", None, "bfloat16", "d16ae31d45024787"),
-        ("nvfp4", None, "float32", "b5a79325b81d0909"),
-        ("fp8_1x128", None, "float16", "b69f1a3f65d5ed6c"),
-        ("nvfp4", "dequantize", "bfloat16", "1f6ee1f13a71d048"),
-        ("nvfp4", "dot", "float32", "775e4e86fd607c3a"),
+        ("e4m3", None, "float32", "0c3de8c537110911", "35d718992c6cc373"),
+        ("e5m2", None, "float64", "3f4e6c44a0029829", "74e13b6ea5adaa78"),
+        ("mxfp4", None, "bfloat16", "d16ae31d45024787", None),
+        ("nvfp4", None, "float32", "b5a79325b81d0909", "58ca287c3ef8aa9f"),
+        ("fp8_1x128", None, "float16", "b69f1a3f65d5ed6c", None),
+        ("nvfp4", "dequantize", "bfloat16", "1f6ee1f13a71d048", None),
+        ("nvfp4", "dot", "float32", "775e4e86fd607c3a", None),
     ],
 )
-def test_standard_never_changes(scheme, op, dtype, expected):
-    assert digest(stream(scheme, op, dtype)) == expected
+def test_standard_never_changes(scheme, op, dtype, expected, in_stream_2):
+    signature = make_signature(scheme, op=op, dtype=dtype)
+    first = stream(scheme, op, dtype, version=1)
+    assert digest(first) == expected
+    names = [[part.name for part in parts(signature, stream=version)] for version in (1, 2)]
+    assert names[0] == [name for name in names[1] if not name.startswith(ADDED)]
+    assert digest(stream(scheme, op, dtype)) == (in_stream_2 or expected)
 
 
 @pytest.mark.parametrize(
@@ -257,6 +263,18 @@ def test_standard_never_changes(scheme, op, dtype, expected):
         ("mxfp4", {"second": "nvfp4"}, "no use for a second recipe"),
         ("mxfp4", {"op": "dequantize", "rounding": "ties_away"}, "rounding"),
         ("e2m1", {"rounding": "stochastic"}, "stochastic"),
+        ("e2m1", {"random_width": 4}, "without the rounding mode stochastic"),
+        ("e2m1", {"rounding": "stochastic", "random_width": 33}, "not 33"),
+        ("e2m1", {"rounding": "stochastic", "random_width": 4, "flags": True}, "no flags under stochastic"),
+        ("e2m1", {"stream": 3}, "not 3"),
+        ("e2m1", {"exclude_tags": ["nans"]}, "did you mean nan"),
+        ("e2m1", {"exclude_tags": 5}, "not 5"),
+        ("e2m1", {"tininess": "after"}, "without flags"),
+        ("e2m1", {"tininess": "never", "flags": True}, "'never'"),
+        ("e2m1", {"shape": (2, 2)}, "no use for a shape"),
+        ("mxfp4", {"op": "swizzle", "shape": (4,)}, "shape of a matrix"),
+        ("mxfp4", {"op": "swizzle", "shape": (1000, 100)}, "size of a matrix"),
+        ("fp8_row", {"op": "swizzle"}, "float32 scales"),
         ("e2m1", {"level": "full"}, "'full'"),
         ("e2m1", {"level": "exhaustive", "dtype": "float64"}, "too many"),
         ("e2m1", {"seed": -1}, "-1"),

@@ -63,7 +63,7 @@ def make_signature(
         matrix = matrix or operation.matrices[0]
         if lanes is not None or len(matrix) != 2 or min(matrix) < 1:
             raise InvalidValueError(f"op {op} takes the shape of a matrix, as in --shape 130,5, and no lanes")
-        lanes = math.prod(matrix)
+        lanes = check_integer(f"the size of a matrix of {show(matrix)}", math.prod(matrix), 1, MAX_LANES)
     elif matrix is not None:
         raise operation.lacks("use for a shape")
     elif isinstance(found, Recipe):
@@ -80,8 +80,5 @@ def output_names() -> list[str]:
         make_signature("nvfp4" if op.takes_recipe is not False else "e4m3", op=op.name, dtype=op.dtypes[0])
         for op in OPERATIONS.values()
     ]
-    return list(
-        dict.fromkeys(
-            [f.name for s in examples for f in s.results] + [f.name for s in examples for f in s.extras]
-        )
-    )
+    fields = [f for s in examples for f in s.results] + [f for s in examples for f in s.extras]
+    return list(dict.fromkeys(field.name for field in fields))
