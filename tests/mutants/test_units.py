@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import refquant
-from tests.mutants import other_units, units
+from tests.mutants import other_units, third_units, units
 from tests.mutants.mutate import KINDS, correct, differs, inputs, mutants
 
 
@@ -31,7 +31,9 @@ def describe(result):
     return [(part.shape, part.dtype) for part in parts]
 
 
-@pytest.fixture(scope="module", params=[units, other_units], ids=["units", "other_units"])
+@pytest.fixture(
+    scope="module", params=[units, other_units, third_units], ids=["units", "other_units", "third_units"]
+)
 def module(request):
     return request.param
 
@@ -44,9 +46,9 @@ def test_unit_equals_the_reference(module, scheme, op):
         assert not differs(got, expected)
 
 
-def test_both_modules_have_the_same_units_and_stages():
-    assert list(other_units.UNITS) == list(units.UNITS)
-    assert list(other_units.STAGES) == list(units.STAGES)
+def test_all_modules_have_the_same_units_and_stages(module):
+    assert list(module.UNITS) == list(units.UNITS)
+    assert list(module.STAGES) == list(units.STAGES)
 
 
 def test_each_function_has_one_stage(module):
