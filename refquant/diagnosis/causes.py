@@ -107,7 +107,9 @@ def study(
     with np.errstate(all="ignore"):
         diagnosis = Diagnosis(take_sample(tally.evidence, asked, tally.rules, fed_global, across))
         facts = diagnosis.sample.facts
-        if (facts["failing"] & facts["usable"]).any() and not _listed_recipe(diagnosis, live):
+        if (facts["failing"] & facts["usable"] & ~facts["asked"]).any() and not _listed_recipe(
+            diagnosis, live
+        ):
             split_by_stage(diagnosis, live is not None)
             diagnosis.follows = _as_a_scheme(diagnosis, live)
         _not_finite(diagnosis, live is not None)

@@ -292,8 +292,16 @@ def _on_one_path(fmt: Format, stage: str, path: str, wraps: str, codes: Array, r
     return np.where(np.isnan(run[stage]), codes, codes & fmt.sign_bit | found)
 
 
+def _wrapped_exponent(fmt: Format, stage: str, rounds: bool, above: bool, codes: Array, run: Trace) -> Array:
+    size = np.abs(run[stage])
+    steps = bits_of(widen(size)) / 2 ** (23 - fmt.mantissa_bits)
+    found = (np.rint(steps) if rounds else steps).astype(np.int64) - ((127 - fmt.bias) << fmt.mantissa_bits)
+    outside = (size > fmt.max) & (size < np.inf) if above else (size < 2.0**fmt.emin) & (size > 0)
+    return np.where(outside, codes & fmt.sign_bit | found % 2 ** (fmt.bits - fmt.signed), codes)
+
+
 def paths(seen: Measurements) -> Iterator[Fault]:
-    """The wrong choice between the formula for subnormals and that for normal numbers."""
+    """The formula for subnormals, or that for normal numbers, used outside its range."""
     if not seen.cast or seen.cast[1].is_integer or not seen.cast[1].has_zero:
         return
     stage, fmt = seen.cast
@@ -306,6 +314,18 @@ def paths(seen: Measurements) -> Iterator[Fault]:
     for (path, words), (wraps, cost) in itertools.product(options.items(), ends.items()):
         words = "in the scale, " * (stage == "t") + words + f", and {wraps} wraps around" * bool(wraps)
         yield Fault(words, cost, RESULT, partial(_on_one_path, fmt, stage, path, wraps), family=words)
+    for rounds, above in itertools.product((True, False), repeat=2):
+        words = (
+            "in the scale, " * (stage == "t")
+            + f"an exponent that is too {'large' if above else 'small'} wraps around"
+        )
+        yield Fault(
+            words,
+            1.8 - rounds / 10,
+            RESULT,
+            partial(_wrapped_exponent, fmt, stage, rounds, above),
+            family=words,
+        )
 
 
 def ranges(seen: Measurements) -> Iterator[Fault]:
