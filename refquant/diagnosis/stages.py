@@ -13,7 +13,7 @@ from ..vectors.batch import STAGES
 from ..vectors.signature import Field
 from .alignment import Misplacement, align
 from .faults.measuring import commonest
-from .sample import Sample, Stage
+from .sample import RESULT, Sample, Stage
 from .search import Cause, acts, find_causes, predict
 from .symptoms import symptoms
 
@@ -108,7 +108,7 @@ def _without_the_unreachable(stage: Stage, answered: Sample) -> tuple[Stage, int
     if not earlier or not stage.wrong.any():
         return stage, 0
     moved = np.any([sample.given[STAGES[n]] != right.typed(n) for n in earlier], axis=0)[:, 0]
-    factor = np.abs((1 if run["g"] is None else run["g"]) * (1 if stage.field.per == "block" else run["S"]))
+    factor = (1 if run["g"] is None else run["g"]) * (1 if stage.field.per == "block" else run["S"])
     beyond = ~((factor > 0) & (factor < np.inf))
     if "y" in run:
         beyond = beyond | ~(np.abs(run["y"]) < 2.0 ** (np.frexp(sample.batch.signature.cast.format.max)[1]))
@@ -130,6 +130,7 @@ def _study(diagnosis: Diagnosis, stage: Stage, live: bool, under: str) -> None:
     for number, cause in enumerate(causes):
         so_far, before = (predict(stage, causes[:count]) for count in (number + 1, number))
         overridden = (stage.differ(so_far, before) & stage.differ(so_far, predicted)).any()
+        overridden |= cause.fault.stage == RESULT and not cause.conditions and cause is not causes[-1]
         diagnosis.add(
             cause.words + ", except as below" * bool(overridden),
             np.asarray((acts(stage, causes, cause) & ~left).any(axis=1)),

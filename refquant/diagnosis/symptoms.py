@@ -47,9 +47,9 @@ def _dependence(stage: Stage, wrong: Array) -> Iterator[str]:
     order = np.argsort(np.abs(np.log2(sizes)), kind="stable")
     picks = order[np.sort(np.unique(stage.actual[wrong][order], return_index=True)[1])[:_FEW]]
     field, given, due = stage.field, stage.actual[wrong], stage.reference[1][wrong]
+    numbers = keys[wrong].view(np.float32)
     cases = (
-        f"{number(keys[wrong].view(np.float32)[i])} gives {as_hex(field, given[i])}, not {as_hex(field, due[i])}"
-        for i in picks
+        f"{number(numbers[i])} gives {as_hex(field, given[i])}, not {as_hex(field, due[i])}" for i in picks
     )
     yield f"in these vectors the result follows from {name} alone, as in: {', and '.join(cases)}"
 

@@ -9,7 +9,7 @@ from ...recipes import Recipe
 from ..naming import other_schemes
 from ..sample import RESULT, Fault, Stage
 from ..variations import EXPRESSION_WORDS
-from . import arithmetic, casts, decoding, maxima, patterns, scales
+from . import arithmetic, assembly, casts, decoding, maxima, patterns, scales
 from .measuring import Measurements
 
 # The stage of the trace at which each field of a scheme acts.
@@ -20,7 +20,9 @@ _ACTS_AT = {
     "zero_scale": "t",
     "decode": "values",
 }
-_MEASURED = [measure for kind in (casts, scales, maxima, decoding, patterns) for measure in kind.MEASURED]
+_MEASURED = [
+    measure for kind in (casts, assembly, scales, maxima, decoding, patterns) for measure in kind.MEASURED
+]
 
 
 def _changed_schemes(stage: Stage) -> Iterator[Fault]:

@@ -1,6 +1,5 @@
 """Faults of a narrow cast, measured from where its boundaries really lie."""
 
-import itertools
 from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
 
@@ -209,7 +208,7 @@ def prescaling(seen: Measurements) -> Iterator[Fault]:
     what = "the input" if seen.stage.sample.batch.signature.is_cast else "each scaled element"
     simple = simplest(found[0] * (1 - 2**-22), found[1] * (1 + 2**-22))
     inverse = simplest((1 - 2**-22) / found[1], (1 + 2**-22) / found[0])
-    factors = {2.0**k: True for k in (-8, -4, -2, -1, 1, 2, 4, 8)} | {simple: True, 1 / inverse: False}
+    factors = {2.0**k: True for k in (-8, -4, -2, -1, 1, 2, 4, 8)} | {1 / inverse: False, simple: True}
     for factor, multiplies in factors.items():
         how = f"multiplied by {number(factor)}" if multiplies else f"divided by {number(inverse)}"
         words = f"{what} is {how} before the cast"
@@ -223,109 +222,6 @@ def prescaling(seen: Measurements) -> Iterator[Fault]:
                 hook,
                 family=f"{factor}" if power else f"{multiplies}",
             )
-
-
-def _assembled(
-    fmt: Format,
-    precision: int,
-    place: int,
-    lead: int,
-    offset: int,
-    codes: Array,
-    run: Trace,
-    stage: str,
-    wraps: bool = False,
-) -> Array:
-    """Normal numbers' codes, with `precision` mantissa bits and the exponent from bit `place` up."""
-    y = np.abs(run[stage]).astype(np.float64).clip(0, fmt.max if wraps else np.inf)
-    binade = np.maximum(np.frexp(np.where(np.isfinite(y), y, 1))[1] - 1 - fmt.emin, 0) * (y > 0)
-    rest = np.nan_to_num(y if lead else y - np.ldexp(0.5, np.frexp(y)[1]) * (y > 0))
-    steps = np.rint(np.ldexp(rest, precision - fmt.emin - binade).clip(0, 2**20)).astype(np.int64)
-    size = (binade << place) + steps + offset
-    return np.where(
-        np.isfinite(y), codes & fmt.sign_bit | (size if wraps else size.clip(0, fmt.max_code)), codes
-    )
-
-
-def fields(seen: Measurements) -> Iterator[Fault]:
-    """A mantissa of another width, an exponent in another place, or a leading 1 that is lost."""
-    if not seen.cast or seen.cast[1].is_integer or not seen.cast[1].has_zero:
-        return
-    stage, fmt = seen.cast
-    m, where = fmt.mantissa_bits, "in the scale, " * (stage == "t")
-    options = {
-        f"the significand is rounded to {m + k} bits after the point, not {m}": (m + k, m, 1)
-        for k in (-2, -1, 1, 2)
-        if m + k >= 0
-    }
-    options |= {
-        f"the exponent lies from bit {m + k} up, not from bit {m}": (m, m + k, 1)
-        for k in (-1, 1)
-        if m + k >= 0
-    }
-    options |= {
-        f"the code is put together with {m + k} mantissa bits, not {m}": (m + k, m + k, 1)
-        for k in (-1, 1)
-        if m + k >= 0
-    }
-    options |= {"the significand's leading 1 is lost": (m, m, 0)}
-    for words, (precision, place, lead) in options.items():
-        model = partial(_assembled, fmt, precision, place, lead, stage=stage)
-        sizes = (model(0, seen.predicted, seen.run)[seen.wrong], seen.given)
-        own, theirs = ((size & ~np.uint8(fmt.sign_bit)).astype(int) for size in sizes)
-        inside = (np.minimum(own, theirs) > 0) & (np.maximum(own, theirs) < fmt.max_code)
-        for offset in dict.fromkeys([0, *commonest((theirs - own)[inside])]):
-            more = f", and the code is then {offset:+d} off" * bool(offset)
-            for wraps in (False, True):  # whether the code is clamped, or the number that goes in
-                cost, hook = 2.1 + bool(offset) + wraps / 100, partial(model, offset, wraps=wraps)
-                yield Fault(where + words + more, cost, RESULT, hook, family=words + "+" * bool(offset))
-
-
-def _on_one_path(fmt: Format, stage: str, path: str, wraps: str, codes: Array, run: Trace) -> Array:
-    """Codes by the formula for subnormals, by that for normal numbers, or each number by the other's."""
-    y, m = np.nan_to_num(np.abs(run[stage]).astype(np.float64)).clip(0, 2.0**130), fmt.mantissa_bits
-    y = y.clip(0, fmt.max) if wraps == "a code that does not fit" else y
-    normal = np.rint(bits_of(widen(y)) / 2 ** (23 - m)) - (127 - fmt.bias) * 2**m
-    linear = np.rint(np.ldexp(y, m - fmt.emin))
-    size = {"subnormal": linear, "normal": normal, "other": np.where(y < 2.0**fmt.emin, normal, linear)}[path]
-    found = size.clip(-(2**40) if wraps else 0, 2**40 if "fit" in wraps else fmt.max_code).astype(np.int64)
-    return np.where(np.isnan(run[stage]), codes, codes & fmt.sign_bit | found)
-
-
-def _wrapped_exponent(fmt: Format, stage: str, rounds: bool, above: bool, codes: Array, run: Trace) -> Array:
-    size = np.abs(run[stage])
-    steps = bits_of(widen(size)) / 2 ** (23 - fmt.mantissa_bits)
-    found = (np.rint(steps) if rounds else steps).astype(np.int64) - ((127 - fmt.bias) << fmt.mantissa_bits)
-    outside = (size > fmt.max) & (size < np.inf) if above else (size < 2.0**fmt.emin) & (size > 0)
-    return np.where(outside, codes & fmt.sign_bit | found % 2 ** (fmt.bits - fmt.signed), codes)
-
-
-def paths(seen: Measurements) -> Iterator[Fault]:
-    """The formula for subnormals, or that for normal numbers, used outside its range."""
-    if not seen.cast or seen.cast[1].is_integer or not seen.cast[1].has_zero:
-        return
-    stage, fmt = seen.cast
-    options = {
-        "subnormal": "numbers are encoded by the formula for subnormals",
-        "normal": "subnormals are encoded by the formula for normal numbers",
-        "other": "normal numbers are encoded as subnormals, and subnormals as normal",
-    }
-    ends = {"": 1.9, "a negative code": 2, "a code that does not fit": 2.05}
-    for (path, words), (wraps, cost) in itertools.product(options.items(), ends.items()):
-        words = "in the scale, " * (stage == "t") + words + f", and {wraps} wraps around" * bool(wraps)
-        yield Fault(words, cost, RESULT, partial(_on_one_path, fmt, stage, path, wraps), family=words)
-    for rounds, above in itertools.product((True, False), repeat=2):
-        words = (
-            "in the scale, " * (stage == "t")
-            + f"an exponent that is too {'large' if above else 'small'} wraps around"
-        )
-        yield Fault(
-            words,
-            1.8 - rounds / 10,
-            RESULT,
-            partial(_wrapped_exponent, fmt, stage, rounds, above),
-            family=words,
-        )
 
 
 def ranges(seen: Measurements) -> Iterator[Fault]:
@@ -375,4 +271,4 @@ def ranges(seen: Measurements) -> Iterator[Fault]:
     )
 
 
-MEASURED = (rounding, decisions, prescaling, fields, paths, ranges)
+MEASURED = (rounding, decisions, prescaling, ranges)
