@@ -64,6 +64,8 @@ def _block_orders(gridded: bool) -> Iterator[tuple[str, Order]]:
     yield "of the call's first vector, for every vector", lambda f: 0 * f["index"]
     for factor in (2, 4):
         yield f"of vector k / {factor}, for vector k", partial(lambda n, f: f["index"] // n, factor)
+    for period in (2**k for k in range(1, 17)):
+        yield f"of vector k % {period}, for vector k", partial(lambda n, f: f["index"] % n, period)
     yield "of vector -k, for vector k", lambda f: -f["index"] % f["count"]
     if not gridded:
         return
@@ -196,7 +198,8 @@ def _find(sample: Sample, field: Field, results: list[Field]) -> tuple[Misplacem
     if (~sample.facts["asked"][failing]).sum() < 16:  # like vectors lie side by side, so a few fit by chance
         return None
     rows = failing[::2][thin((len(failing) + 1) // 2, max(_SCREENED // sample.batch.signature.lanes, 64))]
-    scores = []
+    passing = np.flatnonzero((before == 0) & sample.facts["usable"])
+    rows, scores = np.union1d(rows, passing[thin(len(passing), len(rows))]), []
     for moved in _misplacements(sample, field):
         left, inside = _wrong(sample, rows, moved, results)
         scores.append((left.sum() + before[rows][~inside].sum() / 4, moved))

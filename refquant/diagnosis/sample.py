@@ -13,6 +13,7 @@ from ..compare.verdicts import Rules
 from ..floats import Array, Arrays, bits_of, widen
 from ..formats import Cast, Format
 from ..recipes import Recipe
+from ..reference.blocks import magnitudes
 from ..reference.flags import cast_flags, element_flags
 from ..reference.trace import Hook, Trace
 from ..vectors.batch import STAGES, Batch, solve
@@ -53,7 +54,7 @@ class Sample:
 
     facts: `call`, `index`, `count` and `across`, its place in a call; whether it is `failing`, `usable` by a
     model, `special` in that no standard fixes its results, and `asked` for by the diagnosis; and
-    `open <field>`, whether the run accepts what it has there as an open choice.
+    `open <field>`, whether the run accepts what it has there as an open choice; `amax of <neighbours>`.
     given: stages of the trace that are known, such as A where the target derived g from it.
     """
 
@@ -99,6 +100,24 @@ def _facts(found: Evidence, rules: Rules, call: int, start: int, across: int, as
     return {name: np.broadcast_to(value, count) for name, value in facts.items()}
 
 
+def _neighbours(batch: Batch, facts: Arrays) -> Arrays:
+    """For each block, magnitudes from other blocks of its call, under the words for them."""
+    sizes, index = magnitudes(widen(batch.typed("input"))), facts["index"]
+    amax, first, last = sizes.max(axis=1), index == 0, index == facts["count"] - 1
+
+    def running(starts: Array) -> Array:
+        return np.maximum.accumulate(np.cumsum(starts) << 32 | amax).astype(np.uint32)
+
+    return {
+        "the block before": np.roll(amax, 1) * ~first,
+        "the block after": np.roll(amax, -1) * ~last,
+        "the element before the block": np.roll(sizes[:, -1], 1) * ~first,
+        "the element after the block": np.roll(sizes[:, 0], -1) * ~last,
+        "every earlier block": running(first),
+        "every earlier block of its row": running(index % facts["across"] == 0),
+    }
+
+
 def _matrix(batch: Batch, across: int) -> Array:
     width = batch.signature.shape[-1]
     blocks = widen(batch.typed("input")).reshape(len(batch) // across, across, -1, width)
@@ -132,6 +151,8 @@ def take_sample(
     names = [name for name in everything[0].actual if all(name in found.actual for found in everything)]
     actual = {name: np.concatenate([found.actual[name] for found in everything]) for name in names}
     batch, given, calls = Batch.join([found.batch for found in everything]), {}, None
+    if "input" in batch.data and not batch.signature.is_cast:
+        facts |= {f"amax of {words}": sizes for words, sizes in _neighbours(batch, facts).items()}
     if batch.signature.has_global and not fed_global and "input" in batch.data:
         own = [
             np.full(len(f.batch), f.batch.amax, np.float32)
@@ -171,7 +192,7 @@ def run_model(sample: Sample, faults: Sequence[Fault]) -> Trace:
         {"g": None} if "A" in sample.given and isinstance(scheme, Recipe) and scheme.global_scale else {}
     )
     hooks = [(fault.stage, fault.hook) for fault in faults if fault.hook]
-    return sample.batch.trace(scheme, hooks, call=sample.facts["call"], **given | sample.given)
+    return sample.batch.trace(scheme, hooks, facts=sample.facts, **given | sample.given)
 
 
 def _patterns(sample: Sample, field: Field, run: Trace) -> Array:

@@ -109,6 +109,8 @@ def _options(
         conditions = fit_conditions(stage, mended, spoiled, not fault.mechanism)
         # Where an earlier cause is wrong, what the target gives may be stated, but no mechanism guessed.
         patches = conditions and (mended & earlier).any() and not fault.family.startswith(_LITERAL)
+        if conditions and causes and fault.mechanism and mended.any(axis=1).sum() < 16:
+            continue  # some condition fits any few results
         if conditions is not None and not patches:
             yield Cause(fault, conditions), wrong & ~(mended & holds(conditions, stage))
 
@@ -121,6 +123,7 @@ def _greedy(
     wrong = stage.wrong
     while wrong.any() and len(causes) < MAX_CAUSES:
         faults = [f for f in hypotheses(stage, _everywhere(causes), wrong, only) if tables or f.cost < _TABLE]
+        faults = [f for f in faults if (f.family or f.words) not in {cause.family for cause in causes}]
         options = _options(stage, causes, _finalists(stage, causes, wrong, faults), loose)
         best = nearest(options, lambda option: (int(option[1].sum()), round(option[0].cost, 3)))
         if not best:
@@ -216,6 +219,8 @@ def find_causes(stage: Stage, live: bool) -> list[Cause]:
     operands = stage.sample.batch.signature.operands
     if len(operands) == 1 and operands[0].bits <= 8 and stage.sample.batch.signature.is_flat:
         return _search(stage)[0]  # every input was tried, so there are no others
+    if stage.field.kind is not None and len(np.unique(stage.reference[1])) < 4:
+        return []  # among results so alike, nearly any fault would fit
     first, families, causes = _halves(stage, live), set[str](), list[Cause]()
     for half in (first, ~first):
         found_on, rest = stage.take(np.flatnonzero(half)), stage.take(np.flatnonzero(~half))

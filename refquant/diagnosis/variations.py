@@ -87,6 +87,7 @@ def _rewrites(tree: Tree) -> Iterator[Tree]:
                 for first, second in (v.arguments, v.arguments[::-1]):
                     yield _over(_over(u, first), second)
                     yield _times(_over(u, first), _over(Constant(1), second))
+                    yield _over(_times(u, _over(Constant(1), first)), second)
         case Call("*", (u, Call("*", factors))):
             for first, second in (factors, factors[::-1]):
                 yield _times(_times(u, first), second)

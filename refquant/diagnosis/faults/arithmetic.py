@@ -36,6 +36,16 @@ def _rounded(dtype: DType, x: Array, _: Trace) -> Array:
     return np.where(np.isfinite(x), rounded.clip(-FLT_MAX, FLT_MAX), widen(x))
 
 
+def _shortened(bits: int, x: Array, _: Trace) -> Array:
+    fraction, exponent = np.frexp(x.astype(np.float64))
+    return np.asarray(np.ldexp(np.rint(np.ldexp(fraction, bits)), exponent - bits))
+
+
+def _by_the_multiplier(y: Array, run: Trace) -> Array:
+    multiplier = np.float32(run.scheme.element.max) / run["a"]
+    return np.where(np.isfinite(multiplier), run["x"] * multiplier, y)
+
+
 def _masked(keep: int, force: int, x: Array, _: Trace) -> Array:
     return np.where(np.isnan(x), widen(x), (bits_of(widen(x)) & keep | force).view(FLOAT32))
 
@@ -100,6 +110,10 @@ def _element_faults(stage: Stage) -> Iterator[Fault]:
     yield Fault("the sign of the input is ignored", 1.1, "y", lambda y, _: np.abs(y))
     yield from _lost_carries(fmt, "codes", "y")
     yield from _narrowings("y", what, 1.1 if signature.is_cast else 1.2)
+    for bits in range(fmt.mantissa_bits + 1, fmt.mantissa_bits + 5) if fmt.has_zero else ():
+        yield Fault(
+            f"{what} is first rounded to {bits} significant bits", 1.5, "y", partial(_shortened, bits)
+        )
     yield from _stuck_inputs("y", f"{what}, as a float32,")
     for bit in range(23, 31) if fmt.has_negative_zero else ():
         yield Fault(
@@ -116,6 +130,10 @@ def _element_faults(stage: Stage) -> Iterator[Fault]:
             )
     else:
         yield Fault("a zero scale is divided by, where §3.4 gives signed zeros", 1.1, "y", _divided_by_zero)
+        if not signature.recipe.scale_format:
+            yield Fault(
+                "elements are scaled as x * (Q / a), not by the stored scale", 1.2, "y", _by_the_multiplier
+            )
         if "w" not in signature.recipe.element_input:
             yield Fault(
                 "elements are scaled in higher precision than float32",
@@ -354,7 +372,9 @@ def _truncated(values: Array, run: Trace) -> Array:
     exact = (
         decode(run["codes"], run.scheme.element) * np.float64(1 if run["g"] is None else run["g"]) * run["S"]
     )
-    return np.where(np.abs(values) > np.abs(exact), np.nextafter(values, np.float32(0)), values)
+    return np.where(
+        np.isfinite(values) & (np.abs(values) > np.abs(exact)), np.nextafter(values, np.float32(0)), values
+    )
 
 
 def _unsaturated(recipe: Recipe, _: Array, run: Trace) -> Array:

@@ -108,6 +108,13 @@ def block_maxima(seen: Measurements) -> Iterator[Fault]:
             family="lanes" if cost == 2.5 else words,
             mechanism=True,
         )
+    for name in filter(lambda name: name.startswith("amax of "), seen.stage.sample.facts):
+        words = name.replace(" of ", " takes in ", 1)
+        yield Fault(words, 1.5, "a", partial(_with_neighbours, name), family=words, mechanism=True)
+
+
+def _with_neighbours(name: str, a: Array, run: Trace) -> Array:
+    return np.asarray(np.maximum(bits_of(a), run.given["facts"][name][:, None])).view(FLOAT32)
 
 
 _PARTS = {
@@ -169,12 +176,12 @@ def tensor_maxima(seen: Measurements) -> Iterator[Fault]:
             words,
             cost,
             "A",
-            partial(lambda own, _, run: own[run.given["call"], None], each),
+            partial(lambda own, _, run: own[run.given["facts"]["call"], None], each),
             family=words,
             mechanism=True,
         )
         if "takes in" in words:  # such an A may get past the guard on g as well
-            hook = partial(lambda own, _, run: _unguarded_g(own[run.given["call"], None], run), each)
+            hook = partial(lambda own, _, run: _unguarded_g(own[run.given["facts"]["call"], None], run), each)
             yield Fault(words, cost + 0.01, "g", hook, family=words)
 
 
