@@ -89,21 +89,13 @@ def command(
 ) -> None:
     """Test an implementation against the reference, and name the cause if it differs."""
     discard_old_reports(json, junit, force=force)
-    found, convention = (
-        find_target(target, arguments or (), timeout),
-        Convention(arrays, packed, swizzled, pass_global_scale),
-    )
+    found = find_target(target, arguments or (), timeout)
+    convention = Convention(arrays, packed, swizzled, pass_global_scale)
     if convention != Convention() and not isinstance(found, FunctionTarget):
-        raise InvalidValueError(
-            "--arrays, --packed, --swizzled and --pass-global-scale are for a function only"
-        )
+        raise InvalidValueError("only a function takes --arrays, --packed, --swizzled or --pass-global-scale")
     found = dataclasses.replace(found, convention=convention)
-    cast = {
-        "rounding": rounding,
-        "saturate": False if no_saturate else None,
-        "nan": nan,
-        "random_width": random_width,
-    }
+    saturate = False if no_saturate else None
+    cast = {"rounding": rounding, "saturate": saturate, "nan": nan, "random_width": random_width}
     signatures = choose_signatures(found, scheme or (), op or (), input_type or (), level, **cast)
     known = tuple(read_waivers(waivers)) if waivers else ()
     rules = choose_rules(
@@ -116,9 +108,8 @@ def command(
     inputs = [*filter(None, [waivers]), *found.files, *map(Path, filter(is_toml_path, scheme or ()))]
     check_reports(json, junit, write_recipe, force=force, inputs=inputs)
 
-    pool = (
-        open_executor(scheduler, workers=workers) if scheduler is not None or workers > 1 else nullcontext()
-    )
+    alone = scheduler is None and workers == 1
+    pool = nullcontext() if alone else open_executor(scheduler, workers=workers)
     with pool as executor, progress("conform") as advance:
         report = conform(
             found,

@@ -17,7 +17,7 @@ _REPORT = re.compile(
 
 
 def discard_old_reports(*paths: Path | None, force: bool) -> None:
-    """Delete the reports that this run is to replace, so that one that ends in an error leaves no old verdict."""
+    """Delete the reports that this run is to replace, so that an error leaves no old verdict."""
     for path in paths:
         if force and path is not None and path.is_file():
             with path.open("rb") as file:
@@ -55,10 +55,8 @@ def write_behaviour(path: Path | None, tallies: Sequence[Tally], *, force: bool)
     fields = found.format.to_dict() if isinstance(found, Cast) else found.to_dict()
     with staged_file(path, force=force) as file:
         file.write(as_toml(fields).encode())
-    cast = (
-        f" --rounding {found.rounding}{'' if found.saturate else ' --no-saturate'}"
-        if isinstance(found, Cast)
-        else ""
-    )
-    nan = f" --nan {found.nan}" if isinstance(found, Cast) and found.nan != "error" else ""
-    print(printable(f"Wrote what the target follows. Test it as: {path}{cast}{nan}"))
+    flags = ""
+    if isinstance(found, Cast):
+        flags = f" --rounding {found.rounding}" + " --no-saturate" * (not found.saturate)
+        flags += f" --nan {found.nan}" * (found.nan != "error")
+    print(printable(f"Wrote what the target follows. Test it as: {path}{flags}"))

@@ -56,17 +56,12 @@ def assert_conforms(
     flags = {"packed": packed, "swizzled": swizzled, "pass_global_scale": pass_global_scale}
     convention = Convention(arrays, **{name: check_flag(name, value) for name, value in flags.items()})
     target = CallableTarget(getattr(function, "__name__", "the function"), 0, function, convention=convention)
-    cast: dict[str, Any] = {
-        "rounding": rounding,
-        "saturate": saturate,
-        "nan": nan,
-        "random_width": random_width,
-    }
+    cast: dict[str, Any] = {"rounding": rounding, "saturate": saturate, "nan": nan}
+    cast["random_width"] = random_width
     signatures = choose_signatures(target, [scheme], [] if op is None else [op], [dtype], **cast)
     known = () if waivers is None else tuple(read_waivers(Path(waivers)))
-    rules = choose_rules(
-        target, strict=check_flag("strict", strict), accept=accept, standard=standard, waivers=known
-    )
+    strict = check_flag("strict", strict)
+    rules = choose_rules(target, strict=strict, accept=accept, standard=standard, waivers=known)
     report = conform(target, signatures, rules, level=level, seed=seed, stream=stream, shapes=shapes)
     if not report.passed:
         raise ConformanceError(report.as_text())

@@ -19,18 +19,16 @@ _ELEMENTS = 2**20
 
 
 def bias_batch(like: Batch) -> Batch:
-    """Elements that lie sixteenths of a step above the format's values, beside a maximum that fixes the scale."""
+    """Elements at sixteenths of a step above the format's values, beside a maximum that fixes the scale."""
     signature, draws = like.signature, Draws("bias")
     grid, fmt = Patterns(signature.float_dtype), signature.cast.format
     shape = (max(_ELEMENTS // signature.lanes, 1), signature.lanes)
     levels = np.array([fmt.magnitude(code) for code in range(fmt.max_code + 1)])
     codes = draws.below(fmt.max_code, *shape) >> draws.below(2, *shape) * max(fmt.exponent_bits - 1, 0)
     y = levels[codes] + np.diff(levels)[codes] * (1 + draws.below(_STEPS - 1, *shape)) / _STEPS
-    lead = (
-        grid.values(tensor_amaxes(signature.recipe, grid, True)["unit"])[0]
-        if signature.has_global
-        else fmt.max
-    )
+    lead = fmt.max
+    if signature.has_global:
+        lead = grid.values(tensor_amaxes(signature.recipe, grid, True)["unit"])[0]
     x = grid.nearest(y * (lead / fmt.max)) | draws.below(1 + fmt.signed, *shape) * grid.sign
     if not signature.is_cast:
         x[np.arange(len(x)), draws.below(signature.lanes, len(x))] = grid.nearest(lead)
@@ -44,10 +42,8 @@ def _groups(batch: Batch, y: Array, fraction: Array) -> Iterator[tuple[str, Arra
         yield f"{sign} elements", on_side
         for size, within in (("", np.abs(y) >= 2.0**fmt.emin), ("small ", np.abs(y) < 2.0**fmt.emin)):
             for step in range(1, _STEPS):
-                yield (
-                    f"{size}{sign} elements {step}/{_STEPS} of a step above a value",
-                    on_side & within & (fraction == step / _STEPS),
-                )
+                words = f"{size}{sign} elements {step}/{_STEPS} of a step above a value"
+                yield words, on_side & within & (fraction == step / _STEPS)
     for lane in range(batch.signature.lanes) if 1 < batch.signature.lanes <= 128 else ():
         yield f"elements in lane {lane}", np.broadcast_to(np.arange(batch.signature.lanes) == lane, y.shape)
 

@@ -4,7 +4,7 @@ import dataclasses
 import importlib
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,20 +14,20 @@ import numpy as np
 from ..compare.verdicts import TargetFailure
 from ..errors import InvalidValueError, RefquantError, check_choice, show
 from ..floats import FLOAT32, Array, Arrays, bits_of
-from ..layout import pack_bits, swizzle
+from ..layout import pack_bits, swizzle, unpack_bits
 from ..quantized import as_scalar
 from ..vectors.batch import Batch
 from ..vectors.signature import Field, Signature
 from ..vectors.stream import batches
 from .grid import Grid
-from .results import as_patterns, host_array, is_packed, is_swizzled
+from .results import as_patterns, host_array, in_shape, is_packed, is_swizzled
 
 ARRAYS = ("auto", "numpy", "torch", "torch-cuda")
 
 # Ways for a tensor to lie in memory. Each gives a view with the same elements.
 VIEWS: dict[str, Callable[[Array], Array]] = {
     "transposed": np.asfortranarray,
-    "with padded rows": lambda x: np.concatenate([x, x[..., :3]], axis=-1)[..., :-3],
+    "with padded rows": lambda x: np.concatenate([x, x[..., [0, -1, 0]]], axis=-1)[..., :-3],
     "with a step between elements": lambda x: x.repeat(2, axis=-1)[..., ::2],
     "at an offset of one element": lambda x: np.append(x.flat[:1], x)[1:].reshape(x.shape),
 }
@@ -46,21 +46,19 @@ class Convention:
         check_choice("kind of array", self.arrays, ARRAYS)
 
     def arguments(self, signature: Signature) -> tuple[Field, ...]:
-        usual = signature.op.arguments(signature)
-        return tuple(
-            f for f in signature.operands if f in usual or (self.pass_global_scale and f.name == "global")
-        )
+        wanted = [field.name for field in signature.op.arguments(signature)]
+        wanted += ["global"] * self.pass_global_scale
+        return tuple(field for field in signature.operands if field.name in wanted)
 
     def check(self, signature: Signature) -> None:
         """Refuse an option that this signature has no use for."""
         fields = (*signature.operands, *signature.results)
+        narrow_codes = any(f.name == "codes" and f.bits < 8 for f in fields)
+        scale_bytes = len(signature.shape) <= 2 and any(f.per == "block" and f.bits <= 8 for f in fields)
         uses = {
-            "--pass-global-scale": (self.pass_global_scale, signature.has_global),
-            "--packed": (self.packed, any(f.name == "codes" and f.bits < 8 for f in fields)),
-            "--swizzled": (
-                self.swizzled,
-                len(signature.shape) <= 2 and any(f.per == "block" and f.bits <= 8 for f in fields),
-            ),
+            "--pass-global-scale": (self.pass_global_scale, "global" in signature.fields),
+            "--packed": (self.packed, narrow_codes),
+            "--swizzled": (self.swizzled, scale_bytes),
         }
         for name, (given, has_use) in uses.items():
             if given and not has_use:
@@ -69,13 +67,9 @@ class Convention:
 
 def _as_torch(array: Array, arrays: str) -> Any:
     """A tensor with the array's strides. On the CPU it shares the array's memory."""
+    base = np.ravel(array if array.base is None else array.base, "K").view(array.dtype)
     try:
         torch = importlib.import_module("torch")
-        base = (
-            np.atleast_1d(array if array.base is None else array.base)
-            .reshape(-1, order="A")
-            .view(array.dtype)
-        )
         flat = torch.from_numpy(base.view(f"i{array.itemsize}")).view(getattr(torch, array.dtype.name))
         flat = flat.cuda() if arrays == "torch-cuda" else flat
     except (ImportError, RuntimeError, AssertionError) as error:
@@ -84,20 +78,26 @@ def _as_torch(array: Array, arrays: str) -> Any:
     return flat.as_strided(array.shape, [stride // array.itemsize for stride in array.strides], offset)
 
 
-def _argument(batch: Batch, field: Field, grid: Grid, convention: Convention, first: bool) -> Any:
-    array = grid.tensor(field, batch.typed(field.name))
+def _argument(batch: Batch, field: Field, grid: Grid, convention: Convention) -> Any:
+    lanes = batch.typed(field.name)
     if convention.packed and field.name == "codes":
-        array = pack_bits(array, field.bits)
+        array = pack_bits(grid.tensor(field, lanes), field.bits)
+    elif convention.arrays.startswith("torch") and field.kind is None and field.bits > 8:
+        array = grid.tensor(
+            field, lanes.astype(np.int64)
+        )  # torch can do next to nothing with uint16 or uint32
+    else:
+        array = grid.tensor(field, lanes)
     if convention.swizzled and field.per == "block":
         array = swizzle(array)
-    if grid.view and first:
+    elif grid.view and field.per != "tensor":
         array = VIEWS[grid.view](array)
-    if not convention.arrays.startswith("torch"):
-        return array
-    # torch has next to no operations on wider unsigned types.
-    return _as_torch(
-        np.asarray(array, np.int64 if field.kind is None and field.bits > 8 else None), convention.arrays
-    )
+    return _as_torch(np.asarray(array), convention.arrays) if convention.arrays.startswith("torch") else array
+
+
+def _contents(argument: object) -> object:
+    array = host_array(argument, "an argument")
+    return array.shape, array.dtype, array.tobytes()
 
 
 def _place(error: BaseException) -> str:
@@ -109,9 +109,10 @@ def _place(error: BaseException) -> str:
 
 def _call(function: Callable[..., Any], batch: Batch, grid: Grid, convention: Convention) -> list[Any]:
     """The function's results as they come, if there are as many as it must give."""
-    signature, fields = batch.signature, convention.arguments(batch.signature)
-    arguments = [_argument(batch, field, grid, convention, field is fields[0]) for field in fields]
-    before = [host_array(argument, "an argument").copy() for argument in arguments if grid.repeats == 1]
+    signature = batch.signature
+    arguments = [_argument(batch, field, grid, convention) for field in convention.arguments(signature)]
+    watched = arguments if grid.repeats == 1 else []  # a huge tensor is not copied
+    before = list(map(_contents, watched))
     # Memory that the function allocates and does not write should not happen to hold zeros.
     litter = [np.full(f.lanes, 0xA5, np.uint8) for f in signature.results * 4 if f.per == "vector"]
     del litter
@@ -119,19 +120,14 @@ def _call(function: Callable[..., Any], batch: Batch, grid: Grid, convention: Co
         result = function(*arguments)
     except (Exception, SystemExit) as error:
         raise TargetFailure(f"raised {type(error).__name__}: {str(error)[:300]}{_place(error)}") from None
-    for argument, copy in zip(arguments, before, strict=False):
-        now = host_array(argument, "an argument")
-        if (now.shape, now.dtype) != (copy.shape, copy.dtype) or not np.array_equal(
-            bits_of(now), bits_of(copy)
-        ):
-            raise TargetFailure("changed its input")
+    if list(map(_contents, watched)) != before:
+        raise TargetFailure("changed its input")
     names, extra = [field.name for field in signature.results], signature.op.may_return_global
     values = [result] if len(names) + extra == 1 else result
     if not isinstance(values, tuple | list) or not len(names) <= len(values) <= len(names) + extra:
         wanted = ", ".join(names)
-        raise TargetFailure(
-            f"returned {show(result)}, not ({wanted})" + f" or ({wanted}, global_scale)" * extra
-        )
+        also = f" or ({wanted}, global_scale)" if extra else ""
+        raise TargetFailure(f"returned {show(result)}, not ({wanted}){also}")
     return list(values)
 
 
@@ -144,20 +140,31 @@ def _global_scale(value: object, batch: Batch) -> Array:
         raise TargetFailure(f"returned a wrong shape or dtype: {error}") from None
 
 
-def _result(value: object, batch: Batch, field: Field, grid: Grid, swizzled: bool) -> Array:
-    patterns, strays = as_patterns(value, field, grid.shape(field), swizzled)
-    expected = batch.data[field.name]
+def _lanes(array: Array, batch: Batch, field: Field, grid: Grid, untyped: bool) -> Array:
+    """One repeat of a result, as the batch holds it."""
+    (patterns, off_grid), expected = as_patterns(array, field, untyped), batch.data[field.name]
     lanes = grid.lanes(field, patterns, expected)
-    if strays is not None:
-        off = grid.lanes(field, ~np.ma.getmaskarray(strays), np.zeros(expected.shape, bool))
-        # Where a block is not finite, any result is allowed, so one that has no code only has to differ.
-        if (counted := off & ~batch.tagged(*batch.signature.op.open_tags)[:, None]).any():
-            stray = grid.lanes(field, np.asarray(strays), np.zeros(expected.shape))[counted][0]
-            raise TargetFailure(
-                f"returned {stray} among the {field.name}, which is not a value of {getattr(field.kind, 'name', '')}"
-            )
-        lanes = np.where(off, expected ^ 1, lanes)
-    return lanes
+    if off_grid is None or not off_grid.any():
+        return lanes
+    off = grid.lanes(field, off_grid, np.zeros(expected.shape, bool))
+    # Where a block is not finite, any result is allowed, so one that has no code only has to differ.
+    if (counted := off & ~batch.tagged(*batch.signature.op.open_tags)[:, None]).any():
+        stray = grid.lanes(field, array, np.zeros(expected.shape, array.dtype))[counted][0]
+        name = getattr(field.kind, "name", "")
+        raise TargetFailure(f"returned {stray} among the {field.name}, which is not a value of {name}")
+    return np.where(off, expected ^ 1, lanes)
+
+
+def _result(value: object, batch: Batch, field: Field, grid: Grid, convention: Convention) -> Array:
+    """Each lane of a result, from the first repeat in which it is not as expected."""
+    array, found = host_array(value, field.name), batch.data[field.name]
+    array, packed = in_shape(array, field, grid.shape(field), convention.packed, convention.swizzled)
+    length = dataclasses.replace(grid, repeats=1).shape(field)[-1]
+    for part in grid.periods(field, array):
+        plain = unpack_bits(part.view(np.uint8), field.bits, length) if packed else part
+        lanes = _lanes(plain, batch, field, grid, untyped=not hasattr(value, "dtype"))
+        found = np.where(found == batch.data[field.name], lanes, found)
+    return found
 
 
 def answer(
@@ -165,7 +172,7 @@ def answer(
 ) -> Arrays:
     """What `function` gives for a batch, as unsigned patterns."""
     signature, convention, count = batch.signature, convention or Convention(), len(batch)
-    if not signature.stacks and count > 1:
+    if not signature.stacks and count > 1 and grid is None:
         each = [answer(function, batch.take(slice(row, row + 1)), convention) for row in range(count)]
         return {k: np.concatenate([one[k] for one in each]) for k in each[0] if all(k in one for one in each)}
     if convention.packed and signature.is_flat and count % 8 and grid is None:  # codes fill whole bytes
@@ -173,13 +180,20 @@ def answer(
         return {name: patterns[:count] for name, patterns in padded.items()}
     grid = grid or Grid.square(signature, count)
     values = _call(function, batch, grid, convention)
-    found = {
-        f.name: _result(value, batch, f, grid, convention.swizzled)
-        for f, value in zip(signature.results, values, strict=False)
-    }
+    pairs = zip(signature.results, values, strict=False)
+    found = {field.name: _result(value, batch, field, grid, convention) for field, value in pairs}
     if len(values) > len(found) and values[-1] is not None:
         found["global"] = _global_scale(values[-1], batch)
     return found
+
+
+def _kinds_of_array(given: str) -> Iterator[str]:
+    """Those to try in turn. torch is looked for late, as a function may import it only when called."""
+    yield "numpy" if given == "auto" else given
+    if given == "auto" and (torch := sys.modules.get("torch")):
+        yield "torch"
+        if torch.cuda.is_available():
+            yield "torch-cuda"
 
 
 def find_convention(
@@ -187,30 +201,24 @@ def find_convention(
 ) -> tuple[Signature, Convention]:
     """What one small call shows: the arrays that the function takes, and the form of its results.
 
-    If the call fails, all stays as given, and the run's own calls say why.
+    If the call fails, the run's own calls say why.
     """
     down, across = (3, 5) if signature.has_closed_block and not signature.is_cast else (16, 1)
     grid = Grid(signature, down, across) if signature.stacks else Grid(signature, 1)
     first = next(batch for batch in batches(signature, "smoke") if not batch.tagged("nan", "infinity").any())
-    batch, torch = first.take(np.arange(grid.down * grid.across) % len(first)), None
-    for arrays in ("numpy", "torch", "torch-cuda") if given.arrays == "auto" else [given.arrays]:
-        if (
-            given.arrays == "auto"
-            and arrays != "numpy"
-            and (torch is None or (arrays != "torch" and not torch.cuda.is_available()))
-        ):
-            break
+    batch, likeliest = first.take(np.arange(grid.down * grid.across) % len(first)), None
+    for arrays in _kinds_of_array(given.arrays):
         convention = dataclasses.replace(given, arrays=arrays)
         try:
             found = zip(signature.results, _call(function, batch, grid, convention), strict=False)
             results = [(host_array(value, field.name), field, grid.shape(field)) for field, value in found]
-        except TargetFailure:
-            torch = sys.modules.get("torch")
+        except TargetFailure as failure:
+            if "ndarray" not in failure.message:  # it has a fault of its own, which the report should name
+                likeliest = likeliest or convention
             continue
         if signature.op.may_widen and signature.dtype != "float32" and results[0][0].dtype == FLOAT32:
             signature = dataclasses.replace(signature, output="float32")
-        packed, swizzled = (any(test(*result) for result in results) for test in (is_packed, is_swizzled))
-        return signature, dataclasses.replace(
-            convention, packed=given.packed or packed, swizzled=given.swizzled or swizzled
-        )
-    return signature, given
+        packed = given.packed or any(is_packed(*result) for result in results)
+        swizzled = given.swizzled or any(is_swizzled(*result) for result in results)
+        return signature, dataclasses.replace(convention, packed=packed, swizzled=swizzled)
+    return signature, likeliest or given

@@ -1,6 +1,7 @@
-"""Repeat passing inputs in short arrays, in large tensors and beside a NaN, where kernels take other paths."""
+"""Repeat passing inputs in short arrays, large tensors and beside a NaN, where kernels take other paths."""
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
@@ -9,7 +10,7 @@ import numpy as np
 
 from ..compare.report import lane_difference
 from ..compare.tally import Tally
-from ..compare.verdicts import Answer, Rules, TargetFailure, Verdict
+from ..compare.verdicts import Answer, Rules, TargetFailure
 from ..diagnosis.causes import diagnose
 from ..vectors.batch import Batch
 from ..vectors.cases import PartPlan
@@ -19,11 +20,13 @@ from ..vectors.signature import Signature
 from ..vectors.stream import parts, with_random
 from . import shapes
 from .bias import bias_batch, find_bias
+from .filling import SWEPT_ELEMENTS, by_scale, filled, fillings
 from .grid import Grid
 
 _SHORT_CALLS = (1, 2, 3, 7, 7, 7, 15, 31, 63)
 _BLOCKS = 4
 _FEWEST = 8  # vectors to fill a tensor with
+_TELLING_ELEMENTS = 2**19  # the most in one set of an op's telling vectors, unless it has few
 
 Ask: TypeAlias = Callable[[Batch, Grid | None], Answer]
 
@@ -46,87 +49,88 @@ class Contexts:
 
     def run(self, ask: Ask, level: str, kinds: Sequence[str], *, small: bool = True) -> "Contexts":
         """Make the calls: `small` ones around each directed part, then those of each kind of shape."""
-        signature, smoke = self.signature, level == "smoke"
-        main = [
-            p
-            for p in parts(signature, "smoke" if smoke else "standard", stream=1)
-            if p.name.partition("-")[2] in ("", "unit")
-        ]
-        if signature.draws_its_own and not self._is_unbiased(ask, next(main[0].batches())):
+        signature = self.signature
+        listed = parts(signature, "smoke" if level == "smoke" else "standard", stream=1)
+        if signature.draws_its_own and not self._is_unbiased(ask, next(listed[0].batches())):
             return self
-        passing = [[self._passing(ask, batch) for batch in part.batches()] for part in main if small or kinds]
-        for context, batch in (
-            pair for part in passing if small and part and len(part[0]) for pair in self._small(part[0])
-        ):
+
+        def passing(*tensors: str) -> list[list[Batch]]:
+            chosen = (part for part in listed if part.name.partition("-")[2] in tensors)
+            return [[self._passing(ask, batch) for batch in part.batches()] for part in chosen]
+
+        main = passing("", "unit") if small or kinds else []
+        firsts = [part[0] for part in main if small and part and len(part[0])]
+        for context, batch in itertools.chain.from_iterable(map(self._small, firsts)):
             # If it refuses a NaN, the vectors that hold one say so, and can be waived.
-            if not self._holds(ask, context, batch, None, may_refuse=bool(batch.tagged("nan").any())):
+            if not self._holds(ask, context, batch, may_refuse=bool(batch.tagged("nan").any())):
                 return self
-        pools = self._pools(ask, [batch for part in passing for batch in part]) if kinds else []
-        for kind in kinds if pools else ():
-            for grid in shapes.grids(signature, kind, smoke, self.packed):
-                for turn, pool in enumerate(pools[:1] if kind == "huge" else pools):
-                    if not self._holds(
-                        ask, f"in {shapes.describe(grid)}", shapes.filled(grid, pool, turn), grid
-                    ):
-                        self.tried.append(kind)
-                        return self
-            self.tried.append(kind)
+        if kinds:
+            telling = self._telling(ask, main[0][0])
+            directed = [*self._directed(main), *self._directed(passing("awkward1"))]
+            for kind in kinds if telling or directed else ():
+                if not self.problems:
+                    self._try_shapes(ask, kind, level, telling, directed)
         return self
+
+    def _try_shapes(
+        self, ask: Ask, kind: str, level: str, telling: list[Batch], directed: list[Batch]
+    ) -> None:
+        self.tried.append(kind)
+        for grid in shapes.grids(self.signature, kind, level, self.packed):
+            calls = fillings(grid, telling, directed, SWEPT_ELEMENTS[level] if kind == "large" else 0)
+            for filling in itertools.islice(calls, 1 if kind == "huge" else None):
+                if not self._holds(ask, f"in {shapes.describe(grid)}", filled(grid, filling), grid):
+                    return
 
     def _tally(self, signature: Signature) -> Tally:
         """Waivers by id cannot name these vectors, but those by tag hold."""
         return Tally(signature, dataclasses.replace(self.rules, limit=1))
 
     def _passing(self, ask: Ask, batch: Batch) -> Batch:
-        """The finite vectors of a batch that the target gives the right values for."""
-        batch = self.prepared(batch)
-        if batch.tagged(*self.signature.op.open_tags).all() or isinstance(
-            answer := ask(batch, None), TargetFailure
-        ):
+        """The vectors of a batch that need no waiver. With a global scale, a NaN may spoil a whole tensor."""
+        signature = self.signature
+        if signature.has_global or not signature.stacks:
+            batch = batch.take(~batch.tagged(*signature.op.open_tags))
+        if not self.rules.waivers or not len(batch):
+            return batch
+        asked = self.prepared(batch)
+        if isinstance(answer := ask(asked, None), TargetFailure):
             return batch.take(slice(0))
-        return batch.take(
-            self._tally(batch.signature).add(batch, *answer)
-            <= (Verdict.SAME_VALUE if "same-value" in self.rules.accept else Verdict.PASSED)
-        )
+        return batch.take(~self.rules.failing[self._tally(signature).add(asked, *answer)])
 
     def _small(self, batch: Batch) -> Iterator[tuple[str, Batch]]:
         if self.signature.is_flat:
             rows = np.resize(thin(len(batch), sum(_SHORT_CALLS)), sum(_SHORT_CALLS))
             for some in np.split(rows, np.cumsum(_SHORT_CALLS[:-1])):
                 yield f"in an array of length {len(some)}", batch.take(some)
-        else:
+        elif not batch.tagged(*self.signature.op.open_tags).any():
             yield from self.signature.op.contexts(batch.take(thin(len(batch), _BLOCKS)))
 
-    def _pools(self, ask: Ask, passing: list[Batch]) -> list[Batch]:
-        """The sets of vectors to fill tensors with: the op's own, and all the directed ones under their g."""
-        signature, draws, like = self.signature, Draws("telling"), passing[0]
-        telling = [
-            dataclasses.replace(like, name="telling").with_operands(
-                next(with_random(signature, operands, None, draws))
-            )
-            for operands in signature.op.telling(PartPlan(signature.nearest, False, draws))
-        ]
-        pools = []
-        for batch in telling:
-            if (
-                len(kept := self._passing(ask, batch)) < len(batch)
-                and not self.rules.waivers
-                and not self._holds(ask, "on further vectors", batch, None)
-            ):
+    def _telling(self, ask: Ask, like: Batch) -> list[Batch]:
+        """The op's own vectors to fill tensors with. They are new, so they are first put in a plain call."""
+        signature, draws, pools = self.signature, Draws("telling"), []
+        count = max(_TELLING_ELEMENTS // signature.lanes, 2 * _FEWEST)
+        for operands in signature.op.telling(PartPlan(signature.nearest, False, draws)):
+            few = next(with_random(signature, {k: v[:count] for k, v in operands.items()}, None, draws))
+            pool = by_scale(self._passing(ask, dataclasses.replace(like, name="telling").with_operands(few)))
+            if not self.rules.waivers and not self._holds(ask, "on further vectors", pool):
                 return []
-            pools += [kept] if len(kept) >= _FEWEST else []
-        shared = [field.name for field in signature.operands if field.per == "tensor"]
-        alike = [
-            b
-            for b in passing
-            if len(b) and all(b.data[n][0] == (telling or [like])[0].data[n][0] for n in shared)
-        ]
-        if sum(map(len, alike)) >= _FEWEST and signature.has_closed_block:
-            return [*pools[:2], Batch.join(alike)]
+            pools += [pool] if len(pool) >= _FEWEST else []
         return pools
 
+    def _directed(self, passing: list[list[Batch]]) -> Iterator[Batch]:
+        """The directed vectors of one tensor, which share their g. For a cast, then those that overflow."""
+        batches = [batch for part in passing for batch in part if len(batch)]
+        if not batches:
+            return
+        pool = Batch.join(batches)
+        if not self.signature.stacks and pool.tagged("order").any():  # a call has room for one
+            pool = pool.take(pool.tagged("order"))
+        overflowing = pool.take(pool.tagged("overflow") & self.signature.is_flat)
+        yield from (chosen for chosen in (by_scale(pool), overflowing) if len(chosen) > 1)
+
     def _holds(
-        self, ask: Ask, context: str, batch: Batch, grid: Grid | None, may_refuse: bool = False
+        self, ask: Ask, context: str, batch: Batch, grid: Grid | None = None, may_refuse: bool = False
     ) -> bool:
         batch = self.prepared(batch)
         answer, tally = ask(batch, grid), self._tally(batch.signature)
@@ -137,10 +141,9 @@ class Contexts:
         tally.add(batch, *answer)
         if not tally.failures():
             return True
+        difference = lane_difference(batch.signature, tally.mismatches[0])
         where = f"; {_where(tally, grid)}" if grid else ""
-        self.problems.append(
-            f"the target is right at first, but wrong {context}: {lane_difference(batch.signature, tally.mismatches[0])}{where}"
-        )
+        self.problems.append(f"the target is right at first, but wrong {context}: {difference}{where}")
         if grid is not None and grid.repeats == 1 and not grid.view:
             diagnose(tally, fed_global=self.fed_global, across=lambda _: grid.across, context=context)
             self.diagnosis += tally.diagnosis
@@ -151,10 +154,11 @@ class Contexts:
         answer, tally = ask(batch, None), self._tally(self.signature)
         if isinstance(answer, TargetFailure):
             self.problems.append(f"in the test for bias, the target {answer.message}")
-        elif tally.add(batch, *answer) is not None and tally.failures():
-            self.problems.append(
-                f"in the test for bias, {lane_difference(self.signature, tally.mismatches[0])}"
-            )
+            return False
+        tally.add(batch, *answer)
+        if tally.failures():
+            difference = lane_difference(self.signature, tally.mismatches[0])
+            self.problems.append(f"in the test for bias, {difference}")
         elif bias := find_bias(batch, answer[0]):
             self.problems.append(bias)
         return not self.problems
@@ -162,13 +166,12 @@ class Contexts:
 
 def _where(tally: Tally, grid: Grid) -> str:
     """The rows and columns of a call that hold wrong results."""
-    found, field = tally.evidence[0], tally.signature.fields[tally.mismatches[0].field]
-    marked = (found.actual[field.name] != found.batch.data[field.name]) & found.failing[:, None]
     if grid.repeats > 1:
-        return f"the tensor repeats one pattern {grid.repeats} times, and its results do not"
-    index = grid.place(field, marked)
-    spans = (f"{axis.min()} to {axis.max()}" for axis in (index[0], index[-1])[: len(index)])
-    names = ("at indices",) if len(index) == 1 else ("in rows", "columns")
-    return (
-        f"{marked.sum()} {field.name} differ, {' and '.join(map(' '.join, zip(names, spans, strict=True)))}"
-    )
+        return f"the tensor repeats one pattern {grid.repeats} times"
+    found, field = tally.evidence[0], tally.signature.fields[tally.mismatches[0].field]
+    if field.per == "tensor":
+        return "that is the tensor's global scale"
+    marked = (found.actual[field.name] != found.batch.data[field.name]) & found.failing[:, None]
+    spans = [f"{axis.min()} to {axis.max()}" for axis in grid.place(field, marked)]
+    where = f"at indices {spans[0]}" if len(spans) == 1 else f"in rows {spans[0]} and columns {spans[-1]}"
+    return f"{marked.sum()} {field.name} differ, {where}"

@@ -1,6 +1,7 @@
 """How the vectors of a batch lie in the tensors of one call."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,13 +43,11 @@ class Grid:
         return (self.down * (block[0] if len(block) > 1 else 1), *block[1:-1], self.across * block[-1])
 
     def _kept(self, field: Field) -> tuple[slice, ...]:
-        whole = self._whole(field)
-        cut = (
-            (self.short[0], *[0] * (len(whole) - 2), self.short[1])
-            if field.per == "element"
-            else (0,) * len(whole)
-        )
-        return tuple(slice(n - less) for n, less in zip(whole, cut, strict=False))
+        ends = list(self._whole(field))
+        if field.per == "element":
+            ends[0] -= self.short[0]
+            ends[-1] -= self.short[1]
+        return tuple(map(slice, ends))
 
     def _repeats(self, field: Field) -> int:
         return self.repeats if field.per == "element" or self.signature.stacks else 1
@@ -69,11 +68,16 @@ class Grid:
             return lanes[0, 0]
         return np.concatenate([self._spread(field, lanes)[self._kept(field)]] * self._repeats(field))
 
+    def periods(self, field: Field, tensor: Array) -> Iterator[Array]:
+        """The last repeat of a result, and then each that is unlike it."""
+        *others, last = np.split(tensor, self._repeats(field))
+        yield last
+        yield from (part for part in others if part.tobytes() != last.tobytes())
+
     def lanes(self, field: Field, tensor: Array, expected: Array) -> Array:
-        """The inverse of `tensor`. What was cut is taken as `expected`. Of repeats, the first that differs counts."""
+        """The inverse of `tensor`, for one repeat. What was cut is taken as `expected`."""
         whole = self._spread(field, expected).copy()
-        parts = tensor.reshape(-1, *whole[self._kept(field)].shape)
-        whole[self._kept(field)] = next((p for p in parts[1:] if not np.array_equal(p, parts[0])), parts[0])
+        whole[self._kept(field)] = tensor
         if not self.signature.is_flat and field.per == "element":
             whole = whole.reshape(self.down, -1, self.across, self.signature.shape[-1]).swapaxes(1, 2)
         return whole.reshape(expected.shape)

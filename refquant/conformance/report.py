@@ -49,7 +49,7 @@ class Report:
         done = [kind for kind in KINDS if shaped and all(kind in kinds for kinds in shaped)]
         words = dict(KINDS)
         if sizes := [huge_gigabytes(signature) for signature, _ in pairs if not signature.op.matrices]:
-            words["huge"] += f", in {max(sizes):.0f} GB beside the target's own"
+            words["huge"] += f", whose arguments and results take {max(sizes):.1f} GB"
         notes = [
             f"Shapes {verb}: {'; '.join(f'{kind} ({words[kind]})' for kind in kinds)}."
             for verb, kinds in (("tried", done), ("not tried", [kind for kind in KINDS if kind not in done]))
@@ -57,14 +57,13 @@ class Report:
         ]
         if skipped := sum(tried.skipped for tried in self.tried):
             notes.append(
-                f"Not tried: {skipped} vectors whose scale overflows or underflows under a given g; they need --pass-global-scale."
+                f"Not tried: {skipped} vectors whose scale overflows or underflows under a given g; "
+                "they need --pass-global-scale."
             )
-        if (
-            any(tally.passed and tally.signature.draws_its_own for tally in self.tallies)
-            and self.shard[0] == 1
-        ):
+        if self.shard[0] == 1 and any(t.passed and t.signature.draws_its_own for t in self.tallies):
             notes.append(
-                f"No bias was found. A generator of 4 or more independent bits fails that test by chance once in {1 / FALSE_ALARMS:,.0f} runs at most."
+                "No bias was found. A generator of 4 or more independent bits fails that test by chance "
+                f"once in {1 / FALSE_ALARMS:,.0f} runs at most."
             )
         return notes
 

@@ -11,7 +11,7 @@ from ..compare.verdicts import TargetFailure
 from ..errors import RefquantError
 from ..floats import Array, DType, bits_of, float_name, widen
 from ..formats import Format
-from ..layout import packed_length, swizzle, swizzled_shape, unpack_bits, unswizzle
+from ..layout import packed_length, swizzle, swizzled_shape, unswizzle
 from ..reference.casts import code_values
 from ..tiling import Shape, without_ones
 from ..vectors.signature import Field
@@ -30,30 +30,30 @@ def host_array(value: Any, name: str) -> Array:
     return array
 
 
-def is_packed(array: Array, field: Field, shape: Shape) -> bool:
-    """Whether `array` is the bytes of packed codes (§4.1), which only its shape can tell."""
+def packed_shape(array: Array, field: Field, shape: Shape) -> Shape | None:
+    """The shape that `array` would have as the bytes of packed codes (§4.1), if its type allows that."""
     if not isinstance(field.kind, Format) or field.per != "element" or array.dtype not in (np.uint8, np.int8):
-        return False
-    return array.shape != shape and array.shape == (*shape[:-1], packed_length(shape[-1], field.bits))
+        return None
+    return (*shape[:-1], packed_length(shape[-1], field.bits))
+
+
+def is_packed(array: Array, field: Field, shape: Shape) -> bool:
+    """Whether `array` has the shape of packed codes, and not that of plain ones."""
+    return shape != array.shape == packed_shape(array, field, shape)
 
 
 def is_swizzled(array: Array, field: Field, shape: Shape) -> bool:
     """Whether `array` has the size of swizzled scales (§4.2), and not that of plain ones."""
-    return (
-        field.per == "block"
-        and len(shape) == 2
-        and math.prod(shape) != array.size == math.prod(swizzled_shape(shape))
-    )
+    if field.per != "block" or len(shape) != 2:
+        return False
+    return math.prod(shape) != array.size == math.prod(swizzled_shape(shape))
 
 
 def _codes_of_values(array: Array, fmt: Format) -> tuple[Array, Array]:
     """The code of each value, and where there is none."""
-    table = code_values(fmt)
-    values = widen(array)
-    order = np.argsort(bits_of(table), kind="stable")
-    codes = order[np.searchsorted(bits_of(table)[order], bits_of(values)).clip(max=len(order) - 1)].astype(
-        np.uint8
-    )
+    table, values = code_values(fmt), widen(array)
+    order = np.argsort(bits_of(table), kind="stable").astype(np.uint8)
+    codes = order.take(np.searchsorted(bits_of(table)[order], bits_of(values)), mode="clip")
     if not fmt.has_negative_zero:
         codes[values == 0] = 0
     if fmt.nan_code is not None:
@@ -101,9 +101,8 @@ def _unswizzled(array: Array, shape: Shape) -> Array:
     """Scales of any type, which must have zeros for padding."""
     size = math.prod(swizzled_shape(shape))
     if array.size != size:
-        raise TargetFailure(
-            f"returned a wrong shape: {shape} swizzled scales take {size} elements, not {array.shape}"
-        )
+        wanted = f"{shape} swizzled scales take {size} elements"
+        raise TargetFailure(f"returned a wrong shape: {wanted}, not {array.shape}")
     planes = np.ascontiguousarray(array).view(np.uint8).reshape(size, array.itemsize).T
     matrices = [unswizzle(plane, shape) for plane in planes]
     if any((swizzle(matrix) != plane).any() for matrix, plane in zip(matrices, planes, strict=True)):
@@ -111,24 +110,22 @@ def _unswizzled(array: Array, shape: Shape) -> Array:
     return np.stack(matrices, axis=-1).view(array.dtype)[..., 0]
 
 
-def as_patterns(value: object, field: Field, shape: Shape, swizzled: bool) -> tuple[Array, Array | None]:
-    """One result in `shape`. If codes came as their values, also those that no code has, as a masked array."""
-    array, kind = host_array(value, field.name), field.storage if field.kind is None else field.kind
-    if is_packed(array, field, shape):
-        array = unpack_bits(array.view(np.uint8), field.bits, shape[-1])
+def in_shape(array: Array, field: Field, shape: Shape, packed: bool, swizzled: bool) -> tuple[Array, bool]:
+    """One result in `shape`, but that its codes may still be packed, and whether they are."""
+    if is_packed(array, field, shape) or (packed and array.shape == packed_shape(array, field, shape)):
+        return array, True
     if swizzled and field.per == "block":
         array = _unswizzled(array, shape)
     _check_shape(field, array.shape, shape)
-    array, strays = array.reshape(shape), None
+    return array.reshape(shape), False
+
+
+def as_patterns(array: Array, field: Field, untyped: bool) -> tuple[Array, Array | None]:
+    """The bits of a result. If codes came as their values, also where no code has the value."""
+    kind = field.storage if field.kind is None else field.kind
     with np.errstate(all="ignore"):
         if not isinstance(kind, Format):
-            array = _floats(array, field.name, kind, untyped=not hasattr(value, "dtype"))
-        elif float_name(array.dtype):
-            codes, off_grid = _codes_of_values(array, kind)
-            array, strays = (
-                codes,
-                np.ma.masked_array(array.astype(np.float64), ~off_grid) if off_grid.any() else None,
-            )
-        else:
-            array = _codes(array, field.name, kind)
-    return bits_of(array), strays
+            return bits_of(_floats(array, field.name, kind, untyped)), None
+        if float_name(array.dtype):
+            return _codes_of_values(array, kind)
+        return _codes(array, field.name, kind), None

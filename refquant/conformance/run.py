@@ -33,10 +33,7 @@ from .workers import WorkerPool
 
 _PARTS_PER_TASK = 16  # of a sweep: about a second's work
 _MAX_PROBLEMS = 5
-
-
-# A program is started once for this many elements.
-_GROUP_ELEMENTS = 2**22
+_GROUP_ELEMENTS = 2**22  # a program is started once for this many
 
 
 @dataclass(frozen=True)
@@ -120,17 +117,11 @@ def _find_convention(
 
 
 def _run_contexts(options: RunOptions, signature: Signature) -> Contexts:
-    target = options.target
-    contexts = Contexts(
-        signature, options.rules, target.is_fed_global, target.convention.packed, target.prepared
-    )
+    target, rules = options.target, options.rules
+    contexts = Contexts(signature, rules, target.is_fed_global, target.convention.packed, target.prepared)
+    small = not isinstance(target, ProgramTarget)
     with options.workers.borrow() as worker:
-        return contexts.run(
-            partial(target.answer, worker),
-            options.level,
-            options.shapes,
-            small=not isinstance(target, ProgramTarget),
-        )
+        return contexts.run(partial(target.answer, worker), options.level, options.shapes, small=small)
 
 
 def run_checks(options: RunOptions, what: Signature | str) -> list[Check]:
@@ -188,9 +179,8 @@ def _follows(options: RunOptions, signature: Signature, scheme: Cast | Recipe) -
     """Whether the target passes a run of its own against another scheme."""
     rules = dataclasses.replace(options.rules, waivers=(), limit=0)
     level = "smoke" if options.level == "smoke" else "standard"
-    results = run_parts(
-        dataclasses.replace(options, rules=rules), parts(dataclasses.replace(signature, scheme=scheme), level)
-    )
+    listed = parts(dataclasses.replace(signature, scheme=scheme), level)
+    results = run_parts(dataclasses.replace(options, rules=rules), listed)
     return results.tally.passed and not results.unanswered
 
 
@@ -201,21 +191,12 @@ def _conclude(options: RunOptions, results: RunResult, executor: Executor | None
     tally.conclude()
     tried: list[str] = []
     if tally.failures():
+        follows, is_program = partial(_follows, options, signature), isinstance(target, ProgramTarget)
+        across = None if is_program else lambda count: Grid.square(signature, count).across
         with options.workers.borrow() as worker:
-            live = LiveTarget(
-                partial(target.answer, worker),
-                target.can_run,
-                target.prepared,
-                partial(_follows, options, signature),
-            )
-            across = (
-                None
-                if isinstance(target, ProgramTarget)
-                else lambda count: Grid.square(signature, count).across
-            )
-            diagnose(
-                tally, fed_global=target.is_fed_global, live=None if results.fatal else live, across=across
-            )
+            live = LiveTarget(partial(target.answer, worker), target.can_run, target.prepared, follows)
+            asked = None if results.fatal else live
+            diagnose(tally, fed_global=target.is_fed_global, live=asked, across=across)
     elif tally.passed and first_shard and not signature.op.matrices:
         ((_, contexts),) = run_tasks(executor, [(None, partial(_run_contexts, options, signature))])
         tally.problems += contexts.problems
@@ -241,9 +222,8 @@ def conform(
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Report:
     """Test `target` on `signatures`, and a backend's observer operations on the input types `observed`."""
-    options = RunOptions(
-        WorkerPool(), target, rules or choose_rules(target), level, choose_shapes(target, signatures, shapes)
-    )
+    rules = rules or choose_rules(target)
+    options = RunOptions(WorkerPool(), target, rules, level, choose_shapes(target, signatures, shapes))
     topics: dict[_Topic, RunOptions] = {}
     report, done = Report(target.label, level, shard, stream), 0
     try:
@@ -256,9 +236,8 @@ def conform(
                 problem = f"the target {found.message} (in its first call; nothing more was tried)"
                 report.add(Tally(signature, options.rules, problems=[problem]), Tried())
             else:
-                topics[found[0]] = dataclasses.replace(
-                    options, target=dataclasses.replace(target, convention=found[1])
-                )
+                called = dataclasses.replace(target, convention=found[1])
+                topics[found[0]] = dataclasses.replace(options, target=called)
         results = {s: RunResult(Tally(s, options.rules)) for s in topics if isinstance(s, Signature)}
         tasks = list(_tasks(topics | dict.fromkeys(observed, options), seed, shard, stream))
 
@@ -270,17 +249,14 @@ def conform(
                 if isinstance(result, RunResult):
                     (merged := results[result.tally.signature]).merge(result)
                 else:
-                    report.checks[f"observers on {topic}" if isinstance(topic, str) else topic.describe()] = (
-                        result
-                    )
+                    title = f"observers on {topic}" if isinstance(topic, str) else topic.describe()
+                    report.checks[title] = result
                 progress(done := done + 1, len(tasks))
             if merged is not None:
                 report.add(merged.tally, _conclude(topics[topic], merged, executor, shard[0] == 1))
     finally:
         options.workers.close()
 
-    counts = sum(
-        (tally.waiver_counts for tally in report.tallies), np.zeros((len(options.rules.waivers), 2), int)
-    )
-    report.waivers += waiver_uses(options.rules.waivers, counts)
+    counts = sum((tally.waiver_counts for tally in report.tallies), np.zeros((len(rules.waivers), 2), int))
+    report.waivers += waiver_uses(rules.waivers, counts)
     return report

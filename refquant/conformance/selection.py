@@ -39,26 +39,21 @@ def choose_signatures(
         raise InvalidValueError(f"say what {target.label} implements, as in --scheme mxfp4")
     asked, options = list(map(get_operation, ops)), any(value is not None for value in cast.values())
     for op in asked:
-        if not op.callable or (is_backend and not op.on_backends):
-            raise op.lacks(
-                "form that a backend offers"
-                if op.callable
-                else "calling convention, so conform cannot run it; use vectors and verify"
-            )
+        if not op.callable:
+            raise op.lacks("calling convention, so conform cannot run it; use vectors and verify")
+        if is_backend and not op.on_backends:
+            raise op.lacks("form that a backend offers")
     signatures = []
     for scheme in [get_scheme(name) for name in schemes] or [*FORMATS.values(), *catalog().values()]:
         own = operations_of(scheme)
-        usual = (
-            [op for op in own if op.on_backends and op.by_default] if is_backend and not options else own[:1]
-        )
+        offered = [op for op in own if op.on_backends and op.by_default]
+        usual = offered if is_backend and not options else own[:1]
         # An op that does not fit a scheme which the user named is an error, which make_signature words.
         for op in ([op for op in asked if op in own] if asked else usual) or (asked if schemes else ()):
             types = dtypes or (DTYPES if is_backend else ["float32"])
             for dtype in op.dtypes if is_backend and len(op.dtypes) == 1 else types:
-                signatures += [
-                    make_signature(scheme, op=op.name, dtype=dtype, matrix=m, **cast)
-                    for m in op.matrices or [None]
-                ]
+                for matrix in op.matrices or [None]:
+                    signatures.append(make_signature(scheme, op=op.name, dtype=dtype, matrix=matrix, **cast))
             every_cast = is_backend and level == "standard" and not options and "float32" in types
             if every_cast and op.rounds and isinstance(scheme, Format):
                 signatures += [make_signature(other, op=op.name) for other in _other_casts(scheme)]
@@ -71,9 +66,7 @@ def choose_rules(target: Target, *, strict: bool = False, accept: Sequence[str] 
     """Both kinds of harmless difference are accepted, unless the user says which, or asks for none."""
     accept = [accept] if isinstance(accept, str) else accept
     if accept and isinstance(target, BackendTarget):
-        raise InvalidValueError(
-            "a backend promises the reference's very bits, so --accept has no use with one"
-        )
+        raise InvalidValueError("a backend promises the reference's bits, so --accept has no use with one")
     lenient = not strict and not isinstance(target, BackendTarget)
     others.setdefault("limit", 10)
     return Rules(tuple(accept) or (LENIENT if lenient else ()), **others)

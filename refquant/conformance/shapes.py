@@ -1,17 +1,11 @@
-"""Calls of the shapes on which kernels take other paths, filled with vectors that have passed in small ones."""
+"""The shapes of call on which kernels take other paths."""
 
 import dataclasses
 import math
 import os
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-
 from ..errors import InvalidValueError, check_choice
-from ..floats import Array, Arrays, bits_of, narrow, widen
-from ..tiling import Shape
-from ..vectors.batch import Batch
-from ..vectors.draws import Draws
 from ..vectors.signature import Signature
 from .calling import VIEWS
 from .grid import Grid
@@ -25,34 +19,32 @@ KINDS = {
 HUGE_ELEMENTS = 2**31
 
 # Rows and columns, which are rounded up to whole blocks.
-_LARGE = ((128, 128), (256, 512), (1031, 96), (3, 4200), (4, 8192), (257, 4200), (384, 5120))
 _LARGE_AT_SMOKE = ((128, 128), (256, 512), (1031, 96), (3, 4200), (384, 4224))
+_LARGE = (*_LARGE_AT_SMOKE[:-1], (4, 8192), (4224, 128), (1024, 1024), (257, 4130), (512, 4608))
 _RAGGED = ((1, 1), (5, 100), (128, 256), (259, 4200))
-_PERIOD = (131, 8192)  # rows that divide no power of two, so that an index which wraps reads other values
+_STRIDED = ((5, 96), (256, 512))
+_PERIOD = (131, 8192)
 
 
 def check_kinds(kinds: Sequence[str]) -> tuple[str, ...]:
     """The kinds of shape that a user adds, each named alone or between commas. "none" takes `large` away."""
-    names = [
-        name.strip()
-        for text in ([kinds] if isinstance(kinds, str) else kinds)
-        for name in str(text).split(",")
-    ]
+    names = ",".join([kinds] if isinstance(kinds, str) else map(str, kinds)).replace(",", " ").split()
     return tuple(check_choice("kind of shape", name, [*KINDS, "none"]) for name in names)
 
 
 def huge_gigabytes(signature: Signature) -> float:
-    """The memory of the huge call's arguments, and of two copies of its results."""
-    sizes = [f.storage.itemsize for f in (*signature.operands, *signature.results * 2) if f.per == "element"]
+    """The memory of the huge call's arguments and results, with a byte for each code."""
+    fields = [f for f in (*signature.operands, *signature.results) if f.per != "tensor"]
+    sizes = [f.storage.itemsize * f.lanes / signature.lanes for f in fields]
     return HUGE_ELEMENTS * sum(sizes) / 1e9
 
 
 def check_memory(signature: Signature) -> None:
     """Refuse a huge call that this machine could not hold, where it can tell."""
-    total = (
-        os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 1e9 if hasattr(os, "sysconf") else math.inf
-    )
-    if (needed := huge_gigabytes(signature)) > total:
+    if not hasattr(os, "sysconf"):
+        return
+    needed, total = huge_gigabytes(signature), os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 1e9
+    if needed > total:
         raise InvalidValueError(f"the huge shape needs {needed:.0f} GB, and this machine has {total:.0f} GB")
 
 
@@ -74,79 +66,46 @@ def _grid(signature: Signature, rows: int, columns: int) -> Grid:
 
 
 def _ragged(signature: Signature, packed: bool) -> Iterator[Grid]:
-    """On each axis that has blocks, alone and together: a last block of one element, of half, and of all but one."""
-    for number, (rows, columns) in enumerate(_RAGGED):
-        grid, least = _grid(signature, rows, columns), 2 if packed else 1
-        shape = grid.signature.shape
-        height, width = shape[0] if len(shape) > 1 else 1, shape[-1]
-        for part in range(3) if number < 2 else [number % 3]:
-            down, across = (
-                (n - least, n // 2 // least * least, least)[part] if n > least else 0 for n in (height, width)
-            )
-            for short in dict.fromkeys([(down, 0), (0, across), (down, across)]):
-                if any(short):
-                    yield dataclasses.replace(grid, short=short)
+    """On each blocked axis, alone and together: a last block of one element, of half, and of all but one."""
+    least = 8 // math.gcd(signature.cast.format.bits, 8) if packed else 1  # packed rows are whole bytes
+    if signature.is_flat or not signature.has_closed_block:
+        for rows, columns in ((1, 1), (5, 127), (3, 129), (259, 4099)):
+            yield _grid(signature, rows, columns * least)
+        return
+    height, width = signature.shape[0] if len(signature.shape) > 1 else 1, signature.shape[-1]
+
+    def cuts(length: int, unit: int) -> tuple[int, ...]:
+        return (length - unit, length // 2 // unit * unit, unit) if length > unit else (0, 0, 0)
+
+    for number, shape in enumerate(_RAGGED):
+        both = list(zip(cuts(height, 1), cuts(width, least), strict=True))
+        for down, across in both if number < 3 else both[:1]:
+            for short in filter(any, [(down, 0), (0, across), (down, across)]):
+                yield dataclasses.replace(_grid(signature, *shape), short=short)
 
 
-def grids(signature: Signature, kind: str, smoke: bool, packed: bool) -> list[Grid]:
-    """The calls of one kind of shape. There are none if it means nothing for this signature."""
-    if kind == "large":
-        return list(
-            dict.fromkeys(_grid(signature, *shape) for shape in (_LARGE_AT_SMOKE if smoke else _LARGE))
-        )
-    if kind == "ragged":
-        lengths = [_grid(signature, 1, n * (8 if packed else 1)) for n in (1, 127, 129, 4099)]
-        return (
-            lengths
-            if signature.is_flat or not signature.has_closed_block
-            else list(_ragged(signature, packed))
-        )
-    if kind == "strided":
-        shapes = ((5, 96), (256, 256))
-        return [
-            dataclasses.replace(_grid(signature, *shape), view=view) for shape in shapes for view in VIEWS
-        ]
+def _huge(signature: Signature) -> Grid:
+    """One pattern many times. Its length divides no power of two, so an index that wraps reads others."""
     period = _grid(signature, *_PERIOD)
-    return [
-        dataclasses.replace(
-            period, repeats=HUGE_ELEMENTS // math.prod(period.shape(period.signature.operands[0])) + 1
-        )
-    ]
+    if not signature.is_flat:
+        period = dataclasses.replace(period, down=period.down | 1)
+    elements = period.down * period.across * period.signature.lanes
+    return dataclasses.replace(period, repeats=HUGE_ELEMENTS // elements + 1)
 
 
-def _with_one_maximum(x: Array, turn: int, draws: Draws) -> Array:
-    """Each long block with its largest magnitude doubled in one place: the last, the first, or any."""
-    where = (np.full(len(x), -1), np.zeros(len(x), int), draws.below(x.shape[1], len(x)))[turn % 3]
-    x[np.arange(len(x)), where] = narrow(2 * np.abs(widen(x)).max(axis=1), x.dtype)
-    return bits_of(x)
-
-
-def filled(grid: Grid, pool: Batch, turn: int) -> Batch:
-    """A batch for the grid, from the vectors of `pool`. Pools of one length fill a grid in the same order."""
-    signature, count, draws = grid.signature, grid.down * grid.across, Draws(f"{grid.down} x {grid.across}")
-    needed = -(-count * signature.lanes // pool.signature.lanes)
-    rows = np.resize(np.argsort(draws.words(len(pool)), kind="stable"), needed)
-    rows = (rows + np.arange(needed) // len(pool) * (1 + np.arange(needed) // len(pool))) % len(pool)
-    if "input" in pool.data and signature.has_global:  # A comes once: last, first or between
-        sizes = np.abs(widen(pool.typed("input"))).max(axis=1)
-        holders = sizes == sizes.max()
-        rows[holders[rows]] = sizes.argmin()
-        rows[(-1, 0, needed // 2)[turn % 3]] = holders.argmax()
-    operands: Arrays = {}
-    for field in signature.op.arguments(signature):
-        operands[field.name] = (
-            pool.data[field.name][rows].reshape(-1)[: count * field.lanes].reshape(count, -1)
-        )
-    if "input" in operands and not signature.has_closed_block:
-        operands["input"] = _with_one_maximum(operands["input"].view(signature.float_dtype), turn, draws)
-    for field in filter(
-        lambda field: any(grid.short) and field.per == "element", signature.op.arguments(signature)
-    ):
-        lanes = operands[field.name]
-        operands[field.name] = grid.lanes(field, grid.tensor(field, lanes), np.zeros_like(lanes))
-    return dataclasses.replace(pool.with_operands(operands, signature), name="shape")
+def grids(signature: Signature, kind: str, level: str, packed: bool) -> list[Grid]:
+    """The shapes of one kind. There are none if it means nothing for this signature."""
+    if kind == "large":
+        found = [_grid(signature, *shape) for shape in (_LARGE_AT_SMOKE if level == "smoke" else _LARGE)]
+    elif kind == "ragged":
+        found = list(_ragged(signature, packed))
+    elif kind == "strided":
+        found = [dataclasses.replace(_grid(signature, *s), view=view) for s in _STRIDED for view in VIEWS]
+    else:
+        found = [_huge(signature)]
+    return list(dict.fromkeys(found))
 
 
 def describe(grid: Grid) -> str:
-    shape: Shape = grid.shape(grid.signature.operands[0])
+    shape = grid.shape(grid.signature.operands[0])
     return f"a call of shape {' x '.join(map(str, shape))}" + (f", {grid.view}" if grid.view else "")

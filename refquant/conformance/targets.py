@@ -163,15 +163,12 @@ class BackendTarget(Target):
     def _outputs(self, batch: Batch, grid: Grid | None) -> Arrays:
         if not batch.needs_global:
             return super()._outputs(batch, grid)
-        operands = {
-            field.name: batch.data[field.name] for field in batch.signature.op.arguments(batch.signature)
-        }
+        operands = {f.name: batch.data[f.name] for f in batch.signature.op.arguments(batch.signature)}
         try:
             found = solve(batch.signature, operands, batch.amax, registry.get_backend(self.label))
         except Exception as error:
-            raise TargetFailure(
-                f"raised {type(error).__name__} for a given amax: {str(error)[:300]}"
-            ) from None
+            message = f"raised {type(error).__name__} for a given amax: {str(error)[:300]}"
+            raise TargetFailure(message) from None
         return {name: array for name, array in found.items() if name not in (*operands, "tensor_amax")}
 
 

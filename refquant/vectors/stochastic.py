@@ -1,4 +1,4 @@
-"""The operand `random` of stochastic rounding (§2.7): at and beside the value from which each element rounds up."""
+"""The operand `random` of stochastic rounding (§2.7), at and beside each element's threshold."""
 
 from collections.abc import Iterator
 
@@ -12,7 +12,7 @@ from .patterns import first_reaching
 
 
 def random_operands(y: Array, fmt: Format, width: int, draws: Draws) -> Iterator[Array]:
-    """For the numbers `y`: the last r that rounds down, the first that rounds up, and 0, the largest or any."""
+    """For each y: the last r that rounds down, the first that rounds up, and 0, the largest or any."""
     y, largest = np.where(np.isnan(y), np.zeros_like(y), y), 2**width - 1
     above = round_magnitude(y, fmt, "toward_zero") + 1
     threshold = first_reaching(

@@ -37,10 +37,8 @@ class FakeQuantize(Quantize):
             return super().expected(signature, given, amax, backend)
         x, job = given["input"].view(signature.float_dtype), Job(signature.recipe, (1, signature.lanes), amax)
         shared = super().expected(signature, given, amax, backend) if signature.has_global else {}
-        values = backend.fake_quantize(x, job, signature.output_dtype)
-        return {name: array for name, array in shared.items() if name in signature.fields} | {
-            "values": values
-        }
+        operands = {name: array for name, array in shared.items() if name in signature.fields}
+        return operands | {"values": backend.fake_quantize(x, job, signature.output_dtype)}
 
     def extras(self, signature: Signature) -> tuple[Field, ...]:
         return ()

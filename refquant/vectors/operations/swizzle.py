@@ -1,4 +1,4 @@
-"""Swizzle: a matrix of one-byte scales to the 128 x 4 tiles that tensor cores read, padding included (§4.2)."""
+"""Swizzle: a matrix of one-byte scales to the padded 128 x 4 tiles that tensor cores read (§4.2)."""
 
 from collections.abc import Iterator
 

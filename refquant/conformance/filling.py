@@ -1,0 +1,165 @@
+"""What the tensors of a shape are filled with, so that between the calls a fault shows in any position."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..floats import Array, Arrays, bits_of, narrow
+from ..reference.tensors import tensor_amax
+from ..vectors.batch import Batch
+from ..vectors.coverage import input_sizes
+from ..vectors.draws import Draws
+from ..vectors.patterns import Patterns
+from ..vectors.signature import Signature
+from ..vectors.stream import with_random
+from .grid import Grid
+
+# By level, the elements that one shape may spend on moving the maximum from lane to lane.
+SWEPT_ELEMENTS = {"smoke": 2**19, "standard": 2**23, "exhaustive": 2**28}
+_SWEPT_LANES = 256
+
+
+@dataclass(frozen=True)
+class Filling:
+    """The contents of one call, drawn from the vectors of `pool`.
+
+    order: 0 or 1, in which neighbours have other scales, or a higher number for a random order.
+    amax_at: where the one block that holds A lies, from 0 for the first to 1 for the last.
+    lane: where each block's maximum goes, or None to leave the vectors as they are.
+    spread: that lane changes from block to block. alone: no other element is over half the maximum.
+    negated: the inputs' signs are turned. above: `random` is at its threshold, and not just below.
+    """
+
+    pool: Batch
+    order: int
+    amax_at: float
+    lane: int | None = None
+    spread: bool = False
+    alone: bool = True
+    negated: bool = False
+    above: bool = False
+
+
+def _has_maximum(signature: Signature) -> bool:
+    return not signature.is_cast and "input" in signature.fields
+
+
+def by_scale(pool: Batch) -> Batch:
+    """The blocks in rising order of scale. Only the last then holds A."""
+    if pool.signature.is_cast or not len(pool):
+        return pool
+    sizes = (input_sizes(pool) if _has_maximum(pool.signature) else pool.data["scales"]).max(axis=1)
+    rows = np.argsort(sizes, kind="stable")
+    if _has_maximum(pool.signature) and pool.signature.has_global and pool.signature.has_closed_block:
+        rows = np.append(rows[sizes[rows] < sizes.max()], rows[-1])
+    return pool.take(rows)
+
+
+def _stride(length: int, share: float = 0.382) -> int:
+    """A step of about that share of `length` which visits every index."""
+    return next(n for n in itertools.count(round(length * share)) if math.gcd(n, length) == 1)
+
+
+def fillings(grid: Grid, telling: list[Batch], directed: list[Batch], swept: int) -> Iterator[Filling]:
+    """Both kinds of tie and both signs in each position, the directed vectors, and maxima in other lanes."""
+    signature = grid.signature
+    if telling:
+        even, odd = telling[0], telling[1 % len(telling)]
+        yield Filling(even, 0, 0.43, lane=-1)
+        yield Filling(odd, 0, 0.43, lane=0, above=True)
+        yield Filling(even, 1, 0.71, lane=0, alone=False, negated=True)
+        yield Filling(odd, 1, 0.71, lane=-1, alone=False, negated=True, above=True)
+    for number, pool in enumerate(directed):
+        yield Filling(pool, 2, number % 2)
+    if telling and _has_maximum(signature):
+        yield Filling(telling[-1], 3, 1, lane=-1, spread=True)
+        affordable = swept // (grid.down * grid.across * signature.lanes)
+        for turn in range(1, min(signature.lanes, affordable, _SWEPT_LANES)):
+            yield Filling(telling[turn % len(telling)], 4, turn * 0.618 % 1, turn * _stride(signature.lanes))
+
+
+def _order(filling: Filling, down: int, across: int, choices: int) -> Array:
+    """The vector for each place."""
+    if filling.order > 1:  # every vector comes once before any comes again
+        draws, count = Draws(f"order {filling.order}"), down * across
+        first = np.argsort(draws.words(choices), kind="stable")[:count]
+        return np.append(first, draws.below(choices, count - len(first)))
+    step = _stride(choices)
+    row_step = _stride(choices, 0.27) if filling.order else across * step
+    places: Array = (np.arange(down)[:, None] * row_step + np.arange(across) * step).ravel() % choices
+    return places
+
+
+def _led(x: Array, grid: Patterns, alone: bool) -> tuple[Array, Array]:
+    """The blocks without their maxima, and those. What is taken out becomes the block's smallest element."""
+    sizes = x & grid.mask
+    top = sizes.max(axis=1, keepdims=True)
+    large = grid.values(sizes) > grid.values(top) / 2 if alone else sizes == top
+    return np.where(large, sizes.min(axis=1, keepdims=True) | x & grid.sign, x), top[:, 0]
+
+
+def _blocks(grid: Grid, filling: Filling, rows: Array, edges: Array) -> Batch:
+    """A block from each row of `rows`. `edges` adds 2 for one in the last row, and 1 in the last column."""
+    signature, pool, count = grid.signature, filling.pool, len(rows)
+    lanes, width = signature.lanes, signature.shape[-1]
+    # How many rows and columns of each block are left in the tensor.
+    row_length = lanes // signature.shape[0] if len(signature.shape) > 1 else lanes
+    down = (lanes - edges // 2 * grid.short[0] * row_length) // width
+    across = width - edges % 2 * grid.short[1]
+
+    fields, given = signature.op.arguments(signature), dict(pool.data)
+    moved = filling.lane is not None and _has_maximum(signature)
+    patterns = Patterns(signature.float_dtype)
+    if moved:
+        given["input"], tops = _led(given["input"], patterns, filling.alone or not signature.has_closed_block)
+    operands: Arrays = {f.name: given[f.name][rows].reshape(count, -1)[:, : f.lanes].copy() for f in fields}
+    if moved:
+        x, index = operands["input"], rows[:, 0] if signature.has_closed_block else np.arange(count)
+        lane = (filling.lane + filling.spread * (index - index.max()) * _stride(lanes)) % lanes
+        at = (
+            np.arange(count),
+            np.minimum(lane // width, down - 1) * width + np.minimum(lane % width, across - 1),
+        )
+        x[at] = tops[rows].max(axis=1) | x[at] & patterns.sign
+        if not signature.has_closed_block:  # the pool has one scale
+            factors = np.ldexp(np.float32(1), -((index + filling.order) % 5))[:, None]
+            operands["input"] = bits_of(narrow(patterns.values(x) * factors, patterns.dtype))
+    if filling.negated and "input" in operands and signature.cast.format.signed:
+        operands["input"] ^= patterns.stored(np.array(patterns.sign))
+    for field in fields:
+        if field.per == "element" and any(grid.short):
+            row, column = np.divmod(np.arange(lanes), width)
+            operands[field.name] *= (row < down[:, None]) & (column < across[:, None])
+
+    amax = None
+    if _has_maximum(signature) and signature.has_global:
+        amax = tensor_amax(operands["input"].view(patterns.dtype))
+    if filling.lane is not None and operands.pop("random", None) is not None:
+        operands = list(with_random(signature, operands, amax, Draws("filling")))[filling.above]
+    batch = pool.with_operands(operands, signature, amax)
+    return dataclasses.replace(batch, name="shape", tags=batch.tags | pool.tags[rows[:, 0]])
+
+
+def filled(grid: Grid, filling: Filling) -> Batch:
+    """The vectors of one call, with their results."""
+    signature, choices, count = grid.signature, len(filling.pool), grid.down * grid.across
+    if not signature.has_closed_block:
+        # A long block is several of the pool's: different ones if they share a scale, and else the same.
+        pieces = -(-signature.lanes // filling.pool.signature.lanes)
+        rows = _order(filling, count, 1 if filling.lane is None else pieces, choices).reshape(count, -1)
+        return _blocks(grid, filling, np.broadcast_to(rows, (count, pieces)), np.zeros(count, int))
+    holds_amax = _has_maximum(signature) and signature.has_global
+    rows = _order(filling, grid.down, grid.across, choices - holds_amax)
+    if holds_amax:
+        rows[round(filling.amax_at * (count - 1))] = choices - 1
+    # A block that comes many times is worked out once.
+    kinds = 4 * rows.reshape(grid.down, grid.across)
+    kinds[-1] += 2
+    kinds[:, -1] += 1
+    used = np.bincount(kinds.ravel()) > 0
+    rows, edges = np.divmod(np.flatnonzero(used), 4)
+    return _blocks(grid, filling, rows[:, None], edges).take(np.cumsum(used)[kinds.ravel()] - 1)
