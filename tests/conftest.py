@@ -27,9 +27,6 @@ MATRICES = {
         ("cast-", "element-ties", "amax-ignores", "lanes-", "dequantize-")
     ),
     "conformance/test_faults.py::test_a_librarys_variant_is_recognised": lambda name: "modelopt" in name,
-    "conformance/test_targets.py::test_a_misbehaving_function_is_reported_as_that": lambda name: (
-        name in ("raises", "crashes")
-    ),
 }
 
 

@@ -144,7 +144,8 @@ class Contexts:
         difference = lane_difference(batch.signature, tally.mismatches[0])
         where = f"; {_where(tally, grid)}" if grid else ""
         self.problems.append(f"the target is right at first, but wrong {context}: {difference}{where}")
-        if grid is not None and grid.repeats == 1 and not grid.view:
+        # No cause can be confirmed from one vector, nor from a tensor that the batch does not show as it was.
+        if grid is not None and tally.failures() > 1 and grid.repeats == 1 and not grid.view:
             diagnose(tally, fed_global=self.fed_global, across=lambda _: grid.across, context=context)
             self.diagnosis += tally.diagnosis
         return False

@@ -73,10 +73,14 @@ def fillings(grid: Grid, telling: list[Batch], directed: list[Batch], swept: int
         yield Filling(odd, 0, 0.43, lane=0, above=True)
         yield Filling(even, 1, 0.71, lane=0, alone=False, negated=True)
         yield Filling(odd, 1, 0.71, lane=-1, alone=False, negated=True, above=True)
+        if any(grid.short):  # what is left of a block may be a tie that is its own maximum
+            yield Filling(even, 2, 0)
     for number, pool in enumerate(directed):
         yield Filling(pool, 2, number % 2)
     if telling and _has_maximum(signature):
-        yield Filling(telling[-1], 3, 1, lane=-1, spread=True)
+        yield Filling(even, 3, 1, lane=-1, spread=True)
+        if signature.has_global:  # the block that holds A has had no ties in two of the calls
+            yield Filling(odd, 3, 0, lane=0, spread=True, above=True)
         affordable = swept // (grid.down * grid.across * signature.lanes)
         for turn in range(1, min(signature.lanes, affordable, _SWEPT_LANES)):
             yield Filling(telling[turn % len(telling)], 4, turn * 0.618 % 1, turn * _stride(signature.lanes))

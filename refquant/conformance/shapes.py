@@ -79,7 +79,7 @@ def _ragged(signature: Signature, packed: bool) -> Iterator[Grid]:
 
     for number, shape in enumerate(_RAGGED):
         both = list(zip(cuts(height, 1), cuts(width, least), strict=True))
-        for down, across in both if number < 3 else both[:1]:
+        for down, across in both if number < 3 else both[-1:]:
             for short in filter(any, [(down, 0), (0, across), (down, across)]):
                 yield dataclasses.replace(_grid(signature, *shape), short=short)
 

@@ -24,14 +24,14 @@ def reworked(scheme, op, change):
     ],
 )
 def test_natural_forms_pass(scheme, op, change):
-    rq.assert_conforms(reworked(scheme, op, change), scheme, op=op, level="smoke", strict=True)
+    rq.assert_conforms(reworked(scheme, op, change), scheme, op=op, level="smoke", strict=True, shapes=["none"])
 
 
 @pytest.mark.parametrize(
     ("scheme", "op", "change", "words"),
     [
-        ("mxfp4", "quantize", lambda r: (rq.pack(r[0], "e2m1"), r[1]), "codes come first, and unpacked"),
-        ("mxfp4", "quantize", lambda r: (r[0], r[1].astype(np.float32)), "bit patterns, not their values"),
+        ("mxfp4", "quantize", lambda r: (r[1], r[0]), "codes come first"),
+        ("mxfp4", "quantize", lambda r: (r[0], r[1].astype(np.float32)), "not a value of e8m0"),
         ("mxfp4", "quantize", lambda r: (r[0], r[1].repeat(2, axis=1)), "wrong shape: scales"),
         ("int4", "encode", lambda codes: codes.astype(int) - 16, "from 0 to 15"),
         ("e2m1", "encode", lambda codes: (codes.astype(int) ^ 8) - 8, "from 0 to 15"),

@@ -73,13 +73,14 @@ def test_a_function_passes_and_its_printing_stays_out_of_the_report(refquant, ta
         ("reads_input", "raised EOFError"),
         ("nothing", "returned None"),
         ("flat", "wrong shape"),
-        ("floats", "not float32"),
+        ("floats", "not a value of e2m1"),
         ("too_wide", "from 0 to 15"),
         ("with_g", "has none"),
         ("changes", "changed its input"),
         ("one_block_a_row", " wrong"),
     ],
 )
+@pytest.mark.matrix(short=lambda name: name in ("raises", "crashes"))
 def test_a_misbehaving_function_is_reported_as_that(refquant, targets, name, words):
     outcome = refquant("conform", f"mine.py:{name}", *SMOKE)
     assert (outcome.status, outcome.err) == (1, "")
