@@ -55,6 +55,10 @@ class Report:
             for verb, kinds in (("tried", done), ("not tried", [kind for kind in KINDS if kind not in done]))
             if kinds and shaped
         ]
+        if len(shaped) < len(pairs):
+            notes.append(
+                "Shapes not tried where a vector is a matrix: any but those above, and strided ones."
+            )
         if skipped := sum(tried.skipped for tried in self.tried):
             notes.append(
                 f"Not tried: {skipped} vectors whose scale overflows or underflows under a given g; "

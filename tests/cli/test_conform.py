@@ -51,12 +51,20 @@ def test_accept_names_all_that_is_accepted(refquant, folder, kind, status):
     options = "--accept", kind, "--standard", "mx-1.1", "--stream", 1, "--shapes", "none", "--json", "r.json"
     assert refquant("conform", "mine.py:no_negative_zero", *SMOKE, *options).status == status
     data = json.loads((folder / "r.json").read_text())
-    assert (data["stream"], data["results"][0]["accept"], data["results"][0]["standard"]) == (1, [kind], "mx-1.1")
+    assert (data["stream"], data["results"][0]["accept"], data["results"][0]["standard"]) == (
+        1,
+        [kind],
+        "mx-1.1",
+    )
 
 
 @pytest.mark.parametrize(
     ("name", "tag", "status"),
-    [("refuses_nan", "nan", 0), ("no_scale_00", "scale-floor", 0), ("also_wrong_when_tall", "scale-floor", 1)],
+    [
+        ("refuses_nan", "nan", 0),
+        ("no_scale_00", "scale-floor", 0),
+        ("also_wrong_when_tall", "scale-floor", 1),
+    ],
 )
 @pytest.mark.matrix(short=lambda status: status == 1)
 def test_a_waiver_holds_in_every_shape_and_hides_nothing_else(refquant, folder, name, tag, status):
@@ -67,7 +75,9 @@ def test_a_waiver_holds_in_every_shape_and_hides_nothing_else(refquant, folder, 
 
 
 def test_a_function_that_takes_packed_codes(refquant):
-    assert refquant("conform", "mine.py:takes_packed", *BACKEND[1:], "--packed", "--shapes", "none").status == 0
+    assert (
+        refquant("conform", "mine.py:takes_packed", *BACKEND[1:], "--packed", "--shapes", "none").status == 0
+    )
 
 
 def test_a_pass_says_what_a_given_g_would_add(refquant):

@@ -11,7 +11,9 @@ TYPES = {"float32": np.dtype(np.float32), "bfloat16": BF16, "float16": np.dtype(
 
 def whole_blocks(x, scheme):
     """`x` padded with zeros."""
-    return np.pad(x, [(0, -n % (extent or 1)) for n, extent in zip(x.shape, RECIPES[scheme][1:], strict=True)])
+    return np.pad(
+        x, [(0, -n % (extent or 1)) for n, extent in zip(x.shape, RECIPES[scheme][1:], strict=True)]
+    )
 
 
 def right(scheme, op, dtype="float32", unit=None):

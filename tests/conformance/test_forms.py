@@ -13,6 +13,8 @@ from refquant.errors import InvalidValueError
 from tests.conformance.support import TYPES, report, right, whole_blocks
 from tests.faulty.sound import implementation, quietly, value_table
 
+pytestmark = pytest.mark.usefixtures("no_diagnosis")
+
 QUICK = {"shapes": ["none"]}
 
 
@@ -209,7 +211,9 @@ class Tensor:
 
     def as_strided(self, shape, strides, offset):
         size = self.array.itemsize
-        return Tensor(np.ndarray(shape, self.array.dtype, self.array, offset * size, [n * size for n in strides]))
+        return Tensor(
+            np.ndarray(shape, self.array.dtype, self.array, offset * size, [n * size for n in strides])
+        )
 
     def __dlpack__(self, **options):
         return self.array.__dlpack__(**options)
@@ -219,7 +223,9 @@ class Tensor:
 def torch(monkeypatch):
     types = TYPES | {name: np.dtype(name) for name in ("uint8", "int16")}
     cuda = SimpleNamespace(is_available=lambda: False)
-    monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(Tensor=Tensor, from_numpy=Tensor, cuda=cuda, **types))
+    monkeypatch.setitem(
+        sys.modules, "torch", SimpleNamespace(Tensor=Tensor, from_numpy=Tensor, cuda=cuda, **types)
+    )
 
 
 def test_a_function_that_takes_only_torch_gets_it(torch):

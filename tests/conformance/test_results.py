@@ -24,7 +24,9 @@ def reworked(scheme, op, change):
     ],
 )
 def test_natural_forms_pass(scheme, op, change):
-    rq.assert_conforms(reworked(scheme, op, change), scheme, op=op, level="smoke", strict=True, shapes=["none"])
+    rq.assert_conforms(
+        reworked(scheme, op, change), scheme, op=op, level="smoke", strict=True, shapes=["none"]
+    )
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ from tests.conformance.support import TYPES, report, right, whole_blocks
 from tests.faulty.sound import RECIPES, implementation, quietly
 from tests.helpers import DATA, bits
 
+pytestmark = pytest.mark.usefixtures("no_diagnosis")
 
 
 def faulty_unit(scheme, fault):
@@ -24,11 +25,16 @@ def faulty_unit(scheme, fault):
     cast = getattr(unit, "element", unit)
     signed, decode = cast.signed, cast.decode
     if fault in ("ties away", "ties to zero"):
-        cast.nearest = lambda size: np.searchsorted(cast.midpoints, size, "right" if "away" in fault else "left")
+        cast.nearest = lambda size: np.searchsorted(
+            cast.midpoints, size, "right" if "away" in fault else "left"
+        )
     elif fault == "truncation":
         cast.nearest = lambda size: np.searchsorted(cast.magnitudes, size, "right") - 1
     elif fault == "lost sign":
-        cast.signed, cast.decode = lambda code, negative: signed(code, False), lambda codes: abs(decode(codes))
+        cast.signed, cast.decode = (
+            lambda code, negative: signed(code, False),
+            lambda codes: abs(decode(codes)),
+        )
     elif fault.startswith("stale"):
         axis, value = int(fault.endswith("left")), unit.scale_value
         unit.scale_value = lambda scales: np.roll(value(scales), 1, axis)
@@ -47,7 +53,9 @@ def unseen(scheme, op, dtype, kind):
     good, calls = right(scheme, op, dtype), defaultdict(list)
     grids = shapes.grids(make_signature(scheme, op=op, dtype=dtype), kind, "smoke", False)
     # An element that is alone in its block cannot be just any tie.
-    wanted = {g.shape(g.signature.operands[0]) for g in grids if not 0 < g.short[1] == g.signature.shape[-1] - 1}
+    wanted = {
+        g.shape(g.signature.operands[0]) for g in grids if not 0 < g.short[1] == g.signature.shape[-1] - 1
+    }
 
     def record(*arguments):
         if arguments[0].shape in wanted:
@@ -59,7 +67,9 @@ def unseen(scheme, op, dtype, kind):
     faults = ["lost sign"] + ["ties away", "ties to zero", "truncation"] * (not op.startswith("de"))
     if scheme in RECIPES:
         faults += ["stale from above", "stale from the left"]
-        faults += ["amax without the first", "amax without the last"] * (op != "dequantize" and kind == "large")
+        faults += ["amax without the first", "amax without the last"] * (
+            op != "dequantize" and kind == "large"
+        )
     found = {}
     for shape, made in calls.items():
         expected = [good(*arguments) for arguments in made]
@@ -230,7 +240,10 @@ def test_an_amax_that_misses_the_end_of_a_short_block_is_caught():
     [
         ("transposed", lambda x: x.ravel("K").reshape(x.shape)),
         ("with padded rows", lambda x: x if x.base is None else np.resize(x.base.ravel("K"), x.shape)),
-        ("with a step between elements", lambda x: x if x.strides[1] != 2 * x.itemsize else x.base[:, : x.shape[1]]),
+        (
+            "with a step between elements",
+            lambda x: x if x.strides[1] != 2 * x.itemsize else x.base[:, : x.shape[1]],
+        ),
         ("at an offset of one element", lambda x: x.base[:-1].reshape(x.shape) if x.ctypes.data % 8 else x),
     ],
 )
@@ -265,7 +278,9 @@ def test_an_index_that_wraps_needs_huge(monkeypatch, scheme, wraps):
             first(result).flat[wrapped[2**20 :]] = first(result).ravel()[2**20 :]
         return result
 
-    assert ("repeats one pattern" in (text := report(function, scheme, shapes=["none", "huge"]))) == bool(wraps)
+    assert ("repeats one pattern" in (text := report(function, scheme, shapes=["none", "huge"]))) == bool(
+        wraps
+    )
     assert wraps or not text
 
 

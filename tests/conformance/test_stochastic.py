@@ -10,6 +10,8 @@ from refquant.vectors.stream import batches
 from tests.conformance.support import report, right
 from tests.faulty.sound import implementation
 
+pytestmark = pytest.mark.usefixtures("no_diagnosis")
+
 STOCHASTIC = {"rounding": "stochastic", "shapes": ["none"]}
 
 

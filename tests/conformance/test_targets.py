@@ -158,7 +158,7 @@ lines = [struct.pack(">f", (int(line, 16) ^ 8) - 8).hex() for line in sys.stdin]
         ("print('hello <world>')", 1, "printed something other than results"),
         ("lines[3] = 'oops'; print(*lines, sep='\\n')", 1, "line 4, 'oops', for the input '3'"),
         ("sys.stdout.buffer.write(bytes(range(256)))", 1, "printed something other than results"),
-        ("print(*['x' * 8] * 16, sep='\\n')", 1, "x or z digits"),
+        ("print(*['x' * 8] * len(lines), sep='\\n')", 1, "x or z digits"),
         ("while True: print('0' * 999)", 1, "printed far more"),
         ("print(*lines, sep='\\n'); sys.exit('out of luck')", 1, "crashed (exit status 1): out of luck"),
     ],

@@ -30,8 +30,8 @@ class Swizzle(Operation):
     takes_recipe = None
     dtypes = ("float32",)
     random_parts = (1, 16)
-    # Padded both ways; the smallest; one tile; several tiles; padded one way, and the other; tall; wide.
-    matrices = ((130, 5), (1, 1), (128, 4), (256, 12), (200, 8), (128, 6), (1031, 3), (3, 1030))
+    # Padded both ways; the smallest; one tile; many tiles; padded one way, and the other; tall; wide.
+    matrices = ((130, 5), (1, 1), (128, 4), (384, 128), (200, 8), (128, 6), (1031, 3), (3, 4099))
 
     def describe(self, signature: Signature) -> str:
         return f"swizzle of {' x '.join(map(str, signature.shape))}"
