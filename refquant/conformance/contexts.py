@@ -20,7 +20,7 @@ from ..vectors.signature import Signature
 from ..vectors.stream import parts, with_random
 from . import shapes
 from .bias import bias_batch, find_bias
-from .filling import SWEPT_ELEMENTS, by_scale, filled, fillings
+from .filling import SWEPT_ELEMENTS, Filling, by_scale, filled, fillings
 from .grid import Grid
 
 _SHORT_CALLS = (1, 2, 3, 7, 7, 7, 15, 31, 63)
@@ -46,6 +46,7 @@ class Contexts:
     problems: list[str] = field(default_factory=list)
     diagnosis: list[str] = field(default_factory=list)
     tried: list[str] = field(default_factory=list)
+    _can_ask: bool = True
 
     def run(self, ask: Ask, level: str, kinds: Sequence[str], *, small: bool = True) -> "Contexts":
         """Make the calls: `small` ones around each directed part, then those of each kind of shape."""
@@ -78,9 +79,22 @@ class Contexts:
         self.tried.append(kind)
         for grid in shapes.grids(self.signature, kind, level, self.packed):
             calls = fillings(grid, telling, directed, SWEPT_ELEMENTS[level] if kind == "large" else 0)
+            context = f"in {shapes.describe(grid)}"
             for filling in itertools.islice(calls, 1 if kind == "huge" else None):
-                if not self._holds(ask, f"in {shapes.describe(grid)}", filled(grid, filling), grid):
+                if not self._holds(ask, context, filled(grid, filling), grid):
+                    if directed and grid.repeats == 1 and not grid.view:
+                        self._diagnose(ask, context, filled(grid, Filling(directed[0], 2, 0)), grid)
                     return
+
+    def _diagnose(self, ask: Ask, context: str, batch: Batch, grid: Grid) -> None:
+        """From a call with directed vectors, since the telling ones are too alike to tell causes apart."""
+        batch = self.prepared(batch)
+        tally = self._tally(batch.signature)
+        if self._can_ask and not isinstance(answer := ask(batch, grid), TargetFailure):
+            tally.add(batch, *answer)
+        if tally.failures() > 1:  # one vector cannot confirm a cause
+            diagnose(tally, fed_global=self.fed_global, across=lambda _: grid.across, context=context)
+            self.diagnosis += tally.diagnosis
 
     def _tally(self, signature: Signature) -> Tally:
         """Waivers by id cannot name these vectors, but those by tag hold."""
@@ -137,6 +151,7 @@ class Contexts:
         if isinstance(answer, TargetFailure):
             if answer.fatal or not may_refuse:
                 self.problems.append(f"the target is right at first, but {context} it {answer.message}")
+                self._can_ask = False
             return not self.problems
         tally.add(batch, *answer)
         if not tally.failures():
@@ -144,10 +159,6 @@ class Contexts:
         difference = lane_difference(batch.signature, tally.mismatches[0])
         where = f"; {_where(tally, grid)}" if grid else ""
         self.problems.append(f"the target is right at first, but wrong {context}: {difference}{where}")
-        # No cause can be confirmed from one vector, nor from a tensor that the batch does not show as it was.
-        if grid is not None and tally.failures() > 1 and grid.repeats == 1 and not grid.view:
-            diagnose(tally, fed_global=self.fed_global, across=lambda _: grid.across, context=context)
-            self.diagnosis += tally.diagnosis
         return False
 
     def _is_unbiased(self, ask: Ask, like: Batch) -> bool:

@@ -18,10 +18,11 @@ _LISTED_CHECKS = 5
 
 @dataclass(frozen=True)
 class Tried:
-    """The kinds of shape that one operation was tried on, and the vectors left out for want of a given g."""
+    """The kinds of shape that one operation was tried on, and the vectors left out because of their g."""
 
     shapes: tuple[str, ...] = ()
     skipped: int = 0
+    fed_global: bool = False
 
 
 @dataclass
@@ -60,10 +61,10 @@ class Report:
                 "Shapes not tried where a vector is a matrix: any but those above, and strided ones."
             )
         if skipped := sum(tried.skipped for tried in self.tried):
-            notes.append(
-                f"Not tried: {skipped} vectors whose scale overflows or underflows under a given g; "
-                "they need --pass-global-scale."
-            )
+            why = "whose scale overflows or underflows under a given g; they need --pass-global-scale"
+            if any(tried.fed_global for tried in self.tried):
+                why = "whose g is too large or too small for a caller to give (§3.11)"
+            notes.append(f"Not tried: {skipped} vectors {why}.")
         if self.shard[0] == 1 and any(t.passed and t.signature.draws_its_own for t in self.tallies):
             notes.append(
                 "No bias was found. A generator of 4 or more independent bits fails that test by chance "

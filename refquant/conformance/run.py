@@ -203,7 +203,7 @@ def _conclude(options: RunOptions, results: RunResult, executor: Executor | None
         tally.diagnosis += contexts.diagnosis
         tried = contexts.tried
     tally.evidence.clear()
-    return Tried(tuple(tried), results.skipped)
+    return Tried(tuple(tried), results.skipped, target.is_fed_global)
 
 
 def conform(

@@ -14,12 +14,15 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar
 
+import numpy as np
+
 from .. import registry
 from ..commands import split_command
 from ..compare.verdicts import Answer, TargetFailure
 from ..errors import InvalidValueError, show, unknown_name
 from ..floats import Arrays
 from ..golden.hex import WordError, format_lines, parse_lines
+from ..options import check_global_scale
 from ..recipes.recipe import name_before_cast
 from ..vectors.batch import Batch, solve
 from ..vectors.signature import Signature
@@ -45,7 +48,15 @@ class Target:
         return self.convention.pass_global_scale
 
     def can_run(self, batch: Batch) -> bool:
-        return self.is_fed_global or not batch.needs_global
+        """Whether it can be given the batch's g. A function is handed none that §3.11 bars a caller from."""
+        if not self.convention.pass_global_scale:
+            return self.is_fed_global or not batch.needs_global
+        try:
+            for g in np.unique(batch.typed("global")):
+                check_global_scale(g, batch.signature.recipe)
+        except InvalidValueError:
+            return False
+        return True
 
     def prepared(self, batch: Batch) -> Batch:
         """The batch with the results that this target owes."""

@@ -47,6 +47,7 @@ def folder(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(("kind", "status"), [("same-value", 0), ("open", 1)])
+@pytest.mark.matrix(short=lambda status: status == 0)
 def test_accept_names_all_that_is_accepted(refquant, folder, kind, status):
     options = "--accept", kind, "--standard", "mx-1.1", "--stream", 1, "--shapes", "none", "--json", "r.json"
     assert refquant("conform", "mine.py:no_negative_zero", *SMOKE, *options).status == status
@@ -66,7 +67,7 @@ def test_accept_names_all_that_is_accepted(refquant, folder, kind, status):
         ("also_wrong_when_tall", "scale-floor", 1),
     ],
 )
-@pytest.mark.matrix(short=lambda status: status == 1)
+@pytest.mark.long
 def test_a_waiver_holds_in_every_shape_and_hides_nothing_else(refquant, folder, name, tag, status):
     (folder / "w.toml").write_text(f'format_version = 1\n[[waiver]]\ntag = "{tag}"\nreason = "Known."\n')
     outcome = refquant("conform", f"mine.py:{name}", *SMOKE, "--waivers", "w.toml")
@@ -74,12 +75,14 @@ def test_a_waiver_holds_in_every_shape_and_hides_nothing_else(refquant, folder, 
     assert "Shapes tried: large" in outcome.out
 
 
+@pytest.mark.long
 def test_a_function_that_takes_packed_codes(refquant):
     assert (
         refquant("conform", "mine.py:takes_packed", *BACKEND[1:], "--packed", "--shapes", "none").status == 0
     )
 
 
+@pytest.mark.long
 def test_a_pass_says_what_a_given_g_would_add(refquant):
     outcome = refquant("conform", "mine.py:nvfp4", "--scheme", "nvfp4", *SMOKE[2:], "--shapes", "none")
     assert outcome.status == 0
@@ -93,7 +96,7 @@ def test_a_pass_says_what_a_given_g_would_add(refquant):
         (["mine.py:nvfp4", *SMOKE, "--accept", "wrong"], "wrong"),
         (["mine.py:nvfp4", *SMOKE, "--standard", "mx-2"], "mx-2"),
         (["mine.py:nvfp4", *SMOKE, "--shapes", "raged"], "did you mean ragged"),
-        (["mine.py:nvfp4", *SMOKE, "--stream", "3"], "stream"),
+        ([*BACKEND, "--stream", "3"], "stream"),
         (["mine.py:nvfp4", *SMOKE, "--arrays", "jax"], "jax"),
         (["cat", *SMOKE, "--shapes", "ragged"], "one vector a line"),
         ([*BACKEND, "--packed"], "only a function"),
@@ -112,6 +115,6 @@ def test_an_error_leaves_no_older_passing_report(refquant, folder, arguments, wo
 
 def test_only_our_own_reports_are_discarded_and_only_with_force(refquant, folder):
     assert refquant("conform", *BACKEND, "--json", "r.json").status == 0
-    assert refquant("conform", "absent.py:f", *SMOKE, "--json", "r.json").status == 2
-    assert refquant("conform", "absent.py:f", *SMOKE, "--json", "mine.py", "--force").status == 2
+    assert refquant("conform", "absent", *SMOKE, "--json", "r.json").status == 2
+    assert refquant("conform", "absent", *SMOKE, "--json", "mine.py", "--force").status == 2
     assert (folder / "r.json").exists() and (folder / "mine.py").exists()

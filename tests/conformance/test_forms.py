@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+import refquant as rq
 from refquant.errors import InvalidValueError
 from tests.conformance.support import TYPES, report, right, whole_blocks
 from tests.faulty.sound import implementation, quietly, value_table
@@ -86,6 +87,7 @@ def test_a_fault_in_a_form_is_not_hidden(codes, scales, words):
     assert words in report(reworked("mxfp4", codes, scales), "mxfp4", **QUICK)
 
 
+@pytest.mark.long
 def test_packed_casts_get_whole_bytes():
     def encode(x):
         assert len(x) % 2 == 0
@@ -135,7 +137,21 @@ def test_a_function_that_is_handed_g_meets_both_ends_of_the_scale():
     assert report(lambda x, g: right("nvfp4", "quantize")(x)[:2], "nvfp4", **options)
 
 
+@pytest.mark.parametrize("scheme", ["nvfp4@te-2.20", "nvfp4@torchao-0.18"])
+@pytest.mark.matrix(short=lambda scheme: "te-" in scheme)
+def test_a_function_is_handed_no_g_that_a_caller_may_not_give(scheme):
+    """§3.11"""
+
+    def quantize(x, g):
+        q = rq.quantize(x, scheme, global_scale=g, backend="numpy")
+        return q.codes, q.scales
+
+    assert not report(quantize, scheme, pass_global_scale=True, strict=True, **QUICK)
+    assert "too small for a caller to give" in report(lambda x, g: None, scheme, pass_global_scale=True)
+
+
 @pytest.mark.parametrize("scheme", ["mxfp4", "nvfp4", "fp8_row"])
+@pytest.mark.matrix(short=lambda scheme: scheme == "mxfp4")
 def test_fake_quantize_may_return_the_inputs_type_or_float32(scheme):
     options = {"op": "fake_quantize", "dtype": "float16", **QUICK}
     assert not report(right(scheme, "fake_quantize", "float16"), scheme, **options)

@@ -42,6 +42,7 @@ def exact(width):
     ("scheme", "op", "width"),
     [("e2m1", "encode", 1), ("e4m3", "encode", 32), ("mxfp4", "quantize", 8), ("nvfp4", "fake_quantize", 16)],
 )
+@pytest.mark.matrix(short=lambda width: width <= 8)
 def test_a_threshold_that_is_one_off_is_caught(scheme, op, width):
     faults = [
         lambda f, r: (f > 1 - r / 2**width) | (f == 1),
@@ -80,7 +81,7 @@ def drawing(chance, bits=24, seed=0):
         ("fp8_tensor", "quantize", "float32", 24),
     ],
 )
-@pytest.mark.matrix(short=lambda scheme: scheme == "e2m1")
+@pytest.mark.long
 def test_a_fair_generator_passes_and_a_slightly_biased_one_fails(scheme, op, dtype, bits):
     options = {"op": op, "dtype": dtype, "rounding": "stochastic"}
     assert not report(rounding(scheme, op, drawing(lambda f: f, bits), dtype), scheme, **options)
@@ -90,7 +91,8 @@ def test_a_fair_generator_passes_and_a_slightly_biased_one_fails(scheme, op, dty
 @pytest.mark.parametrize(
     ("goes_up", "words"),
     [
-        (lambda f, r: f > 0.5, "is biased"),
+        (drawing(lambda f: f), ""),
+        (lambda f, r: f > 0.5, "100.00% round away"),
         (lambda f, r: f == 1, "is biased"),
         (drawing(lambda f: (f > 0) / 2), "is biased"),
         (drawing(lambda f: f, bits=2), "is biased"),
@@ -98,8 +100,10 @@ def test_a_fair_generator_passes_and_a_slightly_biased_one_fails(scheme, op, dty
         (lambda f, r: drawing(lambda f: f)(f, r) ^ (f == 1), " wrong"),
     ],
 )
-def test_other_generators_fail(goes_up, words):
-    assert words in report(rounding("e2m1", "encode", goes_up), "e2m1", **STOCHASTIC)
+@pytest.mark.matrix(short=lambda words: words != "is biased")
+def test_a_generator_must_be_fair_and_give_a_neighbour(goes_up, words):
+    text = report(rounding("e2m1", "encode", goes_up), "e2m1", **STOCHASTIC)
+    assert words in text if words else not text
 
 
 def test_false_alarms_are_no_more_frequent_than_stated(monkeypatch):

@@ -41,6 +41,10 @@ def changes(x):
     x[...] = 1
     return result
 
+def tiled(x):
+    q = rq.quantize(x, rq.get_recipe("mxfp4").replace(rounding="ties_away"), backend="numpy")
+    return (q.codes, q.scales) if x.shape == (128, 128) else good(x)
+
 def one_block_a_row(x):
     codes, scales = good(x)
     return codes, scales[:, :1].repeat(scales.shape[1], 1)
@@ -85,6 +89,13 @@ def test_a_misbehaving_function_is_reported_as_that(refquant, targets, name, wor
     outcome = refquant("conform", f"mine.py:{name}", *SMOKE)
     assert (outcome.status, outcome.err) == (1, "")
     assert words in outcome.out
+
+
+@pytest.mark.long
+def test_a_fault_on_one_path_gets_its_cause(refquant, targets):
+    (cause,) = (s for s in refquant("conform", "mine.py:tiled", *SMOKE).out.splitlines() if "(explains " in s)
+    assert cause.startswith("  in a call of shape 128 x 128: ")
+    assert "ties go away from zero" in cause
 
 
 def test_a_hanging_function_is_ended(refquant, targets):
