@@ -35,7 +35,7 @@ Ask: TypeAlias = Callable[[Batch, Grid | None], Answer]
 class Contexts:
     """The further calls for one signature whose vectors have all passed. They end at the first failure.
 
-    tried: the kinds of shape that were tried in full. fed_global, packed, prepared: the target's own.
+    tried: the kinds of shape that it came to. fed_global, packed, prepared: the target's own.
     """
 
     signature: Signature
@@ -57,7 +57,8 @@ class Contexts:
 
         def passing(*tensors: str) -> list[list[Batch]]:
             chosen = (part for part in listed if part.name.partition("-")[2] in tensors)
-            return [[self._passing(ask, batch) for batch in part.batches()] for part in chosen]
+            needed = (itertools.islice(part.batches(), None if kinds else 1) for part in chosen)
+            return [[self._passing(ask, batch) for batch in part] for part in needed]
 
         main = passing("", "unit") if small or kinds else []
         firsts = [part[0] for part in main if small and part and len(part[0])]
@@ -127,7 +128,9 @@ class Contexts:
         for operands in signature.op.telling(PartPlan(signature.nearest, False, draws)):
             few = next(with_random(signature, {k: v[:count] for k, v in operands.items()}, None, draws))
             pool = by_scale(self._passing(ask, dataclasses.replace(like, name="telling").with_operands(few)))
-            if not self.rules.waivers and not self._holds(ask, "on further vectors", pool):
+            grid = Grid.square(signature, len(pool) if signature.stacks else 1)
+            context = f"on further vectors, in {shapes.describe(grid)}"
+            if not self.rules.waivers and not self._holds(ask, context, pool):
                 return []
             pools += [pool] if len(pool) >= _FEWEST else []
         return pools

@@ -124,10 +124,8 @@ def _blocks(grid: Grid, filling: Filling, rows: Array, edges: Array) -> Batch:
     if moved:
         x, index = operands["input"], rows[:, 0] if signature.has_closed_block else np.arange(count)
         lane = (filling.lane + filling.spread * (index - index.max()) * _stride(lanes)) % lanes
-        at = (
-            np.arange(count),
-            np.minimum(lane // width, down - 1) * width + np.minimum(lane % width, across - 1),
-        )
+        row, column = np.minimum(lane // width, down - 1), np.minimum(lane % width, across - 1)
+        at = np.arange(count), row * width + column
         x[at] = tops[rows].max(axis=1) | x[at] & patterns.sign
         if not signature.has_closed_block:  # the pool has one scale
             factors = np.ldexp(np.float32(1), -((index + filling.order) % 5))[:, None]

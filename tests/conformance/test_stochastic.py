@@ -92,7 +92,7 @@ def test_a_fair_generator_passes_and_a_slightly_biased_one_fails(scheme, op, dty
     ("goes_up", "words"),
     [
         (drawing(lambda f: f), ""),
-        (lambda f, r: f > 0.5, "100.00% round away"),
+        (lambda f, r: f > 0.5, "% round away from zero, where"),
         (lambda f, r: f == 1, "is biased"),
         (drawing(lambda f: (f > 0) / 2), "is biased"),
         (drawing(lambda f: f, bits=2), "is biased"),
