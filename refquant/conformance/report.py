@@ -18,10 +18,11 @@ _LISTED_CHECKS = 5
 
 @dataclass(frozen=True)
 class Tried:
-    """The kinds of shape that one operation was tried on, and the vectors left out for want of a given g."""
+    """The kinds of shape that one operation was tried on, and the vectors left out because of their g."""
 
     shapes: tuple[str, ...] = ()
     skipped: int = 0
+    fed_global: bool = False
 
 
 @dataclass
@@ -49,22 +50,25 @@ class Report:
         done = [kind for kind in KINDS if shaped and all(kind in kinds for kinds in shaped)]
         words = dict(KINDS)
         if sizes := [huge_gigabytes(signature) for signature, _ in pairs if not signature.op.matrices]:
-            words["huge"] += f", in {max(sizes):.0f} GB beside the target's own"
+            words["huge"] += f", whose arguments and results take {max(sizes):.1f} GB"
         notes = [
             f"Shapes {verb}: {'; '.join(f'{kind} ({words[kind]})' for kind in kinds)}."
             for verb, kinds in (("tried", done), ("not tried", [kind for kind in KINDS if kind not in done]))
             if kinds and shaped
         ]
-        if skipped := sum(tried.skipped for tried in self.tried):
+        if len(shaped) < len(pairs):
             notes.append(
-                f"Not tried: {skipped} vectors whose scale overflows or underflows under a given g; they need --pass-global-scale."
+                "Shapes not tried where a vector is a matrix: any but those above, and strided ones."
             )
-        if (
-            any(tally.passed and tally.signature.draws_its_own for tally in self.tallies)
-            and self.shard[0] == 1
-        ):
+        if skipped := sum(tried.skipped for tried in self.tried):
+            why = "whose scale overflows or underflows under a given g; they need --pass-global-scale"
+            if any(tried.fed_global for tried in self.tried):
+                why = "whose g is too large or too small for a caller to give (§3.11)"
+            notes.append(f"Not tried: {skipped} vectors {why}.")
+        if self.shard[0] == 1 and any(t.passed and t.signature.draws_its_own for t in self.tallies):
             notes.append(
-                f"No bias was found. A generator of 4 or more independent bits fails that test by chance once in {1 / FALSE_ALARMS:,.0f} runs at most."
+                "No bias was found. A generator of 4 or more independent bits fails that test by chance "
+                f"once in {1 / FALSE_ALARMS:,.0f} runs at most."
             )
         return notes
 

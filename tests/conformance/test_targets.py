@@ -41,6 +41,10 @@ def changes(x):
     x[...] = 1
     return result
 
+def tiled(x):
+    q = rq.quantize(x, rq.get_recipe("mxfp4").replace(rounding="ties_away"), backend="numpy")
+    return (q.codes, q.scales) if x.shape == (128, 128) else good(x)
+
 def one_block_a_row(x):
     codes, scales = good(x)
     return codes, scales[:, :1].repeat(scales.shape[1], 1)
@@ -73,17 +77,25 @@ def test_a_function_passes_and_its_printing_stays_out_of_the_report(refquant, ta
         ("reads_input", "raised EOFError"),
         ("nothing", "returned None"),
         ("flat", "wrong shape"),
-        ("floats", "not float32"),
+        ("floats", "not a value of e2m1"),
         ("too_wide", "from 0 to 15"),
         ("with_g", "has none"),
         ("changes", "changed its input"),
         ("one_block_a_row", " wrong"),
     ],
 )
+@pytest.mark.matrix(short=lambda name: name in ("raises", "crashes"))
 def test_a_misbehaving_function_is_reported_as_that(refquant, targets, name, words):
     outcome = refquant("conform", f"mine.py:{name}", *SMOKE)
     assert (outcome.status, outcome.err) == (1, "")
     assert words in outcome.out
+
+
+@pytest.mark.long
+def test_a_fault_on_one_path_gets_its_cause(refquant, targets):
+    (cause,) = (s for s in refquant("conform", "mine.py:tiled", *SMOKE).out.splitlines() if "(explains " in s)
+    assert cause.startswith("  in a call of shape 128 x 128: ")
+    assert "ties go away from zero" in cause
 
 
 def test_a_hanging_function_is_ended(refquant, targets):
@@ -157,7 +169,7 @@ lines = [struct.pack(">f", (int(line, 16) ^ 8) - 8).hex() for line in sys.stdin]
         ("print('hello <world>')", 1, "printed something other than results"),
         ("lines[3] = 'oops'; print(*lines, sep='\\n')", 1, "line 4, 'oops', for the input '3'"),
         ("sys.stdout.buffer.write(bytes(range(256)))", 1, "printed something other than results"),
-        ("print(*['x' * 8] * 16, sep='\\n')", 1, "x or z digits"),
+        ("print(*['x' * 8] * len(lines), sep='\\n')", 1, "x or z digits"),
         ("while True: print('0' * 999)", 1, "printed far more"),
         ("print(*lines, sep='\\n'); sys.exit('out of luck')", 1, "crashed (exit status 1): out of luck"),
     ],
