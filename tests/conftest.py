@@ -15,30 +15,13 @@ os.environ.setdefault("REFQUANT_CACHE", str(Path(__file__).parent.parent / ".pyt
 # Otherwise each Python that a test starts spends a third of its start-up on threads that it never uses.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
-# The `matrix` marks of tests that do not carry their own.
-MATRICES = {
-    "conformance/test_faults.py::test_every_fault_is_caught_and_judged_fairly": lambda fault: (
-        fault.op != "quantize" or fault.scheme == "mxfp4" or "block-scale-ties" in fault.name
-    ),
-    "conformance/test_faults.py::test_a_correct_implementation_passes_strictly": lambda scheme: (
-        scheme in ("e2m1", "e4m3", "e8m0", "int4", "mxfp4", "fp8_row")
-    ),
-    "conformance/test_faults.py::test_the_cause_is_named": lambda name: name.startswith(
-        ("cast-", "element-ties", "amax-ignores", "lanes-", "dequantize-")
-    ),
-    "conformance/test_faults.py::test_a_librarys_variant_is_recognised": lambda name: "modelopt" in name,
-}
-
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """A case of a matrix is long unless `short`, given the parameters that it names, accepts it."""
     for item in items:
         given = item.callspec.params if hasattr(item, "callspec") else {}
-        rules = [mark.kwargs["short"] for mark in item.iter_markers("matrix")]
-        if rule := MATRICES.get(item.nodeid.removeprefix("tests/").partition("[")[0]):
-            rules.append(rule)
-        for short in rules:
+        for short in (mark.kwargs["short"] for mark in item.iter_markers("matrix")):
             names = given.keys() & inspect.signature(short).parameters
             if not short(**{name: given[name] for name in names}):
                 item.add_marker(pytest.mark.long)

@@ -14,6 +14,7 @@ from ..compare.verdicts import Answer, Rules, TargetFailure
 from ..diagnosis.causes import diagnose
 from ..vectors.batch import Batch
 from ..vectors.cases import PartPlan
+from ..vectors.coverage import input_sizes
 from ..vectors.draws import Draws
 from ..vectors.patterns import thin
 from ..vectors.signature import Signature
@@ -119,7 +120,10 @@ class Contexts:
             for some in np.split(rows, np.cumsum(_SHORT_CALLS[:-1])):
                 yield f"in an array of length {len(some)}", batch.take(some)
         elif not batch.tagged(*self.signature.op.open_tags).any():
-            yield from self.signature.op.contexts(batch.take(thin(len(batch), _BLOCKS)))
+            rows = thin(len(batch), _BLOCKS)
+            if batch.amax is not None:  # the block that holds A keeps g as it was
+                rows = np.append(rows, input_sizes(batch).max(axis=1).argmax())
+            yield from self.signature.op.contexts(batch.take(rows))
 
     def _telling(self, ask: Ask, like: Batch) -> list[Batch]:
         """The op's own vectors to fill tensors with. They are new, so they are first put in a plain call."""
@@ -156,6 +160,18 @@ class Contexts:
                 self.problems.append(f"the target is right at first, but {context} it {answer.message}")
                 self._can_ask = False
             return not self.problems
+        special = batch.tagged(*self.signature.op.open_tags)
+        derives_g = self.signature.has_global and not self.fed_global
+        if (
+            special.any()
+            and derives_g
+            and not np.array_equal(answer[0].get("global", []), batch.data["global"])
+        ):
+            return True  # no standard says what A is then, so the other blocks count only under the right g
+        if special.any() and any(waiver.id != "*" for waiver in self.rules.waivers):
+            # Such a waiver may be for blocks like these, whose ids it cannot name.
+            batch, answer = batch.take(~special), ({k: v[~special] for k, v in answer[0].items()}, {})
+            grid = None
         tally.add(batch, *answer)
         if not tally.failures():
             return True

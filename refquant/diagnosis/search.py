@@ -109,6 +109,8 @@ def _options(
         conditions = fit_conditions(stage, mended, spoiled, not fault.mechanism)
         # Where an earlier cause is wrong, what the target gives may be stated, but no mechanism guessed.
         patches = conditions and (mended & earlier).any() and not fault.family.startswith(_LITERAL)
+        if conditions and fault.changes.keys() & {"format", "element"}:
+            continue  # no unit has another format in part
         if conditions and causes and fault.mechanism and mended.any(axis=1).sum() < 16:
             continue  # some condition fits any few results
         if conditions is not None and not patches:
@@ -153,11 +155,10 @@ def _search(stage: Stage, only: Collection[str] | None = None) -> tuple[list[Cau
     # A narrow condition can make nearly any fault fit a few results, so the rest must be explained too.
     sound: list[Cause] = []
     for cause in attempts[0][0]:
-        share = acts(stage, [*sound, cause], cause).sum() / stage.wrong.sum()
+        share = acts(stage, [*sound, cause], cause).any(axis=1).sum() / stage.wrong.any(axis=1).sum()
         measured = any(c.cost > 0.6 and c.name != ORDINARY for c in cause.conditions)
-        if cause.fault.cost > 3 or share < (0.95 if measured else 2 / 3):
-            break
-        sound.append(cause)
+        if cause.fault.cost <= 3 and share >= (0.95 if measured else 2 / 3):
+            sound.append(cause)
     return sound, False
 
 

@@ -260,12 +260,12 @@ def telling_blocks(plan: PartPlan) -> Iterator[Arrays]:
     middle = int(np.searchsorted(b.bounds.tops, b.bounds.ordinary_amax[0]))
     tops = b.bounds.tops[max(middle - 8, 0) : middle + 8] if closed else b.bounds.ordinary_amax
     which, signs = plan.draws.below(len(tops), count), b.signs(count, plan.lanes)
+    if recipe.global_scale and closed:  # the first block holds A
+        tops, which[0] = np.append(tops, ceiling), len(tops)
     steps, amax = b.bounds.element_steps(tops)[:, : recipe.element.max_code], tops[which]
     values = b.bounds.code_values(tops)[:, 1:]
     for sizes, flip in ((steps[:, 2::2] - 1, 0), (steps[:, 1::2], grid.sign), (values, 0)):
         if sizes.size:
             picked = sizes[which[:, None], plan.draws.below(sizes.shape[1], count, plan.lanes)]
             rows = b.place(np.minimum(picked, amax[:, None]), amax) | (signs ^ flip)
-            if recipe.global_scale and closed:
-                rows[0, -1] = ceiling
             yield {"input": grid.stored(rows)}

@@ -10,12 +10,6 @@ from tests.faulty import FAULTS, correct
 from tests.helpers import ROOT
 
 
-@pytest.fixture
-def undiagnosed(monkeypatch):
-    """The verdict alone is quicker."""
-    monkeypatch.setattr("refquant.conformance.run.diagnose", lambda *_, **__: None)
-
-
 def fails(fault, strict):
     """Whether `standard` fails the fault for its results, and not for raising."""
     try:
@@ -28,7 +22,7 @@ def fails(fault, strict):
 
 @pytest.mark.matrix(short=lambda fault: fault.op != "quantize" or "element-ties" in fault.name)
 @pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.name)
-def test_every_fault_is_caught_and_judged_fairly(fault, undiagnosed):
+def test_every_fault_is_caught_and_judged_fairly(fault, no_diagnosis):
     assert fails(fault, strict=False) != fault.strict_only
     assert not fault.strict_only or fails(fault, strict=True)
 

@@ -18,6 +18,7 @@ from ..batch import Batch, solve
 from ..boundaries import Boundaries, find_boundaries, scale_ends, tensor_amaxes
 from ..cases import MAXIMUM_DIAGONAL, Cases, Maker, PartPlan
 from ..coverage import BinGroup, end_bins, input_class_bins, input_sizes, lane_bins, named_bins, tie_bins
+from ..draws import Draws
 from ..operation import CText, Operation
 from ..patterns import Patterns
 from ..quantize_cases import beyond_makers, directed_makers, random_cases, telling_blocks
@@ -26,6 +27,8 @@ from ..tags import near_range_end
 
 _NO_EFFECT = (*NOTES, "decode", "amax_from_global")
 _C_COLUMNS = ("tensor_amax", "global", "scales", "input", "codes")
+
+_BESIDE_SPECIALS = 30  # blocks, which a call lays out as 6 x 5
 
 
 def _stage(batch: Batch, field: str, stage: str) -> Array:
@@ -204,13 +207,18 @@ class Quantize(Operation):
         return telling_blocks(plan)
 
     def contexts(self, batch: Batch) -> Iterator[tuple[str, Batch]]:
-        # With a global scale, a NaN may fairly spoil the whole tensor.
-        if batch.signature.stacks and not batch.signature.has_global:
-            operands = {f.name: batch.data[f.name].repeat(2, axis=0) for f in batch.signature.operands}
-            yield "when each block comes twice", batch.with_operands(operands)
-            operands["input"] = operands["input"].copy()
-            operands["input"].view(batch.signature.float_dtype)[1::2, 0] = np.nan
-            yield "when another block holds a NaN", batch.with_operands(operands)
+        signature, draws = batch.signature, Draws("specials")
+        if not signature.stacks:
+            return
+        rows = np.arange(_BESIDE_SPECIALS) % len(batch)
+        operands = {field.name: batch.data[field.name][rows] for field in self.arguments(signature)}
+        yield "when its blocks come several times", batch.with_operands(operands)
+        # No symmetry of the grid takes the special blocks onto each other.
+        special, x = np.array([1, 2, 7, 15, 28]), operands["input"].copy()
+        x[special, draws.below(signature.lanes, 5)] = Patterns(signature.float_dtype).specials()[
+            [2, 0, 2, 1, 2]
+        ]
+        yield "when other blocks hold a NaN or an infinity", batch.with_operands(operands | {"input": x})
 
     def on_backend(self, signature: Signature, backend: str) -> Callable[..., Any]:
         def quantize(x: Array, *random: Array) -> tuple[Array, Array, Any]:
