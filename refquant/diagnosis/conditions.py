@@ -262,6 +262,12 @@ def fit_conditions(stage: Stage, mended: Array, spoiled: Array, sizes: bool) -> 
     return (best,) if best and best.test(good[best.name]).any() else None
 
 
+def lie_apart(stage: Stage, some: Array, others: Array) -> bool:
+    """Whether one or two conditions hold for all of `some` results, and for none of the `others`."""
+    ones, twos = ({name: _values(stage, name)[at] for name in features(stage)} for at in (some, others))
+    return _separating(features(stage), ones, twos) is not None
+
+
 def common_conditions(stage: Stage, wrong: Array) -> list[Condition]:
     """Conditions that all these results meet, and that most others do not: the narrowest first."""
     found = []

@@ -1,13 +1,13 @@
 """Finding the causes of one stage's wrong results on half of the vectors, and confirming them on the rest."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from ..floats import Array, bits_of
 from ..vectors.draws import Draws
-from .conditions import ORDINARY, Condition, fit_conditions, holds
+from .conditions import ORDINARY, Condition, fit_conditions, holds, lie_apart
 from .faults import hypotheses
 from .naming import nearest
 from .sample import RESULT, Fault, Stage
@@ -46,6 +46,9 @@ class Cause:
         )
 
 
+_Finalists = Callable[[Sequence[Cause], Array], list[Fault]]
+
+
 def _cost(causes: Sequence[Cause]) -> float:
     """One fault is likelier than several."""
     return sum(cause.cost for cause in causes) + 1.5 * (len(causes) - 1)
@@ -82,8 +85,9 @@ def _finalists(stage: Stage, causes: Sequence[Cause], wrong: Array, faults: Sequ
             still = few.differ(patterns, few.actual)
             if mended := int((wrong[rows] & ~still).sum()):
                 scores.append((-mended, int(still.sum()), fault.cost, fault))
+    tables, scores = [s for s in scores if s[2] >= _TABLE], [s for s in scores if s[2] < _TABLE]
     by_gain, by_rest = sorted(scores, key=lambda s: (s[0], s[2], s[1])), sorted(scores, key=lambda s: s[1:3])
-    return list(dict.fromkeys(score[-1] for score in (*by_rest[:_FINALISTS], *by_gain[:_FINALISTS])))
+    return list(dict.fromkeys(s[-1] for s in (*by_rest[:_FINALISTS], *by_gain[:_FINALISTS], *tables)))
 
 
 def _options(
@@ -117,16 +121,13 @@ def _options(
             yield Cause(fault, conditions), wrong & ~(mended & holds(conditions, stage))
 
 
-def _greedy(
-    stage: Stage, only: Collection[str] | None, loose: bool, tables: bool
-) -> tuple[list[Cause], bool]:
+def _greedy(stage: Stage, finalists: _Finalists, loose: bool, tables: bool) -> tuple[list[Cause], bool]:
     """Add the cause that leaves least, again and again. Also tells whether nothing is left."""
     causes: list[Cause] = []
     wrong = stage.wrong
     while wrong.any() and len(causes) < MAX_CAUSES:
-        faults = [f for f in hypotheses(stage, _everywhere(causes), wrong, only) if tables or f.cost < _TABLE]
-        faults = [f for f in faults if (f.family or f.words) not in {cause.family for cause in causes}]
-        options = _options(stage, causes, _finalists(stage, causes, wrong, faults), loose)
+        faults = [fault for fault in finalists(causes, wrong) if tables or fault.cost < _TABLE]
+        options = _options(stage, causes, faults, loose)
         best = nearest(options, lambda option: (int(option[1].sum()), round(option[0].cost, 3)))
         if not best:
             break
@@ -142,24 +143,41 @@ def _greedy(
     return causes, not wrong.any()
 
 
+def _stands_alone(stage: Stage, cause: Cause) -> bool:
+    """Whether a cause that leaves some results wrong may be printed.
+
+    Nearly any fault fits a part of another's results. So it must give most, and the rest must lie elsewhere.
+    """
+    shows, left = acts(stage, [cause], cause), stage.differ(predict(stage, [cause]), stage.actual)
+    share = shows.any(axis=1).sum() / stage.wrong.any(axis=1).sum()
+    measured = any(c.cost > 0.6 and c.name != ORDINARY for c in cause.conditions)
+    if cause.fault.cost > 3 or share < (0.95 if measured else 2 / 3) or not left.any():
+        return False
+    return not (left & holds(cause.conditions, stage)).any() or lie_apart(stage, left, shows)
+
+
 def _search(stage: Stage, only: Collection[str] | None = None) -> tuple[list[Cause], bool]:
     """The simplest causes of all that is wrong. Failing that, a plain one that gives most of it."""
-    attempts = [_greedy(stage, only, loose=False, tables=False)]
+    known: dict[tuple[str, ...], list[Fault]] = {}
+
+    def finalists(causes: Sequence[Cause], wrong: Array) -> list[Fault]:
+        if (key := tuple(cause.words for cause in causes)) not in known:
+            used = {cause.family for cause in causes}
+            faults = hypotheses(stage, _everywhere(causes), wrong, only)
+            known[key] = _finalists(
+                stage, causes, wrong, [f for f in faults if (f.family or f.words) not in used]
+            )
+        return known[key]
+
+    attempts = [_greedy(stage, finalists, loose=False, tables=False)]
     for loose, tables in ((True, False), (False, True)):
         causes, whole = attempts[-1]
         if whole and _cost(causes) < _TABLE:
             break
-        attempts.append(_greedy(stage, only, loose, tables))
+        attempts.append(_greedy(stage, finalists, loose, tables))
     if whole_ones := [causes for causes, whole in attempts if whole]:
         return min(whole_ones, key=_cost), True
-    # A narrow condition can make nearly any fault fit a few results, so the rest must be explained too.
-    sound: list[Cause] = []
-    for cause in attempts[0][0]:
-        share = acts(stage, [*sound, cause], cause).any(axis=1).sum() / stage.wrong.any(axis=1).sum()
-        measured = any(c.cost > 0.6 and c.name != ORDINARY for c in cause.conditions)
-        if cause.fault.cost <= 3 and share >= (0.95 if measured else 2 / 3):
-            sound.append(cause)
-    return sound, False
+    return [cause for cause in attempts[0][0] if _stands_alone(stage, cause)][:1], False
 
 
 def acts(stage: Stage, causes: Sequence[Cause], cause: Cause) -> Array:

@@ -8,6 +8,7 @@ import pytest
 
 import refquant as rq
 from refquant.recipes import catalog
+from tests.conformance.test_stochastic import rounding
 from tests.faulty import FAULTS, correct
 from tests.faulty.sound import implementation, quietly
 from tests.mutants.scoring import diagnosis_of
@@ -300,3 +301,17 @@ def test_a_flag_that_is_wrong_for_infinity_alone_is_named(refquant, tmp_path):
 
     lines = verified(refquant, tmp_path, "e5m2", change, "--flags", "--no-saturate")
     assert causes_in(lines) == ["the flag inexact is set, but only for an infinity"]
+
+
+@pytest.mark.parametrize(
+    ("goes_up", "words"),
+    [
+        (lambda f, r: r / 16 < f, "a number rounds up where r / 2^n < f"),
+        # Wherever rounding to nearest would differ from the reference, this one agrees with it.
+        (lambda f, r: (r / 16 < f) ^ ((r == 3) & (f > 0.8)), None),
+    ],
+)
+def test_stochastic_rounding_is_not_taken_for_another_mode(goes_up, words):
+    options = {"rounding": "stochastic", "random_width": 4, "level": "smoke"}
+    found = causes(rounding("e2m1", "encode", goes_up), "e2m1", **options)
+    assert [cause.partition(",")[0] for cause in found] == [words] * bool(words)

@@ -10,6 +10,7 @@ from ...floats import INFINITY, Array, bits_of, widen
 from ...formats import Format
 from ...reference.casts import code_values, round_magnitude
 from ...reference.trace import Trace
+from ..conditions import cast_of
 from ..sample import RESULT, Fault
 from .measuring import LISTED, Measurements, commonest, lookup, number, simplest
 
@@ -48,8 +49,9 @@ def rounding_hook(fmt: Format, rule: Callable[[Array, Array], Array], y: Array, 
 def _rule(
     seen: Measurements, words: str, cost: float, family: str, rule: Callable[[Array, Array], Array]
 ) -> Fault:
-    assert seen.cast
-    stage, fmt = seen.cast
+    cast = cast_of(seen.stage)
+    assert cast
+    stage, fmt = cast
     return Fault(
         "in the scale, " * (stage == "t") + words,
         cost,
@@ -86,7 +88,7 @@ def _nearest_even(lower: Array, fraction: Array) -> Array:
 
 def rounding(seen: Measurements) -> Iterator[Fault]:
     """Another point from which numbers round up, or bits below the last place that do not count."""
-    if not seen.cast:
+    if not cast_of(seen.stage) or seen.field.kind is None:
         return
     yield _rule(seen, "ties go to the odd code", 1.2, "odd", lambda c, f: _nearest_even(c + 1, f))
     yield _rule(seen, "values are rounded away from zero", 1.2, "away", lambda _, f: f > 0)
@@ -122,6 +124,8 @@ def rounding(seen: Measurements) -> Iterator[Fault]:
             f"without {kept}",
             partial(lambda k, c, f: _nearest_even(c, f - np.floor(f * 2**k) % 2 / 2**k), kept),
         )
+    if not seen.cast:
+        return
     _, fraction, steps = _decisions(seen)
     ups, downs = fraction[steps == 1], fraction[steps == 0]
     if len(ups) and len(downs) and 0 < (low := float(downs.max())) <= (high := float(ups.min())):
@@ -136,6 +140,29 @@ def rounding(seen: Measurements) -> Iterator[Fault]:
             "even",
             lambda c, f: (f > point) | ((f == point) & (c % 2 == 1)),
         )
+
+
+def _with_noise(fmt: Format, rule: Callable[[Array, Array, float], Array], y: Array, run: Trace) -> Array:
+    assert run.noise
+    unit = 2.0**-run.noise.width
+    r = run.noise.bits * unit
+    return rounding_hook(fmt, lambda _, f: rule(f, r, unit), y, run)
+
+
+def thresholds(seen: Measurements) -> Iterator[Fault]:
+    """Stochastic rounding that holds the fraction f against the random bits in another way."""
+    signature = seen.stage.sample.batch.signature
+    rules: dict[str, Callable[[Array, Array, float], Array]] = {
+        "f + r / 2^n > 1": lambda f, r, _: f + r > 1,
+        "f + (r + 1) / 2^n >= 1": lambda f, r, unit: (f + r + unit >= 1) & (f > 0),
+        "f + (r + 1) / 2^n > 1": lambda f, r, unit: f + r + unit > 1,
+        "r / 2^n < f": lambda f, r, _: r < f,
+        "r / 2^n <= f": lambda f, r, _: (r <= f) & (f > 0),
+        "(r + 1) / 2^n <= f": lambda f, r, unit: r + unit <= f,
+    }
+    for text, rule in rules.items() if signature.random_width else ():
+        words = f"a number rounds up where {text}, and not where f + r / 2^n >= 1 (§2.7)"
+        yield Fault(words, 1.1, "y", partial(_with_noise, signature.cast.format, rule), family=text)
 
 
 def _place(lower: Array, fraction: Array) -> Array:
@@ -271,4 +298,4 @@ def ranges(seen: Measurements) -> Iterator[Fault]:
     )
 
 
-MEASURED = (rounding, decisions, prescaling, ranges)
+MEASURED = (rounding, thresholds, decisions, prescaling, ranges)
