@@ -16,11 +16,9 @@ ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT))
 
 from refquant.compare.report import summary  # noqa: E402
-from refquant.conformance.run import RunOptions, run_parts  # noqa: E402
+from refquant.conformance.run import RunOptions, explain_failures, live_target, run_parts  # noqa: E402
 from refquant.conformance.targets import find_target  # noqa: E402
 from refquant.conformance.workers import WorkerPool  # noqa: E402
-from refquant.diagnosis.causes import diagnose  # noqa: E402
-from refquant.diagnosis.smallest import describe_case, smallest_case  # noqa: E402
 from refquant.vectors.operations import make_signature  # noqa: E402
 from refquant.vectors.stream import parts  # noqa: E402
 from tests import oracle  # noqa: E402
@@ -103,12 +101,12 @@ INTRODUCTION = """\
 
 `make peers` writes this page. Each library runs on the CPU at the `standard` level, through its adapter in
 [examples/adapters](../examples/adapters). The exact oracle in `tests/oracle` has confirmed the expected
-values of every smallest input shown, and of a sample of the other differing vectors.
+values of every smallest case shown, and of a sample of the other differing vectors.
 
 A FAIL means that a library raised, or gave other values than [our specification](../spec/README.md). That
 is a fault only where the clause is a standard's. NVFP4's order of operations, casts to E8M0 and blocks that
 are not finite are our choice, and a library may have good reasons for another.
-[Conformance](conformance.md) explains the verdicts.
+[Conformance](conformance.md) explains the verdicts, and [Diagnosis](diagnosis.md) how a cause is confirmed.
 """
 
 
@@ -138,7 +136,8 @@ def run(target, trial):
     """The lines of one trial."""
     signature = make_signature(trial.scheme, **trial.options)
     workers = WorkerPool()
-    findings = run_parts(RunOptions(workers, target, strict=False, limit=0, waivers=()), parts(signature))
+    options = RunOptions(workers, target, Rules(LENIENT, limit=0))
+    findings = run_parts(options, parts(signature))
     tally = findings.tally
     tally.problems += [
         f"It {message} ({count} vectors)." for message, (_, count) in findings.unanswered.items()
@@ -147,15 +146,13 @@ def run(target, trial):
     lines = [f"- **{verdict}** {rest}" + f" (adapter `{trial.function}`)" * bool(trial.function)]
     lines += [f"  - {problem}" for problem in tally.problems]
     if tally.failures():
-        diagnose(tally, fed_global=False)
         with workers.borrow() as worker:
-            smallest = smallest_case(tally, lambda batch: next(target.answers([batch], worker)))
-        confirm(*smallest)
+            explain_failures(options, tally, live := live_target(options, signature, worker))
+            confirm(*find_smallest(tally, live)[:2])
         for found in tally.evidence:
             for row in np.flatnonzero(found.failing)[:CONFIRMED_PER_BATCH]:
                 confirm(found, row)
-        lines += [f"  - {line[0].upper()}{line[1:]}" for line in tally.diagnosis[:-1]]
-        lines.append(f"  - Smallest input: {describe_case(*smallest)}")
+        lines += [f"  - {line[0].upper()}{line[1:]}" for line in tally.diagnosis]
     workers.close()
     return [line.replace("*", "\\*") if line.startswith("  ") else line for line in lines]
 

@@ -29,7 +29,7 @@ from .grid import Grid
 from .report import Report, Tried
 from .selection import choose_rules, choose_shapes
 from .targets import BackendTarget, ProgramTarget, Target
-from .workers import WorkerPool
+from .workers import Worker, WorkerPool
 
 _PARTS_PER_TASK = 16  # of a sweep: about a second's work
 _MAX_PROBLEMS = 5
@@ -184,6 +184,17 @@ def _follows(options: RunOptions, signature: Signature, scheme: Cast | Recipe) -
     return results.tally.passed and not results.unanswered
 
 
+def live_target(options: RunOptions, signature: Signature, worker: Worker) -> LiveTarget:
+    target, follows = options.target, partial(_follows, options, signature)
+    return LiveTarget(partial(target.answer, worker), target.can_run, target.prepared, follows)
+
+
+def explain_failures(options: RunOptions, tally: Tally, live: LiveTarget | None) -> None:
+    is_program = isinstance(options.target, ProgramTarget)
+    across = None if is_program else lambda count: Grid.square(tally.signature, count).across
+    diagnose(tally, fed_global=options.target.is_fed_global, live=live, across=across)
+
+
 def _conclude(options: RunOptions, results: RunResult, executor: Executor | None, first_shard: bool) -> Tried:
     """Diagnose a failure or, after none, go on to the other contexts. Gives what was and was not tried."""
     tally, target, signature = results.tally, options.target, results.tally.signature
@@ -191,12 +202,10 @@ def _conclude(options: RunOptions, results: RunResult, executor: Executor | None
     tally.conclude()
     tried: list[str] = []
     if tally.failures():
-        follows, is_program = partial(_follows, options, signature), isinstance(target, ProgramTarget)
-        across = None if is_program else lambda count: Grid.square(signature, count).across
         with options.workers.borrow() as worker:
-            live = LiveTarget(partial(target.answer, worker), target.can_run, target.prepared, follows)
-            asked = None if results.fatal else live
-            diagnose(tally, fed_global=target.is_fed_global, live=asked, across=across)
+            explain_failures(
+                options, tally, None if results.fatal else live_target(options, signature, worker)
+            )
     elif tally.passed and first_shard and not signature.op.matrices:
         ((_, contexts),) = run_tasks(executor, [(None, partial(_run_contexts, options, signature))])
         tally.problems += contexts.problems

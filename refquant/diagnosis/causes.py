@@ -127,7 +127,10 @@ def _lines(
     tally.follows = diagnosis.follows
     yield from diagnosis.lines()
     if alone and (live or not diagnosis.misplaced):
-        yield smallest_case(tally, live, diagnosis.whole and bool(diagnosis.explained))
+        by_itself = bool(diagnosis.explained) and not any(
+            " takes in " in words for words in diagnosis.explained
+        )
+        yield smallest_case(tally, live, diagnosis.whole and by_itself)
 
 
 def diagnose(

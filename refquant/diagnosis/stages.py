@@ -13,7 +13,7 @@ from ..vectors.batch import STAGES
 from ..vectors.signature import Field
 from .alignment import Misplacement, align
 from .faults.measuring import commonest
-from .sample import RESULT, Sample, Stage
+from .sample import Sample, Stage
 from .search import Cause, acts, find_causes, predict
 from .symptoms import symptoms
 
@@ -130,7 +130,8 @@ def _study(diagnosis: Diagnosis, stage: Stage, live: bool, under: str) -> None:
     for number, cause in enumerate(causes):
         so_far, before = (predict(stage, causes[:count]) for count in (number + 1, number))
         overridden = (stage.differ(so_far, before) & stage.differ(so_far, predicted)).any()
-        overridden |= cause.fault.stage == RESULT and not cause.conditions and cause is not causes[-1]
+        sweeping = cause.family.startswith(("constants:", "offsets:")) and not cause.conditions
+        overridden |= sweeping and cause is not causes[-1]
         diagnosis.add(
             cause.words + ", except as below" * bool(overridden),
             np.asarray((acts(stage, causes, cause) & ~left).any(axis=1)),
