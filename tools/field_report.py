@@ -16,9 +16,11 @@ ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT))
 
 from refquant.compare.report import summary  # noqa: E402
+from refquant.compare.verdicts import LENIENT, Rules  # noqa: E402
 from refquant.conformance.run import RunOptions, explain_failures, live_target, run_parts  # noqa: E402
 from refquant.conformance.targets import find_target  # noqa: E402
 from refquant.conformance.workers import WorkerPool  # noqa: E402
+from refquant.diagnosis.smallest import find_smallest  # noqa: E402
 from refquant.vectors.operations import make_signature  # noqa: E402
 from refquant.vectors.stream import parts  # noqa: E402
 from tests import oracle  # noqa: E402
