@@ -23,17 +23,18 @@ def main():
     parser.add_argument("--count", type=int, default=100)
     options = parser.parse_args()
     units = importlib.import_module(f"tests.mutants.{options.units}")
-    counts, strictly, slowest = Counter(), 0, 0.0
+    counts, slowest = Counter(), 0.0
     for number, mutant in enumerate(mutants(options.seed, options.count, units=units)):
         start = time.perf_counter()
         found = score(mutant)
-        counts[found.outcome] += 1
-        strictly, slowest = strictly + found.strictly, max(slowest, time.perf_counter() - start)
+        counts[found.outcome, found.strictly] += 1
+        slowest = max(slowest, time.perf_counter() - start)
         print(f"#{number} {found.outcome}{' under strict' * found.strictly}: {mutant.scheme} {mutant.op}")
         print(*(f"    {line}" for line in (mutant.change, *found.causes, *found.notes)), sep="\n", flush=True)
-    print(", ".join(f"{counts[outcome]} {outcome}" for outcome in OUTCOMES))
-    print(f"{strictly} fail only under strict; the slowest took {slowest:.1f} s")
-    return int(counts["missed"] > 0)
+    for strictly, which in ((False, "faults"), (True, "those that fail only under strict")):
+        print(f"{which}: {', '.join(f'{counts[outcome, strictly]} {outcome}' for outcome in OUTCOMES)}")
+    print(f"the slowest took {slowest:.1f} s")
+    return int(counts["missed", False] > 0)
 
 
 if __name__ == "__main__":

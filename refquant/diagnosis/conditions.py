@@ -85,6 +85,7 @@ def _of_the_input(stage: Stage) -> Iterator[Feature]:
         yield Feature("for inputs other than NaN", ~np.isnan(x), 0.5)
         yield Feature("for inputs other than zero", x != 0, 1.3)
         if not signature.is_cast:
+            yield Feature("in a block that is not finite", ~np.isfinite(run["a"]), 0.5)
             yield Feature("in a block of zeros", run["a"] == 0, 0.45)
             yield Feature("in blocks that are not all zero", run["a"] != 0, 0.6)
         yield Feature("for subnormal inputs", (np.abs(x) < smallest) & (x != 0), 1.2)

@@ -151,6 +151,8 @@ def _stands_alone(stage: Stage, cause: Cause) -> bool:
     shows, left = acts(stage, [cause], cause), stage.differ(predict(stage, [cause]), stage.actual)
     share = shows.any(axis=1).sum() / stage.wrong.any(axis=1).sum()
     measured = any(c.cost > 0.6 and c.name != ORDINARY for c in cause.conditions)
+    if measured:
+        share = shows.sum() / stage.wrong.sum()
     if cause.fault.cost > 3 or share < (0.95 if measured else 2 / 3) or not left.any():
         return False
     return not (left & holds(cause.conditions, stage)).any() or lie_apart(stage, left, shows)

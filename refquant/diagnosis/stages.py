@@ -130,7 +130,7 @@ def _study(diagnosis: Diagnosis, stage: Stage, live: bool, under: str) -> None:
     for number, cause in enumerate(causes):
         so_far, before = (predict(stage, causes[:count]) for count in (number + 1, number))
         overridden = (stage.differ(so_far, before) & stage.differ(so_far, predicted)).any()
-        sweeping = cause.family.startswith(("constants:", "offsets:")) and not cause.conditions
+        sweeping = cause.family.startswith(("constants:", "offsets:", "formulas:")) and not cause.conditions
         overridden |= sweeping and cause is not causes[-1]
         diagnosis.add(
             cause.words + ", except as below" * bool(overridden),

@@ -54,6 +54,12 @@ def _narrowings(stage: str, what: str, cost: float = 1.1) -> Iterator[Fault]:
     for dtype in (float_dtype("bfloat16"), FLOAT16):
         yield Fault(f"{what} is first rounded to {dtype}", cost, stage, partial(_rounded, dtype))
     yield Fault(f"{what} is first truncated to bfloat16", cost, stage, partial(_masked, 0xFFFF0000, 0))
+    yield Fault(f"{what} is first truncated to float16", cost + 0.1, stage, _truncated_to_half)
+
+
+def _truncated_to_half(x: Array, _: Trace) -> Array:
+    near = narrow(widen(x), FLOAT16)
+    return widen(np.where(np.abs(near) > np.abs(x), np.nextafter(near, FLOAT16.type(0)), near))
 
 
 def _stuck_inputs(stage: str, what: str) -> Iterator[Fault]:
@@ -96,9 +102,9 @@ def _ties_upward(y: Array, _: Trace) -> Array:
     return np.where((y == 0) | ~np.isfinite(y), y, np.nextafter(y.astype(np.float64), np.inf))
 
 
-def _divided_by_zero(y: Array, run: Trace) -> Array:
+def _under_a_zero_scale(factor: float, y: Array, run: Trace) -> Array:
     zero = run["S"] * (np.float32(1) if run["g"] is None else run["g"]) == 0
-    return np.where(zero & (run["x"] != 0), run["x"] * np.float32(np.inf), y)
+    return np.where(zero & (run["x"] != 0), run["x"] * np.float32(factor), y)
 
 
 def _element_faults(stage: Stage) -> Iterator[Fault]:
@@ -129,7 +135,9 @@ def _element_faults(stage: Stage) -> Iterator[Fault]:
                 "there is no negative zero", 1, "codes", lambda codes, _: codes * (codes != fmt.sign_bit)
             )
     else:
-        yield Fault("a zero scale is divided by, where §3.4 gives signed zeros", 1.1, "y", _divided_by_zero)
+        for how, factor in (("is divided by", np.inf), ("counts as 1", 1)):
+            words = f"a zero scale {how}, where §3.4 gives signed zeros"
+            yield Fault(words, 1.1, "y", partial(_under_a_zero_scale, factor))
         if not signature.recipe.scale_format:
             yield Fault(
                 "elements are scaled as x * (Q / a), not by the stored scale", 1.2, "y", _by_the_multiplier

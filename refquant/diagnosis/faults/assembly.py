@@ -9,7 +9,7 @@ from ...floats import Array, bits_of, widen
 from ...formats import Format
 from ...reference.trace import Trace
 from ..sample import RESULT, Fault
-from .measuring import Measurements, commonest
+from .measuring import Measurements, commonest, lookup
 
 # Takes magnitudes as float64, and gives their codes as integers of any size.
 Formula = Callable[[Array], Array]
@@ -17,8 +17,7 @@ Formula = Callable[[Array], Array]
 
 def _from_fields(fmt: Format, precision: int, place: int, y: Array, leading_one: bool = True) -> Array:
     """With `precision` mantissa bits, and the exponent from bit `place` up."""
-    exponent = np.frexp(y)[1]
-    binade = np.maximum(exponent - 1 - fmt.emin, 0) * (y > 0)
+    exponent, binade = np.frexp(y)[1], _binades(fmt, y)
     rest = y if leading_one else y - np.ldexp(0.5, exponent) * (y > 0)
     return np.asarray((binade << place) + np.rint(np.ldexp(rest, precision - fmt.emin - binade)))
 
@@ -70,6 +69,34 @@ def _wrapped(fmt: Format, stage: str, rounding: Formula, above: bool, codes: Arr
     return np.where(outside, codes & fmt.sign_bit | size, codes)
 
 
+def _binades(fmt: Format, y: Array) -> Array:
+    return np.asarray(np.maximum(np.frexp(y)[1] - 1 - fmt.emin, 0) * (y > 0))
+
+
+def _by_binade(seen: Measurements, stage: str, fmt: Format) -> Iterator[Fault]:
+    """The rounded significand is right, and what is added to it for each binade is measured."""
+    m, span = fmt.mantissa_bits, 2 ** (fmt.bits - fmt.signed)
+    y = np.abs(seen.run[stage]).astype(np.float64)
+    inside = seen.usable & (y < fmt.max) & ~np.signbit(seen.run[stage])
+    binades, right = _binades(fmt, y[inside]), _from_fields(fmt, m, m, y[inside]).astype(np.int64)
+    table = lookup(binades, (seen.stage.actual[inside] - right) % 2**fmt.bits)
+    if table is None or fmt.exponent_bits < 3 or len(moved := table[0][table[1] > 0]) < 2:
+        return
+    gaps = np.zeros(2**9, np.int64)
+    gaps[table[0]] = table[1]
+    shown = moved[np.argsort(np.abs(moved + fmt.emin), kind="stable")[:3]]
+    listed = "; ".join(
+        f"{(b << m) + gaps[b] & 2 * span - 1:02X} for 2^{b + fmt.emin}, not {b << m:02X}"
+        for b in np.sort(shown)
+    )
+    words = f"only the exponent's part of the code is wrong, in {len(moved)} binades: {listed}"
+    for extra, ending in enumerate(("or", "add", "mask")):
+        hook = partial(
+            _codes, fmt, stage, lambda y: _from_fields(fmt, m, m, y) + gaps[_binades(fmt, y)], 0, ending
+        )
+        yield Fault("in the scale, " * (stage == "t") + words, 4 + extra / 50, RESULT, hook, family="binades")
+
+
 def formulas(seen: Measurements) -> Iterator[Fault]:
     """A field of another width or in another place, or a formula that is used outside its range."""
     if not seen.cast or seen.cast[1].is_integer or not seen.cast[1].has_zero:
@@ -92,6 +119,7 @@ def formulas(seen: Measurements) -> Iterator[Fault]:
                     hook,
                     family=words + "+" * bool(offset),
                 )
+    yield from _by_binade(seen, stage, fmt)
     for above in (True, False):
         words = f"{where}an exponent that is too {'large' if above else 'small'} wraps around"
         for cost, rounding in ((1.7, np.rint), (1.8, np.floor)):

@@ -259,13 +259,21 @@ def ranges(seen: Measurements) -> Iterator[Fault]:
     sign = np.uint8(0 if fmt.is_integer else fmt.sign_bit)
     sizes = bits_of(widen(np.abs(seen.run[stage])))
     numbers = seen.usable & (sizes <= INFINITY)
-    table, wrong = lookup(sizes[numbers], seen.stage.actual[numbers] & ~sign), sizes[seen.wrong & numbers]
+    # A magnitude may run over into the sign bit, which only positive numbers show.
+    if sign and (seen.stage.actual[numbers & (seen.run[stage] > 0)] > sign).any():
+        numbers, shown_bits = numbers & ~np.signbit(seen.run[stage]), np.uint8(255)
+    else:
+        shown_bits = ~sign
+    table, wrong = (
+        lookup(sizes[numbers], seen.stage.actual[numbers] & shown_bits),
+        sizes[seen.wrong & numbers],
+    )
     if table is None or not len(wrong):
         return
     points, codes = table
     starts = np.flatnonzero(np.append(True, codes[1:] != codes[:-1]))
     runs = np.searchsorted(starts, np.searchsorted(points, wrong), "right") - 1
-    if len(chosen := np.unique(runs)) > LISTED * (1 + (fmt.bits <= 4)):
+    if len(chosen := np.unique(runs)) > LISTED * (1 + 2 * (fmt.bits <= 4)):
         return
     found = [
         (

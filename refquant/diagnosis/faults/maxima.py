@@ -71,6 +71,12 @@ def _ignored_lanes(seen: Measurements) -> Iterator[tuple[str, float, Array]]:
         yield f"lanes {spans(failed)}", 2.5, np.isin(lanes, failed)
 
 
+def _with_one_minimum(bit: int, order: int, x: Array) -> Array:
+    """A tree of comparators with one wrong level. It joins near lanes first, or in `order` 1 far ones."""
+    sizes = magnitudes(x).reshape(len(x), -1, 2, 2**bit)
+    return np.asarray(sizes.max(axis=1).min(axis=1) if order else sizes.max(axis=3).min(axis=2))
+
+
 def _amax_of(select: Selection, _: Array, run: Trace) -> Array:
     largest: Array = select(run["x"]).max(axis=1, keepdims=True, initial=0).view(FLOAT32)
     return largest
@@ -99,6 +105,12 @@ def block_maxima(seen: Measurements) -> Iterator[Fault]:
                 lambda x: _pairs(x).max(axis=2).min(axis=1, keepdims=True),
             ),
         ]
+        lanes = seen.stage.sample.batch.signature.lanes
+        for bit in range(lanes.bit_length() - 1) if lanes.bit_count() == 1 else ():
+            words = f"amax takes the smaller where it joins lanes that are {2**bit} apart"
+            options += [
+                (words, 1.7 + order / 100, partial(_with_one_minimum, bit, order)) for order in range(2)
+            ]
     for words, cost, select in options:
         yield Fault(
             words,

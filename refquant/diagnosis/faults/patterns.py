@@ -35,6 +35,8 @@ def constants(seen: Measurements) -> Iterator[Fault]:
     field, sign = seen.field, _sign_bit(seen)
     for pattern in commonest(seen.given, 3) if field.kind is not None else ():
         words = f"the {seen.noun} is always {shown(field, pattern) if pattern else 'zero'}"
+        if "same-value" in seen.stage.sample.rules.accept and words.endswith("(nan)"):
+            words = f"the {seen.noun} is always NaN"
         yield _on_patterns(
             words, 1.3 if pattern else 0.9, str(pattern), partial(np.full_like, fill_value=pattern)
         )

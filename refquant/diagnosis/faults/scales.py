@@ -1,7 +1,8 @@
 """Faults in A, g, amax and the scale, measured from the target's answers."""
 
 import contextlib
-from collections.abc import Iterator
+import itertools
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
@@ -16,6 +17,13 @@ from ..variations import describe, replaced
 from .casts import factor_range
 from .measuring import Measurements, commonest, number, simplest
 
+# What may become of a code that does not fit.
+_ENDINGS: tuple[Callable[[Array, int], Array], ...] = (
+    lambda code, last: code.clip(0, last),
+    lambda code, _: code.clip(0),
+    lambda code, _: code,
+)
+
 
 def _changed(seen: Measurements, words: str, cost: float, family: str, **changes: str) -> Iterator[Fault]:
     with contextlib.suppress(RefquantError):
@@ -28,7 +36,7 @@ def _constant(value: float) -> Constant:
 
 
 def exponents(seen: Measurements) -> Iterator[Fault]:
-    """A scale of powers of two that steps at another amax, or whose exponent is read from other bits."""
+    """A scale of powers of two that steps at another amax."""
     if (
         not seen.cast
         or seen.cast[0] != "t"
@@ -68,30 +76,29 @@ def exponents(seen: Measurements) -> Iterator[Fault]:
                 seen, words, 2.4, rounding, scale_input=f"exact(a / {text})", scale_rounding=rounding
             )
 
-    def misread(shift: int, direction: int, offset: int, _: Array, run: Trace) -> Array:
-        fraction, exponent = np.frexp(run["t"])
-        field = bits_of(run["a"]).astype(np.int64)
-        above = exponent - 1 + (up & (fraction > 0.5)) - (np.frexp(run["a"])[1] - 1) - fmt.emin - 127
-        found: Array = direction * (field >> shift) + np.where(run["a"] > 0, above, above.min()) + offset
-        return found
 
-    for shift, direction in ((21, 1), (22, 1), (24, 1), (25, 1), (23, -1)):
-        inside = (seen.given > 0) & (seen.given < fmt.max_code)
-        gap = seen.given[inside] - misread(shift, direction, 0, seen.predicted, seen.run)[seen.wrong][inside]
-        words = (
-            f"amax's exponent is read from bit {shift} up, not from bit 23"
-            if direction > 0
-            else "amax's exponent is subtracted, where it should be added"
-        )
-        for offset in commonest(gap):
-            model = partial(misread, shift, direction, offset)
-            yield Fault(
-                words,
-                2.3,
-                RESULT,
-                partial(lambda m, p, run: m(p, run).clip(0, fmt.max_code), model),
-                family=words,
-            )
+def _from_field(shift: int, mask: int, direction: int, up: bool, run: Trace) -> Array:
+    """The scale's code but for a constant, from some bits of amax, and one more where t is rounded up."""
+    field, (fraction, exponent) = bits_of(run["a"]).astype(np.int64), np.frexp(run["t"])
+    carry = exponent + (up & (fraction > 0.5)) - np.frexp(run["a"])[1]
+    carry = np.where(field >> 23 > 0, carry, carry.min())
+    return np.asarray(direction * (field >> shift & mask) + carry - carry.min())
+
+
+def exponent_fields(seen: Measurements) -> Iterator[Fault]:
+    """A scale of powers of two whose exponent is taken from other bits of amax, or with the other sign."""
+    if not seen.cast or seen.cast[0] != "t" or seen.cast[1].mantissa_bits:
+        return
+    last, up = seen.cast[1].max_code, seen.run.scheme.scale_rounding == "toward_positive"
+    options = {f"is read from bit {s} up, not from bit 23": (s, 1) for s in (20, 21, 22, 24, 25, 26)}
+    options["is subtracted, where it should be added"] = (23, -1)
+    inside = (seen.given > 0) & (seen.given < last)
+    for (words, (shift, direction)), mask in itertools.product(options.items(), (-1, 0xFF)):
+        model = partial(_from_field, shift, mask, direction, up)
+        for offset in commonest(seen.given[inside] - model(seen.run)[seen.wrong][inside]):
+            for extra, end in enumerate(_ENDINGS):
+                hook = partial(lambda f, k, end, _, run: end(f(run) + k, last), model, offset, end)
+                yield Fault(f"amax's exponent {words}", 2.3 + extra / 100, RESULT, hook, family=words)
 
 
 def other_constants(seen: Measurements) -> Iterator[Fault]:
@@ -141,4 +148,4 @@ def other_constants(seen: Measurements) -> Iterator[Fault]:
             )
 
 
-MEASURED = (exponents, other_constants)
+MEASURED = (exponents, exponent_fields, other_constants)
