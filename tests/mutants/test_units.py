@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import refquant
-from tests.mutants import other_units, third_units, units
+from tests.mutants import fourth_units, other_units, third_units, units
 from tests.mutants.mutate import KINDS, correct, differs, inputs, mutants
 
 
@@ -32,7 +32,9 @@ def describe(result):
 
 
 @pytest.fixture(
-    scope="module", params=[units, other_units, third_units], ids=["units", "other_units", "third_units"]
+    scope="module",
+    params=[units, other_units, third_units, fourth_units],
+    ids=["units", "other_units", "third_units", "fourth_units"],
 )
 def module(request):
     return request.param
