@@ -50,7 +50,9 @@ def write_behaviour(path: Path | None, tallies: Sequence[Tally], *, force: bool)
         return
     found = next((tally.signature.scheme if tally.passed else tally.follows for tally in tallies), None)
     if found is None:
-        print(printable(f"No recipe or format gives all of the target's answers, so {path} was not written."))
+        print(
+            printable(f"No recipe or format was found for the target's answers, so {path} was not written.")
+        )
         return
     fields = found.format.to_dict() if isinstance(found, Cast) else found.to_dict()
     with staged_file(path, force=force) as file:

@@ -86,6 +86,7 @@ class Contexts:
                 if not self._holds(ask, context, filled(grid, filling), grid):
                     if directed and grid.repeats == 1 and not grid.view:
                         self._diagnose(ask, context, filled(grid, Filling(directed[0], 2, 0)), grid)
+                    self.diagnosis = self.diagnosis or [f"{context}: cause not found"]
                     return
 
     def _diagnose(self, ask: Ask, context: str, batch: Batch, grid: Grid) -> None:

@@ -98,6 +98,22 @@ def _not_finite(diagnosis: Diagnosis, live: bool) -> None:
         diagnosis.notes.append(f"{others} blocks that are not finite {words}")
 
 
+def _moved_bytes(diagnosis: Diagnosis) -> None:
+    """For a matrix whose bytes are only moved. Its padding is where no vector has anything but 0."""
+    sample = diagnosis.sample
+    [field] = fields_of(sample)
+    actual, due = sample.actual[field.name], sample.batch.data[field.name]
+    wrong, padding = actual != due, ~due.any(axis=0)
+    if not wrong[:, ~padding].any() and len(held := np.unique(actual[:, padding])) == 1:
+        diagnosis.add(f"the padding is {held[0]:02X}, not 00", wrong.any(axis=1))
+        return
+    moved = (np.sort(actual, axis=1) == np.sort(due, axis=1)).all()
+    what = "the right bytes lie in another order" if moved else "bytes differ"
+    what = what if wrong[:, ~padding].any() else "only the padding differs"
+    diagnosis.notes.append(f"cause not found: {what}, from offset {wrong.any(axis=0).argmax()} on")
+    diagnosis.whole = False
+
+
 def study(
     tally: Tally, fed_global: bool, live: LiveTarget | None, across: Callable[[int], int] | None
 ) -> Diagnosis:
@@ -107,7 +123,9 @@ def study(
     with np.errstate(all="ignore"):
         diagnosis = Diagnosis(take_sample(tally.evidence, asked, tally.rules, fed_global, across))
         facts = diagnosis.sample.facts
-        if (facts["failing"] & facts["usable"] & ~facts["asked"]).any() and not _listed_recipe(
+        if tally.signature.op.matrices:
+            _moved_bytes(diagnosis)
+        elif (facts["failing"] & facts["usable"] & ~facts["asked"]).any() and not _listed_recipe(
             diagnosis, live
         ):
             split_by_stage(diagnosis, live is not None)

@@ -1,5 +1,6 @@
 """Asking a live target about the neighbours of the vectors that it failed."""
 
+import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -81,7 +82,10 @@ def _tensors(like: Batch, special: bool, draws: Draws) -> Iterator[Batch]:
     binades = grid.binades()
     for number in range(_TENSORS):
         count = (1, 2, 4, 6, 9, 12, 20)[number % 7]
-        top = binades[(-1 - number // 3 % 16, number // 3 % 40, len(binades) // 2)[number % 3] % len(binades)]
+        top = binades[
+            (-1 - number // 3 % 16, number // 3 % 40, number * len(binades) // _TENSORS)[number % 3]
+            % len(binades)
+        ]
         sizes = (
             draws.below(2 * top, count, lanes)
             if top < 4 * grid.normal
@@ -95,6 +99,26 @@ def _tensors(like: Batch, special: bool, draws: Draws) -> Iterator[Batch]:
         if special:
             sizes[-1, lane - 1] = grid.infinity + number % 2 * grid.normal // 2
         yield like.with_operands({"input": grid.stored(sizes | draws.below(2, count, lanes) * grid.sign)})
+
+
+def _edges_of_a(answers: list[Evidence], ask: Callable[[Batch], Evidence | None]) -> Iterator[Evidence]:
+    """Close in on the A from which g is wrong, if there are no more than two such places."""
+
+    def is_wrong(found: Evidence) -> bool:
+        return bool("global" in found.actual and found.actual["global"][0] != found.batch.data["global"][0])
+
+    like, grid = answers[0].batch, Patterns(answers[0].batch.signature.float_dtype)
+    points = sorted((int(grid.nearest(found.batch.amax)[0]), is_wrong(found)) for found in answers)
+    flips = [
+        (low, high, wrong) for (low, wrong), (high, other) in itertools.pairwise(points) if wrong != other
+    ]
+    for low, high, wrong in flips if len(flips) <= 2 else ():
+        while high - low > 1:
+            x = np.full((1, like.signature.lanes), middle := (low + high) // 2)
+            if (found := ask(like.with_operands({"input": grid.stored(x)}))) is None:
+                return
+            yield found
+            low, high = (middle, high) if is_wrong(found) == wrong else (low, middle)
 
 
 def _edges(found: Evidence, ask: Callable[[Batch], Evidence | None]) -> Iterator[Evidence]:
@@ -142,10 +166,11 @@ def ask_again(tally: Tally, live: LiveTarget, derives_g: bool) -> Iterator[Evide
     yield from filter(None, (ask(_neighbours(failing[n], draws)) for n in thin(len(failing), _BATCHES)))
     if [field.name for field in signature.op.arguments(signature)] != ["input"] or not signature.stacks:
         return
-    if derives_g and any(
-        "global" not in f.actual or (f.actual["global"] != f.batch.data["global"]).any() for f in everything
+    if derives_g and (
+        answers := list(filter(None, map(ask, _tensors(everything[0].batch, not failing, draws))))
     ):
-        yield from filter(None, map(ask, _tensors(everything[0].batch, not failing, draws)))
+        yield from answers
+        yield from _edges_of_a(answers, ask) if failing else ()
     for number in thin(len(failing), 3) if signature.dtype != "float64" else ():
         if (failing[number].failing & ~failing[number].batch.tagged("nan", "infinity")).any():
             yield from _edges(failing[number], ask)

@@ -90,6 +90,13 @@ def _finalists(stage: Stage, causes: Sequence[Cause], wrong: Array, faults: Sequ
     return list(dict.fromkeys(s[-1] for s in (*by_rest[:_FINALISTS], *by_gain[:_FINALISTS], *tables)))
 
 
+def _gives_little(stage: Stage, fault: Fault, mended: Array) -> bool:
+    """Whether a fault only gives one or two sizes, as by saturating, which any number of others would too."""
+    if stage.field.kind is None or fault.family.startswith((*_LITERAL, "bits:", "block_maxima:")):
+        return False
+    return len(np.unique(np.abs(stage.field.values(stage.actual[mended])))) <= 2
+
+
 def _options(
     stage: Stage, causes: Sequence[Cause], faults: Sequence[Fault], loose: bool
 ) -> Iterator[tuple[Cause, Array]]:
@@ -115,6 +122,8 @@ def _options(
         patches = conditions and (mended & earlier).any() and not fault.family.startswith(_LITERAL)
         if conditions and fault.changes.keys() & {"format", "element"}:
             continue  # no unit has another format in part
+        if conditions and fault.cost >= 1.5 and _gives_little(stage, fault, mended):
+            continue
         if conditions and causes and fault.mechanism and mended.any(axis=1).sum() < 16:
             continue  # some condition fits any few results
         if conditions is not None and not patches:

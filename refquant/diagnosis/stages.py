@@ -184,7 +184,7 @@ def split_by_stage(diagnosis: Diagnosis, live: bool) -> None:
             if each.name == "global"
             else f"the {each.name} {'are' if each.name.endswith('s') else 'is'}"
         )
-        placed = " once in place" * any(m.field == each and not m.read for m in diagnosis.misplaced)
+        placed = " once in place" * any(m.field == each or m.read for m in diagnosis.misplaced)
         aside = f", leaving out {unreachable} vectors in which that takes a number out of range" * bool(
             unreachable
         )

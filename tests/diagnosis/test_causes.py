@@ -116,7 +116,7 @@ def test_the_cause_is_named_and_no_other(name, cause):
         ("element-ties-away-at-one-scale", ["only at scale 39", "one code off"]),
         ("amax-comparator-drops-equal-sizes-of-opposite-sign", ["for the scales", "it should give 7F"]),
         ("element-subnormal-inputs-get-a-hidden-bit", ["only for subnormal inputs"]),
-        ("amax-of-a-row-stops-after-one-tile", ["for the scales"]),
+        ("amax-of-a-row-stops-after-one-tile", ["in a call of shape"]),
     ],
 )
 def test_an_unknown_fault_gets_facts_and_no_guess(name, facts):
@@ -315,3 +315,39 @@ def test_stochastic_rounding_is_not_taken_for_another_mode(goes_up, words):
     options = {"rounding": "stochastic", "random_width": 4, "level": "smoke"}
     found = causes(rounding("e2m1", "encode", goes_up), "e2m1", **options)
     assert [cause.partition(",")[0] for cause in found] == [words] * bool(words)
+
+
+def nvfp4_with(**steps):
+    unit = implementation("nvfp4")
+    vars(unit).update(steps)
+    return quietly(unit.quantize)
+
+
+def test_an_epsilon_is_not_taken_for_flushing():
+    unit = nvfp4_with(scaled=lambda blocks, s, g: blocks / (s * g + np.float32(1e-12)))
+    assert causes(unit, "nvfp4", level="smoke") == []
+
+
+def test_saturated_codes_suggest_no_mechanism():
+    """The reciprocal of a small scale overflows float16."""
+    unit = implementation("mxfp8_e4m3")
+    unit.scaled = lambda blocks, s, g: np.where(blocks == 0, blocks, blocks * (1 / s).astype(np.float16))
+    found = causes(quietly(unit.quantize), "mxfp8_e4m3", dtype="float16", level="smoke")
+    assert [cause for cause in found if not cause.startswith("the code is")] == []
+
+
+def test_the_edge_of_a_fault_in_g_is_measured():
+    def quantize(x):
+        amax = max(np.abs(x[np.isfinite(x)]).max(initial=0), np.float32(1e-12))
+        q = rq.quantize(x, "nvfp4", amax=amax, backend="numpy")
+        return q.codes, q.scales, q.global_scale
+
+    [cause] = causes(quantize, "nvfp4", level="smoke")
+    assert re.search(r"only for an A up to 9\.9999\d*e-13$", cause)
+
+
+def test_wrong_padding_is_named():
+    def swizzle(scales):
+        return np.where(rq.swizzle(np.ones_like(scales)) == 1, rq.swizzle(scales), np.uint8(255))
+
+    assert causes(swizzle, "nvfp4", op="swizzle", level="smoke") == ["the padding is FF, not 00"]

@@ -51,7 +51,10 @@ def _changed_schemes(stage: Stage) -> Iterator[Fault]:
             for value in changes.values()
         )
         yield Fault(
-            words, 1 + length / 200, changes=changes, mechanism=bool(changes.keys() & EXPRESSION_WORDS)
+            words,
+            1 + length / 200 + 0.3 * ("IEEE" in words),
+            changes=changes,
+            mechanism=bool(changes.keys() & EXPRESSION_WORDS),
         )
 
 

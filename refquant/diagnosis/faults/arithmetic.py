@@ -36,6 +36,10 @@ def _rounded(dtype: DType, x: Array, _: Trace) -> Array:
     return np.where(np.isfinite(x), rounded.clip(-FLT_MAX, FLT_MAX), widen(x))
 
 
+def _overflowing(dtype: DType, x: Array, _: Trace) -> Array:
+    return widen(narrow(widen(x), dtype))
+
+
 def _shortened(bits: int, x: Array, _: Trace) -> Array:
     fraction, exponent = np.frexp(x.astype(np.float64))
     return np.asarray(np.ldexp(np.rint(np.ldexp(fraction, bits)), exponent - bits))
@@ -53,6 +57,7 @@ def _masked(keep: int, force: int, x: Array, _: Trace) -> Array:
 def _narrowings(stage: str, what: str, cost: float = 1.1) -> Iterator[Fault]:
     for dtype in (float_dtype("bfloat16"), FLOAT16):
         yield Fault(f"{what} is first rounded to {dtype}", cost, stage, partial(_rounded, dtype))
+        yield Fault(f"{what} is first rounded to {dtype}", cost + 0.01, stage, partial(_overflowing, dtype))
     yield Fault(f"{what} is first truncated to bfloat16", cost, stage, partial(_masked, 0xFFFF0000, 0))
     yield Fault(f"{what} is first truncated to float16", cost + 0.1, stage, _truncated_to_half)
 
@@ -160,6 +165,7 @@ def _scale_reading_faults(recipe: Recipe) -> Iterator[Fault]:
     fmt = recipe.scale_format
     smallest = 2.0**fmt.emin if fmt and fmt.has_zero else _SMALLEST_NORMAL
     yield Fault("subnormals flushed: a subnormal scale counts as 0", 1.1, "S", partial(_flushed, smallest))
+    yield from _narrowings("S", "the scale that is applied", 1.2)
     if fmt is None or fmt.bits != 8:
         return
     for offset in (-2, -1, 1, 2) if fmt.has_zero else ():
@@ -348,7 +354,16 @@ def known_faults(stage: Stage) -> Iterator[Fault]:
                 "subnormals flushed: a subnormal amax counts as 0", 1.1, "a", partial(_flushed, smallest)
             )
             yield Fault("a block that is not finite does not get the NaN scale", 1.1, "scale", _unmarked)
+        if run.input is not None and stage.field.name == "values":  # no scale is given that would show it
+            for k in (-2, -1, 1, 2):
+                words = f"the scale is {2.0**k:g} times the right one"
+                yield Fault(words, 1.3, "t", partial(lambda k, t, _: t * 2.0**k, k))
+        if run.input is not None and recipe.scale_format:
+            words = "elements are divided by the scale before it is rounded"
+            yield Fault(words, 1.15, "S", lambda s, run: np.where(np.isnan(s), s, widen(run["t"])))
         if run.input is not None and not recipe.scale_format:
+            yield Fault("the scale is rounded up to a power of two", 1.1, "t", _power_above)
+            yield from _narrowings("t", "the scale", 1.2)
             yield Fault(
                 "subnormals flushed: a subnormal scale becomes 0",
                 1.1,
@@ -370,6 +385,11 @@ def known_faults(stage: Stage) -> Iterator[Fault]:
             yield Fault(
                 "it computes in higher precision than float32", 1.2, "g", lambda g, _: g.astype(np.float64)
             )
+
+
+def _power_above(t: Array, _: Trace) -> Array:
+    fraction, exponent = np.frexp(t)
+    return np.where(np.isfinite(t) & (fraction > 0.5), np.ldexp(np.float32(1), exponent), t)
 
 
 def _unmarked(_: Array, run: Trace) -> Array:

@@ -197,11 +197,12 @@ def factors(seen: Measurements) -> Iterator[Fault]:
     yield on_values(f"the {seen.noun} is stored as its reciprocal", 1.3, "reciprocal", np.reciprocal)
 
 
-def _lane_words(sources: Array, shape: tuple[int, ...]) -> str | None:
+def _lane_words(sources: Array, shape: tuple[int, ...], bits: int) -> str | None:
     lanes, count = np.arange(len(sources)), len(sources)
     moved = np.flatnonzero(sources != lanes)
     orders = {
         "lanes reversed": lanes[::-1],
+        **({"the bytes of the word are reversed": lanes[::-1] ^ 1} if count % 2 == 0 and bits == 4 else {}),
         "neighbouring lanes swapped, as by the other nibble order": lanes ^ 1,
     }
     orders |= {
@@ -250,7 +251,7 @@ def lanes(seen: Measurements) -> Iterator[Fault]:
             own.reshape(seen.stage.sample.batch.signature.shape).T.ravel(),
         ]
     for sources in options:
-        if words := _lane_words(sources, seen.stage.sample.batch.signature.shape):
+        if words := _lane_words(sources, seen.stage.sample.batch.signature.shape, field.bits):
             yield _on_patterns(
                 words,
                 2.8 if words.startswith("lanes hold") else 1.5,

@@ -126,7 +126,14 @@ def other_constants(seen: Measurements) -> Iterator[Fault]:
         ):
             new = simplest(value * low * (1 - 2**-22), value * high * (1 + 2**-22))
             if 2.0**-126 < new < 2.0**127:
-                text = unparse(replaced(tree, node, _constant(new)))
+                changed = replaced(tree, node, _constant(new))
+                if isinstance(changed, Call) and changed.function == "nonzero" and field == "scale_input":
+                    bare = unparse(changed.arguments[0])
+                    family = f"bare {number_} {inverse}"
+                    yield from _changed(
+                        seen, describe(field, bare), 2.2 + number_ / 50, family, scale_input=bare
+                    )
+                text = unparse(changed)
                 yield from _changed(
                     seen,
                     describe(field, text),
