@@ -114,14 +114,17 @@ def _options(
         mended, spoiled = acts & wrong & ~off, acts & off
         if not mended.any():
             continue
+        # No unit has another format in part, and other specials fit too much to be one cause of several.
+        if fault.changes.keys() & {"format", "element"} and (
+            spoiled.any() or ("NaN" in fault.words and off.any())
+        ):
+            continue
         # Changes to the bits of a result could be piled up to fit anything.
         if loose and 0 < spoiled.sum() < mended.sum() * (1 / 4 if fault.stage == RESULT else 2):
             yield Cause(fault), np.where(acts, off, wrong)
         conditions = fit_conditions(stage, mended, spoiled, not fault.mechanism)
         # Where an earlier cause is wrong, what the target gives may be stated, but no mechanism guessed.
         patches = conditions and (mended & earlier).any() and not fault.family.startswith(_LITERAL)
-        if conditions and fault.changes.keys() & {"format", "element"}:
-            continue  # no unit has another format in part
         if conditions and fault.cost >= 1.5 and _gives_little(stage, fault, mended):
             continue
         if conditions and causes and fault.mechanism and mended.any(axis=1).sum() < 16:

@@ -351,3 +351,12 @@ def test_wrong_padding_is_named():
         return np.where(rq.swizzle(np.ones_like(scales)) == 1, rq.swizzle(scales), np.uint8(255))
 
     assert causes(swizzle, "nvfp4", op="swizzle", level="smoke") == ["the padding is FF, not 00"]
+
+
+def test_a_decoder_that_gives_nan_for_numbers_is_not_taken_for_fnuz():
+    def decode(codes):
+        values = correct("e5m2", "decode")(codes)
+        beyond = np.copysign(np.ldexp(1 + (codes & 3) / 4, 16), values).astype(np.float32)
+        return np.where(np.isfinite(values), np.float32("nan"), beyond)
+
+    assert [cause for cause in causes(decode, "e5m2", op="decode") if "the codes are" in cause] == []
