@@ -12,10 +12,10 @@ from ...recipes import Recipe
 from ...recipes.expressions import Call, Constant, Tree, exact_divisor, parse, unparse
 from ...reference.blocks import evaluate
 from ...reference.casts import decode, encode, round_magnitude
-from ...reference.flags import UNDERFLOW, cast_flags
 from ...reference.trace import Hook, Trace
-from ..sample import RESULT, Fault, Stage
+from ..sample import Fault, Stage
 from ..variations import EXPRESSION_WORDS, unguarded
+from .flags import flag_faults
 
 _SMALLEST_NORMAL = 2.0**-126
 # Each expression's stage, and the stages that its variables are.
@@ -277,35 +277,13 @@ def _expression_faults(recipe: Recipe, derives_g: bool) -> Iterator[Fault]:
                 )
 
 
-def _on_the_rounded_result(fmt: Format, flags: Array, run: Trace) -> Array:
-    return np.where(np.abs(decode(run["codes"], fmt)) < 2.0**fmt.emin, flags, flags & ~np.uint8(UNDERFLOW))
-
-
-def _flag_faults(stage: Stage) -> Iterator[Fault]:
-    signature = stage.sample.batch.signature
-    other = "after" if signature.tininess == "before" else "before"
-
-    def with_other_tininess(flags: Array, run: Trace) -> Array:
-        cast = run.scheme if signature.is_cast else run.scheme.element_cast
-        return flags & ~np.uint8(UNDERFLOW) | cast_flags(run["y"], cast, other) & UNDERFLOW
-
-    yield Fault(
-        f"underflow is judged {other} rounding, which IEEE 754 allows: write the set with --tininess {other}",
-        1,
-        RESULT,
-        with_other_tininess,
-    )
-    words = "underflow is judged on the rounded result, so it is not flagged where that is normal"
-    yield Fault(words, 1.1, RESULT, partial(_on_the_rounded_result, signature.cast.format))
-
-
 def known_faults(stage: Stage) -> Iterator[Fault]:
     """Those for every stage of the op's trace. The caller keeps the ones that can act on this stage."""
     signature, run = stage.sample.batch.signature, stage.reference[0]
     if not signature.op.traced:
         return
     if stage.field.kind is None:
-        yield from _flag_faults(stage)
+        yield from flag_faults(stage)
         return
     fmt, smallest = signature.cast.format, 2.0**-14 if signature.dtype == "float16" else _SMALLEST_NORMAL
     if fmt.has_zero and not fmt.is_integer:
