@@ -31,13 +31,12 @@ def _flushed_codes(fmt: Format, codes: Array, _: Trace) -> Array:
     return np.where(np.abs(decode(codes, fmt)) < 2.0**fmt.emin, zero, codes)
 
 
-def _rounded(dtype: DType, x: Array, _: Trace) -> Array:
-    rounded = widen(narrow(widen(x), dtype))
-    return np.where(np.isfinite(x), rounded.clip(-FLT_MAX, FLT_MAX), widen(x))
-
-
 def _overflowing(dtype: DType, x: Array, _: Trace) -> Array:
     return widen(narrow(widen(x), dtype))
+
+
+def _rounded(dtype: DType, x: Array, run: Trace) -> Array:
+    return np.where(np.isfinite(x), _overflowing(dtype, x, run).clip(-FLT_MAX, FLT_MAX), widen(x))
 
 
 def _shortened(bits: int, x: Array, _: Trace) -> Array:
@@ -107,9 +106,12 @@ def _ties_upward(y: Array, _: Trace) -> Array:
     return np.where((y == 0) | ~np.isfinite(y), y, np.nextafter(y.astype(np.float64), np.inf))
 
 
+def _has_zero_scale(run: Trace) -> Array:
+    return np.asarray(run["S"] * (np.float32(1) if run["g"] is None else run["g"]) == 0)
+
+
 def _under_a_zero_scale(factor: float, y: Array, run: Trace) -> Array:
-    zero = run["S"] * (np.float32(1) if run["g"] is None else run["g"]) == 0
-    return np.where(zero & (run["x"] != 0), run["x"] * np.float32(factor), y)
+    return np.where(_has_zero_scale(run) & (run["x"] != 0), run["x"] * np.float32(factor), y)
 
 
 def _element_faults(stage: Stage) -> Iterator[Fault]:
@@ -257,7 +259,7 @@ def _evaluated(tree: Tree, stage: str, value: Array, run: Trace) -> Array:
     )
     found = np.broadcast_to(evaluate(tree, known, run.dtype), np.shape(value))
     if stage == "y":
-        return np.where(run["S"] * (np.float32(1) if run["g"] is None else run["g"]) == 0, value, found)
+        return np.where(_has_zero_scale(run), value, found)
     return narrow(found, value.dtype) if stage == "values" else found
 
 

@@ -91,11 +91,6 @@ def bits(seen: Measurements) -> Iterator[Fault]:
             yield _on_patterns(words, cost + extra // 2 / 10, f"{mask} {extra}", change)
 
 
-def _moved(sources: dict[int, int], patterns: Array) -> Array:
-    moved: Array = np.bitwise_or.reduce([(patterns >> source & 1) << bit for bit, source in sources.items()])
-    return moved
-
-
 def moved_bits(seen: Measurements) -> Iterator[Fault]:
     """A run of bits that lies some places off: in place of the bits there, or ORed into them."""
     field, width = seen.field, seen.field.bits
