@@ -15,6 +15,8 @@ from .version import __version__
 _LAZY = {
     "observers": "AmaxHistory HistogramCalibrator MaxCalibrator MinMaxObserver MovingAverageMinMaxObserver",
     "quantizers": "DynamicQuantize QuantDescriptor TensorQuantizer fake_tensor_quant tensor_quant",
+    "accumulators": "Accumulator get_accumulator",
+    "multiply": "matmul",
     "files": "load save",
     "golden.api": "golden_vectors",
     "diagnosis.identification": "identify",
@@ -22,10 +24,12 @@ _LAZY = {
 }
 
 if TYPE_CHECKING:
+    from .accumulators import Accumulator, get_accumulator
     from .conformance import assert_conforms
     from .diagnosis.identification import identify
     from .files import load, save
     from .golden.api import golden_vectors
+    from .multiply import matmul
     from .observers import (
         AmaxHistory,
         HistogramCalibrator,
@@ -47,6 +51,7 @@ else:
 
 
 __all__ = [
+    "Accumulator",
     "AmaxHistory",
     "DynamicQuantize",
     "Format",
@@ -67,11 +72,13 @@ __all__ = [
     "exact_dot",
     "fake_quantize",
     "fake_tensor_quant",
+    "get_accumulator",
     "get_format",
     "get_recipe",
     "golden_vectors",
     "identify",
     "load",
+    "matmul",
     "pack",
     "quantize",
     "save",

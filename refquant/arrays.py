@@ -39,6 +39,15 @@ def to_host(x: Any) -> Any:
         return raw.get().view(x.dtype)
 
 
+def to_device(x: Array, device: int | None) -> Array:
+    """A numpy array on this GPU, or as it is for None."""
+    if device is None:
+        return x
+    with using_device(device):
+        moved: Array = sys.modules["cupy"].asarray(bits_of(x)).view(x.dtype)
+        return moved
+
+
 def common_device(*arrays: Any) -> int | None:
     """The number of the GPU on which the CuPy arrays among `arrays` lie, or None if there are none."""
     devices = sorted({array.device.id for array in arrays if on_device(array)})

@@ -1,7 +1,7 @@
 """What a backend must offer, and the reference in that form."""
 
 import dataclasses
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
@@ -12,6 +12,9 @@ from .quantized import Job, QuantizedTensor
 from .reference import statistics, tensors
 from .reference.statistics import Bins, Scaling
 from .tiling import Shape, blocks_of, regions
+
+if TYPE_CHECKING:
+    from .product import Product
 
 # Above _WHOLE elements, fake_quantize works in slabs of whole blocks, so that it never holds all the codes.
 _WHOLE, _SLAB = 2**25, 2**22
@@ -69,6 +72,10 @@ class Backend(Protocol):
             values[region] = self.dequantize(q, dtype)
         return values
 
+    def matmul(self, job: "Product") -> Array:
+        """A numpy array of the addend's shape and type (spec chapter 7). A backend may leave it out."""
+        raise self._lacks("matmul")
+
     # Observers and quantizers need the next three. A backend may leave them out.
 
     def min_max(self, x: Array, keep: Shape) -> tuple[Array, Array]:
@@ -113,6 +120,11 @@ class NumpyBackend(Backend):
 
     def dequantize(self, q: QuantizedTensor, dtype: DType) -> Array:
         return tensors.dequantize(q, dtype)
+
+    def matmul(self, job: "Product") -> Array:
+        from .reference.matmul import matmul  # few programs need it
+
+        return matmul(job)
 
     def min_max(self, x: Array, keep: Shape) -> tuple[Array, Array]:
         return statistics.min_max(x, keep)

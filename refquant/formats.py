@@ -192,6 +192,16 @@ ML_DTYPES_NAMES = {
     "float8_e8m0fnu": "e8m0",
 }
 
+# The other small floats of ml_dtypes. An array of one can be multiplied, but they are not in the catalog.
+OTHER_ML_DTYPES = {
+    name: Format(name, exponent_bits=e, mantissa_bits=7 - e, bias=bias, specials=specials)
+    for name, e, bias, specials in (
+        ("float8_e3m4", 3, 3, "ieee"),
+        ("float8_e4m3", 4, 7, "ieee"),
+        ("float8_e4m3b11fnuz", 4, 11, "fnuz"),
+    )
+}
+
 
 def find_format(name: str) -> Format | None:
     """The built-in format with this name or ml_dtypes name, in any letter case."""

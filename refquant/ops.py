@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TypeVar
 
 import numpy as np
@@ -18,6 +19,7 @@ from .recipes.catalog import RecipeLike
 from .reference import tensors
 from .reference.casts import Noise
 from .registry import dispatch, get_backend
+from .tiling import Shape
 
 _Result = TypeVar("_Result")
 
@@ -147,18 +149,17 @@ def fake_quantize(
     return run_on(backend, values, lambda b, array: b.fake_quantize(array, _placed(job, b), out), noise)
 
 
-def _result_shape(a: QuantizedTensor, b: QuantizedTensor) -> tuple[int, ...]:
-    for name, q in (("a", a), ("b", b)):
-        if not isinstance(q, QuantizedTensor):
-            raise InvalidTypeError(f"{name} must be a QuantizedTensor, not {show(q)}")
-    try:
-        if len(a.shape) >= 2 and len(b.shape) >= 2 and a.shape[-1] == b.shape[-1]:
-            return (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-2])
-    except ValueError:
-        pass
-    raise InvalidValueError(
-        f"a and b must have shapes [..., M, K] and [..., N, K], not {a.shape} and {b.shape}"
-    )
+def product_shape(a: Shape, b: Shape) -> Shape:
+    """[..., M, N] from [..., M, K] and [..., N, K]."""
+    hint = ""
+    if len(a) >= 2 and len(b) >= 2:
+        if a[-1] == b[-1]:
+            with suppress(ValueError):
+                return (*np.broadcast_shapes(a[:-2], b[:-2]), a[-2], b[-2])
+            hint = "; their leading axes do not broadcast"
+        else:
+            hint = f"; K is {a[-1]} in a and {b[-1]} in b" + ", so b may need transposing" * (a[-1] == b[-2])
+    raise InvalidValueError(f"a and b must have shapes [..., M, K] and [..., N, K], not {a} and {b}{hint}")
 
 
 def exact_dot(a: QuantizedTensor, b: QuantizedTensor, addend: object = None) -> Array:
@@ -169,7 +170,10 @@ def exact_dot(a: QuantizedTensor, b: QuantizedTensor, addend: object = None) -> 
     """
     from .reference import dot  # few programs need it
 
-    shape = _result_shape(a, b)
+    for name, q in (("a", a), ("b", b)):
+        if not isinstance(q, QuantizedTensor):
+            raise InvalidTypeError(f"{name} must be a QuantizedTensor, not {show(q)}")
+    shape = product_shape(a.shape, b.shape)
     require_ieee_arithmetic()
     extra = widen(to_host(as_floats(0.0 if addend is None else addend, "addend")))
     try:

@@ -1,4 +1,4 @@
-"""Reading what users store: text, TOML and JSON, their typed fields, and the version of their format."""
+"""What users store: text, TOML and JSON, their typed fields, and the version of their format."""
 
 import io
 import json
@@ -113,3 +113,22 @@ def record_fields(
         if key not in fields:
             raise InvalidValueError(f"a {kind} needs the field {key!r}")
     return fields
+
+
+def as_toml(fields: Mapping[str, Any]) -> str:
+    """The fields of a record, as the text of its file."""
+    return "".join(f"{key} = {_toml(value)}\n" for key, value in fields.items())
+
+
+def _toml(value: object) -> str:
+    match value:
+        case str():
+            escaped = (c if " " <= c <= "~" and c not in '"\\' else f"\\U{ord(c):08X}" for c in value)
+            return f'"{"".join(escaped)}"'
+        case dict():
+            return f"{{ {', '.join(f'{key} = {_toml(item)}' for key, item in value.items())} }}"
+        case [str() | dict(), *_]:
+            if len(line := f"[{', '.join(map(_toml, value))}]") <= 48:
+                return line
+            return "[\n" + "".join(f"    {_toml(item)},\n" for item in value) + "]"
+    return str(value).lower()

@@ -8,7 +8,7 @@ from ..compare.tally import Tally
 from ..errors import printable
 from ..files.staging import check_distinct, check_output, staged_file
 from ..formats import Cast
-from ..recipes.recipe import as_toml
+from ..records import as_toml
 
 # How each of our reports begins.
 _REPORT = re.compile(

@@ -20,7 +20,7 @@ from ..formats import (
     Format,
     get_format,
 )
-from ..records import naming, record_fields
+from ..records import as_toml, naming, record_fields
 from ..tiling import WHOLE_TENSOR, Shape, check_block
 from .expressions import Constant, Tree, chain, exact_divisor, functions, parse, symbols
 
@@ -248,20 +248,3 @@ def _format_field(field: str, value: Any) -> Format:
 
 def _format_data(fmt: Format) -> str | dict[str, Any]:
     return fmt.name if FORMATS.get(fmt.name) == fmt else fmt.to_dict()
-
-
-def as_toml(fields: Mapping[str, Any]) -> str:
-    """The fields of a recipe or a format, as the text of its file."""
-    return "".join(f"{key} = {_toml(value)}\n" for key, value in fields.items())
-
-
-def _toml(value: object) -> str:
-    match value:
-        case str():
-            escaped = (c if " " <= c <= "~" and c not in '"\\' else f"\\U{ord(c):08X}" for c in value)
-            return f'"{"".join(escaped)}"'
-        case dict():
-            return f"{{ {', '.join(f'{key} = {_toml(item)}' for key, item in value.items())} }}"
-        case [str(), *_]:
-            return "[\n" + "".join(f"    {_toml(item)},\n" for item in value) + "]"
-    return str(value).lower()

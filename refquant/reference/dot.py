@@ -30,9 +30,9 @@ def _factors(tree: Tree, power: int = 1) -> Iterator[tuple[Tree, int]]:
         yield tree, power
 
 
-def _tensor_factor(steps: Steps) -> Fraction:
+def tensor_factor(q: QuantizedTensor) -> Fraction:
     """G: the recipe's `decode` at q = S = 1, in real arithmetic (§6.3)."""
-    recipe, factor = steps.recipe, Fraction(1)
+    recipe, factor, steps = q.recipe, Fraction(1), Steps(q.recipe, FLOAT32, q.global_scale, q.amax)
     leaves = list(_factors(parse(recipe.decode)))
     if [power for leaf, power in leaves if leaf == Symbol("S")] != [1]:
         raise InvalidValueError(
@@ -63,7 +63,7 @@ class Operand:
         steps = Steps(q.recipe, FLOAT32, q.global_scale, q.amax)
         with np.errstate(invalid="ignore"):
             scales = spread(steps.scale_values(q.scales).astype(np.float64), q.block, q.shape)
-            return cls(decode(q.codes, q.recipe.element) * scales, _tensor_factor(steps))
+            return cls(decode(q.codes, q.recipe.element) * scales, tensor_factor(q))
 
 
 def _slices(terms: Array, width: int) -> list[Array]:
