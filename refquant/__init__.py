@@ -21,11 +21,13 @@ _LAZY = {
     "golden.api": "golden_vectors",
     "diagnosis.identification": "identify",
     "conformance": "assert_conforms",
+    "conformance.probing": "ProbeError probe",
 }
 
 if TYPE_CHECKING:
     from .accumulators import Accumulator, get_accumulator
     from .conformance import assert_conforms
+    from .conformance.probing import ProbeError, probe
     from .diagnosis.identification import identify
     from .files import load, save
     from .golden.api import golden_vectors
@@ -59,6 +61,7 @@ __all__ = [
     "MaxCalibrator",
     "MinMaxObserver",
     "MovingAverageMinMaxObserver",
+    "ProbeError",
     "QuantDescriptor",
     "QuantizedTensor",
     "Recipe",
@@ -80,6 +83,7 @@ __all__ = [
     "load",
     "matmul",
     "pack",
+    "probe",
     "quantize",
     "save",
     "swizzle",

@@ -44,7 +44,7 @@ _PRODUCTS_AN_ELEMENT = 4
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Operand:
+class Multiplicand:
     """An operand as it was given, with a row of scales for each row of elements.
 
     factors: those of §7.9, one for `length` elements along K; None if it needs no epilogue.
@@ -75,7 +75,7 @@ def element_of(dtype: DType) -> Element | None:
     return None if dtype.kind in "iub" else find_format(dtype.name) or OTHER_ML_DTYPES.get(dtype.name)
 
 
-def _from_array(array: Array, name: str) -> Operand:
+def _from_array(array: Array, name: str) -> Multiplicand:
     element = element_of(array.dtype)
     if element is None:
         raise InvalidTypeError(
@@ -84,12 +84,12 @@ def _from_array(array: Array, name: str) -> Operand:
         )
     patterns = bits_of(to_host(array))
     patterns = patterns.astype(native_order(patterns.dtype), copy=False)
-    return Operand(
+    return Multiplicand(
         Input(element), patterns if isinstance(element, str) else as_codes(patterns, element, name)
     )
 
 
-def _from_quantized(q: QuantizedTensor, name: str) -> Operand:
+def _from_quantized(q: QuantizedTensor, name: str) -> Multiplicand:
     recipe, block, length = q.recipe, q.block[-1], q.shape[-1]
     if block == 1 and max(q.block) > 1 and (length > 1 or len(recipe.block) == 1):
         raise InvalidValueError(
@@ -102,15 +102,15 @@ def _from_quantized(q: QuantizedTensor, name: str) -> Operand:
     g = np.float32(round_exact(exact))
     if recipe.scale_format is None:
         with np.errstate(all="ignore"):
-            return Operand(
+            return Multiplicand(
                 Input(recipe.element), q.codes, None, scales * g, block if block < length else None
             )
     factors = np.full((*q.shape[:-1], 1), g) if recipe.global_scale or exact != 1 else None
     scales = as_codes(scales, recipe.scale_format, f"{name}'s scales")
-    return Operand(Input(recipe.element, recipe.scale_format, block), q.codes, scales, factors)
+    return Multiplicand(Input(recipe.element, recipe.scale_format, block), q.codes, scales, factors)
 
 
-def as_operand(x: QuantizedTensor | Array, name: str) -> Operand:
+def as_operand(x: QuantizedTensor | Array, name: str) -> Multiplicand:
     return _from_quantized(x.to_host(), name) if isinstance(x, QuantizedTensor) else _from_array(x, name)
 
 
@@ -131,7 +131,9 @@ def _addend(addend: object, dtype: DType, shape: tuple[int, ...]) -> Array:
         raise InvalidValueError(f"addend has shape {array.shape}, but the result has {shape}") from None
 
 
-def choose_row(unit: Accumulator, a: Operand, b: Operand, output: str) -> tuple[Accumulator, int | None]:
+def choose_row(
+    unit: Accumulator, a: Multiplicand, b: Multiplicand, output: str
+) -> tuple[Accumulator, int | None]:
     """The unit's row for these operands, and the length of a run of the epilogue if there is one (§7.9)."""
     if a.factors is None and b.factors is None:
         return unit.row_for(a.input, b.input, output), None
@@ -144,7 +146,7 @@ def choose_row(unit: Accumulator, a: Operand, b: Operand, output: str) -> tuple[
     return row, lengths[0] if lengths else max(a.elements.shape[-1], 1)
 
 
-def plan_product(unit: Accumulator, a: Operand, b: Operand, addend: Array) -> Product:
+def plan_product(unit: Accumulator, a: Multiplicand, b: Multiplicand, addend: Array) -> Product:
     """The job for operands that are not empty, and an addend of the result's shape and type."""
     row, run = choose_row(unit, a, b, addend.dtype.name)
     stacks = [np.arange(math.prod(x.elements.shape[:-2])).reshape(x.elements.shape[:-2]) for x in (a, b)]

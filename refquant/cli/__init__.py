@@ -22,11 +22,13 @@ COMMANDS = (
     "vectors",
     "verify",
     "conform",
+    "probe",
     "audit",
     "calibrate",
     "explain",
     "formats",
     "recipes",
+    "accumulators",
     "backends",
 )
 

@@ -12,7 +12,7 @@ from ..conformance.calling import Convention
 from ..conformance.run import conform
 from ..conformance.selection import choose_rules, choose_signatures, default_jobs, observed_types
 from ..conformance.targets import FunctionTarget, find_target
-from ..errors import InvalidValueError, check_integer
+from ..errors import InvalidValueError, check_integer, refuse_options
 from ..executors import open_executor
 from ..formats import is_toml_path
 from ..vectors.operations import OPERATIONS
@@ -23,13 +23,19 @@ from .options import (
     LEVEL_HELP,
     STREAM_HELP,
     AcceptOption,
+    AccumulatorOption,
+    ArraysOption,
+    BoundOption,
     ForceOption,
     JsonOption,
     JunitOption,
     NanOption,
+    OutputOption,
+    ProgramArguments,
     RandomWidthOption,
     RoundingOption,
     SchedulerOption,
+    SecondOption,
     StandardOption,
     WaiversOption,
     WriteRecipeOption,
@@ -47,11 +53,10 @@ def command(
         str,
         typer.Argument(metavar="TARGET", help="A backend, file.py:function, module:function or a program."),
     ],
-    arguments: Annotated[
-        list[str] | None, typer.Argument(metavar="[-- ARGUMENT...]", help="A program's.")
-    ] = None,
+    arguments: ProgramArguments = None,
     scheme: Annotated[
-        list[str] | None, option("--scheme", "SCHEME", "A format or recipe; may be repeated.")
+        list[str] | None,
+        option("--scheme", "SCHEME", "A format or recipe, or for matmul a float type; may be repeated."),
     ] = None,
     op: Annotated[list[str] | None, option("--op", "OP", f"One of {_OPS}.")] = None,
     input_type: Annotated[list[str] | None, option("--input", "TYPE", INPUT_HELP)] = None,
@@ -60,6 +65,10 @@ def command(
     no_saturate: Annotated[bool, typer.Option("--no-saturate", help="The target does not saturate.")] = False,
     nan: NanOption = None,
     random_width: RandomWidthOption = None,
+    accumulator: AccumulatorOption = None,
+    second: SecondOption = None,
+    output: OutputOption = None,
+    bound: BoundOption = None,
     strict: Annotated[bool, flag("--strict", "Fail on any difference in bits.")] = False,
     accept: AcceptOption = None,
     standard: StandardOption = "mx-1.0",
@@ -67,9 +76,7 @@ def command(
     shapes: Annotated[
         list[str] | None, option("--shapes", "KINDS", "Add ragged, strided, huge; or none.")
     ] = None,
-    arrays: Annotated[
-        str, option("--arrays", "KIND", "auto (default), numpy, torch or torch-cuda.")
-    ] = "auto",
+    arrays: ArraysOption = "auto",
     packed: Annotated[bool, flag("--packed", "The function takes packed codes.")] = False,
     swizzled: Annotated[bool, flag("--swizzled", "The function's scales are swizzled.")] = False,
     pass_global_scale: Annotated[bool, flag("--pass-global-scale", "Call the function as f(x, g).")] = False,
@@ -96,16 +103,23 @@ def command(
     found = dataclasses.replace(found, convention=convention)
     saturate = False if no_saturate else None
     cast = {"rounding": rounding, "saturate": saturate, "nan": nan, "random_width": random_width}
-    signatures = choose_signatures(found, scheme or (), op or (), input_type or (), level, **cast)
+    product = {"accumulator": accumulator, "second": second, "output": output}
+    signatures = choose_signatures(found, scheme or (), op or (), input_type or (), level, product, **cast)
+    if any(signature.op.multiplies for signature in signatures):
+        refuse_options("with a product; its result's type is --output", {"--input": input_type})
     known = tuple(read_waivers(waivers)) if waivers else ()
     rules = choose_rules(
-        found, strict=strict, accept=accept or (), standard=standard, waivers=known, limit=limit
+        found, strict=strict, accept=accept or (), standard=standard, waivers=known, limit=limit, bound=bound
     )
     if write_recipe and len(signatures) > 1:
         raise InvalidValueError("--write-recipe saves one behaviour, so name one scheme, op and input type")
     part = parse_shard(shard)
     workers = default_jobs(found, level) if jobs is None else check_integer("--jobs", jobs, 1, 1024)
-    inputs = [*filter(None, [waivers]), *found.files, *map(Path, filter(is_toml_path, scheme or ()))]
+    inputs = [
+        *filter(None, [waivers]),
+        *found.files,
+        *map(Path, filter(is_toml_path, [*(scheme or ()), accumulator or "", second or ""])),
+    ]
     check_reports(json, junit, write_recipe, force=force, inputs=inputs)
 
     alone = scheduler is None and workers == 1

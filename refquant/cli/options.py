@@ -20,7 +20,10 @@ _SATURATE = "Whether overflow gives the largest value."
 INPUT_HELP = "float32, bfloat16 or float16 (dequantize: the output's); float64 for encode."
 STREAM_HELP = "The version of the vectors: 1 or 2 (default)."
 _ACCEPT = "Accept differences that are open, or same-value; may be repeated."
-_WRITE_RECIPE = "Save the recipe or format that the target follows, if there is one."
+_WRITE_RECIPE = "Save the recipe, format or accumulator that the target follows, if there is one."
+_ACCUMULATOR = "The matrix unit of a product: a name that `refquant accumulators` lists, or a file."
+_BOUND = "Accept a product that is within 2^-BITS of its largest term."
+_OUTPUT = "The type of a product's addend and result: float32 (default), bfloat16 or float16."
 LEVEL_HELP = "smoke, standard (default) or exhaustive."
 
 SchemeArgument = Annotated[str, typer.Argument(metavar="SCHEME", help="A format, a recipe or its file.")]
@@ -40,4 +43,12 @@ RandomWidthOption = Annotated[int | None, option("--random-width", "N", "Random 
 AcceptOption = Annotated[list[str] | None, option("--accept", "KIND", _ACCEPT)]
 StandardOption = Annotated[str, option("--standard", "NAME", "mx-1.0 (default) or mx-1.1.")]
 WaiversOption = Annotated[Path | None, option("--waivers", "FILE", "Known differences, with reasons.")]
+ArraysOption = Annotated[str, option("--arrays", "KIND", "auto (default), numpy, torch or torch-cuda.")]
+ProgramArguments = Annotated[
+    list[str] | None, typer.Argument(metavar="[-- ARGUMENT...]", help="A program's.")
+]
+AccumulatorOption = Annotated[str | None, option("--accumulator", "UNIT", _ACCUMULATOR)]
+SecondOption = Annotated[str | None, option("--second", "SCHEME", "That of a product's second operand.")]
+BoundOption = Annotated[int | None, option("--bound", "BITS", _BOUND)]
+OutputOption = Annotated[str | None, option("--output", "TYPE", _OUTPUT)]
 WriteRecipeOption = Annotated[Path | None, option("--write-recipe", "FILE", _WRITE_RECIPE)]

@@ -4,11 +4,15 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
+from ..accumulators import Accumulator
 from ..compare.tally import Tally
 from ..errors import printable
 from ..files.staging import check_distinct, check_output, staged_file
 from ..formats import Cast
+from ..recipes import Recipe
 from ..records import as_toml
+from ..vectors.products.signature import DotSignature
+from ..vectors.signature import Signature
 
 # How each of our reports begins.
 _REPORT = re.compile(
@@ -44,15 +48,24 @@ def write_reports(text: str, files: Mapping[Path | None, Callable[[], str]], *, 
         print(text, end="")
 
 
+def _own(signature: Signature) -> Cast | Recipe | Accumulator:
+    return signature.unit if isinstance(signature, DotSignature) else signature.scheme
+
+
 def write_behaviour(path: Path | None, tallies: Sequence[Tally], *, force: bool) -> None:
     """Save the scheme that the target follows, or say that none expresses what it does."""
     if path is None:
         return
-    found = next((tally.signature.scheme if tally.passed else tally.follows for tally in tallies), None)
+    found = next((_own(tally.signature) if tally.passed else tally.follows for tally in tallies), None)
     if found is None:
         print(
             printable(f"No recipe or format was found for the target's answers, so {path} was not written.")
         )
+        return
+    if isinstance(found, Accumulator):
+        with staged_file(path, force=force) as file:
+            file.write(found.to_toml().encode())
+        print(printable(f"Wrote what the target follows. Test it with: --accumulator {path}"))
         return
     fields = found.format.to_dict() if isinstance(found, Cast) else found.to_dict()
     with staged_file(path, force=force) as file:

@@ -14,10 +14,9 @@ from ..golden.dumps import HexLayout
 from ..golden.hex import format_lines
 from ..golden.manifest import Manifest
 from ..golden.writer import check_count, write_set
-from ..recipes import get_scheme
 from ..registry import get_backend
 from ..vectors.coverage import Coverage
-from ..vectors.operations import OPERATIONS, get_operation, operations_of
+from ..vectors.operations import OPERATIONS, choose_operation
 from ..vectors.sample import common_dtype, sampled_batches
 from ..vectors.stream import STREAM, batches, check_tags, parse_shard, without_tags
 from .console import print_table, progress
@@ -25,6 +24,7 @@ from .options import (
     INPUT_HELP,
     LEVEL_HELP,
     STREAM_HELP,
+    AccumulatorOption,
     DtypeOption,
     ForceOption,
     NanOption,
@@ -32,13 +32,15 @@ from .options import (
     RoundingOption,
     SaturateOption,
     SchemeArgument,
+    SecondOption,
     ShapeOption,
     TensorOption,
     flag,
     option,
 )
 
-_LANES = "Elements in a vector; by default 1, or a block."
+_LANES = "Elements in a vector; by default 1, or a block. A dot product may have several blocks."
+_OUTPUT = "A dot product's result: float32 (default), bfloat16, float16, or integer for the exact sum."
 _TININESS = "Judge the underflow flag before (default) or after rounding."
 _EXCLUDE = "Leave out the vectors with this tag; may be repeated."
 
@@ -71,7 +73,11 @@ def command(
     tininess: Annotated[str, option("--tininess", "WHEN", _TININESS)] = "before",
     exclude_tag: Annotated[list[str] | None, option("--exclude-tag", "TAG", _EXCLUDE)] = None,
     stream: Annotated[int | None, option("--stream", "N", STREAM_HELP)] = None,
-    second: Annotated[str | None, option("--second", "RECIPE", "The second operand's, for --op dot.")] = None,
+    second: SecondOption = None,
+    accumulator: AccumulatorOption = None,
+    output: Annotated[str | None, option("--output", "TYPE", _OUTPUT)] = None,
+    sum_bits: Annotated[int | None, option("--sum-bits", "N", "The width of an integer sum.")] = None,
+    no_addend: Annotated[bool, flag("--no-addend", "A dot product has no addend.")] = False,
     source: Annotated[Path | None, option("--from", "FILE", "Sample the blocks of these tensors.")] = None,
     tensor: TensorOption = None,
     dtype: DtypeOption = None,
@@ -89,7 +95,12 @@ def command(
 ) -> None:
     """Write golden vectors for a testbench."""
     optional = {"json": json, "c-header": c_header, "lines": lines}
-    operation = operations_of(get_scheme(scheme))[0] if op is None else get_operation(op)
+    operation = choose_operation(scheme, op, accumulator)
+    if operation.multiplies:
+        refuse_options(
+            "with a dot product; its result's type is --output",
+            {"--input": input_type not in (None, "float32")},
+        )
     if source is None:
         refuse_options("without --from; the vectors' type is --input", {"--dtype": dtype})
         refuse_options("without --from", {"--tensor": tensor, "--shape": shape and not operation.matrices})
@@ -114,7 +125,9 @@ def command(
     cast: dict[str, Any] = {"rounding": rounding, "saturate": saturate, "nan": nan}
     cast |= {"random_width": random_width, "tininess": tininess}
     cast["matrix"] = parse_shape(shape) if shape and source is None else None
-    signature = golden_signature(scheme, op=op, dtype=input_type, lanes=lanes, second=second, **cast)
+    cast |= {"second": second, "accumulator": accumulator, "output": output}
+    cast |= {"sum_bits": sum_bits, "addend": not no_addend}
+    signature = golden_signature(scheme, op=op, dtype=input_type, lanes=lanes, **cast)
     fields = signature.chosen_fields(flags, intermediates)
     excluded = check_tags(exclude_tag or ())
     engine = get_backend("numpy" if backend == "auto" else backend)

@@ -15,6 +15,7 @@ from ..vectors.operations import output_names
 from .console import progress
 from .options import (
     AcceptOption,
+    BoundOption,
     ForceOption,
     JsonOption,
     JunitOption,
@@ -32,6 +33,7 @@ def command(
     standard: StandardOption = "mx-1.0",
     waivers: WaiversOption = None,
     ulps: Annotated[int, typer.Option(metavar="N", help="The distance allowed in a dot product.")] = 0,
+    bound: BoundOption = None,
     limit: Annotated[int, typer.Option(metavar="N", help="List at most this many mismatches.")] = 20,
     json: JsonOption = None,
     junit: JunitOption = None,
@@ -41,7 +43,8 @@ def command(
 ) -> None:
     """Compare a simulator's dumps with a golden set."""
     discard_old_reports(json, junit, force=force)
-    rules = Rules(tuple(accept or ()), standard, ulps, tuple(read_waivers(waivers)) if waivers else (), limit)
+    known = tuple(read_waivers(waivers)) if waivers else ()
+    rules = Rules(tuple(accept or ()), standard, ulps, known, limit, bound)
     dumps = {name: path for name, path in given.items() if path is not None}
     inputs = [*filter(None, [waivers]), *dumps.values(), *set_files(folder)]
     check_reports(json, junit, write_recipe, force=force, inputs=inputs)

@@ -63,7 +63,9 @@ def _differences(counts: Counter[str]) -> str:
 def summary(tally: Tally) -> str:
     """The verdict in one line."""
     found = _differences(tally.counts) or ("none differs" if tally.checked else "nothing was compared")
-    within = f" by more than {tally.rules.ulps} ulps" if tally.rules.ulps and found == "none differs" else ""
+    ulps, bound = tally.rules.ulps, tally.rules.bound
+    allowed = [f"{ulps} ulps"] * bool(ulps) + [f"2^-{bound} of the largest term"] * bool(bound)
+    within = f" by more than {' or '.join(allowed)}" if allowed and found == "none differs" else ""
     verdict = "PASS" if tally.passed else "FAIL"
     return f"{verdict} {printable(tally.signature.describe())}: {tally.checked} vectors, {found}{within}"
 
@@ -137,6 +139,7 @@ def as_data(tally: Tally) -> dict[str, Any]:
         "accept": list(tally.rules.accept),
         "standard": tally.rules.standard,
         "ulps": tally.rules.ulps,
+        "bound": tally.rules.bound,
         "counts": _counts(tally.counts),
         "tags": {tag: _counts(counts) for tag, counts in _tags(tally)},
         "mismatches": [_mismatch_data(signature, m) for m in tally.mismatches],

@@ -9,6 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
+from ..accumulators import Accumulator
 from ..floats import Array, Arrays
 from ..formats import Cast
 from ..recipes import Recipe
@@ -103,7 +104,7 @@ class Tally:
     evidence: list[Evidence] = field(default_factory=list, repr=False)
     problems: list[str] = field(default_factory=list)
     diagnosis: list[str] = field(default_factory=list)
-    follows: Cast | Recipe | None = None
+    follows: Cast | Recipe | Accumulator | None = None
     _kept: dict[tuple[Verdict, str], list[Mismatch]] = field(default_factory=dict, repr=False)
 
     def __post_init__(self) -> None:

@@ -9,9 +9,9 @@ from typing import TypeAlias
 import numpy as np
 
 from ..errors import InvalidValueError, check_choice, check_integer
-from ..floats import MAGNITUDE, SIGN, Array, Arrays, bits_of
+from ..floats import Array, Arrays, bits_of
 from ..vectors.batch import Batch
-from ..vectors.signature import Field
+from ..vectors.signature import Field, Signature
 from .waivers import Waiver
 
 
@@ -53,6 +53,7 @@ class Rules:
     ulps: int = 0
     waivers: tuple[Waiver, ...] = ()
     limit: int = 20  # of mismatches to list
+    bound: int | None = None  # §7.12
 
     def __post_init__(self) -> None:
         for kind in self.accept:
@@ -60,6 +61,18 @@ class Rules:
         check_choice("standard", self.standard, STANDARDS)
         check_integer("limit", self.limit, 0)
         check_integer("ulps", self.ulps, 0, 2**32)
+        if self.bound is not None:
+            check_integer("bound", self.bound, 1, 255)
+
+    def check(self, signature: Signature) -> None:
+        """Refuse a tolerance for results that have one right answer."""
+        if not signature.op.multiplies or signature.results[0].kind is None:
+            what = "an integer sum" if signature.op.multiplies else signature.op.name
+            for name, value in (("ulps", self.ulps), ("bound", self.bound)):
+                if value:
+                    raise InvalidValueError(
+                        f"--{name} {value} is for dot products only; {what} has one right answer"
+                    )
 
     def fails(self, verdict: Verdict) -> bool:
         return verdict != Verdict.PASSED and verdict not in map(ACCEPTABLE.get, self.accept)
@@ -91,7 +104,7 @@ def checked_outputs(batch: Batch, actual: Mapping[str, Array]) -> Arrays:
         field, array = fields[name], np.asarray(given)
         if isinstance(field.kind, np.dtype) and array.dtype == field.kind:
             array = bits_of(array)
-        if array.dtype.kind not in "iu":
+        if array.dtype.kind not in "iu" + "O" * (field.bits > 64):
             raise InvalidValueError(
                 f"{name} has the type {array.dtype}, and should be {field.bits}-bit patterns"
             )
@@ -109,19 +122,22 @@ def checked_outputs(batch: Batch, actual: Mapping[str, Array]) -> Arrays:
     return found
 
 
-def _ordinals(values: Array) -> Array:
-    bits = values.view(np.uint32).astype(np.int64)
-    return np.where(bits & SIGN, -(bits & MAGNITUDE), bits)
+def ordinals(patterns: Array) -> Array:
+    """The floats' numbers in order, with both zeros as one (§6.6)."""
+    bits, sign = patterns.astype(np.int64), 1 << 8 * patterns.itemsize - 1
+    return np.where(bits & sign, sign - bits, bits)
 
 
 def _by_value(field: Field, expected: Array, actual: Array, ulps: int) -> Array:
     wanted, got = field.values(expected), field.values(actual)
     with np.errstate(invalid="ignore"):
-        same = (wanted == got) | (np.isnan(wanted) & np.isnan(got))
+        same = (wanted == got) | ((wanted != wanted) & (got != got))
     verdicts: Array = np.where(same, np.uint8(Verdict.SAME_VALUE), np.uint8(Verdict.WRONG))
     verdicts[expected == actual] = Verdict.PASSED
-    if ulps:  # §6.6
-        near = np.isfinite(wanted) & np.isfinite(got) & (np.abs(_ordinals(wanted) - _ordinals(got)) <= ulps)
+    if ulps and field.kind is not None:  # §6.6
+        near = (
+            np.isfinite(wanted) & np.isfinite(got) & (np.abs(ordinals(expected) - ordinals(actual)) <= ulps)
+        )
         verdicts[near | same] = Verdict.PASSED
     return verdicts
 
@@ -154,12 +170,14 @@ def judge(batch: Batch, actual: Mapping[str, Array], unknown: Mapping[str, Array
     for name, array in actual.items() if len(rows) else ():
         field = batch.signature.fields[name]
         lanes = _by_value(field, few.data[name], array[rows], rules.ulps)
+        lanes[batch.signature.op.tolerated(few, field, array[rows], rules.bound)] = Verdict.PASSED
         left_open = batch.signature.op.left_open(few, field, array[rows], rules.standard)[:, None]
         needs[Verdict.SAME_VALUE] |= ((lanes == Verdict.SAME_VALUE) & ~left_open).any(axis=1)
         needs[Verdict.OPEN_CHOICE] |= ((lanes == Verdict.WRONG) & left_open).any(axis=1)
         lanes[(lanes >= open_from) & left_open] = Verdict.OPEN_CHOICE
         if name in unknown:
-            lanes[unknown[name][rows]] = Verdict.WRONG
+            unread = batch.signature.op.tolerated(few, field, array[rows], None)[:, None]
+            lanes[unknown[name][rows] & ~unread] = Verdict.WRONG
         ranks[rows] = np.maximum(ranks[rows], rank[lanes].max(axis=1))
         by_field[name] = lanes
     return Judgement(ranks % len(Verdict), rows, by_field, needs)

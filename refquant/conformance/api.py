@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from ..accumulators import AccumulatorLike
 from ..compare.waivers import read_waivers
 from ..errors import InvalidTypeError, RefquantError, check_flag, show
 from ..formats import Format
@@ -42,11 +43,14 @@ def assert_conforms(
     arrays: str = "auto",
     packed: bool = False,
     swizzled: bool = False,
+    accumulator: AccumulatorLike | None = None,
+    second: RecipeLike | Format | None = None,
+    bound: int | None = None,
 ) -> None:
     """Raise an AssertionError with the report of `refquant conform`, unless `function` passes.
 
-    `dtype` is the command's `--input`, and the other options have the command's names. The function runs in
-    this process, so there is no timeout.
+    `dtype` is the command's `--input`, or for a product its `--output`. The other options have the command's
+    names. The function runs in this process, so there is no timeout.
     """
     __tracebackhide__ = True  # pytest then points at the caller's line
     if not callable(function):
@@ -58,10 +62,11 @@ def assert_conforms(
     target = CallableTarget(getattr(function, "__name__", "the function"), 0, function, convention=convention)
     cast: dict[str, Any] = {"rounding": rounding, "saturate": saturate, "nan": nan}
     cast["random_width"] = random_width
+    cast["product"] = {"accumulator": accumulator, "second": second}
     signatures = choose_signatures(target, [scheme], [] if op is None else [op], [dtype], **cast)
     known = () if waivers is None else tuple(read_waivers(Path(waivers)))
     strict = check_flag("strict", strict)
-    rules = choose_rules(target, strict=strict, accept=accept, standard=standard, waivers=known)
+    rules = choose_rules(target, strict=strict, accept=accept, standard=standard, waivers=known, bound=bound)
     report = conform(target, signatures, rules, level=level, seed=seed, stream=stream, shapes=shapes)
     if not report.passed:
         raise ConformanceError(report.as_text())

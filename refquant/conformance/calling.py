@@ -54,7 +54,8 @@ class Convention:
         """Refuse an option that this signature has no use for."""
         fields = (*signature.operands, *signature.results)
         narrow_codes = any(f.name == "codes" and f.bits < 8 for f in fields)
-        scale_bytes = len(signature.shape) <= 2 and any(f.per == "block" and f.bits <= 8 for f in fields)
+        plain = len(signature.shape) <= 2 and not signature.op.multiplies
+        scale_bytes = plain and any(f.per == "block" and f.bits <= 8 for f in fields)
         uses = {
             "--pass-global-scale": (self.pass_global_scale, "global" in signature.fields),
             "--packed": (self.packed, narrow_codes),
@@ -65,7 +66,7 @@ class Convention:
                 raise InvalidValueError(f"{name} has no use with {signature.describe()}")
 
 
-def _as_torch(array: Array, arrays: str) -> Any:
+def as_torch(array: Array, arrays: str) -> Any:
     """A tensor with the array's strides. On the CPU it shares the array's memory."""
     base = np.ravel(array if array.base is None else array.base, "K").view(array.dtype)
     try:
@@ -92,7 +93,7 @@ def _argument(batch: Batch, field: Field, grid: Grid, convention: Convention) ->
         array = swizzle(array)
     elif grid.view and field.per != "tensor":
         array = VIEWS[grid.view](array)
-    return _as_torch(np.asarray(array), convention.arrays) if convention.arrays.startswith("torch") else array
+    return as_torch(np.asarray(array), convention.arrays) if convention.arrays.startswith("torch") else array
 
 
 def _contents(argument: object) -> object:
@@ -107,6 +108,13 @@ def _place(error: BaseException) -> str:
     return f", at {Path(own[-1].filename).name} line {own[-1].lineno}" if own else ""
 
 
+def call_guarded(function: Callable[..., Any], arguments: list[Any]) -> Any:
+    try:
+        return function(*arguments)
+    except (Exception, SystemExit) as error:
+        raise TargetFailure(f"raised {type(error).__name__}: {str(error)[:300]}{_place(error)}") from None
+
+
 def _call(function: Callable[..., Any], batch: Batch, grid: Grid, convention: Convention) -> list[Any]:
     """The function's results as they come, if there are as many as it must give."""
     signature = batch.signature
@@ -116,10 +124,7 @@ def _call(function: Callable[..., Any], batch: Batch, grid: Grid, convention: Co
     # Memory that the function allocates and does not write should not happen to hold zeros.
     litter = [np.full(f.lanes, 0xA5, np.uint8) for f in signature.results * 4 if f.per == "vector"]
     del litter
-    try:
-        result = function(*arguments)
-    except (Exception, SystemExit) as error:
-        raise TargetFailure(f"raised {type(error).__name__}: {str(error)[:300]}{_place(error)}") from None
+    result = call_guarded(function, arguments)
     if list(map(_contents, watched)) != before:
         raise TargetFailure("changed its input")
     names, extra = [field.name for field in signature.results], signature.op.may_return_global
@@ -187,7 +192,7 @@ def answer(
     return found
 
 
-def _kinds_of_array(given: str) -> Iterator[str]:
+def kinds_of_array(given: str) -> Iterator[str]:
     """Those to try in turn. torch is looked for late, as a function may import it only when called."""
     yield "numpy" if given == "auto" else given
     if given == "auto" and (torch := sys.modules.get("torch")):
@@ -207,7 +212,7 @@ def find_convention(
     grid = Grid(signature, down, across) if signature.stacks else Grid(signature, 1)
     first = next(batch for batch in batches(signature, "smoke") if not batch.tagged("nan", "infinity").any())
     batch, likeliest = first.take(np.arange(grid.down * grid.across) % len(first)), None
-    for arrays in _kinds_of_array(given.arrays):
+    for arrays in kinds_of_array(given.arrays):
         convention = dataclasses.replace(given, arrays=arrays)
         try:
             found = zip(signature.results, _call(function, batch, grid, convention), strict=False)

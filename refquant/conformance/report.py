@@ -49,7 +49,11 @@ class Report:
         shaped = [tried.shapes for signature, tried in pairs if not signature.op.matrices]
         done = [kind for kind in KINDS if shaped and all(kind in kinds for kinds in shaped)]
         words = dict(KINDS)
-        if sizes := [huge_gigabytes(signature) for signature, _ in pairs if not signature.op.matrices]:
+        if sizes := [
+            huge_gigabytes(signature)
+            for signature, _ in pairs
+            if not signature.op.matrices and not signature.op.multiplies
+        ]:
             words["huge"] += f", whose arguments and results take {max(sizes):.1f} GB"
         notes = [
             f"Shapes {verb}: {'; '.join(f'{kind} ({words[kind]})' for kind in kinds)}."

@@ -20,12 +20,14 @@ from ..executors import run_tasks
 from ..formats import Cast
 from ..recipes import Recipe
 from ..vectors.batch import Batch
+from ..vectors.products.signature import DotSignature
 from ..vectors.signature import Signature
 from ..vectors.stream import STREAM, Part, parts
 from .calling import Convention
 from .checks import Check, layout_checks, observer_checks
 from .contexts import Contexts
 from .grid import Grid
+from .matrices import WholeProducts
 from .report import Report, Tried
 from .selection import choose_rules, choose_shapes
 from .targets import BackendTarget, ProgramTarget, Target
@@ -116,8 +118,12 @@ def _find_convention(
             return failure
 
 
-def _run_contexts(options: RunOptions, signature: Signature) -> Contexts:
+def _run_contexts(options: RunOptions, signature: Signature) -> Contexts | WholeProducts:
     target, rules = options.target, options.rules
+    if isinstance(signature, DotSignature):
+        with options.workers.borrow() as worker:
+            ask = partial(target.call, worker, target.multiply)
+            return WholeProducts(signature, rules).run(ask, options.level, options.shapes)
     contexts = Contexts(signature, rules, target.is_fed_global, target.convention.packed, target.prepared)
     small = not isinstance(target, ProgramTarget)
     with options.workers.borrow() as worker:
@@ -152,7 +158,7 @@ def _tasks(
             size = _PARTS_PER_TASK if options.level == "exhaustive" else len(listed)
             for start in range(0, len(mine), size):
                 yield topic, partial(run_parts, options, mine[start : start + size])
-        if isinstance(options.target, BackendTarget):
+        if isinstance(options.target, BackendTarget) and not isinstance(topic, DotSignature):
             if first == 0:
                 yield topic, partial(run_checks, options, topic)
             first = (first - 1) % every
@@ -238,6 +244,7 @@ def conform(
     try:
         for signature in signatures:
             target.convention.check(signature)
+            rules.check(signature)
             found: tuple[Signature, Convention] | TargetFailure = signature, target.convention
             if not isinstance(target, BackendTarget | ProgramTarget):
                 ((_, found),) = run_tasks(executor, [(None, partial(_find_convention, options, signature))])

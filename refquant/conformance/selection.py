@@ -1,7 +1,7 @@
 """Which signatures a run covers."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..compare.verdicts import LENIENT, Rules
@@ -11,7 +11,8 @@ from ..formats import DETERMINISTIC_ROUNDINGS, FORMATS, Cast, Format
 from ..recipes import catalog, get_scheme
 from ..recipes.catalog import RecipeLike
 from ..registry import get_backend
-from ..vectors.operations import get_operation, make_signature, operations_of
+from ..vectors.operation import Operation
+from ..vectors.operations import choose_operation, get_operation, make_signature, operations_of
 from ..vectors.signature import DTYPES, Signature
 from .shapes import KINDS, check_kinds, check_memory
 from .targets import BackendTarget, ProgramTarget, Target
@@ -25,24 +26,53 @@ def _other_casts(fmt: Format) -> list[Cast]:
     return [Cast(fmt, *pair) for pair in itertools.product(DETERMINISTIC_ROUNDINGS, (True, False))]
 
 
+def _products(
+    target: Target,
+    schemes: Sequence[Any],
+    ops: Sequence[Operation],
+    dtypes: Sequence[object],
+    options: dict[str, Any],
+) -> list[Signature]:
+    """An op that is no product refuses the options of one."""
+    if not schemes:
+        raise InvalidValueError("say what is multiplied, as in --scheme float16")
+    found = [
+        make_signature(scheme, op=op.name, dtype=dtype, **options)
+        for scheme, op, dtype in itertools.product(schemes, ops, dtypes or ["float32"])
+    ]
+    for signature in found if isinstance(target, BackendTarget) else ():
+        target.function(signature)  # it needs a unit
+    return list(dict.fromkeys(found))
+
+
 def choose_signatures(
     target: Target,
     schemes: Sequence[RecipeLike | Format] = (),
     ops: Sequence[str] = (),
     dtypes: Sequence[object] = (),
     level: str = "standard",
+    product: Mapping[str, Any] | None = None,
     **cast: Any,
 ) -> list[Signature]:
-    """A backend gets everything that is not narrowed down. Another target gets one op of the scheme named."""
+    """A backend gets everything that is not narrowed down. Another target gets one op of the scheme named.
+
+    product: the options of `make_signature` that only a product has.
+    """
+    product = {name: value for name, value in (product or {}).items() if value is not None}
     is_backend = isinstance(target, BackendTarget)
     if not schemes and not is_backend:
         raise InvalidValueError(f"say what {target.label} implements, as in --scheme mxfp4")
     asked, options = list(map(get_operation, ops)), any(value is not None for value in cast.values())
     for op in asked:
         if not op.callable:
-            raise op.lacks("calling convention, so conform cannot run it; use vectors and verify")
+            raise op.lacks(
+                "calling convention, so conform cannot run it; use --op matmul, or vectors and verify"
+            )
         if is_backend and not op.on_backends:
             raise op.lacks("form that a backend offers")
+    implied = [choose_operation(s, None, product.get("accumulator"), calls=True) for s in schemes if not ops]
+    if product or any(op.multiplies for op in asked or implied):
+        return _products(target, schemes, asked or implied, dtypes, product | cast)
     signatures = []
     for scheme in [get_scheme(name) for name in schemes] or [*FORMATS.values(), *catalog().values()]:
         own = operations_of(scheme)
@@ -80,14 +110,19 @@ def choose_shapes(target: Target, signatures: Sequence[Signature], asked: Sequen
             raise InvalidValueError("a program is given one vector a line, so --shapes has no use with one")
         return ()
     for signature in signatures if "huge" in kinds else ():
+        if signature.op.multiplies:
+            raise signature.op.lacks("huge shape")
         check_memory(signature)
-    usual = "none" not in kinds and not isinstance(target, BackendTarget)
+    products = any(signature.op.multiplies for signature in signatures)
+    usual = "none" not in kinds and (products or not isinstance(target, BackendTarget))
     return tuple(kind for kind in KINDS if kind in kinds or (kind == "large" and usual))
 
 
 def observed_types(target: Target, signatures: Sequence[Signature]) -> list[str]:
     """The input types on which a backend's observer operations are checked."""
-    used = {signature.dtype for signature in signatures} if isinstance(target, BackendTarget) else set()
+    used = (
+        {s.dtype for s in signatures if not s.op.multiplies} if isinstance(target, BackendTarget) else set()
+    )
     return [dtype for dtype in DTYPES if dtype in used]
 
 

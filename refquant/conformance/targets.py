@@ -20,12 +20,14 @@ from .. import registry
 from ..commands import split_command
 from ..compare.verdicts import Answer, TargetFailure
 from ..errors import InvalidValueError, show, unknown_name
-from ..floats import Arrays
+from ..floats import Array, Arrays
 from ..golden.hex import WordError, format_lines, parse_lines
 from ..options import check_global_scale
 from ..recipes.recipe import name_before_cast
 from ..vectors.batch import Batch, solve
+from ..vectors.products.signature import DotSignature
 from ..vectors.signature import Signature
+from . import gemm
 from .calling import Convention, answer, find_convention
 from .grid import Grid
 from .workers import Worker, run_program
@@ -60,6 +62,8 @@ class Target:
 
     def prepared(self, batch: Batch) -> Batch:
         """The batch with the results that this target owes."""
+        if batch.signature.op.multiplies:
+            return gemm.prepared(batch)
         return batch.under_its_global() if self.convention.pass_global_scale else batch
 
     @property
@@ -90,9 +94,16 @@ class Target:
         return (self.answer(worker, batch) for batch in batches)
 
     def _outputs(self, batch: Batch, grid: Grid | None) -> Arrays:
+        if batch.signature.op.multiplies:
+            return gemm.answer(self.function(batch.signature), batch, self.convention)
         return answer(self.function(batch.signature), batch, self.convention, grid)
 
+    def multiply(self, call: gemm.Call) -> Array:
+        return gemm.multiply(self.function(call.signature), call, self.convention)
+
     def find_convention(self, signature: Signature) -> tuple[Signature, Convention]:
+        if isinstance(signature, DotSignature):
+            return gemm.find_convention(self.function(signature), signature, self.convention)
         return find_convention(self.function(signature), signature, self.convention)
 
 
@@ -263,10 +274,17 @@ def _program(text: str, arguments: Sequence[str], timeout: float) -> ProgramTarg
     raise InvalidValueError(f"{hint} (a target is a backend, file.py:function, module:function or a program)")
 
 
+def check_timeout(timeout: object) -> float:
+    if not isinstance(timeout, int | float) or not 0 < timeout <= 10**6:
+        raise InvalidValueError(
+            f"the timeout must be above 0 and at most a million seconds, not {show(timeout)}"
+        )
+    return timeout
+
+
 def find_target(text: str, arguments: Sequence[str] = (), timeout: float = 120) -> Target:
     """The target that a user's TARGET stands for. `arguments` are for a program."""
-    if not 0 < timeout <= 10**6:
-        raise InvalidValueError(f"the timeout must be above 0 and at most a million seconds, not {timeout}")
+    check_timeout(timeout)
     function = re.fullmatch(r"(.+\.py|[\w.]+):([\w.]+)", text)
     if text not in registry.backend_names() and not function:
         return _program(text, arguments, timeout)

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 
@@ -10,8 +11,10 @@ from ..compare.verdicts import TargetFailure
 from ..formats import Cast
 from ..recipes import Recipe
 from ..recipes.recipe import FIELDS
+from ..vectors.batch import Batch
 from .naming import other_schemes
 from .probes import LiveTarget, ask_again
+from .products.causes import dot_lines
 from .sample import Fault, Sample, Stage, take_sample
 from .smallest import smallest_case
 from .stages import Diagnosis, fields_of, split_by_stage
@@ -138,9 +141,17 @@ def study(
     return diagnosis
 
 
+def _fails_alone(live: LiveTarget, tally: Tally, one: Batch) -> bool:
+    found = live.ask(one, tally)
+    return found is not None and bool(found.failing.any())
+
+
 def _lines(
     tally: Tally, fed_global: bool, live: LiveTarget | None, across: Callable[[int], int] | None, alone: bool
 ) -> Iterator[str]:
+    if tally.signature.op.multiplies:
+        yield from dot_lines(tally, partial(_fails_alone, live, tally) if live else None, alone)
+        return
     diagnosis = study(tally, fed_global, live, across)
     tally.follows = diagnosis.follows
     yield from diagnosis.lines()

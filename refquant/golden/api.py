@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from ..accumulators import AccumulatorLike
 from ..errors import InvalidValueError, check_flag
 from ..files.dtypes import check_shape
 from ..formats import Format
@@ -51,7 +52,11 @@ def golden_vectors(
     rounding: str | None = None,
     saturate: bool | None = None,
     nan: str | None = None,
-    second: RecipeLike | None = None,
+    second: RecipeLike | Format | None = None,
+    accumulator: AccumulatorLike | None = None,
+    output: str | None = None,
+    sum_bits: int | None = None,
+    addend: bool = True,
     flags: bool = False,
     intermediates: bool = False,
     reverse_lanes: bool = False,
@@ -70,7 +75,8 @@ def golden_vectors(
     the command's names.
     """
     options: dict[str, Any] = {"rounding": rounding, "saturate": saturate, "nan": nan, "tininess": tininess}
-    options["random_width"] = random_width
+    options |= {"random_width": random_width, "accumulator": accumulator, "output": output}
+    options |= {"sum_bits": sum_bits, "addend": addend}
     options["matrix"] = None if shape is None else check_shape(shape, "shape")
     signature = golden_signature(scheme, op=op, dtype=dtype, lanes=lanes, second=second, **options)
     fields = signature.chosen_fields(check_flag("flags", flags), check_flag("intermediates", intermediates))

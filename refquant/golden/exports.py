@@ -8,7 +8,7 @@ from typing import Any
 
 from ..vectors.batch import Batch
 from ..vectors.signature import Field, Signature
-from ..vectors.tags import TAGS, tag_names
+from ..vectors.tags import listed_tags, tag_names
 from .dumps import HexLayout
 from .hex import format_lines, hex_strings
 from .manifest import NUMBERS, TAG_MASKS, field_data, signature_data
@@ -26,6 +26,10 @@ class Contents:
     fields: tuple[Field, ...]
     layout: HexLayout
     origin: dict[str, Any]
+
+    @property
+    def tags(self) -> dict[str, str]:
+        return listed_tags(self.signature.op.own_tags, self.origin.get("stream"))
 
 
 @dataclass
@@ -92,13 +96,18 @@ def _svh_text(contents: Contents, count: int) -> str:
 def _c_header(contents: Contents) -> Export:
     signature, fields = contents.signature, contents.fields
 
-    def member(lanes: list[int]) -> str:
+    def count(field: Field) -> int:
+        return field.lanes * -(-field.bits // 64)
+
+    def member(field: Field, lanes: list[int]) -> str:
+        if field.bits > 64:
+            lanes = [lanes[0] >> 64 * word & 2**64 - 1 for word in range(count(field))]
         return hex(lanes[0]) if len(lanes) == 1 else f"{{{','.join(map(hex, lanes))}}}"
 
     def rows(batch: Batch) -> bytes:
         table = enumerate(zip(*(batch.data[field.name].tolist() for field in fields), strict=True))
         return "".join(
-            f"    {{{quoted(batch.id(i))}, {', '.join(map(member, row))}}},\n" for i, row in table
+            f"    {{{quoted(batch.id(i))}, {', '.join(map(member, fields, row))}}},\n" for i, row in table
         ).encode()
 
     def closing(count: int) -> str:
@@ -110,7 +119,10 @@ def _c_header(contents: Contents) -> Export:
         )
 
     members = "".join(
-        f"    uint{8 * f.storage.itemsize}_t {f.name}{f'[{f.lanes}]' * (f.lanes > 1)};\n" for f in fields
+        f"    uint{8 * f.storage.itemsize}_t {f.name}{f'[{count(f)}]' * (count(f) > 1)};"
+        + " // the lowest 64 bits first" * (f.bits > 64)
+        + "\n"
+        for f in fields
     )
     opening = (
         f"{_NOTICE}\n#ifndef RQ_VECTORS_H\n#define RQ_VECTORS_H\n\n#include <stdint.h>\n\n"
@@ -133,7 +145,7 @@ def _json(contents: Contents) -> Export:
     data = {"format": JSON_KIND, "format_version": JSON_VERSION} | signature_data(signature)
     # The files of stream 1 are as they were released, before streams had versions.
     data |= {key: value for key, value in contents.origin.items() if (key, value) != ("stream", 1)}
-    data |= {"tags": TAGS, "fields": {f.name: field_data(signature, f) for f in fields}}
+    data |= {"tags": contents.tags, "fields": {f.name: field_data(signature, f) for f in fields}}
     opening = json.dumps(data, indent=1).removesuffix("\n}") + ',\n "vectors": [\n'
     return Export("vectors.json", rows, opening, lambda count: f'\n ],\n "count": {count}\n}}\n', b",\n")
 

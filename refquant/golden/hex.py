@@ -69,6 +69,8 @@ def hex_words(patterns: Array, field: Field) -> bytes:
     """Each vector's word on a line of its own, in lower case as in Verilog."""
     if not len(patterns):
         return b""
+    if field.bits > 64:
+        return b"".join(b"%0*x\n" % (field.digits, word) for word in patterns[:, 0])
     if field.bits != 8 * field.storage.itemsize:
         patterns = pack_bits(patterns, field.bits) if field.bits < 8 else _pack_wide(patterns, field)
     raw = np.ascontiguousarray(patterns[:, ::-1], patterns.dtype.newbyteorder(">"))
@@ -85,6 +87,9 @@ def hex_strings(patterns: Array, field: Field) -> list[str]:
 
 
 def _lanes(digits: bytes, field: Field) -> Array:
+    if field.bits > 64:
+        numbers = [int(digits[at : at + field.digits], 16) for at in range(0, len(digits), field.digits)]
+        return np.array(numbers, object).reshape(-1, 1)
     if field.digits % 2:
         padded = np.full((len(digits) // field.digits, field.digits + 1), ord("0"), np.uint8)
         padded[:, 1:] = np.frombuffer(digits, np.uint8).reshape(-1, field.digits)

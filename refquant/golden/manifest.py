@@ -14,6 +14,7 @@ from ..recipes import Recipe, catalog
 from ..records import check_version, naming, parse_json, read_limited, typed_field
 from ..vectors.cases import BATCH_ELEMENTS
 from ..vectors.operations import get_operation
+from ..vectors.products.signature import DotSignature
 from ..vectors.signature import MAX_LANES, Field, Signature
 from .dumps import HexLayout
 
@@ -62,12 +63,13 @@ def signature_data(signature: Signature) -> dict[str, Any]:
     data |= {"lanes": signature.lanes, "shape": list(signature.shape)}
     data |= {"random_width": signature.random_width} if signature.random_width else {}
     data |= {"tininess": signature.tininess} if signature.tininess != "before" else {}
+    if isinstance(signature, DotSignature):
+        return data | signature.to_data()
     if isinstance(scheme, Cast):
         fmt = scheme.format
         stored = fmt.name if FORMATS.get(fmt.name) == fmt else fmt.to_dict()
         return data | {"cast": vars(scheme) | {"format": stored}}
-    data["recipe"] = scheme.to_dict()
-    return data | ({"second_recipe": signature.second.to_dict()} if signature.second else {})
+    return data | {"recipe": scheme.to_dict()}
 
 
 def field_data(signature: Signature, field: Field) -> dict[str, Any]:
@@ -101,6 +103,9 @@ def _truly_named(recipe: Recipe) -> Recipe:
 
 
 def _signature(data: dict[str, Any]) -> Signature:
+    op, dtype = get_operation(typed_field(data, "op", str)), typed_field(data, "dtype", str)
+    if op.multiplies:
+        return DotSignature.from_data(op, data)
     scheme: Cast | Recipe
     if "cast" in data:
         cast = typed_field(data, "cast", dict)
@@ -113,14 +118,12 @@ def _signature(data: dict[str, Any]) -> Signature:
         scheme = Cast(fmt or get_format(typed_field(cast, "format", str)), *options)
     else:
         scheme = _truly_named(Recipe.from_dict(typed_field(data, "recipe", dict)))
-    second = Recipe.from_dict(data["second_recipe"]) if "second_recipe" in data else None
-    op, dtype = get_operation(typed_field(data, "op", str)), typed_field(data, "dtype", str)
     lanes = check_integer("lanes", typed_field(data, "lanes", int), 1, MAX_LANES)
     matrix = check_shape(typed_field(data, "shape", list), "shape") if op.matrices else None
     if matrix is not None and (len(matrix) != 2 or math.prod(matrix) != lanes):
         raise InvalidValueError(f"its shape {show(matrix)} is no matrix of {lanes} lanes")
     width, tininess = data.get("random_width"), data.get("tininess", "before")
-    return Signature(scheme, op, dtype, lanes, second, width, tininess, matrix=matrix)
+    return Signature(scheme, op, dtype, lanes, width, tininess, matrix=matrix)
 
 
 def _entry(data: object, signature: Signature) -> BatchEntry:

@@ -70,7 +70,7 @@ def read_batches(folder: Path, manifest: Manifest) -> Iterator[Batch]:
                 raise InvalidValueError(f"{dump.path} holds more vectors than its manifest lists")
 
 
-def _check_request(manifest: Manifest, paths: Mapping[str, Path], ulps: int) -> None:
+def _check_request(manifest: Manifest, paths: Mapping[str, Path]) -> None:
     signature = manifest.signature
     needed = [field.name for field in signature.results]
     offered = [field.name for field in manifest.fields if field not in signature.operands]
@@ -81,10 +81,6 @@ def _check_request(manifest: Manifest, paths: Mapping[str, Path], ulps: int) -> 
     if missing := [name for name in needed if name not in paths]:
         options = " and ".join(f"--{name} FILE" for name in missing)
         raise InvalidValueError(f"a golden set for {signature.op.name} needs {options}")
-    if ulps and not signature.op.allows_ulps:
-        raise InvalidValueError(
-            f"--ulps {ulps} is for dot products only; {signature.op.name} has one right answer"
-        )
 
 
 def _length_problem(dump: Dump, manifest: Manifest) -> str | None:
@@ -125,7 +121,8 @@ def verify_dumps(
     """Compare a dump of each result, by field name, with the golden set in `folder`."""
     manifest = read_manifest(folder)
     tally, total = Tally(manifest.signature, rules or Rules()), manifest.count
-    _check_request(manifest, paths, tally.rules.ulps)
+    _check_request(manifest, paths)
+    tally.rules.check(manifest.signature)
     with ExitStack() as stack:
         fields, layout = manifest.signature.fields, manifest.layout
         dumps = {n: Dump(stack.enter_context(_open(p)), p, fields[n], layout) for n, p in paths.items()}

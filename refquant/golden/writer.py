@@ -15,7 +15,6 @@ from ..vectors.batch import Batch
 from ..vectors.coverage import Coverage
 from ..vectors.signature import Field, Signature
 from ..vectors.stream import vectors_per_batch
-from ..vectors.tags import TAGS
 from .dumps import HexLayout
 from .exports import Contents, Export, exports
 from .manifest import MANIFEST, BatchEntry, Manifest, manifest_text, read_manifest
@@ -122,7 +121,7 @@ def write_set(
         hashes = {export.name: file.finish(export.closing(count).encode()) for export, file in files}
         for name, text in texts.items():
             hashes[name] = _HashedFile(scratch / name, stack).finish(text.encode())
-        notes = contents.origin | {"tags": list(TAGS), "coverage": coverage.to_dict()}
+        notes = contents.origin | {"tags": list(contents.tags), "coverage": coverage.to_dict()}
         manifest = Manifest(signature, contents.layout, contents.fields, entries, hashes, notes)
         _HashedFile(scratch / MANIFEST, stack).finish(manifest_text(manifest).encode())
     return manifest, coverage

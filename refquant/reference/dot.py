@@ -76,6 +76,14 @@ def _slices(terms: Array, width: int) -> list[Array]:
     return slices
 
 
+def row_sums(a: Array, b: Array) -> list[Fraction]:
+    """The exact dot product of each row of finite `a` with the same row of `b`."""
+    width = (53 - a.shape[-1].bit_length()) // 2
+    right = _slices(b, width)
+    partials = [np.zeros(len(a)), *((u * v).sum(axis=-1) for u in _slices(a, width) for v in right)]
+    return [sum(map(Fraction, filter(None, row)), Fraction(0)) for row in np.transpose(partials).tolist()]
+
+
 def _times(a: Array, b: Array) -> Array:
     product: Array = a @ b.swapaxes(-1, -2)
     return product

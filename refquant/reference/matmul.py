@@ -48,6 +48,16 @@ def scaled_elements(
     return np.moveaxis(values, -1, 0), np.moveaxis(exponents, -1, 0)
 
 
+def _has_nan(operand: Matrices, matrices: Array, rows: slice, record: Accumulator) -> Array:
+    """Where an element or its scale is NaN, as [K, matrices, rows]."""
+    element, scale_format = operand.input.element, operand.input.scale_format
+    nan = np.isnan(element_values(seen_patterns(operand.elements[matrices, rows], element, record), element))
+    if operand.scales is not None and scale_format is not None:
+        scales = element_values(operand.scales[matrices, rows], scale_format)
+        nan |= np.isnan(scales)[..., np.arange(nan.shape[-1]) // operand.input.block]
+    return np.moveaxis(nan, -1, 0)
+
+
 def as_results(values: Array, dtype: DType, nan: str) -> Array:
     """float64 values that `dtype` holds, in that type, with the NaN of §7.4."""
     results = narrow(widen(values), dtype).copy()
@@ -62,7 +72,12 @@ def _tile(job: Product, where: tuple[slice, ...], watcher: Watcher | None) -> Ar
     b, of_b = scaled_elements(job.b, right, columns, record)
     products = np.multiply(a[..., None], b[..., None, :], order="C")
     exponents = np.where(is_live(products), of_a[..., None] + of_b[..., None, :], NO_EXPONENT)
-    unit.tell("products", a=a[..., None], b=b[..., None, :], products=products)
+    if watcher:
+        nan = (
+            _has_nan(job.a, left, rows, record)[..., None]
+            | _has_nan(job.b, right, columns, record)[..., None, :]
+        )
+        unit.tell("products", products=products, from_nan=nan)
     d = widen(job.addend[where]).astype(np.float64)
     if job.run is None:
         return unit.dot(products, exponents, _flushed(d, unit.emin) if record.flush else d)

@@ -144,4 +144,4 @@ def solve(
     require_ieee_arithmetic()
     noise = _noise(signature, given)
     found = signature.op.expected(signature, given, amax, StochasticBackend(noise) if noise else backend)
-    return given | {name: bits_of(array) for name, array in found.items()}
+    return given | {name: array if array.dtype == object else bits_of(array) for name, array in found.items()}

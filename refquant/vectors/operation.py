@@ -34,10 +34,9 @@ class Operation(ABC):
     name: ClassVar[str]
     aliases: ClassVar[tuple[str, ...]] = ()
     takes_recipe: ClassVar[bool | None] = False  # and otherwise a format; None for either
-    takes_second: ClassVar[bool] = False  # a second operand, with a recipe of its own
+    multiplies: ClassVar[bool] = False  # two operands, so that its signature is a DotSignature
     dtypes: ClassVar[tuple[str, ...]] = DTYPES
     rounds: ClassVar[bool] = False  # to the element format, so that rounding, saturate and nan apply
-    allows_ulps: ClassVar[bool] = False
     on_backends: ClassVar[bool] = False  # `expected` runs on any backend, and `on_backend` is written
     by_default: ClassVar[bool] = True  # a backend gets it without being asked
     callable: ClassVar[bool] = True  # a target can be asked for it
@@ -47,6 +46,7 @@ class Operation(ABC):
     random_parts: ClassVar[tuple[int, int]] = (1, 256)  # at the levels standard and exhaustive
     sampled_through: ClassVar[str | None] = None  # the op that turns a user's tensor into its operands
     open_tags: ClassVar[tuple[str, ...]] = ()  # of vectors whose results no standard fixes
+    own_tags: ClassVar[tuple[str, ...]] = ()  # that no other op has, and stream 1 did not know
     traced: ClassVar[bool] = False  # its fields are stages of the trace, which a diagnosis can alter
     explained: ClassVar[bool] = False  # `explain` narrates that trace
     scheme_fields: ClassVar[tuple[str, ...]] = ()  # that a diagnosis may try other values of
@@ -86,6 +86,10 @@ class Operation(ABC):
         """The vectors in which `standard` allows `actual` for this field, though it has another value."""
         return np.zeros(len(batch), bool)
 
+    def tolerated(self, batch: Batch, field: Field, actual: Array, bound: int | None) -> Array:
+        """The vectors in which `actual` passes, whatever its bits. `bound` is that of §7.12."""
+        return np.zeros(len(batch), bool)
+
     # Stimulus, tags and coverage
 
     @abstractmethod
@@ -103,7 +107,7 @@ class Operation(ABC):
     def tags(self, signature: Signature, operands: Arrays, amax: np.float32 | None) -> Arrays:
         """For each tag that follows from the operands, however they were made, the vectors that have it."""
         sizes = {signature.fields[k]: np.abs(signature.fields[k].values(v)) for k, v in operands.items()}
-        scales = (near_range_end(size[:, 0]) for field, size in sizes.items() if field.per != "element")
+        scales = (near_range_end(size).any(axis=1) for field, size in sizes.items() if field.per != "element")
         return {
             "nan": np.any([np.isnan(size).any(axis=1) for size in sizes.values()], axis=0),
             "infinity": np.any([np.isinf(size).any(axis=1) for size in sizes.values()], axis=0),

@@ -51,7 +51,9 @@ class Field:
 
     @property
     def storage(self) -> DType:
-        """The unsigned type of this field's arrays."""
+        """The unsigned type of this field's arrays. Past 64 bits they hold Python's integers."""
+        if self.bits > 64:
+            return np.dtype(object)
         return np.dtype(f"u{next(size for size in (1, 2, 4, 8) if 8 * size >= self.bits)}")
 
     def typed(self, patterns: Array) -> Array:
@@ -114,7 +116,6 @@ class Signature:
 
     dtype: the type of the op's floats, whether they go in or come out.
     lanes: the elements in a vector. For a recipe they are one block, row by row.
-    second: the recipe of a second operand.
     random_width: the bits of the operand `random`. A stochastic scheme without one draws its own.
     tininess: whether the underflow flag is judged before or after rounding (§6.1).
     output: the type of the values that come out, if it is not `dtype`.
@@ -125,7 +126,6 @@ class Signature:
     op: "Operation"
     dtype: str
     lanes: int
-    second: Recipe | None = None
     random_width: int | None = None
     tininess: str = "before"
     output: str | None = None
@@ -138,16 +138,19 @@ class Signature:
             raise InvalidValueError(f"{show(self.name)} is a {kinds[0]}, and op {op.name} needs a {kinds[1]}")
         if check_choice("input type", self.dtype, FLOAT_TYPES) not in op.dtypes:
             raise op.lacks(f"use for {self.dtype}: it works with {', '.join(op.dtypes)}")
-        if (self.second is not None) != op.takes_second:
-            raise op.lacks("second recipe here" if op.takes_second else "use for a second recipe")
         check_choice("tininess", self.tininess, TININESS)
         if self.random_width is not None:
             check_integer("random_width", self.random_width, 1, 32)
             if not self.is_stochastic:
                 raise InvalidValueError("a random width has no use without the rounding mode stochastic")
-        for recipe in () if is_cast or self.matrix else (self.recipe, self.second or self.recipe):
-            vector_shape(recipe.block, self.lanes)
+        if not is_cast and not self.matrix:
+            vector_shape(self.recipe.block, self.lanes)
         op.operands(self)  # it refuses a scheme that it has no use for
+
+    @cached_property
+    def first_stream(self) -> int:
+        """The earliest version of the stream that has these vectors."""
+        return 1
 
     @property
     def is_stochastic(self) -> bool:
@@ -258,6 +261,5 @@ class Signature:
 
     def describe(self) -> str:
         """A few words for a report's heading."""
-        names = self.name if self.second is None else f"{self.name} x {self.second.name}"
         source = f"{self.random_width} random bits" if self.random_width else "its own generator"
-        return f"{names} {self.op.describe(self)}" + f" with {source}" * self.is_stochastic
+        return f"{self.name} {self.op.describe(self)}" + f" with {source}" * self.is_stochastic

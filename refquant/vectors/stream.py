@@ -143,7 +143,9 @@ def parts(
 
     found = directed(signature.op.directed(signature.nearest, level))
     found += _random_parts(signature, level, seed, range(_random_count(signature, level)))
-    if check_integer("stream", stream, 1, STREAM) >= 2:
+    if check_integer("stream", stream, 1, STREAM) < signature.first_stream:
+        raise InvalidValueError(f"stream {stream} has no vectors of {signature.describe()}")
+    if stream >= 2:
         found += directed(signature.op.added_in_stream_2(signature.nearest, level))
     return found[shard[0] - 1 :: shard[1]]
 

@@ -28,8 +28,17 @@ TAGS = {
     "random": "whatever nobody thought of",
     "sweep": "any fault at all, among the inputs swept",
     "real": "faults that matter on a user's own tensors",
+    "window": "a window of another width; terms that are rounded, or aligned to another exponent",
+    "floor": "a window that follows the terms further down, or less far",
+    "step": "steps of another length; products that are added in another order",
 }
+_IN_STREAM_1 = list(TAGS).index("window")
 _BITS = {name: 1 << position for position, name in enumerate(TAGS)}
+
+
+def listed_tags(own: tuple[str, ...], stream: object) -> dict[str, str]:
+    """The tags that a set lists: those of stream 1, whose files keep their bytes, and then an op's `own`."""
+    return TAGS if own and stream != 1 else dict(list(TAGS.items())[:_IN_STREAM_1])
 
 
 def tag_mask(*names: str) -> np.uint32:

@@ -5,17 +5,20 @@ import importlib
 import math
 from typing import Any
 
+from ...accumulators import AccumulatorLike
 from ...arrays import as_float_dtype
 from ...errors import InvalidValueError, check_choice, check_integer, show
 from ...formats import Cast, Format
-from ...recipes import Recipe, get_recipe, get_scheme
+from ...recipes import Recipe, get_scheme
 from ...recipes.catalog import RecipeLike
 from ...tiling import Shape
 from ..operation import Operation
+from ..products.sides import is_wide
+from ..products.signature import INTEGER, dot_signature
 from ..signature import MAX_LANES, Signature, vector_shape
 
 # The first that fits a scheme is its default.
-_NAMES = ("encode", "decode", "quantize", "dequantize", "fake_quantize", "dot", "swizzle")
+_NAMES = ("encode", "decode", "quantize", "dequantize", "fake_quantize", "dot", "swizzle", "matmul")
 
 OPERATIONS: dict[str, Operation] = {n: importlib.import_module(f".{n}", __name__).OPERATION for n in _NAMES}
 _BY_ANY_NAME = {name: op for op in OPERATIONS.values() for name in (op.name, *op.aliases)}
@@ -28,6 +31,17 @@ def get_operation(name: str) -> Operation:
 def operations_of(scheme: Format | Cast | Recipe) -> list[Operation]:
     """The operations that fit a scheme, its default first."""
     return [op for op in OPERATIONS.values() if op.fits(scheme)]
+
+
+def choose_operation(
+    scheme: object, op: str | None, accumulator: object = None, calls: bool = False
+) -> Operation:
+    """The op that was named, or else the scheme's default. `calls`: it is for a function under test."""
+    if op is not None:
+        return get_operation(op)
+    if is_wide(scheme) or accumulator is not None:
+        return OPERATIONS["matmul" if calls else "dot"]
+    return operations_of(scheme if isinstance(scheme, Cast) else get_scheme(scheme))[0]  # type: ignore[arg-type]
 
 
 def with_cast(scheme: RecipeLike | Format | Cast, **given: Any) -> Cast | Recipe:
@@ -47,18 +61,37 @@ def make_signature(
     op: str | None = None,
     dtype: object = "float32",
     lanes: int | None = None,
-    second: RecipeLike | None = None,
+    second: object = None,
+    accumulator: AccumulatorLike | None = None,
+    output: str | None = None,
+    addend: bool = True,
+    sum_bits: int | None = None,
     random_width: int | None = None,
     tininess: str = "before",
     matrix: Shape | None = None,
     **cast: Any,
 ) -> Signature:
     """The signature for a user's arguments. `cast` is as for `with_cast`."""
+    operation, name = choose_operation(scheme, op, accumulator), as_float_dtype(dtype, "the input type").name
+    product: dict[str, Any] = {"second": second, "accumulator": accumulator, "output": output}
+    product |= {"sum_bits": sum_bits}
+    if operation.multiplies:
+        rounding = cast.pop("rounding", None)
+        for key, value in (cast | {"random_width": random_width, "a shape": matrix}).items():
+            if value is not None:
+                raise InvalidValueError(f"{key} would have no effect on op {operation.name}")
+        product |= {"output": output or name, "addend": addend, "rounding": rounding, "tininess": tininess}
+        return dot_signature(operation, scheme, lanes=lanes, **product)
+    for key, value in (product | {"no_addend": None if addend is True else addend}).items():
+        if value is not None:
+            raise operation.lacks(
+                "use for a second recipe" if key == "second" else f"use for --{key.replace('_', '-')}"
+            )
+    if is_wide(scheme):
+        raise InvalidValueError(f"{scheme} is a scheme for the ops dot and matmul only, and not for {op}")
     found = with_cast(scheme, **cast)
-    operation = operations_of(found)[0] if op is None else get_operation(op)
     if (options := [name for name, value in cast.items() if value is not None]) and not operation.rounds:
         raise InvalidValueError(f"{' and '.join(options)} would have no effect on op {op}")
-    other = None if second is None else get_recipe(second)
     if operation.matrices:
         matrix = matrix or operation.matrices[0]
         if lanes is not None or len(matrix) != 2 or min(matrix) < 1:
@@ -68,10 +101,8 @@ def make_signature(
         raise operation.lacks("use for a shape")
     elif isinstance(found, Recipe):
         lanes = math.prod(vector_shape(found.block, None)) if lanes is None else lanes
-        other = other or (found if operation.takes_second else None)
     count = 1 if lanes is None else check_integer("lanes", lanes, 1, MAX_LANES)
-    name = as_float_dtype(dtype, "the input type").name
-    return Signature(found, operation, name, count, other, random_width, tininess, matrix=matrix)
+    return Signature(found, operation, name, count, random_width, tininess, matrix=matrix)
 
 
 def output_names() -> list[str]:
@@ -80,5 +111,6 @@ def output_names() -> list[str]:
         make_signature("nvfp4" if op.takes_recipe is not False else "e4m3", op=op.name, dtype=op.dtypes[0])
         for op in OPERATIONS.values()
     ]
+    examples.append(make_signature("e4m3", op="dot", output=INTEGER))
     fields = [f for s in examples for f in s.results] + [f for s in examples for f in s.extras]
     return list(dict.fromkeys(field.name for field in fields))

@@ -1,228 +1,110 @@
-"""Dot: the exact dot product of two blocks, plus an addend (§6.4)."""
+"""Dot: a dot product plus an addend, exact (§6.4) or as a matrix unit computes it (chapter 7)."""
 
-import dataclasses
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
+from ...accumulators import OUTPUTS
 from ...backend import Backend
-from ...floats import FLOAT32, SIGN, Array, Arrays
-from ...formats import Cast, Format
-from ...recipes import Recipe
-from ...reference import dot
-from ...reference.casts import code_values, encode
-from ..batch import solve
-from ..cases import Cases, Maker, PartPlan, probed_lanes
-from ..code_cases import (
-    WIDE,
-    as_quantized,
-    finite_codes,
-    finite_scales,
-    global_scales,
-    nan_scale,
-    random_global,
-    stored,
-)
+from ...floats import Array, Arrays
+from ...formats import Format
+from ...reference.flags import FLAG_NAMES, OVERFLOW, UNDERFLOW
+from ..batch import Batch
+from ..cases import Cases, Maker, PartPlan
+from ..coverage import BinGroup, code_bins, named_bins
 from ..operation import Operation
-from ..signature import Field, Signature, field_of, stored_fields
+from ..products import one_block, results, stimulus
+from ..products.signature import DotSignature
+from ..signature import Field, Signature, field_of
+from ..stream import batches
 
 
-def _codes_of(values: object, fmt: Format) -> Array:
-    return encode(np.atleast_1d(np.asarray(values, np.float64)), Cast(fmt, nan="zero")).astype(np.int64)
-
-
-@dataclass(frozen=True)
-class Factor:
-    """Builds one of the two operands."""
-
-    plan: PartPlan
-    recipe: Recipe
-    prefix: str
-    g: int | None
-
-    @property
-    def fmt(self) -> Format:
-        return self.recipe.element
-
-    def codes(self, count: int) -> Array:
-        return self.plan.draws.choose(finite_codes(self.fmt), count, self.plan.lanes)
-
-    def filled(self, value: float, count: int) -> Array:
-        return np.full((count, self.plan.lanes), _codes_of(value, self.fmt)[0])
-
-    def negated(self, codes: Array) -> Array:
-        return _codes_of(-code_values(self.fmt)[codes], self.fmt)
-
-    def ordinary_scales(self, count: int) -> Array:
-        values = WIDE.values(WIDE.nearest(2.0**-6) + self.plan.draws.below(12 * WIDE.normal, count))
-        fmt = self.recipe.scale_format
-        return WIDE.nearest(values) if fmt is None else _codes_of(values, fmt)
-
-    def operands(self, codes: Array, scales: Array | None = None) -> Arrays:
-        scales = self.ordinary_scales(len(codes)) if scales is None else scales
-        return stored(codes, scales, self.g, self.prefix)
-
-
-def _cases(operands: Arrays, *tags: str, addend: Array | int = 0) -> Cases:
-    addends = np.broadcast_to(addend, len(operands["a_codes"])).reshape(-1, 1)
-    return Cases(operands | {"addend": addends}, tags)
-
-
-def _sums(plan: PartPlan, operands: Arrays) -> Array:
-    """The bits of each result when the addend is zero."""
-    fields = plan.signature.fields
-    given = {name: array.astype(fields[name].storage) for name, array in _cases(operands).operands.items()}
-    return solve(plan.signature, given)["values"][:, 0].astype(np.int64)
-
-
-def _products(a: Factor, b: Factor) -> Iterator[Cases]:
-    """One product alone: pairs of codes, then one in each lane. Then the largest sums, and zeros."""
-    plan, left, right = a.plan, finite_codes(a.fmt), finite_codes(b.fmt)
-    pairs = plan.some(np.arange(len(left) * len(right)), 48, 4096)
-    lanes = plan.some(probed_lanes(plan.signature), 32, 2**20)
-    largest = np.full(len(lanes), a.fmt.max_code), np.full(len(lanes), b.fmt.max_code)
-    for tag, where, (u, v) in (
-        ("code", pairs % plan.lanes, (left[pairs // len(right)], right[pairs % len(right)])),
-        ("lane", lanes, largest),
-    ):
-        x, y, rows = a.filled(0, len(u)), b.codes(len(u)), np.arange(len(u))
-        x[rows, where], y[rows, where] = u, v
-        yield _cases(a.operands(x) | b.operands(y), tag)
-    x = np.concatenate([a.filled(value, 1) for value in (a.fmt.max, -np.inf, -np.inf)])
-    y = np.concatenate([b.filled(value, 1) for value in (b.fmt.max, b.fmt.max, -np.inf)])
-    yield _cases(a.operands(x) | b.operands(y), "overflow")
-    zeros = np.concatenate([a.filled(0.0, 2), a.filled(-0.0, 2)])
-    yield _cases(a.operands(zeros) | b.operands(b.filled(1, 4)), "zero", addend=np.array([0, SIGN, 0, SIGN]))
-
-
-def _cancelling(a: Factor, b: Factor, count: int) -> tuple[Array, Array]:
-    """Codes whose products cancel in pairs, but for one small product in most vectors."""
-    draws, lanes = a.plan.draws, a.plan.lanes
-    x, y, half = a.codes(count), b.codes(count), lanes // 2
-    x[::2, 0], y[::2, 0] = a.fmt.max_code, b.fmt.max_code
-    x[:, half : 2 * half], y[:, half : 2 * half] = a.negated(x[:, :half]), y[:, :half]
-    x[:, half - 1] = 0
-    x[:, -1], y[:, -1] = draws.below(4, count), 1 + draws.below(min(3, b.fmt.max_code), count)
-    order = np.argsort(draws.words(count, lanes), axis=1, kind="stable")
-    return np.take_along_axis(x, order, 1), np.take_along_axis(y, order, 1)
-
-
-def _cancellation(a: Factor, b: Factor) -> Iterator[Cases]:
-    """Products that cancel each other, then an addend that cancels their sum but for its last bits."""
-    plan, count = a.plan, a.plan.limit(32, 1024)
-    x, y = _cancelling(a, b, count)
-    yield _cases(a.operands(x) | b.operands(y), "cancellation")
-    operands = a.operands(a.codes(count)) | b.operands(b.codes(count))
-    sums = _sums(plan, operands)
-    near = np.clip((sums & ~SIGN) + plan.draws.below(3, count) - 1, 0, WIDE.top)
-    yield _cases(operands, "cancellation", addend=near | ~sums & SIGN)
-
-
-def _ties(a: Factor, b: Factor) -> Iterator[Cases]:
-    """An addend so large that the sum's last bit is half of its last place, with or without more below."""
-    plan, count = a.plan, a.plan.limit(32, 1024)
-    x, y = a.filled(0, count), b.filled(0, count)
-    x[:, -1], y[:, -1] = np.arange(count) % 2, 1
-    x[:, 0] = _codes_of(2.0**a.fmt.emax * (1 - 2 * plan.draws.below(2, count)), a.fmt)
-    y[:, 0] = _codes_of(2.0**b.fmt.emax, b.fmt)
-    operands = a.operands(x) | b.operands(y)
-    binade = np.minimum(
-        (_sums(plan, operands) & WIDE.infinity) + 24 * WIDE.normal, WIDE.infinity - WIDE.normal
-    )
-    addend = binade | plan.draws.below(4, count) | plan.draws.below(2, count) * SIGN
-    yield _cases(operands, "tie", "sticky", addend=addend)
-
-
-def _shuffled(plan: PartPlan, items: Array) -> Array:
-    return items.take(np.argsort(plan.draws.words(len(items)), kind="stable"))
-
-
-def _extremes(a: Factor, b: Factor) -> Iterator[Cases]:
-    """Scales at both ends and far apart, so that results overflow, underflow or come back into range."""
-    plan, count = a.plan, a.plan.limit(48, 2048)
-    left, right = finite_scales(a.recipe), finite_scales(b.recipe)
-    corners = min(count, 16)
-    u, v = (np.roll(np.resize(_shuffled(plan, scales), count), corners) for scales in (left, right))
-    u[:corners] = np.resize(left[[0, -1, -1, 0]], corners)
-    v[:corners] = np.resize(right[[0, -1, 0, -1]], corners)
-    x, y = _cancelling(a, b, count)
-    x[: count // 2] = a.codes(count // 2)
-    addend = plan.draws.below(WIDE.infinity, count) * (np.arange(count) % 3 == 2)
-    yield _cases(a.operands(x, u) | b.operands(y, v), "range-end", addend=addend)
-
-
-def _specials(a: Factor, b: Factor) -> Iterator[Cases]:
-    """NaN scales, codes that are not finite, and addends that are not."""
-    plan, specials = a.plan, WIDE.specials()[: a.plan.limit(8, 1024)]
-    count = len(specials)
-    yield _cases(a.operands(a.codes(count)) | b.operands(b.codes(count)), addend=specials)
-    for one, other in ((a, b), (b, a)):
-        yield _cases(
-            one.operands(one.codes(1), np.array([nan_scale(one.recipe)])) | other.operands(other.codes(1))
-        )
-        odd = np.setdiff1d(np.arange(2**one.fmt.bits), finite_codes(one.fmt))
-        if len(odd):
-            count = plan.limit(16, 256)
-            x, y, rows = one.codes(count), other.codes(count), np.arange(count)
-            x[rows, rows % plan.lanes] = np.resize(odd, count)
-            x[rows[::3], -1] = odd[0]
-            y[::5] = 0
-            yield _cases(one.operands(x) | other.operands(y), "lane")
-
-
-def _random(a: Factor, b: Factor) -> Iterator[Cases]:
-    draws, count = a.plan.draws, a.plan.limit(32, 2048)
-    addend = WIDE.nearest(2.0**-10) + draws.below(30 * WIDE.normal, count) | draws.below(2, count) * SIGN
-    yield _cases(a.operands(a.codes(count)) | b.operands(b.codes(count)), "random", addend=addend)
-
-
-def _make(build: Callable[[Factor, Factor], Iterator[Cases]], rough: bool, plan: PartPlan) -> Iterator[Cases]:
-    sides = []
-    for prefix, recipe in (("a_", plan.signature.recipe), ("b_", plan.signature.second)):
-        assert recipe is not None
-        g = random_global(recipe, plan.draws)
-        if g is not None and not rough:
-            g = global_scales(recipe, True).get("unit", g)
-        sides.append(Factor(plan, recipe, prefix, g))
-    more = ("global",) if rough and any(side.g for side in sides) else ()
-    return (dataclasses.replace(cases, tags=cases.tags + more) for cases in build(*sides))
+def as_dot(signature: Signature) -> DotSignature:
+    assert isinstance(signature, DotSignature)
+    return signature
 
 
 class Dot(Operation):
     name = "dot"
-    takes_recipe = takes_second = allows_ulps = True
-    dtypes = ("float32",)
+    takes_recipe = None
+    multiplies = explained = True
+    dtypes = OUTPUTS
     callable = False
     random_parts = (2, 256)
+    own_tags = ("window", "floor", "step")
 
     def operands(self, signature: Signature) -> tuple[Field, ...]:
-        assert signature.second is not None
-        a = stored_fields(signature.recipe, signature.lanes, "a_")
-        return (*a, *stored_fields(signature.second, signature.lanes, "b_"), field_of("addend", FLOAT32))
+        dot = as_dot(signature)
+        addend = (field_of("addend", dot.float_dtype),) * dot.has_addend
+        return (*dot.sides[0].fields, *dot.sides[1].fields, *addend)
 
     def results(self, signature: Signature) -> tuple[Field, ...]:
-        return (field_of("values", FLOAT32),)
+        if bits := (dot := as_dot(signature)).sum_bits:
+            special = any(isinstance(s.element, Format) and s.element.nan_code is not None for s in dot.sides)
+            return Field("sum", bits, per="block"), *[Field("special", 1, per="block")] * special
+        return (field_of("values", signature.output_dtype),)
 
     def expected(
         self, signature: Signature, given: Arrays, amax: np.float32 | None, backend: Backend
     ) -> Arrays:
-        assert signature.second is not None
-        a = dot.Operand.of(as_quantized(signature.recipe, given, "a_"))
-        b = dot.Operand.of(as_quantized(signature.second, given, "b_"))
-        a, b = (dataclasses.replace(operand, terms=operand.terms[:, None]) for operand in (a, b))
-        return {"values": dot.dot(a, b, given["addend"].view(np.float32)[:, None])[:, 0]}
+        return results.expected(as_dot(signature), given)
+
+    def extras(self, signature: Signature) -> tuple[Field, ...]:
+        return () if as_dot(signature).sum_bits else (Field("flags", 8, per="block"),)
+
+    def expected_extras(self, batch: Batch) -> Arrays:
+        return {"flags": results.flags(as_dot(batch.signature), batch.data)[:, None]}
+
+    def tolerated(self, batch: Batch, field: Field, actual: Array, bound: int | None) -> Array:
+        if field.name == "sum" and "special" in batch.data:
+            special: Array = batch.data["special"][:, 0] == 1
+            return special
+        if field.name == "values" and bound is not None:
+            return results.within_bound(as_dot(batch.signature), batch.data, actual, bound)
+        return super().tolerated(batch, field, actual, bound)
 
     def directed(self, signature: Signature, level: str) -> dict[str, Maker]:
-        builders = (_products, _cancellation, _ties, _extremes, _specials)
-        makers: dict[str, Maker] = {build.__name__[1:]: partial(_make, build, False) for build in builders}
-        if any(name.endswith("global") for name in signature.fields):
-            makers["cancellation-awkward"] = partial(_make, _cancellation, True)
-        return makers
+        return one_block.directed(signature) if signature.first_stream == 1 else {}
+
+    def added_in_stream_2(self, signature: Signature, level: str) -> dict[str, Maker]:
+        return stimulus.directed()
 
     def random(self, plan: PartPlan) -> Iterator[Cases]:
-        return _make(_random, True, plan)
+        if plan.signature.first_stream == 1:
+            return one_block.random(plan)
+        return stimulus.make(stimulus.random_terms, True, plan)
+
+    def tags(self, signature: Signature, operands: Arrays, amax: np.float32 | None) -> Arrays:
+        found, dot = super().tags(signature, operands, amax), as_dot(signature)
+        if dot.first_stream == 1:
+            return found
+        sizes = [np.abs(side.elements(operands)) / 2.0**side.normal_exponent for side in dot.sides]
+        found["subnormal"] = np.any([((size > 0) & (size < 1)).any(axis=1) for size in sizes], axis=0)
+        if dot.sum_bits:
+            return found
+        flags = results.flags(dot, operands)
+        return found | {"overflow": flags & OVERFLOW != 0, "underflow": flags & UNDERFLOW != 0}
+
+    def coverage(self, signature: Signature) -> dict[str, BinGroup]:
+        dot, groups = as_dot(signature), code_bins(signature)
+        if dot.first_stream == 1:
+            return groups
+
+        def alone(batch: Batch) -> Array:
+            live = results.real_products(dot, batch.data) != 0
+            return np.flatnonzero(live[live.sum(axis=1) == 1].any(axis=0))
+
+        if dot.lanes <= 1024 and all(isinstance(s.element, str) or s.element.has_zero for s in dot.sides):
+            groups["a product alone in lane"] = BinGroup(np.arange(dot.lanes), alone, str)
+        if not dot.sum_bits:  # the formats decide which flags can be raised at all
+            tests = {name: _raises(flag) for flag, name in FLAG_NAMES.items()}
+            smoke = list(batches(dot, "smoke"))
+            groups["flag"] = named_bins({n: t for n, t in tests.items() if any(t(b).any() for b in smoke)})
+        return groups
+
+
+def _raises(flag: int) -> Callable[[Batch], Array]:
+    return lambda batch: results.flags(as_dot(batch.signature), batch.data) & flag != 0
 
 
 OPERATION = Dot()

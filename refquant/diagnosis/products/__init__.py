@@ -1,0 +1,1 @@
+"""Why a dot product differs: another accumulator, or a fault in what reaches it."""

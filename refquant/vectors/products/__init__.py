@@ -1,0 +1,1 @@
+"""Vectors of dot products: their signature, their expected results and their stimulus."""
