@@ -46,7 +46,8 @@ def _word(value: float) -> str:
     return f"0x{bits:08X}"
 
 
-def _format(fmt: Format) -> str:
+def render_format(fmt: Format) -> str:
+    """An rq_format initialiser."""
     kind = "RQ_INTEGER" if fmt.is_integer else _KINDS[fmt.specials] if fmt.has_zero else "RQ_NO_ZERO"
     return f"{{{kind}, {fmt.bits}, {fmt.signed:d}, {fmt.mantissa_bits}, {fmt.emin}, {fmt.max_code}}}"
 
@@ -64,7 +65,7 @@ def _cast(cast: Cast, zero_sign: str = "keep", nan_code: int | None = None) -> s
         nan_code = fmt.max_code if cast.nan == "max" else 0
     zero_sign = zero_sign if fmt.has_negative_zero else "positive"
     return (
-        f"{{{_format(fmt)}, RQ_{cast.rounding.upper()}, {saturate:d}, RQ_{zero_sign.upper()}, "
+        f"{{{render_format(fmt)}, RQ_{cast.rounding.upper()}, {saturate:d}, RQ_{zero_sign.upper()}, "
         f"{_word(ceiling)}, {_word(negative_ceiling)}, {nan_code}, {nan_sign}}}"
     )
 
@@ -101,7 +102,7 @@ def render_output(dtype: DType) -> str:
 def render_decode(fmt: Format) -> str:
     return f"#define RQ_BITS {fmt.bits}\n" + _function(
         "rq_u32 rq_code_value(rq_u32 code)",
-        f"const rq_format f = {_format(fmt)};",
+        f"const rq_format f = {render_format(fmt)};",
         "return rq_decode(code, f);",
     )
 
@@ -185,7 +186,9 @@ def _render_scales(recipe: Recipe) -> list[str]:
 
     fmt = recipe.scale_format
     value = (
-        [f"const rq_format f = {_format(fmt)};", "return rq_decode(scale, f);"] if fmt else ["return scale;"]
+        [f"const rq_format f = {render_format(fmt)};", "return rq_decode(scale, f);"]
+        if fmt
+        else ["return scale;"]
     )
     nan = fmt.nan_code if fmt else "RQ_NAN"
     return [

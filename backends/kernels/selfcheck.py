@@ -37,7 +37,7 @@ def require_same(what: str, actual: object, expected: object) -> None:
         )
 
 
-def _scramble(count: int) -> Array:
+def scramble(count: int) -> Array:
     """Well-mixed 32-bit integers that are the same under every numpy."""
     mixed = np.arange(count, dtype=np.uint32) * np.uint32(0x9E3779B1)
     mixed = (mixed ^ (mixed >> 15)) * np.uint32(0x85EBCA6B)
@@ -69,7 +69,7 @@ def check_decode(run: Run, fmt: Format, kernel: object) -> None:
 def _block_inputs(dtype: DType) -> Array:
     """Rows from subnormal to huge, with short significands (so many ties), zeros, an infinity and a NaN."""
     rows, columns = 64, 160
-    noise = _scramble(rows * columns).reshape(rows, columns)
+    noise = scramble(rows * columns).reshape(rows, columns)
     exponents = np.r_[0, 2, 5, 9, 14, 20, 250, 254, 40:240:25, 96:144].astype(np.int64)[:, None]
     fields = np.maximum(exponents - (noise & 7), 0).astype(np.uint32)
     kept = np.where(np.arange(rows)[:, None] % 2, 0x807FFFF8, 0x80780000).astype(np.uint32)
@@ -99,12 +99,12 @@ def check_quantize(run: Run, recipe: Recipe, dtype: DType, kernel: object) -> No
 
 def check_dequantize(run: Run, recipe: Recipe, dtype: DType, kernel: object) -> None:
     shape, bits = (64, 160), recipe.element.bits
-    data = pack_bits((_scramble(64 * 160) >> (32 - bits)).astype(np.uint8).reshape(shape), bits)
+    data = pack_bits((scramble(64 * 160) >> (32 - bits)).astype(np.uint8).reshape(shape), bits)
     for block, g in (((1, 16), 0.37), ((1, 32), 2.0**-130), ((3, 7), 1e30)):
         grid = scale_shape(shape, block)
         index = np.arange(grid[0] * grid[1], dtype=np.uint32).reshape(grid)
         if recipe.scale_format is None:
-            scales = ((index << 23) | (_scramble(index.size).reshape(grid) >> 9)).view(FLOAT32)
+            scales = ((index << 23) | (scramble(index.size).reshape(grid) >> 9)).view(FLOAT32)
         else:
             scales = (index % 2**recipe.scale_format.bits).astype(np.uint8)
         global_scale = np.float32(g) if recipe.global_scale else None

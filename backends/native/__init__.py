@@ -1,5 +1,7 @@
 """The CPU backend: the recipe rendered to C, compiled on first use with the system's compiler, on threads."""
 
+from typing import TYPE_CHECKING
+
 from refquant.floats import Array, DType, native_order
 from refquant.formats import Cast, Format
 from refquant.quantized import Job, QuantizedTensor
@@ -8,6 +10,9 @@ from . import cache, kernels, operations
 from .compiler import find_compiler
 from .statistics import NativeStatistics
 from .threads import thread_count
+
+if TYPE_CHECKING:
+    from refquant.product import Product
 
 
 class NativeBackend(NativeStatistics):
@@ -31,3 +36,8 @@ class NativeBackend(NativeStatistics):
 
     def dequantize(self, q: QuantizedTensor, dtype: DType) -> Array:
         return operations.dequantize(kernels.dequantizer(q.recipe, dtype), q, dtype)
+
+    def matmul(self, job: "Product") -> Array:
+        from .products import matmul  # few programs need it
+
+        return matmul(job)
