@@ -4,13 +4,19 @@ from typing import Annotated, Any
 
 import typer
 
-from ..errors import printable
+from ..errors import printable, refuse_options
 from ..explain.narration import explain
+from ..explain.products import explain_dot
+from ..vectors.operations import choose_operation
 from .options import (
+    AccumulatorOption,
+    DotOutputOption,
     NanOption,
+    NoAddendOption,
     RoundingOption,
     SaturateOption,
     SchemeArgument,
+    SecondOption,
     option,
 )
 
@@ -18,7 +24,8 @@ from .options import (
 CONTEXT_SETTINGS = {"ignore_unknown_options": True}
 
 _VALUE_HELP = (
-    "Decimals, hex floats (0x1.8p3), nan, inf, or bit patterns (0x40000000). For a recipe, one block."
+    "Decimals, hex floats (0x1.8p3), nan, inf, or bit patterns (0x40000000). For a recipe, one block. "
+    "For a dot product: a's values, the word `by`, and b's."
 )
 
 
@@ -29,7 +36,11 @@ def command(
         str, option("--input", "TYPE", "float32, bfloat16, float16 or float64.")
     ] = "float32",
     bits: Annotated[
-        bool, typer.Option("--bits", help="Every VALUE is hex bits: one lane, or a line of input.hex.")
+        bool,
+        typer.Option(
+            "--bits",
+            help="Every VALUE is hex bits: one lane, a line of input.hex, or a dot product's operands.",
+        ),
     ] = False,
     rounding: RoundingOption = None,
     saturate: SaturateOption = None,
@@ -40,8 +51,28 @@ def command(
     global_scale: Annotated[
         str | None, option("--global-scale", "VALUE", "The global scale g itself.")
     ] = None,
+    op: Annotated[str | None, option("--op", "OP", "dot, to explain a dot product.")] = None,
+    accumulator: AccumulatorOption = None,
+    second: SecondOption = None,
+    output: DotOutputOption = None,
+    addend: Annotated[str | None, option("--addend", "VALUE", "A dot product's c; by default 0.")] = None,
+    no_addend: NoAddendOption = False,
+    lanes: Annotated[int | None, option("--lanes", "N", "With --bits, if the words leave K open.")] = None,
 ) -> None:
-    """Show every step from numbers to codes, with the clause that decides it."""
+    """Show every step from numbers to codes, or of a dot product, with the clause that decides it."""
     cast: dict[str, Any] = {"rounding": rounding, "saturate": saturate, "nan": nan}
-    lines = explain(scheme, values, dtype=input_type, bits=bits, amax=amax, global_scale=global_scale, **cast)
+    product: dict[str, Any] = {"accumulator": accumulator, "second": second, "output": output, "lanes": lanes}
+    operation = choose_operation(scheme, op, accumulator)
+    if operation.multiplies:
+        unused = {"--input": input_type != "float32", "--amax": amax, "--global-scale": global_scale}
+        refuse_options("with a dot product", unused)
+        lines = explain_dot(scheme, values, bits=bits, c=addend, addend=not no_addend, **product, **cast)
+    elif operation != choose_operation(scheme, None):
+        raise operation.lacks("explanation")
+    else:
+        unused = {f"--{name}": value is not None for name, value in product.items()}
+        refuse_options("without --op dot", unused | {"--addend": addend, "--no-addend": no_addend})
+        lines = explain(
+            scheme, values, dtype=input_type, bits=bits, amax=amax, global_scale=global_scale, **cast
+        )
     print("\n".join(map(printable, lines)))

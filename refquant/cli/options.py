@@ -24,6 +24,7 @@ _WRITE_RECIPE = "Save the recipe, format or accumulator that the target follows,
 _ACCUMULATOR = "The matrix unit of a product: a name that `refquant accumulators` lists, or a file."
 _BOUND = "Accept a product that is within 2^-BITS of its largest term."
 _OUTPUT = "The type of a product's addend and result: float32 (default), bfloat16 or float16."
+_DOT_OUTPUT = "A dot product's result: float32 (default), bfloat16, float16, or integer for the exact sum."
 LEVEL_HELP = "smoke, standard (default) or exhaustive."
 
 SchemeArgument = Annotated[str, typer.Argument(metavar="SCHEME", help="A format, a recipe or its file.")]
@@ -50,5 +51,7 @@ ProgramArguments = Annotated[
 AccumulatorOption = Annotated[str | None, option("--accumulator", "UNIT", _ACCUMULATOR)]
 SecondOption = Annotated[str | None, option("--second", "SCHEME", "That of a product's second operand.")]
 BoundOption = Annotated[int | None, option("--bound", "BITS", _BOUND)]
+DotOutputOption = Annotated[str | None, option("--output", "TYPE", _DOT_OUTPUT)]
+NoAddendOption = Annotated[bool, flag("--no-addend", "A dot product has no addend.")]
 OutputOption = Annotated[str | None, option("--output", "TYPE", _OUTPUT)]
 WriteRecipeOption = Annotated[Path | None, option("--write-recipe", "FILE", _WRITE_RECIPE)]

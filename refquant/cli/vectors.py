@@ -25,9 +25,11 @@ from .options import (
     LEVEL_HELP,
     STREAM_HELP,
     AccumulatorOption,
+    DotOutputOption,
     DtypeOption,
     ForceOption,
     NanOption,
+    NoAddendOption,
     RandomWidthOption,
     RoundingOption,
     SaturateOption,
@@ -40,7 +42,6 @@ from .options import (
 )
 
 _LANES = "Elements in a vector; by default 1, or a block. A dot product may have several blocks."
-_OUTPUT = "A dot product's result: float32 (default), bfloat16, float16, or integer for the exact sum."
 _TININESS = "Judge the underflow flag before (default) or after rounding."
 _EXCLUDE = "Leave out the vectors with this tag; may be repeated."
 
@@ -75,9 +76,9 @@ def command(
     stream: Annotated[int | None, option("--stream", "N", STREAM_HELP)] = None,
     second: SecondOption = None,
     accumulator: AccumulatorOption = None,
-    output: Annotated[str | None, option("--output", "TYPE", _OUTPUT)] = None,
+    output: DotOutputOption = None,
     sum_bits: Annotated[int | None, option("--sum-bits", "N", "The width of an integer sum.")] = None,
-    no_addend: Annotated[bool, flag("--no-addend", "A dot product has no addend.")] = False,
+    no_addend: NoAddendOption = False,
     source: Annotated[Path | None, option("--from", "FILE", "Sample the blocks of these tensors.")] = None,
     tensor: TensorOption = None,
     dtype: DtypeOption = None,

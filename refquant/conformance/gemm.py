@@ -1,6 +1,6 @@
 """Calling a function that multiplies matrices, as f(a, b, c) or f(a, b). docs/matrix-units.md has the forms.
 
-Vectors go in as the rows of a and b, and come back on the result's diagonal. Whole matrices then test the rest.
+Vectors go in as the rows of a and b, and come back on the result's diagonal. matrices.py tests the rest.
 """
 
 import dataclasses
@@ -27,7 +27,7 @@ CALL_ROWS = 16  # libraries want M and N to be multiples of this
 
 @dataclass(frozen=True, eq=False)
 class Call:
-    """Each operand's fields, with a row for each row of its matrix; c as [M, N] patterns; and a key of VIEWS."""
+    """rows: the operands' fields, row by row. c: [M, N] patterns. view: a key of VIEWS."""
 
     signature: DotSignature
     rows: Arrays

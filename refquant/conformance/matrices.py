@@ -75,7 +75,7 @@ def _entries(call: Call, flat: Array) -> Batch:
 
 
 def _expected(call: Call) -> Array:
-    """The reference's bits. §6.4 differs from this where it has an epilogue, so `_entries` has the last word."""
+    """The bits of the signature's unit, with the epilogue of §7.9 if there is one."""
     signature, operands = call.signature, []
     for side in signature.sides:
         stack = side.operand(call.rows)

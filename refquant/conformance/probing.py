@@ -122,9 +122,9 @@ class _Prober:
         got, due = (shown(result, int(x[row])) for x in (pool.answers, pool.predict(unit)))
         fields = ", ".join(f"{k} = {v}" for k, v in unit.to_dict().items() if k in fitting.FITTED)
         return ProbeError(
-            f"{self.target.label} is outside the family of spec chapter 7: no record that was tried gives all "
-            f"its answers. The nearest ({fields}) differs on {misses.sum()} of {len(pool)} dot products with "
-            f"K = {pool.signature.lanes}; for one it gives {due}, and the function {got}"
+            f"{self.target.label} is outside the family of spec chapter 7: no record that was tried "
+            f"gives all its answers. The nearest ({fields}) differs on {misses.sum()} of {len(pool)} dot "
+            f"products with K = {pool.signature.lanes}; for one it gives {due}, and the function {got}"
         )
 
     def _refit(self, unit: Accumulator, pool: Observed, is_longer: bool) -> tuple[Accumulator, Array]:

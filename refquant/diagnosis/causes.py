@@ -117,6 +117,11 @@ def _moved_bytes(diagnosis: Diagnosis) -> None:
     diagnosis.whole = False
 
 
+def _unknown_digits(tally: Tally) -> Iterator[str]:
+    if any(mask[found.failing].any() for found in tally.evidence for mask in found.unknown.values()):
+        yield "some outputs hold x or z digits: look for an undriven signal, a missing reset or a short wait"
+
+
 def study(
     tally: Tally, fed_global: bool, live: LiveTarget | None, across: Callable[[int], int] | None
 ) -> Diagnosis:
@@ -134,10 +139,7 @@ def study(
             split_by_stage(diagnosis, live is not None)
             diagnosis.follows = _as_a_scheme(diagnosis, live)
         _not_finite(diagnosis, live is not None)
-    if any(mask[found.failing].any() for found in tally.evidence for mask in found.unknown.values()):
-        diagnosis.notes.append(
-            "some outputs hold x or z digits: look for an undriven signal, a missing reset or a short wait"
-        )
+    diagnosis.notes += _unknown_digits(tally)
     return diagnosis
 
 
@@ -151,6 +153,7 @@ def _lines(
 ) -> Iterator[str]:
     if tally.signature.op.multiplies:
         yield from dot_lines(tally, partial(_fails_alone, live, tally) if live else None, alone)
+        yield from _unknown_digits(tally)
         return
     diagnosis = study(tally, fed_global, live, across)
     tally.follows = diagnosis.follows

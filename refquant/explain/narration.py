@@ -1,7 +1,7 @@
 """A trace in words. The reference computes each value, and this file only tells it."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -211,7 +211,7 @@ def _job(recipe: Recipe, count: int, amax: str | None, global_scale: str | None)
     )
 
 
-def _lines(heading: str, sections: Iterator[Section]) -> list[str]:
+def as_lines(heading: str, sections: Iterable[Section]) -> list[str]:
     lines = [heading]
     for title, steps in sections:
         lines += ["", title, *(f"  {step.clause:<6} {step.name:<11} {step.text}" for step in steps)]
@@ -250,4 +250,4 @@ def explain(
     if cast.rounding == "stochastic":
         raise InvalidValueError("stochastic rounding has no one result to explain; choose another --rounding")
     saturating = "saturating" if cast.saturate else "not saturating"
-    return _lines(f"{name} from {input_type.name} ({cast.rounding}, {saturating})", sections)
+    return as_lines(f"{name} from {input_type.name} ({cast.rounding}, {saturating})", sections)

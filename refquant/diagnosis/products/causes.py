@@ -1,4 +1,4 @@
-"""The diagnosis of a dot product. A cause is found on two vectors in three, and must then give the third too."""
+"""The diagnosis of a dot product. A cause is found on two vectors in three, and must give the third too."""
 
 import dataclasses
 import re
@@ -273,8 +273,6 @@ class DotDiagnosis:
             yield from _of_bits(
                 name, given[(due == actual) | ~findings.usable], right[(due == actual) | ~findings.usable]
             )
-        if any(mask[found.failing].any() for found in self.tally.evidence for mask in found.unknown.values()):
-            yield "some outputs hold x or z digits: look for an undriven signal, a missing reset or a short wait"
 
     def smallest(self, fails_alone: Callable[[Batch], bool] | None) -> str | None:
         """The wrong vector with the fewest terms."""
@@ -319,11 +317,11 @@ def _of_bits(name: str, given: Array, due: Array) -> Iterator[str]:
         missing, spurious = (int(np.count_nonzero(x & ~y & bit)) for x, y in ((due, given), (given, due)))
         if missing or spurious:
             of = np.count_nonzero(due & bit)
-            yield f"{flag} is missing in {missing} of the {of} vectors that raise it, and set in {spurious} that do not"
+            yield f"{flag} is missing in {missing} of {of} vectors, and set without cause in {spurious}"
 
 
 def dot_lines(tally: Tally, fails_alone: Callable[[Batch], bool] | None, alone: bool) -> Iterator[str]:
-    """fails_alone: asks a live target about one vector. alone: the vectors are not the entries of one call."""
+    """fails_alone: asks a live target about one vector. alone: the vectors are not of one call."""
     with np.errstate(all="ignore"):
         diagnosis = DotDiagnosis(tally)
         lines = diagnosis.study()

@@ -222,7 +222,7 @@ class Search:
         return unit
 
     def run(self, starts: Sequence[Accumulator]) -> tuple[Accumulator, Array]:
-        """The best record that it finds from the best of `starts`, and the vectors which that still misses."""
+        """The best record that it finds from the best of `starts`, and the vectors that it misses."""
         units = list(filter(None, (as_unit(fields_of(start), self.pool.signature) for start in starts)))
         misses = self._misses(units[0], self.pool)
         if not misses.any():
@@ -263,7 +263,7 @@ def fits_all(pools: Sequence[Observed]) -> Fits:
 
 
 def alike(one: Accumulator, other: Accumulator, signature: DotSignature) -> bool:
-    """Whether two records are one unit at this length, as far as vectors that are aimed at the first can tell."""
+    """Whether two records are one unit at this length, as far as the first's own vectors can tell."""
     aimed = dataclasses.replace(signature, accumulator=one)
     return all(
         (results.values(aimed, batch.data, other) == batch.data["values"][:, 0]).all()
