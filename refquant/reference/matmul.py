@@ -7,7 +7,7 @@ from ..accumulators.inputs import Element, least_exponent
 from ..floats import FLOAT_TYPES, Array, DType, bits_of, float_dtype, narrow, widen
 from ..formats import Format
 from ..product import Matrices, Product
-from ..tiling import regions
+from ..tiling import Region, regions
 from .casts import decode
 from .units import IEEE, NO_EXPONENT, Unit, Watcher, exponent, is_live
 
@@ -65,19 +65,30 @@ def as_results(values: Array, dtype: DType, nan: str) -> Array:
     return results
 
 
-def _tile(job: Product, where: tuple[slice, ...], watcher: Watcher | None) -> Array:
+def products_of(job: Product, where: Region, watcher: Watcher | None = None) -> tuple[Array, Array]:
+    """The value and the exponent of each product of some results, with K as the first axis (§7.3)."""
     record, (items, rows, columns) = job.unit, where
-    unit, (left, right) = Unit(record, job.unit_output, watcher), job.pairs[items].T
+    left, right = job.pairs[items].T
     a, of_a = scaled_elements(job.a, left, rows, record)
     b, of_b = scaled_elements(job.b, right, columns, record)
     products = np.multiply(a[..., None], b[..., None, :], order="C")
-    exponents = np.where(is_live(products), of_a[..., None] + of_b[..., None, :], NO_EXPONENT)
     if watcher:
         nan = (
             _has_nan(job.a, left, rows, record)[..., None]
             | _has_nan(job.b, right, columns, record)[..., None, :]
         )
-        unit.tell("products", products=products, from_nan=nan)
+        watcher("products", {"products": products, "from_nan": nan})
+    exponents = np.add(of_a[..., None], of_b[..., None, :], order="C")
+    exponents[~is_live(products)] = NO_EXPONENT
+    return products, exponents
+
+
+def sums_of(
+    job: Product, where: Region, products: Array, exponents: Array, watcher: Watcher | None = None
+) -> Array:
+    """Those results as float64 (§7.8 and §7.9)."""
+    record, (items, rows, columns) = job.unit, where
+    unit, (left, right) = Unit(record, job.unit_output, watcher), job.pairs[items].T
     d = widen(job.addend[where]).astype(np.float64)
     if job.run is None:
         return unit.dot(products, exponents, _flushed(d, unit.emin) if record.flush else d)
@@ -103,5 +114,6 @@ def matmul(job: Product, watcher: Watcher | None = None) -> Array:
     side = max(int(limit**0.5), 1)
     with np.errstate(all="ignore"):
         for where in regions(results.shape, (1, side, side), limit):
-            results[where] = as_results(_tile(job, where, watcher), results.dtype, job.unit.nan)
+            sums = sums_of(job, where, *products_of(job, where, watcher), watcher)
+            results[where] = as_results(sums, results.dtype, job.unit.nan)
     return results

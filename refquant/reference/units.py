@@ -25,7 +25,8 @@ IEEE = Accumulator("ieee", overflow="ieee", zero="ieee")
 
 def exponent(x: Array, emin: int) -> Array:
     """exp(x) of §7.2, with `emin` for zero."""
-    return np.where(x == 0, emin, np.maximum(np.frexp(x)[1] - 1, emin))
+    found: Array = np.frexp(np.maximum(np.abs(x), 2.0**emin))[1] - 1
+    return found
 
 
 def is_live(x: Array) -> Array:

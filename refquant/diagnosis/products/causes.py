@@ -95,9 +95,13 @@ def _near(pool: Observed, predicted: Array) -> Array:
 
 def _miswirings(pool: Observed, wrong: Array) -> Iterator[Miswiring]:
     signature = pool.signature
-    lanes = wiring.lanes_that_fail_alone(signature, pool.operands, wrong)
-    if 0 < len(lanes) < signature.lanes:
-        yield from wiring.of_lanes(signature, lanes)
+    rates = wiring.rates_alone(signature, pool.operands, wrong)
+    lanes = np.flatnonzero(rates > 2 * np.quantile(rates, 0.1))
+    # A lane may be missing from those, as a product that is alone need not show its fault.
+    stride = np.gcd.reduce(np.diff(lanes)) if len(lanes) > 2 else 0
+    filled = [np.arange(lanes[0], lanes[-1] + 1, stride)] if stride else []
+    for some in [lanes, *filled, *wiring.likeliest_lanes(signature, pool.operands, wrong)[:, None]]:
+        yield from wiring.of_lanes(signature, some) if 0 < len(some) < signature.lanes else ()
     yield from wiring.of_all_lanes(signature)
     yield from wiring.of_lanes(signature, np.arange(signature.lanes))
     for count in range(1, min(signature.lanes, 9)):  # for vectors in which no product is alone
@@ -119,17 +123,27 @@ def _best_miswiring(pool: Observed, wrong: Array) -> Miswiring | None:
     return best
 
 
-def _models(pool: Observed) -> Iterator[Model]:
-    """Those worth confirming, from the vectors that are there to find one."""
-    signature = pool.signature
+def _models(pool: Observed, of_length: bool) -> Iterator[Model]:
+    """Those worth confirming, from the vectors that are there to find one. Exact ones come first.
+
+    of_length: shorter products have passed, so only a promotion can be the cause.
+    """
+    signature, unit = pool.signature, pool.signature.unit
+    if of_length:
+        found, misses = fitting.Search(pool, ("promote",), effort=2e6, thorough=False).run([unit])
+        yield from [Model(found)] * (not misses.any())
+        return
     fault = _best_miswiring(pool, pool.differs(pool.predict()))
-    if fault is not None:
-        yield Model(signature.unit, fault)
-    for each in dict.fromkeys([None, fault]) if not signature.sum_bits else ():
-        search = fitting.Search(Model(signature.unit, each).seen(pool), effort=4e6)
-        unit, misses = search.run([signature.unit, *fitting.listed_rows(signature)])
+    wired = [] if fault is None else [Model(unit, fault)]
+    if wired and not (seen := wired[0].seen(pool)).differs(seen.predict()).any():
+        yield wired.pop()
+    for each in [None, *(model.fault for model in wired)] if not signature.sum_bits else ():
+        search = fitting.Search(Model(unit, each).seen(pool), effort=3e6, thorough=False)
+        found, misses = search.run([unit, *fitting.listed_rows(signature)])
         if not misses.any():
-            yield Model(unit, each)
+            fits = fitting.fits_all([search.pool])
+            yield Model(fitting.simplest(found, fitting.fields_of(unit), signature, fits), each)
+    yield from wired
 
 
 def _unit_in_words(unit: Accumulator, pool: Observed) -> str:
@@ -162,7 +176,10 @@ def _rival(unit: Accumulator, pool: Observed) -> Accumulator | None:
 
 @dataclass
 class DotDiagnosis:
+    """of_length: the vectors are entries of one call, and shorter ones have passed."""
+
     tally: Tally
+    of_length: bool = False
     lines: list[str] = dataclasses.field(default_factory=list)
     is_misplaced: bool = False
 
@@ -237,9 +254,8 @@ class DotDiagnosis:
             fresh = np.zeros(len(pool), bool)
             for rows in (np.flatnonzero(wrong), np.flatnonzero(~wrong)):
                 fresh[rows[1::3]] = True
-            if wrong.any() and any(
-                self._confirm(m, pool, fresh) for m in _models(pool.take(np.flatnonzero(~fresh)))
-            ):
+            models = _models(pool.take(np.flatnonzero(~fresh)), self.of_length)
+            if (wrong & fresh).sum() >= _LEAST and any(self._confirm(model, pool, fresh) for model in models):
                 return
             if (wrong == self.pool.differs(pool.predict())).all():
                 return
@@ -255,7 +271,7 @@ class DotDiagnosis:
                 batch = findings.batch.take(wrong)
                 holds = (
                     b
-                    for b in range(60, 0, -1)
+                    for b in range(60, 3, -1)
                     if results.within_bound(signature, batch.data, actual[wrong, None], b).all()
                 )
                 bound = next(holds, None)
@@ -263,9 +279,12 @@ class DotDiagnosis:
                 distance = np.abs(ordinals(due[wrong]) - ordinals(actual[wrong])).max()
                 words += f", and within {distance} ulps" * bool(bound and distance < 1000)
             yield words
-            lanes = wiring.lanes_that_fail_alone(signature, self.pool.operands, wrong[self.rows])
-            if 0 < len(lanes) <= 16:
-                yield f"a product that is the only one fails most often in {wiring.listed(lanes, 'lane')}"
+            rates = wiring.rates_alone(signature, self.pool.operands, wrong[self.rows])
+            if (
+                0 < len(lanes := np.flatnonzero(rates > 0)) <= min(16, signature.lanes // 2)
+                and rates[lanes].min() > 0.2
+            ):
+                yield f"a product that is the only one fails in {wiring.listed(lanes, 'lane')}, and in no other"
         if same := int((self.left & findings.usable & ~wrong & (due != actual)).sum()):
             yield f"{same} vectors differ only in the sign of a zero or the bits of a NaN"
         for name in (name for name in findings.actual if name != field.name):
@@ -323,7 +342,7 @@ def _of_bits(name: str, given: Array, due: Array) -> Iterator[str]:
 def dot_lines(tally: Tally, fails_alone: Callable[[Batch], bool] | None, alone: bool) -> Iterator[str]:
     """fails_alone: asks a live target about one vector. alone: the vectors are not of one call."""
     with np.errstate(all="ignore"):
-        diagnosis = DotDiagnosis(tally)
+        diagnosis = DotDiagnosis(tally, of_length=not alone)
         lines = diagnosis.study()
         smallest = diagnosis.smallest(fails_alone) if alone and not diagnosis.is_misplaced else None
     yield from lines

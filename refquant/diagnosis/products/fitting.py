@@ -7,6 +7,7 @@ gets more of them right. The search works on a few hundred vectors, and takes in
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -27,6 +28,8 @@ Fields: TypeAlias = dict[str, Any]
 FITTED = (*ARITHMETIC, TF32)
 
 _ELEMENTS = 2**15  # of the vectors that a search starts on
+_HIDING = (("rounding", "keep"), ("bits", "floor"), ("bits", "keep"), ("group", "bits"), ("promote", "step"))
+_TO_UNDO = (("floor", "group", "keep"), ("flush", "widen", "floor"), ("promote", "reorder"))
 _NEAR = (-16, -8, -4, -2, -1, 1, 2, 4, 8, 16)
 _LENGTHS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512, 1024, 2048, 4096)
 
@@ -55,9 +58,14 @@ class Observed:
             self, operands=operands, answers=np.concatenate([self.answers, other.answers])
         )
 
+    @cached_property
+    def _solver(self) -> results.Solver:
+        return results.Solver(self.signature, self.operands)
+
     def predict(self, unit: Accumulator | None = None) -> Array:
-        name = self.signature.results[0].name
-        return results.expected(self.signature, self.operands, unit)[name][:, 0]
+        if self.signature.sum_bits:
+            return results.expected(self.signature, self.operands)["sum"][:, 0]
+        return self._solver.values(unit)
 
     def differs(self, predicted: Array) -> Array:
         differs: Array = predicted != self.answers
@@ -82,10 +90,21 @@ def as_unit(fields: Fields, signature: DotSignature) -> Accumulator | None:
         own |= {"bits": min(own["bits"] or 24, 30), "step": own["step"] or min(signature.lanes, 1024)}
     else:
         own |= {"lanes": 1} | ({"bits": None} if own["kind"] == "tree" else {})
+    if own["kind"] == "late" and signature.unit_output != "float32":
+        return None
     if own["kind"] != "fused" or own["bits"] is None:
         own |= {"floor": None, "group": 1}
+    return _record(tuple(own.items()), inputs, signature if own["group"] > 1 else None)
+
+
+@lru_cache(maxsize=2**14)
+def _record(
+    fields: tuple[Any, ...], inputs: tuple[Any, ...], signature: DotSignature | None
+) -> Accumulator | None:
+    """Only groups are particular about their operands. `signature` is for them."""
     try:
-        return signature.row_of(Accumulator("measured", inputs=inputs, **own))
+        unit = Accumulator("measured", inputs=inputs, **dict(fields))
+        return signature.row_of(unit) if signature else unit
     except RefquantError:
         return None
 
@@ -102,7 +121,7 @@ def other_values(name: str, fields: Fields, signature: DotSignature) -> list[Any
         return [not now]
     spread: Sequence[int | None] = {
         "step": [None, *(n for n in _LENGTHS if n < lanes)],
-        "promote": [None, lanes, *(n for n in _LENGTHS if n < lanes)],
+        "promote": [None, lanes, *(n for n in _LENGTHS if n < lanes), *(lanes // n for n in (2, 3, 4, 6, 8))],
         "bits": [None, 4, 8, 13, 18, 22, 24, 26, 30, 36, 44, 56],
         "floor": [None, *(1 - emax + n for n in (-24, -12, -6, 0, 8, 16)), *range(-96, 33, 16)],
         "keep": [None, *range(1, precision)],
@@ -154,13 +173,14 @@ class Search:
     pool: Observed
     names: Sequence[str] = FITTED
     effort: float = 8e6
+    thorough: bool = True  # start anew from other kinds of unit, even if few answers are missed
 
     def __post_init__(self) -> None:
         self.rows, self.scores = np.empty(0, np.int64), dict[Accumulator, int]()
         self.some = self.pool.take(self.rows)
 
     def _take_in(self, wanted: Array, share: float) -> None:
-        count = max(int(share * min(_ELEMENTS // self.pool.signature.lanes, 512)), int(share * 128))
+        count = max(int(share * min(_ELEMENTS // self.pool.signature.lanes, 512)), int(share * 64))
         rows = np.flatnonzero(wanted)
         self.rows = np.union1d(self.rows, rows[thin(len(rows), count)])
         self.some, self.scores = self.pool.take(self.rows), {}
@@ -198,19 +218,20 @@ class Search:
 
     def _pairs(self, fields: Fields) -> Iterator[Fields]:
         """Changes of two fields that hide each other."""
-        for one, other in (("bits", "floor"), ("bits", "keep"), ("group", "bits"), ("promote", "step")):
-            if one in self.names:
-                for first in list(self._values(fields, one))[:8]:
-                    yield from list(self._values(first, other))[:12]
+        for one, other in _HIDING:
+            if one in self.names and other in self.names:
+                for first in list(self._values(fields, one))[:6]:
+                    yield from list(self._values(first, other))[:10]
 
-    def _escape(self, unit: Accumulator) -> Accumulator:
+    def _escape(self, unit: Accumulator, misses: Array) -> Accumulator:
         """A better record than one that no single change improves, or else that one."""
         better = self._best(unit, self._pairs(fields_of(unit)))
-        if better != unit or "kind" not in self.names:
+        if better != unit or "kind" not in self.names or not (self.thorough or misses.mean() > 0.2):
             return better
-        signature = self.pool.signature
+        signature, fields = self.pool.signature, fields_of(unit)
+        undone = (fields | {n: PLAIN[n] for n in names} for names in _TO_UNDO)
         starts = filter(
-            None, (as_unit(fields, signature) for fields in _other_kinds(fields_of(unit), signature))
+            None, (as_unit(each, signature) for each in (*undone, *_other_kinds(fields, signature)))
         )
         for start in sorted(dict.fromkeys(starts), key=self._score):
             if (
@@ -227,8 +248,8 @@ class Search:
         misses = self._misses(units[0], self.pool)
         if not misses.any():
             return units[0], misses
-        self._take_in(misses, 0.5)
-        self._take_in(~misses, 0.5)
+        self._take_in(misses, 0.4)
+        self._take_in(~misses, 0.3)
         unit = min(units, key=self._score)
         while True:
             unit = self._descend(unit)
@@ -239,7 +260,7 @@ class Search:
                 return unit, misses
             if unseen.any() and self._score(unit) < len(self.rows) // 8:
                 self._take_in(unseen, 0.25)
-            elif unit == (unit := self._escape(unit)):
+            elif unit == (unit := self._escape(unit, misses)):
                 return unit, misses
 
 

@@ -143,12 +143,20 @@ def _pairs(count: int) -> Array:
     return (np.arange(count) ^ 1).clip(0, count - 1)
 
 
-def lanes_that_fail_alone(signature: DotSignature, operands: Arrays, failing: Array) -> Array:
-    """The lanes whose product, when it is the only term, is wrong far more often than that of the others."""
+def rates_alone(signature: DotSignature, operands: Arrays, failing: Array) -> Array:
+    """For each lane, the share of the vectors with their only product there that fail."""
     products = results.real_products(signature, operands)
     live = products != 0
     alone = (live.sum(axis=1) == 1) & np.isfinite(products).all(axis=1)
     lanes = live[alone].argmax(axis=1)
     tried, failed = (np.bincount(lanes, weights, signature.lanes) for weights in (None, failing[alone]))
-    rates = failed / np.maximum(tried, 1)
-    return np.flatnonzero(rates > 2 * rates[tried > 0].min(initial=1))
+    rates: Array = failed / np.maximum(tried, 1)
+    return rates
+
+
+def likeliest_lanes(signature: DotSignature, operands: Arrays, failing: Array) -> Array:
+    """The three lanes that most often hold one of the few products of a failing vector."""
+    live = results.real_products(signature, operands) != 0
+    sparse = live.sum(axis=1) <= 4
+    rates = live[sparse & failing].sum(axis=0) / (live[sparse].sum(axis=0) + 2)
+    return np.argsort(-rates, kind="stable")[: min(np.count_nonzero(rates), 3)]

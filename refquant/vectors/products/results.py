@@ -1,21 +1,23 @@
 """What the vectors of a dot product must give, and how near is near enough."""
 
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
+from functools import cached_property
 
 import numpy as np
 
 from ...accumulators import Accumulator
 from ...accumulators.inputs import least_value
-from ...backend import Backend
-from ...floats import FLOAT_TYPES, Array, Arrays, bits_of, float_dtype, narrow, widen
+from ...floats import FLOAT_TYPES, Array, Arrays, bits_of, narrow, widen
 from ...formats import Format
 from ...multiply import plan_product
+from ...product import Product
 from ...reference import dot
 from ...reference.flags import INVALID
-from ...reference.matmul import as_results, element_values, matmul, seen_patterns
+from ...reference.matmul import as_results, element_values, products_of, seen_patterns, sums_of
 from ...reference.product_flags import FlagWatcher, is_signalling
 from ...reference.units import Unit, Watcher, exponent, to_odd
-from .signature import DotSignature
+from .signature import EXACT, DotSignature
 
 
 def addends(signature: DotSignature, data: Arrays) -> Array:
@@ -55,23 +57,41 @@ def _exact(signature: DotSignature, data: Arrays, unit: Unit) -> Array:
     return unit.finish(np.where(special == 0, to_odd(np.array(nearest), np.array(rest)), special), terms)
 
 
-def values(
-    signature: DotSignature,
-    data: Arrays,
-    unit: Accumulator | None = None,
-    watcher: Watcher | None = None,
-    backend: Backend | None = None,
-) -> Array:
-    """The bits of each result, from the signature's own unit or another."""
-    unit, dtype = unit or signature.unit, signature.float_dtype
-    if signature.accumulator is None and signature.has_epilogue and unit.arithmetic() | _FINISH == _EXACT:
+@dataclass(frozen=True, eq=False)
+class Solver:
+    """Gives the results of some vectors under one unit after another. It keeps what units have in common."""
+
+    signature: DotSignature
+    data: Arrays
+    products: dict[tuple[bool, ...], tuple[Array, Array]] = field(default_factory=dict)
+
+    @cached_property
+    def job(self) -> Product:
+        a, b = (side.operand(self.data) for side in self.signature.sides)
+        return plan_product(EXACT, a, b, addends(self.signature, self.data)[:, None, None])
+
+    def _sums(self, unit: Accumulator, watcher: Watcher | None) -> Array:
+        signature = self.signature
+        if signature.accumulator is None and signature.has_epilogue and unit.arithmetic() | _FINISH == _EXACT:
+            return _exact(signature, self.data, Unit(unit, signature.dtype, watcher))
+        job, whole = replace(self.job, unit=unit), (slice(None),) * 3
+        key = unit.flush, unit.widen, unit.group > 1, unit.truncates_to_tf32
+        if key not in self.products or watcher:
+            self.products[key] = products_of(job, whole, watcher)
+        return sums_of(job, whole, *self.products[key], watcher).reshape(-1)
+
+    def values(self, unit: Accumulator | None = None, watcher: Watcher | None = None) -> Array:
+        """The bits of each result, from the signature's own unit or another that takes its operands."""
+        unit, signature = unit or self.signature.unit, self.signature
         with np.errstate(all="ignore"):
-            found = as_results(_exact(signature, data, Unit(unit, dtype.name, watcher)), dtype, unit.nan)
-    else:
-        a, b = (side.operand(data) for side in signature.sides)
-        job = plan_product(unit, a, b, addends(signature, data)[:, None, None])
-        found = (backend.matmul(job) if backend else matmul(job, watcher)).reshape(-1)
-    return bits_of(narrow(widen(found), float_dtype(signature.output)) if signature.output else found)
+            found = as_results(self._sums(unit, watcher), signature.float_dtype, unit.nan)
+        return bits_of(narrow(widen(found), signature.output_dtype) if signature.output else found)
+
+
+def values(
+    signature: DotSignature, data: Arrays, unit: Accumulator | None = None, watcher: Watcher | None = None
+) -> Array:
+    return Solver(signature, data).values(unit, watcher)
 
 
 # A unit that differs from the exact one only in how it finishes still sees g and float32 scales exactly.
@@ -100,20 +120,20 @@ def integer_sums(signature: DotSignature, data: Arrays) -> tuple[list[int], Arra
     return list(map(int, dot.row_sums(*(np.where(np.isfinite(x), x, 0.0) for x in sides)))), special
 
 
-def expected(signature: DotSignature, data: Arrays, unit: Accumulator | None = None) -> Arrays:
+def expected(signature: DotSignature, data: Arrays) -> Arrays:
     """Every result's patterns, by name."""
     if signature.sum_bits is None:
-        return {"values": values(signature, data, unit)[:, None]}
+        return {"values": values(signature, data)[:, None]}
     sums, special = integer_sums(signature, data)
     patterns = np.array([n % 2**signature.sum_bits for n in sums], signature.fields["sum"].storage)
     found = {"sum": patterns[:, None], "special": special[:, None].astype(np.uint8)}
-    return {field.name: found[field.name] for field in signature.results}
+    return {each.name: found[each.name] for each in signature.results}
 
 
 def within_bound(signature: DotSignature, data: Arrays, actual: Array, bound: int) -> Array:
     """§7.12, for each vector."""
     name = signature.output_dtype.name
-    (bits, emax), c = FLOAT_TYPES[name], widen(addends(signature, data)).astype(np.float64)
+    (bits, emax), c = FLOAT_TYPES[name], element_values(bits_of(addends(signature, data)), signature.dtype)
     wanted, got = element_values(data["values"][:, 0], name), element_values(actual[:, 0], name)
     largest = np.maximum(np.abs(real_products(signature, data)).max(axis=1), np.abs(c))
     alike = (wanted == got) | (np.isnan(wanted) & np.isnan(got))

@@ -157,23 +157,25 @@ class Side:
     def elements(self, data: Arrays) -> Array:
         return element_values(data[self.codes], self.element)
 
+    def _distinct_factors(self, data: Arrays) -> tuple[list[Fraction], Array]:
+        if self.recipe is None or not self.recipe.global_scale:
+            factor = _real_factor(self.recipe, None) if self.recipe else Fraction(1)
+            return [factor], np.zeros(len(data[self.codes]), np.intp)
+        distinct, which = np.unique(data[self.g][:, 0], return_inverse=True)
+        return [_real_factor(self.recipe, g) for g in distinct.tolist()], which
+
     def real_factors(self, data: Arrays) -> list[Fraction]:
         """G of §6.3 for each vector."""
-        count = len(data[self.codes])
-        if self.recipe is None:
-            return [Fraction(1)] * count
-        given = data[self.g][:, 0].tolist() if self.recipe.global_scale else [None] * count
-        factors = {g: _real_factor(self.recipe, g) for g in set(given)}
-        return [factors[g] for g in given]
+        factors, which = self._distinct_factors(data)
+        return [factors[at] for at in which.tolist()]
 
     def operand(self, data: Arrays) -> Multiplicand:
         """The vectors as a stack of matrices of one row."""
         scales = data[self.scales][:, None] if self.scale_format else None
         if not self.needs_epilogue:
             return Multiplicand(self.input, data[self.codes][:, None], scales)
-        exact = self.real_factors(data)
-        rounded = {factor: round_exact(factor) for factor in set(exact)}
-        factors = np.array([rounded[factor] for factor in exact], FLOAT32).reshape(-1, 1, 1)
+        exact, which = self._distinct_factors(data)
+        factors = np.array(list(map(round_exact, exact)), FLOAT32)[which].reshape(-1, 1, 1)
         if self.scale_format:
             return Multiplicand(self.input, data[self.codes][:, None], scales, factors)
         with np.errstate(all="ignore"):

@@ -205,7 +205,7 @@ def _lanes(aim: Aim) -> Iterator[Cases]:
     """One product alone: in each lane, then of each code, then under each scale. Then all lanes at once."""
     plan, sides = aim.plan, dot_of(aim.plan).sides
     lanes = thin(plan.lanes, 1024 if plan.lanes <= 1024 else 32)
-    for negative in (False, True):
+    for negative in (False, True) * (2 if plan.lanes <= 128 or not plan.smoke else 1):
         draft = Draft(plan, len(lanes), aim.globals)
         draft.put(lanes, aim.tops(draft, 4), ROUGH, negative)
         yield Cases(draft.operands(), ("lane",))
