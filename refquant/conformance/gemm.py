@@ -26,7 +26,7 @@ CALL_ROWS = 16  # libraries want M and N to be multiples of this
 
 
 @dataclass(frozen=True, eq=False)
-class Call:
+class GemmCall:
     """rows: the operands' fields, row by row. c: [M, N] patterns. view: a key of VIEWS."""
 
     signature: DotSignature
@@ -57,7 +57,7 @@ def prepared(batch: Batch) -> Batch:
     return dataclasses.replace(found, numbers=batch.numbers, tags=found.tags | aimed)
 
 
-def _arguments(call: Call, arrays: str) -> list[Any]:
+def _arguments(call: GemmCall, arrays: str) -> list[Any]:
     signature = call.signature
     given = [side.argument(call.rows) for side in signature.sides]
     given += [call.c.copy().view(signature.float_dtype)] * signature.has_addend
@@ -72,7 +72,7 @@ def _arguments(call: Call, arrays: str) -> list[Any]:
     return list(map(placed, given))
 
 
-def _result(function: Callable[..., Any], call: Call, arrays: str) -> Array:
+def _result(function: Callable[..., Any], call: GemmCall, arrays: str) -> Array:
     """c may be written to, as a GEMM that accumulates in place does."""
 
     def contents() -> list[bytes]:
@@ -89,13 +89,13 @@ def _result(function: Callable[..., Any], call: Call, arrays: str) -> Array:
     return result
 
 
-def multiply(function: Callable[..., Any], call: Call, convention: Convention) -> Array:
+def multiply(function: Callable[..., Any], call: GemmCall, convention: Convention) -> Array:
     """The bits of the [M, N] that `function` gives."""
     result = _result(function, call, convention.arrays)
     return as_patterns(result, call.signature.results[0], untyped=False)[0].copy()
 
 
-def _calls(batch: Batch) -> Iterator[Call]:
+def _calls(batch: Batch) -> Iterator[GemmCall]:
     signature = batch.signature
     assert isinstance(signature, DotSignature)
     for start in range(0, len(batch), CALL_ROWS):
@@ -103,7 +103,7 @@ def _calls(batch: Batch) -> Iterator[Call]:
         c = np.zeros((CALL_ROWS, CALL_ROWS), bits_of(np.empty(0, signature.float_dtype)).dtype)
         if signature.has_addend:
             np.fill_diagonal(c, batch.data["addend"][rows, 0])
-        yield Call(signature, {name: array[rows] for name, array in batch.data.items()}, c)
+        yield GemmCall(signature, {name: array[rows] for name, array in batch.data.items()}, c)
 
 
 def answer(function: Callable[..., Any], batch: Batch, convention: Convention) -> Arrays:

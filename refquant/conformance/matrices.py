@@ -23,7 +23,7 @@ from ..vectors.products.sides import Side, exponent_range, truncated
 from ..vectors.products.signature import DotSignature
 from ..vectors.tags import tag_mask
 from .calling import VIEWS
-from .gemm import Call, share_scales
+from .gemm import GemmCall, share_scales
 
 # M, N and K. K is rounded up to whole blocks, unless the shape is ragged.
 _AT_SMOKE = ((128, 128, 128), (384, 48, 64), (16, 4224, 64), (16, 16, 4224))
@@ -52,17 +52,17 @@ def _ordinary(side: Side, rows: int, draws: Draws) -> Arrays:
     return found | share_scales(side, found, rows)
 
 
-def make_call(signature: DotSignature, shape: tuple[int, int, int], view: str = "") -> Call:
+def make_call(signature: DotSignature, shape: tuple[int, int, int], view: str = "") -> GemmCall:
     signature, draws = dataclasses.replace(signature, lanes=shape[2]), Draws(f"matrices {shape}")
     g, rows = part_globals(PartPlan(signature, True, draws), rough=False), Arrays()
     for side, count in zip(signature.sides, shape, strict=False):
         rows |= _ordinary(side, count, draws)
         rows |= {side.g: np.full((count, 1), g[side.g] + 0x123457, np.uint32)} if side.g in g else {}
     c = (draws.below(2**25, *shape[:2]) - 2**24) / 2**22 * signature.has_addend
-    return Call(signature, rows, truncated(c + 0.0, signature.dtype), view)
+    return GemmCall(signature, rows, truncated(c + 0.0, signature.dtype), view)
 
 
-def _entries(call: Call, flat: Array) -> Batch:
+def _entries(call: GemmCall, flat: Array) -> Batch:
     """Entries of the result, by their flat index, as vectors."""
     signature, places = call.signature, np.unravel_index(flat, call.c.shape)
     operands = {
@@ -74,7 +74,7 @@ def _entries(call: Call, flat: Array) -> Batch:
     return Batch(signature, "entry", flat, np.full(len(flat), tag_mask("random")), solve(signature, operands))
 
 
-def _expected(call: Call) -> Array:
+def _expected(call: GemmCall) -> Array:
     """The bits of the signature's unit, with the epilogue of §7.9 if there is one."""
     signature, operands = call.signature, []
     for side in signature.sides:
@@ -102,14 +102,14 @@ class WholeProducts:
     diagnosis: list[str] = field(default_factory=list)
     tried: list[str] = field(default_factory=list)
 
-    def _calls(self, kind: str, level: str) -> Iterator[Call]:
+    def _calls(self, kind: str, level: str) -> Iterator[GemmCall]:
         recipes = filter(None, (side.recipe for side in self.signature.sides))
         whole = 1 if kind == "ragged" else math.lcm(*(max(r.block[-1], 1) for r in recipes if r.block))
         for m, n, k in _AT_SMOKE if (kind, level) == ("large", "smoke") else _SHAPES[kind]:
             for view in VIEWS if kind == "strided" else [""]:
                 yield make_call(self.signature, (m, n, -(-k // whole) * whole), view)
 
-    def _failing(self, call: Call, actual: Array) -> Array:
+    def _failing(self, call: GemmCall, actual: Array) -> Array:
         """The flat index of each entry that fails."""
         signature, flat = call.signature, actual.reshape(-1, 1)
         suspects = np.arange(actual.size)
@@ -123,7 +123,7 @@ class WholeProducts:
             failing.append(some[self.rules.failing[verdicts]])
         return np.concatenate(failing)
 
-    def _report(self, call: Call, actual: Array, failing: Array, context: str) -> None:
+    def _report(self, call: GemmCall, actual: Array, failing: Array, context: str) -> None:
         size = max(4 * _ELEMENTS_AT_ONCE // call.signature.lanes // 2, 16)
         some = np.union1d(failing[thin(len(failing), size)], thin(actual.size, size))
         tally = Tally(call.signature, dataclasses.replace(self.rules, waivers=(), limit=1))
@@ -139,7 +139,7 @@ class WholeProducts:
         diagnose(tally, context=context)
         self.diagnosis += tally.diagnosis
 
-    def run(self, ask: Callable[[Call], Array], level: str, kinds: Sequence[str]) -> "WholeProducts":
+    def run(self, ask: Callable[[GemmCall], Array], level: str, kinds: Sequence[str]) -> "WholeProducts":
         for kind in kinds:
             self.tried.append(kind)
             for call in self._calls(kind, level):

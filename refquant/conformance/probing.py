@@ -139,7 +139,7 @@ class _Prober:
     def settle(self, signature: DotSignature, unit: Accumulator) -> Accumulator:
         """A record that gives every answer so far, and then those to fresh vectors of this length."""
         is_longer = bool(self.pools)
-        names = ("steps", "cancelling", "zeros", "random") * is_longer
+        names = ("unit-steps", "unit-cancelling", "unit-zeros", "random") * is_longer
         aimed = dataclasses.replace(signature, accumulator=unit)
         pool = self._ask(aimed, self._fresh(aimed, names))
         self._check_repeats(last=5)

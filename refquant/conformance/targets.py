@@ -80,7 +80,7 @@ class Target:
         raise NotImplementedError
 
     def call(self, worker: Worker, function: Callable[..., _Result], *arguments: object) -> _Result:
-        """Call one of our functions in the process where this target runs."""
+        """GemmCall one of our functions in the process where this target runs."""
         return worker.call(self.timeout, function, *arguments) if self.isolated else function(*arguments)
 
     def answer(self, worker: Worker, batch: Batch, grid: Grid | None = None) -> Answer:
@@ -98,7 +98,7 @@ class Target:
             return gemm.answer(self.function(batch.signature), batch, self.convention)
         return answer(self.function(batch.signature), batch, self.convention, grid)
 
-    def multiply(self, call: gemm.Call) -> Array:
+    def multiply(self, call: gemm.GemmCall) -> Array:
         return gemm.multiply(self.function(call.signature), call, self.convention)
 
     def find_convention(self, signature: Signature) -> tuple[Signature, Convention]:

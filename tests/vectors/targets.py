@@ -8,7 +8,8 @@ from refquant.golden.hex import format_lines
 from refquant.vectors.operations import make_signature
 from refquant.vectors.stream import batches
 
-ADDED = ("beyond", "tininess")  # the parts that stream 1 lacks
+# The parts that stream 1 lacks.
+ADDED = ("beyond", "tininess", "unit-")
 
 
 def stream(scheme, op=None, dtype="float32", level="standard", version=2):

@@ -11,7 +11,9 @@ import pytest
 from refquant.conformance.calling import answer
 from refquant.files import LazyTensor
 from refquant.vectors.operations import make_signature
+from refquant.vectors.products import results
 from refquant.vectors.sample import sampled_batches
+from refquant.vectors.stream import batches
 from refquant.vectors.tags import TAGS
 from tests.faulty import FAULTS, correct
 from tests.faulty.records import Faults, replaced, word
@@ -51,6 +53,14 @@ LIKELIER = {
     "global": ["global-scale-is-ignored", "nvfp4-dequantize-divides-by-the-global-scale"],
     "cancellation": ["dot-accumulates-in-float64"],
     "random": ["dequantize-has-crosstalk-between-lanes"],
+    "window": ["dot-keeps-one-bit-more"],
+    "floor": ["dot-has-no-floor"],
+    "step": ["dot-takes-longer-steps"],
+}
+OTHER_UNITS = {
+    "dot-keeps-one-bit-more": {"bits": 26},
+    "dot-has-no-floor": {"floor": None},
+    "dot-takes-longer-steps": {"step": 17},
 }
 TIMES_LIKELIER = 3
 CHANCE = 1e-6
@@ -161,6 +171,12 @@ def evidence(name):
     if name == "dot-accumulates-in-float64":
         found = stream("mxfp8_e5m2", "dot")
         shows = map(float64_accumulator_errs, found)
+    elif name in OTHER_UNITS:
+        signature = make_signature("bfloat16", accumulator="h100", lanes=32)
+        found, other = list(batches(signature)), signature.unit.replace(**OTHER_UNITS[name])
+        shows = (
+            results.values(signature, batch.data, other) != batch.data["values"][:, 0] for batch in found
+        )
     else:
         fault = BY_NAME[name]
         found = stream(fault.scheme, fault.op, fault.input)

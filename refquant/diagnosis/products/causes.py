@@ -284,7 +284,7 @@ class DotDiagnosis:
                 0 < len(lanes := np.flatnonzero(rates > 0)) <= min(16, signature.lanes // 2)
                 and rates[lanes].min() > 0.2
             ):
-                yield f"a product that is the only one fails in {wiring.listed(lanes, 'lane')}, and in no other"
+                yield f"a product that is alone fails in {wiring.listed(lanes, 'lane')}, and in no other"
         if same := int((self.left & findings.usable & ~wrong & (due != actual)).sum()):
             yield f"{same} vectors differ only in the sign of a zero or the bits of a NaN"
         for name in (name for name in findings.actual if name != field.name):

@@ -30,7 +30,7 @@ FITTED = (*ARITHMETIC, TF32)
 _ELEMENTS = 2**15  # of the vectors that a search starts on
 _HIDING = (("rounding", "keep"), ("bits", "floor"), ("bits", "keep"), ("group", "bits"), ("promote", "step"))
 _TO_UNDO = (("floor", "group", "keep"), ("flush", "widen", "floor"), ("promote", "reorder"))
-_NEAR = (-16, -8, -4, -2, -1, 1, 2, 4, 8, 16)
+_NEAR = (1, -1, 2, -2, 4, -4, 8, -8, 16, -16)
 _LENGTHS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512, 1024, 2048, 4096)
 
 
@@ -129,9 +129,9 @@ def other_values(name: str, fields: Fields, signature: DotSignature) -> list[Any
         "lanes": [1, 2],
     }[name]
     unit = fields["group"] if name in ("step", "promote") else 1
-    near = [now + unit * n for n in _NEAR] if now is not None and name not in ("keep", "group") else []
+    near = [now + unit * n for n in _NEAR] if now is not None and name != "group" else []
     low, high = RANGES[name]
-    high = {"step": lanes - 1, "promote": lanes}.get(name, high)
+    high = {"step": lanes - 1, "promote": lanes, "keep": precision - 1}.get(name, high)
     return [v for v in dict.fromkeys([*near, *spread]) if v != now and (v is None or low <= v <= high)]
 
 

@@ -60,7 +60,7 @@ class Aim:
         step = min(draft.signature.unit.step or draft.lanes, draft.lanes)
         width = np.minimum(np.where(draft.below(2), max(step, 3), 3), draft.lanes)
         start = np.minimum(draft.below(-(-draft.lanes // step)) * step * draft.below(2), draft.lanes - width)
-        order = np.argsort(draft.draws.below(2**30, draft.count, 3), axis=1)
+        order = np.argsort(draft.draws.below(2**30, draft.count, 3), axis=1, kind="stable")
         first, gap = draft.below(width), 1 + draft.below(np.maximum(width - 2, 1))
         lanes = start[:, None] + np.stack([first, first + 1, first + 1 + gap], axis=1) % width[:, None]
         lanes = np.take_along_axis(lanes, order, axis=1)
@@ -71,6 +71,14 @@ class Aim:
             spanning = np.minimum(pair + apart, draft.lanes - np.array([2, 1, 1]))
             lanes = np.where(draft.below(4)[:, None] < 2 + (step > block), spanning, lanes)
         return lanes[:, 0], lanes[:, 1], lanes[:, 2]
+
+    def at_boundaries(self, draft: Draft) -> Array:
+        """The first lane of a step or of a promoted chain, or now and then the last of the one before."""
+        unit = draft.signature.unit
+        lengths = np.where(draft.below(2), unit.step or 4, unit.promote or unit.step or 16)
+        starts = lengths * (1 + draft.below(np.maximum((draft.lanes - 1) // lengths, 1)))
+        lanes: Array = np.minimum(starts - (draft.below(3) == 0), draft.lanes - 1)
+        return lanes
 
     def sizes(self, draft: Draft, spread: int) -> Array:
         """How far below the largest each product lies. Blocks differ too, or their scales would be alike."""

@@ -28,7 +28,7 @@ def _window(aim: Aim) -> Iterator[Cases]:
         draft.put(one, tops)
         draft.cancel(two, one)
         draft.put(draft.lanes if small_is_c else three, tops - distances)
-        yield Cases(draft.operands(), ("window", "cancellation"))
+        yield Cases(draft.operands(), ("window",))
     # c is the large term. A product cancels it, or many small ones add up to something that it can hold.
     draft = aim.draft(64, 768)
     one, _, three = aim.near(draft)
@@ -37,13 +37,13 @@ def _window(aim: Aim) -> Iterator[Cases]:
     draft.put(one, tops, POWER)
     draft.cancel(draft.lanes, one)
     draft.put(three, tops - distances)
-    yield Cases(draft.operands(), ("window", "cancellation"))
+    yield Cases(draft.operands(), ("window",))
     draft = aim.draft(64, 768)
     distances = aim.distances(draft)
     small = aim.below_large(draft, distances, True)
     draft.fill(small[:, None] - draft.draws.below(2, draft.count, draft.lanes), None, draft.below(2)[:, None])
     draft.put(draft.lanes, small + distances)
-    yield Cases(draft.operands(), ("window", "sticky"))
+    yield Cases(draft.operands(), ("window",))
 
 
 def _floor(aim: Aim) -> Iterator[Cases]:
@@ -69,12 +69,18 @@ def _floor(aim: Aim) -> Iterator[Cases]:
 
 
 def _steps(aim: Aim) -> Iterator[Cases]:
-    """Terms whose sum depends on whether they are in one step, with the later one in each lane in turn."""
+    """Terms whose sum depends on whether they are in one step, with the later one in each lane in turn.
+
+    After that it is mostly at the end of a step or at the start of the next.
+    """
     lanes = aim.plan.lanes
     for kind in range(4):
-        draft = aim.draft(max(64, min(lanes, 256)), max(512, 2 * min(lanes, 256)))
-        later = np.resize(thin(lanes, draft.count), draft.count)
-        turn = draft.rows // lanes % 2
+        draft = aim.draft(24 + min(lanes, 256), 256 + 4 * min(lanes, 256))
+        turns = min(lanes * (1 if aim.plan.smoke else 4), draft.count * 15 // 16)
+        later = np.where(
+            draft.rows < turns, np.resize(thin(lanes, turns), draft.count), aim.at_boundaries(draft)
+        )
+        turn = np.where(draft.rows < turns, draft.rows // lanes % 2, draft.below(2))
         earlier = np.where(turn, np.maximum(later - 1 - draft.below(2), 0), draft.below(2).clip(0, lanes - 1))
         if kind == 0:  # a small term is lost beside large ones of its own step only
             distances = np.minimum(aim.distances(draft) + 2, 40)
@@ -286,4 +292,7 @@ def make(build: Callable[[Aim], Iterator[Cases]], rough: bool, plan: PartPlan) -
 def directed() -> dict[str, Maker]:
     builders = {"lanes": _lanes, "window": _window, "floor": _floor, "steps": _steps, "rounding": _rounding}
     builders |= {"cancelling": _cancelling, "zeros": _zeros, "overflow": _overflow, "not-finite": _specials}
-    return {name: partial(make, build, name in ("lanes", "cancelling")) for name, build in builders.items()}
+    return {
+        f"unit-{name}": partial(make, build, name in ("lanes", "cancelling"))
+        for name, build in builders.items()
+    }
