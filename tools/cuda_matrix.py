@@ -16,12 +16,16 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from refquant.accumulators import Input
+from refquant.accumulators.catalog import accumulators
+from refquant.accumulators.inputs import TF32, parse_scales
 from refquant.floats import FLOAT16, FLOAT32, FLOAT_TYPES, float_dtype
 from refquant.formats import DETERMINISTIC_ROUNDINGS, FORMATS, Cast
 from refquant.recipes import get_recipe
 from refquant.recipes.catalog import catalog
 from refquant_backends.cuda import sources, sweeps
 from refquant_backends.cuda.module import OPTIONS
+from refquant_backends.kernels.products import Form
 
 ARCHITECTURES = (80, 90, 100)
 # The most instructions an element that the main path from bfloat16 may take on sm_90.
@@ -88,10 +92,16 @@ def build(text, architecture):
         nvrtc.destroyProgram(program)
 
 
-def audit(built):
-    """What is wrong with a build, as a list of texts."""
+def needs_stack(text):
+    """Whether it is a product that indexes a local array: a tree's partial sums, or a wide sum's limbs."""
+    return bool(re.search(r"^#define (RQ_TREE 1|RQ_LIMBS (?!1$)\d+)$", text, re.MULTILINE))
+
+
+def audit(built, stack=False):
+    """What is wrong with a build, as a list of texts. `stack` allows a stack frame, though no spill."""
     problems = [line for line in built.log.splitlines() if "warning" in line]
-    problems += re.findall(r"[1-9]\d* bytes (?:stack frame|spill stores|spill loads)", built.log)
+    problems += re.findall(r"[1-9]\d* bytes spill (?:stores|loads)", built.log)
+    problems += [] if stack else re.findall(r"[1-9]\d* bytes stack frame", built.log)
     problems += re.findall(r"\S+\.(?:ftz|approx|full)\b\S*", built.ptx.replace(_HARMLESS, ""))
     not_asked_for = re.sub(r"// begin inline asm.*?// end inline asm", "", built.ptx, flags=re.DOTALL)
     # The assembler is free to fuse a sum or product that names no rounding mode.
@@ -145,8 +155,20 @@ def count_instructions(recipe_name, dtype_name="bfloat16"):
     return len(path) / run, sum(not _NOT_INTEGER.match(opcode) for opcode in path) / run
 
 
+def product_forms():
+    """Each row of each built-in accumulator, with each operand that it lists on both sides."""
+    for row in (row for unit in accumulators().values() for row in unit.table):
+        elements = row.inputs or ("float32", "bfloat16", "float16", FORMATS["e4m3"])
+        for element, scales in itertools.product(elements, row.scales or ("none", "e8m0/32")):
+            if scales == "none" or not isinstance(element, str):
+                operand = Input("float32" if element == TF32 else element, *(parse_scales(scales) or ()))
+                yield from (Form(row, operand, operand, output) for output in row.output_types)
+                if "float32" in row.output_types:
+                    yield Form(row, operand, operand, "bfloat16", epilogue=True)
+
+
 def all_modules():
-    """The name and text of every module that the built-in formats and recipes can ask for."""
+    """The name and text of every module that the built-in formats and recipes can ask for; then products."""
     dtypes = [float_dtype(name) for name in FLOAT_TYPES]
     yield "sweeps", sweeps.source()
     for fmt in FORMATS.values():
@@ -169,11 +191,14 @@ def all_modules():
         outputs = {dtype, FLOAT32} if dtype.itemsize == 2 else {dtype}
         for options in itertools.product(outputs, ("none", "integer", "e4m3"), {False, dtype == FLOAT16}):
             yield f"scale {dtype} {options}", sources.scaler(dtype, *options)
+    for form in product_forms():
+        name = f"matmul {form.unit.name} {form.a.describe()} {form.result} epilogue={form.epilogue}"
+        yield name, sources.multiplier(form)
 
 
 def _problems(text, architecture):
     try:
-        return audit(build.__wrapped__(text, architecture))
+        return audit(build.__wrapped__(text, architecture), needs_stack(text))
     except RuntimeError as error:
         return [str(error)]
 

@@ -8,12 +8,14 @@ from refquant.arrays import common_device, on_device, to_host, using_device
 from refquant.backend import Backend
 from refquant.floats import Array, DType, native_order
 from refquant.formats import Cast, Format
+from refquant.product import Product
 from refquant.quantized import Job, QuantizedTensor
 from refquant.reference import statistics as reference
 from refquant.reference.statistics import Bins, Scaling
 from refquant.tiling import Shape
 
-from . import device, kernels, operations, reductions, statistics
+from ..kernels.products import Form
+from . import device, kernels, operations, products, reductions, statistics
 from .device import DeviceArray, upload
 from .geometry import find_fusion, merge
 
@@ -69,6 +71,10 @@ class CupyBackend(Backend):
     def fake_quantize(self, x: Array, job: Job, dtype: DType) -> Any:
         with using_device(common_device(x, job.scales)):
             return _beside(x, _dequantize(_quantize(upload(x), job), dtype))
+
+    def matmul(self, job: Product) -> Array:
+        with using_device(None):
+            return products.matmul(products.multiplier(Form.of(job)), job)
 
     def min_max(self, x: Array, keep: Shape) -> tuple[Array, Array]:
         if x.size == 0:

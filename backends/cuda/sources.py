@@ -9,6 +9,7 @@ from refquant.formats import FORMATS, NEAREST_ROUNDINGS, Cast, Format
 from refquant.recipes import Recipe
 
 from ..kernels import render
+from ..kernels.products import Form, render_product
 
 _FAST_FORMATS = ("e2m1", "e4m3", "e5m2")
 _READING = ("shortcuts.cuh", "inputs.cuh", "walk.cuh")
@@ -82,6 +83,11 @@ def general_quantizer(recipe: Recipe, dtype: DType) -> str:
 def dequantizer(recipe: Recipe, dtype: DType) -> str:
     rendered = render.render_input(FLOAT32) + render.render_output(dtype) + render.render_recipe(recipe)
     return assemble(rendered, "walk.cuh", "globals.cuh", "dequantize.cu")
+
+
+def multiplier(form: Form) -> str:
+    """The namespace keeps the names of products.h apart from those of runs.cuh."""
+    return assemble(f"namespace product {{\n{render_product(form)}}}\n", "matmul.cu")
 
 
 def _statistic(dtype: DType, file: str, rendered: str = "", **defines: str | int) -> str:
