@@ -1,4 +1,4 @@
-"""`make gpu-check`: everything about the cupy backend that only a GPU can show. It needs no network.
+"""`make gpu-check`: what only a GPU can show, of the cupy backend and of the presets. It needs no network.
 
 The exit status is 0 if every bit is right, 1 if one is not, and 2 if there is no GPU to run on. Bandwidth is
 reported beside its target, and never changes the status.
@@ -13,6 +13,7 @@ import time
 import traceback
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 
@@ -24,6 +25,11 @@ from refquant.formats import FORMATS
 from refquant.reference.statistics import Bins
 from refquant_backends.cuda import device, reductions, sweeps
 from refquant_backends.cuda.module import Module
+
+if not __package__:  # run as a script, which does not see the folder above its own
+    sys.path.append(str(Path(__file__).resolve().parents[1]))
+
+from tools import gpu_products, tensor_cores
 
 BFLOAT16 = float_dtype("bfloat16")
 
@@ -66,16 +72,23 @@ class Sizes:
     shapes: tuple[tuple[int, int], ...]  # of the matrices that are timed; the first has the targets
     repeats: int
     delay: int  # loop turns, an even number
+    products: gpu_products.Extents
+    cores: tensor_cores.Effort
 
 
+JOBS = min(os.cpu_count() or 1, 8)
 FULL = Sizes(
-    suite=("--jobs", str(min(os.cpu_count() or 1, 8))),
+    suite=("--jobs", str(JOBS)),
     formats=tuple(FORMATS),
     step=1,
     large=2**32 + 2**20,
     shapes=((16384, 32768), (4096, 4096), (128, 128)),
     repeats=20,
     delay=50_000_000,
+    products=gpu_products.Extents(
+        len(gpu_products.FORMS), (((1, 131, 67), 403), ((20_000, 1, 1), 70), ((3, 2, 5), 4099)), 2048, 40
+    ),
+    cores=tensor_cores.Effort(total=10**6, each=10**5, jobs=JOBS),
 )
 QUICK = Sizes(
     suite=("--scheme", "nvfp4", "--input", "bfloat16", "--level", "smoke"),
@@ -85,6 +98,8 @@ QUICK = Sizes(
     shapes=((128, 256), (32, 32)),
     repeats=1,
     delay=2,
+    products=gpu_products.Extents(1, (((2, 13, 7), 43),), 48, 5),
+    cores=tensor_cores.Effort(total=1000, each=1, jobs=0, smoke=True),
 )
 
 
@@ -317,6 +332,8 @@ PARTS = {
     "torch": check_torch,
     "fast-paths": check_fast_paths,
     "casts": check_casts,
+    "matmul": lambda sizes: gpu_products.check(sizes.products),
+    "tensor-cores": lambda sizes: tensor_cores.check(sizes.cores),
     "large": check_large,
     "bandwidth": report_bandwidth,
     "suite": check_suite,

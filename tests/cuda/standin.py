@@ -6,6 +6,7 @@ It refuses what CuPy would let through: a kernel argument of the wrong type, and
 import math
 import operator
 import sys
+from pathlib import Path
 from types import ModuleType, SimpleNamespace
 
 import numpy as np
@@ -190,8 +191,9 @@ class RawKernel:
 class RawModule:
     machine: Machine
 
-    def __init__(self, code=None, *, options=()):
-        self.code = self.machine.edit(code)
+    def __init__(self, code=None, *, path=None, options=()):
+        """A file holds text here, where CuPy's holds machine code."""
+        self.code = self.machine.edit(Path(path).read_text() if path else code)
 
     def get_function(self, name):
         return RawKernel(self.machine, name, host.find_kernel(self.code, name, self.machine.flags))

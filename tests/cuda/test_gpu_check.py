@@ -1,12 +1,15 @@
 """`make gpu-check` works, as far as that can be known without a GPU."""
 
+import dataclasses
 import re
+import subprocess
 import sys
 
 import pytest
 
 from benchmarks.gpu import OnDevice
-from tools import cuda_matrix, gpu_check
+from tests.cuda import emulator
+from tools import cuda_matrix, gpu_check, gpu_products
 
 
 @pytest.fixture(autouse=True)
@@ -15,7 +18,8 @@ def _no_torch(monkeypatch):
 
 
 @pytest.mark.long
-def test_every_part_runs_at_reduced_sizes(cupy, capfd):
+def test_every_part_runs_at_reduced_sizes(cupy, capfd, monkeypatch):
+    emulator.equip(cupy, put=monkeypatch.setattr)
     status, out = gpu_check.main(["--quick"]), capfd.readouterr().out
     assert status == 0, out
     assert out.count("\n== ") == len(gpu_check.PARTS) and out.count("\nPASS ") >= 20
@@ -63,6 +67,37 @@ def test_a_difference_fails_it(cupy, capfd):
     )
     assert gpu_check.main(["--quick", "--only", "large"]) == 1
     assert "FAIL mxfp4 in blocks of 32" in capfd.readouterr().out
+
+
+@pytest.mark.long
+def test_every_product_is_compared_and_timed(cupy):
+    extents = dataclasses.replace(gpu_check.QUICK.products, forms=len(gpu_products.FORMS))
+    found = dict(gpu_products.check(extents))
+    assert all(found.values()) and len(found) == len(gpu_products.FORMS) + len(gpu_products.TIMED)
+    assert sum("products/s" in label for label in found) == len(gpu_products.TIMED)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("new", "failures"),
+    [
+        # The first two are only at sizes that the check before first use does not have.
+        ("count || (length == 43 && rq_thread() == 181)", ["1 of 182 results differ"]),
+        ("count || rq_thread() == 48 * 48 - 1", ["1 of 25 sampled results differ"]),
+        ("count - 1", ["will not be used"] * 2),
+    ],
+)
+def test_a_wrong_product_fails_it(cupy, capfd, new, failures):
+    cupy.machine.edit = lambda text: text.replace("rq_thread() >= count)", f"rq_thread() >= {new})")
+    assert gpu_check.main(["--quick", "--only", "matmul"]) == 1
+    failed = re.findall("^FAIL (.*)", capfd.readouterr().out, re.MULTILINE)
+    assert all(text in line for text, line in zip(failures, failed, strict=True))
+
+
+@pytest.mark.long
+def test_it_runs_as_a_script_from_anywhere(tmp_path):
+    done = subprocess.run([sys.executable, gpu_check.__file__, "--help"], cwd=tmp_path, capture_output=True)
+    assert done.returncode == 0 and b"tensor-cores" in done.stdout
 
 
 def test_it_says_when_there_is_no_device(cupy, capfd):

@@ -49,7 +49,7 @@ def test_every_name_and_parameter_is_cupys(real_cupy):
             assert mine == parameters(theirs)[: len(mine)] or path == "cupy.RawModule", path
             compared += 1
     assert compared >= 25
-    assert {"code", "options"} <= set(parameters(real_cupy.RawModule))
+    assert {"code", "path", "options"} <= set(parameters(real_cupy.RawModule))
     assert "__call__(self, grid, block, args" in real_cupy.RawKernel.__call__.__doc__
     assert real_cupy.cuda.runtime.CUDARuntimeError(100).args[0].startswith("cudaErrorNoDevice")
 
