@@ -18,7 +18,7 @@ from refquant_backends.kernels.productcheck import hard_job
 from refquant_backends.kernels.products import Form
 
 E4M3, E2M1, E8M0 = FORMATS["e4m3"], FORMATS["e2m1"], FORMATS["e8m0"]
-# A unit, its operands, the result's type, and whether there is an epilogue. Together they take every branch.
+# A unit, its operands, the result's type, and whether there is an epilogue.
 FORMS = (
     ("h100", Input("bfloat16"), "float32", False),
     ("a100", Input("float16"), "float16", False),
