@@ -68,7 +68,7 @@ class Effort:
     smoke: bool = False  # few vectors to a seed, and one route of each kind
 
 
-class Finding(NamedTuple):
+class RouteResult(NamedTuple):
     """`right` is None for a remark. `cases` have been compared with the preset."""
 
     text: str
@@ -101,7 +101,7 @@ def check_layout(route):
         wrong = np.count_nonzero(route.matrices(*given).view(DTYPES[route.d]) != a @ b.T + c)
     text = f"layout: {wrong} of {m * n} exact sums of small integers are wrong"
     blame = "; the fault is in how this check drives the unit, so no preset was compared"
-    return Finding(text + blame * bool(wrong), not wrong)
+    return RouteResult(text + blame * bool(wrong), not wrong)
 
 
 def check_probe(route, preset):
@@ -121,10 +121,10 @@ def check_probe(route, preset):
         found = rq.probe(from_zero if route.is_library else multiply, DTYPES[route.a], **options)
     except ProbeError as error:
         is_news = preset is None and "outside the family" in str(error)  # nothing claims otherwise
-        yield Finding(f"probe: {error}", None if is_news else False)
+        yield RouteResult(f"probe: {error}", None if is_news else False)
     else:
         fields = [f"{name}={value}" for name, value in found.arithmetic().items() if value != DEFAULTS[name]]
-        yield Finding(f"probe: {', '.join(fields) or 'an exact sum'}. {found.description}")
+        yield RouteResult(f"probe: {', '.join(fields) or 'an exact sum'}. {found.description}")
     if preset:
         wrong = total = 0
         for _, alike in itertools.groupby(calls, lambda call: (call[0].shape, call[1].shape)):
@@ -132,7 +132,7 @@ def check_probe(route, preset):
             expected = rq.matmul(a, b, preset, addend=c, dtype=dtype, backend="numpy")
             wrong, total = wrong + np.count_nonzero(d != bits_of(expected)), total + d.size
         text = f"{wrong} of the {total} results that the probe asked for differ from {preset}"
-        yield Finding(text, total > 0 and not wrong)
+        yield RouteResult(text, total > 0 and not wrong)
 
 
 def _hard_cases(route, preset, smoke):
@@ -167,10 +167,12 @@ def check_cases(route, preset, count, smoke):
             example = example or "; ".join(f"{name} {_hex(x[i : i + 1])}" for name, x in shown.items())
         if len(seen) >= count and done >= 3:
             break
-    yield Finding(f"{len(wrong)} of {len(seen)} hard cases differ from {preset}", not wrong, len(seen))
+    yield RouteResult(f"{len(wrong)} of {len(seen)} hard cases differ from {preset}", not wrong, len(seen))
     if wrong:
-        yield Finding("by part: " + ", ".join(f"{k} {n}" for k, n in Counter(wrong.values()).most_common()))
-        yield Finding(f"the first: {example}")
+        yield RouteResult(
+            "by part: " + ", ".join(f"{k} {n}" for k, n in Counter(wrong.values()).most_common())
+        )
+        yield RouteResult(f"the first: {example}")
 
 
 def check_route(capability, number, count, smoke):
@@ -178,19 +180,19 @@ def check_route(capability, number, count, smoke):
     route = mma.routes(capability)[number]
     preset = preset_for(capability, route)
     if reason := route.why_unavailable():
-        yield Finding(f"not run: {reason}")
+        yield RouteResult(f"not run: {reason}")
         return
     yield (layout := check_layout(route))
     if not layout.right:
         return
     stages = [check_probe(route, preset)]
     if preset is None:
-        yield Finding("not compared: there is no preset for this")
+        yield RouteResult("not compared: there is no preset for this")
     else:
         stages.append(check_cases(route, preset, count, smoke))
         evidence = _signature(route, preset, route.k).unit.evidence
         if evidence != "hardware":
-            yield Finding(f"the evidence for this row of {preset} is `{evidence}`: {EVIDENCE[evidence]}")
+            yield RouteResult(f"the evidence for this row of {preset} is `{evidence}`: {EVIDENCE[evidence]}")
     for finding in itertools.chain(*map(_guarded, stages)):
         blames_library = route.is_library and finding.right is False
         yield finding._replace(text=f"{finding.text}; {SPLIT_K}") if blames_library else finding
@@ -200,7 +202,7 @@ def _guarded(findings):
     try:
         yield from findings
     except Exception:
-        yield Finding(f"did not finish:\n{traceback.format_exc().rstrip()}", False)
+        yield RouteResult(f"did not finish:\n{traceback.format_exc().rstrip()}", False)
 
 
 def _here(*task):
@@ -216,10 +218,10 @@ def _elsewhere(*task):
     except subprocess.TimeoutExpired as error:
         out, err, end = error.stdout or b"", error.stderr or b"", f"was stopped after {TIMEOUT} s"
     lines = [json.loads(line) for line in re.findall(rb"^finding (\[.*\])\r?$", out, re.MULTILINE)]
-    findings = [Finding(*line) for line in lines if line]
+    findings = [RouteResult(*line) for line in lines if line]
     if [] not in lines:
         last = err.decode(errors="replace")[-2000:]
-        findings.append(Finding(f"did not finish: its process {end}\n{last}".rstrip(), False))
+        findings.append(RouteResult(f"did not finish: its process {end}\n{last}".rstrip(), False))
     return findings
 
 
