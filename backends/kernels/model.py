@@ -16,13 +16,15 @@ _FLOAT_OPERATIONS = re.compile(r"(?:^RQ_OPERATION\(rq_(?:mul|div|add),.*\n){3}",
 _INTERFACE = re.compile(r"^/\* (.*) \*/\nRQ_EXPORT (\w+) (\w+)\(([\w, ]*)\)", re.MULTILINE)
 
 _C_NOTES = """\
+// Written by `refquant vectors --c-model`.
 //
 // It needs no other file or library, and compiles as C99 or as C++. The interface is at the end.
 // Numbers in brackets are clauses of refquant's specification. To check a build:
 //
 //     cc -DRQ_MODEL_MAIN model.c -o model && ./model
 """
-_SV_NOTES = """\
+SV_NOTES = """\
+// Written by `refquant vectors --c-model`.
 //
 // Include this inside a module, and give model.c to the simulator. Every number is a bit pattern.
 """
@@ -56,7 +58,6 @@ def _heading(scheme: Cast | Recipe, name: str, dtype: DType) -> str:
     return (
         f"// A bit-exact model of the {'format' if is_cast else 'recipe'} {name}, "
         f"for {dtype.name} input ({', '.join(choices)}).\n"
-        "// Written by `refquant vectors --c-model`.\n"
     )
 
 
@@ -73,7 +74,7 @@ def _steps(scheme: Cast | Recipe, dtype: DType) -> str:
     return render_input(dtype, for_cast=True) + render_encode(scheme) + render_decode(scheme.format)
 
 
-def _table(name: str, rows: Array) -> str:
+def c_table(name: str, rows: Array) -> str:
     lines = (f"  {{{','.join(map(hex, row))}}},\n" for row in rows.tolist())
     return f"static const rq_word rq_{name}_tests[][{rows.shape[1]}] = {{\n{''.join(lines)}}};\n"
 
@@ -90,6 +91,21 @@ def _imports(interface: str, word_bits: int) -> str:
     return text
 
 
+def c_file(heading: str, steps: list[str], word_bits: int, tables: list[str], interface: list[str]) -> str:
+    """model.c from its parts. The interface must have rq_model_self_test."""
+    parts = [
+        heading + _C_NOTES,
+        _arithmetic(),
+        *steps,
+        f"typedef rq_u{word_bits} rq_word;\n{_MACROS}",
+        "/* ---- The self-test's vectors, computed by the reference ---- */\n",
+        *tables,
+        *interface,
+        _MAIN,
+    ]
+    return "\n".join(parts)
+
+
 def render_model(
     scheme: Cast | Recipe, name: str, dtype: DType, file: str, tests: Mapping[str, Array]
 ) -> dict[str, str]:
@@ -99,15 +115,9 @@ def render_model(
     """
     interface = source(file)
     heading, word_bits = _heading(scheme, name, dtype), max(8 * dtype.itemsize, 32)
-    parts = [
-        heading + _C_NOTES,
-        _arithmetic(),
-        "/* ---- This scheme ---- */\n",
-        _steps(scheme, dtype),
-        f"typedef rq_u{word_bits} rq_word;\n{_MACROS}",
-        "/* ---- The self-test's vectors, computed by the reference ---- */\n",
-        *(_table(op, rows) for op, rows in tests.items()),
-        interface,
-        _MAIN,
-    ]
-    return {"model.c": "\n".join(parts), "model.svh": heading + _SV_NOTES + _imports(interface, word_bits)}
+    steps = ["/* ---- This scheme ---- */\n", _steps(scheme, dtype)]
+    tables = [c_table(op, rows) for op, rows in tests.items()]
+    return {
+        "model.c": c_file(heading, steps, word_bits, tables, [interface]),
+        "model.svh": heading + SV_NOTES + _imports(interface, word_bits),
+    }

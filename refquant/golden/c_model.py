@@ -9,8 +9,10 @@ from ..recipes import Recipe
 from ..vectors.batch import Batch
 from ..vectors.operations import make_signature, operations_of
 from ..vectors.patterns import thin
+from ..vectors.products.signature import DotSignature
 from ..vectors.signature import Signature
 from ..vectors.stream import batches
+from .dot_model import dot_model_files
 from .exports import quoted
 
 # A block's shape is no part of its arithmetic, so short blocks test any recipe and keep the file small.
@@ -37,6 +39,8 @@ def _table(signature: Signature, columns: tuple[str, ...]) -> Array:
 def c_model_files(signature: Signature) -> dict[str, str]:
     """model.c and model.svh, by name. They hold every op that shares this one's interface."""
     scheme, text, tests = signature.scheme, signature.op.c_text, {}
+    if text is not None and isinstance(signature, DotSignature):
+        return dot_model_files(signature, text.interface)
     if text is None or scheme.rounding == "stochastic":
         raise signature.op.lacks("C model" + " for stochastic rounding" * (text is not None))
     short = scheme.replace(block=_LANES) if isinstance(scheme, Recipe) else scheme

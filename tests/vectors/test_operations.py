@@ -71,7 +71,6 @@ def test_a_new_op_is_refused_for_what_it_lacks(extended, line):
 @pytest.mark.parametrize(
     ("line", "lacks"),
     [
-        ("vectors mxfp4 --c-model --out {out}", "C model"),
         ("vectors mxfp4 --intermediates --out {out}", "intermediates"),
         (f"vectors mxfp4 --from {DATA}/checkpoints/original.safetensors --out {{out}}", "way to take"),
         ("conform numpy --scheme mxfp4", "calling convention"),

@@ -12,7 +12,7 @@ from ...reference.flags import FLAG_NAMES, OVERFLOW, UNDERFLOW
 from ..batch import Batch
 from ..cases import Cases, Maker, PartPlan
 from ..coverage import BinGroup, code_bins, named_bins
-from ..operation import Operation
+from ..operation import CText, Operation
 from ..products import one_block, results, stimulus
 from ..products.signature import DotSignature
 from ..signature import Field, Signature, field_of
@@ -32,6 +32,7 @@ class Dot(Operation):
     callable = False
     random_parts = (2, 256)
     own_tags = ("window", "floor", "step")
+    c_text = CText("model_dot.h", ())  # its fields vary, and the self-test has them all
 
     def operands(self, signature: Signature) -> tuple[Field, ...]:
         dot = as_dot(signature)
