@@ -128,7 +128,7 @@ def build(folder, signature, command):
     arrays = ["*" * f.name.endswith(("global", "addend")) + f"f[{count + i}]" for i, f in enumerate(fields)]
     name, words = ("sum", -(-signature.sum_bits // 32) + 1) if signature.sum_bits else ("dot", 1)
     calls = "".join(
-        f"out[{i}][0] = (rq_u32)rq_model_{name}{suffix}({', '.join(given + [f'out[{i}] + 1'] * (words > 1))});"
+        f"*out[{i}] = (rq_u32)rq_model_{name}{suffix}({', '.join(given + [f'out[{i}] + 1'] * (words > 1))});"
         for i, (suffix, given) in enumerate((("", packed), ("_arrays", arrays)))
     )
     sizes = ", ".join(map(str, [-(-f.width // 32) for f in fields] + [f.lanes for f in fields]))
@@ -155,7 +155,7 @@ def golden(signature, level):
 
 
 def any_bits(signature, data, count):
-    """Beyond the sets: scales of either sign, a g for each vector, and addends that leave only the last bits."""
+    """Beyond the sets: scales of either sign, a g for each vector, and addends that cancel the sum."""
     random = np.random.default_rng(0)
     data = {f.name: data[f.name][random.integers(0, len(data[f.name]), count)] for f in signature.operands}
     for field in signature.operands:
