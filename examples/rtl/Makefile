@@ -1,20 +1,30 @@
-# The worked example of docs/rtl.md. Add FAULT=13 to a simulation, and lane 13 rounds ties away from zero.
+# The worked examples of docs/rtl.md.
 #
+# The quantizer. Add FAULT=13 to a simulation, and lane 13 rounds ties away from zero.
 #   make icarus      the file-driven testbench on Icarus, then `refquant verify`
 #   make verilator   the same on Verilator
 #   make cocotb      the cocotb test on Icarus
 #   make dpi         the DPI-C testbench on Verilator
-#   make synth       synthesis with Yosys
+#
+# The dot units. Add WINDOW=24 to a dot- target, and the fused unit keeps one bit too few.
+#   make dot-icarus dot-verilator   the fused unit's file-driven testbench, then `refquant verify`
+#   make dot-dpi                    its DPI-C testbench on Verilator
+#   make sum-icarus sum-verilator   the integer unit's file-driven testbench, then `refquant verify`
+#
+#   make synth       synthesis of all three with Yosys
 
 REFQUANT ?= refquant
 PYTHON ?= python3
 LEVEL = standard
 FAULT =
+WINDOW = 25
 
 UNIT = mxfp4_quantizer
 GOLDEN = build/golden-$(LEVEL)
+DOTS = build/dots-$(LEVEL)
+SUMS = build/sums-$(LEVEL)
 PLANT = $(if $(FAULT),+fault=$(FAULT))
-VERILATE = verilator --binary -j 0 -I$(GOLDEN) --Mdir build/$@/obj -o sim
+VERILATE = verilator --binary -j 0 -I$(<D) --Mdir build/$@/obj -o sim
 
 # The verifier runs even if the testbench has failed, because it says more.
 define simulate
@@ -23,8 +33,21 @@ $(1) +golden=$(GOLDEN) +dumps=build/$@ $(PLANT); status=$$?; \
 $(REFQUANT) verify $(GOLDEN) --codes build/$@/codes.hex --scales build/$@/scales.hex && exit $$status
 endef
 
-.PHONY: all icarus verilator cocotb dpi synth clean
-all: icarus verilator cocotb dpi
+define simulate_dots
+rm -f build/$@/values.out
+$(1) +golden=$(DOTS) +dumps=build/$@
+$(REFQUANT) verify $(DOTS) --values build/$@/values.out
+endef
+
+define simulate_sums
+rm -f build/$@/sum.out build/$@/special.out
+$(1) +golden=$(SUMS) +dumps=build/$@
+$(REFQUANT) verify $(SUMS) --sum build/$@/sum.out --special build/$@/special.out
+endef
+
+FLOWS = icarus verilator cocotb dpi dot-icarus dot-verilator dot-dpi sum-icarus sum-verilator
+.PHONY: all $(FLOWS) synth clean
+all: $(FLOWS)
 
 $(GOLDEN)/manifest.json:
 	$(REFQUANT) vectors mxfp4 --input bfloat16 --level $(LEVEL) --c-model --out $(GOLDEN)
@@ -48,10 +71,43 @@ dpi: $(GOLDEN)/manifest.json
 	$(VERILATE) tb_dpi.sv $(UNIT).sv ../../../$(GOLDEN)/model.c > build/$@/build.log
 	build/$@/obj/sim +dumps=build/$@ +verilator+seed+1 $(PLANT)
 
-synth:
+$(DOTS)/manifest.json:
+	$(REFQUANT) vectors mxfp8_e4m3 --op dot --accumulator b200 --level $(LEVEL) --c-model --out $(DOTS)
+
+dot-icarus: $(DOTS)/manifest.json
+	mkdir -p build/$@
+	iverilog -g2012 -I $(DOTS) -Ptb_dot_files.WINDOW=$(WINDOW) -o build/$@/sim tb_dot_files.sv mxfp8_dot.sv
+	$(call simulate_dots,vvp -n build/$@/sim)
+
+dot-verilator: $(DOTS)/manifest.json
+	mkdir -p build/$@
+	$(VERILATE) -GWINDOW=$(WINDOW) tb_dot_files.sv mxfp8_dot.sv > build/$@/build.log
+	$(call simulate_dots,build/$@/obj/sim)
+
+dot-dpi: $(DOTS)/manifest.json
+	mkdir -p build/$@
+	$(VERILATE) -GWINDOW=$(WINDOW) tb_dot_dpi.sv mxfp8_dot.sv ../../../$(DOTS)/model.c > build/$@/build.log
+	build/$@/obj/sim +verilator+seed+1
+
+$(SUMS)/manifest.json:
+	$(REFQUANT) vectors e4m3 --op dot --lanes 32 --output integer --sum-bits 43 --level $(LEVEL) --out $(SUMS)
+
+sum-icarus: $(SUMS)/manifest.json
+	mkdir -p build/$@
+	iverilog -g2012 -I $(SUMS) -o build/$@/sim tb_sum_files.sv e4m3_sum.sv
+	$(call simulate_sums,vvp -n build/$@/sim)
+
+sum-verilator: $(SUMS)/manifest.json
+	mkdir -p build/$@
+	$(VERILATE) tb_sum_files.sv e4m3_sum.sv > build/$@/build.log
+	$(call simulate_sums,build/$@/obj/sim)
+
+synth: $(patsubst %,build/%.stat,$(UNIT) mxfp8_dot e4m3_sum)
+	cat $^
+
+build/%.stat: %.sv
 	mkdir -p build
-	yosys -q -p 'read_verilog -sv $(UNIT).sv; synth -top $(UNIT); check -assert; tee -o build/synth.txt stat'
-	cat build/synth.txt
+	yosys -q -p 'read_verilog -sv $<; synth -top $*; check -assert; tee -o $@ stat'
 
 clean:
 	rm -rf build

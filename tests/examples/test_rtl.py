@@ -1,4 +1,4 @@
-"""The worked RTL example on real simulators: it passes, and a planted fault is found where it is."""
+"""The worked RTL examples on real simulators: they pass, and a planted fault is found where it is."""
 
 import os
 import re
@@ -79,7 +79,7 @@ def example(tmp_path_factory):
 
 
 def make(example, target, *settings):
-    need("make", TOOLS[target])
+    need("make", TOOLS[target.rpartition("-")[2]])
     if target == "cocotb":
         pytest.importorskip("cocotb")
     # Without optimisation, Verilator's C++ builds in about half the time.
@@ -207,3 +207,70 @@ def test_dumps_never_replace_a_golden_set(example, tmp_path):
         (tmp_path / name).write_text("kept")
     status, output = simulate_unit(example, tmp_path, (example / "mxfp4_quantizer.sv").read_text())
     assert (status, (tmp_path / "codes.hex").read_text()) == (1, "kept"), output
+
+
+def dot_count(example, name):
+    return len(hex_words(example / "build" / f"{name}-smoke" / "a_codes.hex"))
+
+
+@pytest.mark.parametrize("target", ["dot-icarus", "dot-verilator"])
+@pytest.mark.matrix(short=lambda target: target == "dot-icarus")
+def test_the_fused_unit_passes_and_a_narrower_window_is_named(example, target):
+    status, output = make(example, target)
+    assert status == 0 and f"on b200: {dot_count(example, 'dots')} vectors, none differs" in output, output
+
+    status, output = make(example, target, "WINDOW=24")
+    diagnosis = output.partition("Diagnosis:\n")[2].splitlines()[:2]
+    assert status != 0 and "24 bits are kept, not 25" in diagnosis[0], output
+    assert "\n".join(diagnosis) in PAGE
+
+
+@pytest.mark.long
+def test_the_fused_unit_agrees_with_the_c_model_through_dpi(example):
+    status, output = make(example, "dot-dpi")
+    assert status == 0 and "PASS: 20000 vectors" in output, output
+    status, output = make(example, "dot-dpi", "WINDOW=24")
+    assert status != 0 and "FAIL: vector" in output and "PASS:" not in output, output
+
+
+@pytest.mark.parametrize("target", ["sum-icarus", "sum-verilator"])
+@pytest.mark.matrix(short=lambda target: target == "sum-icarus")
+def test_the_integer_unit_passes_with_any_sum_under_its_flag(example, target):
+    status, output = make(example, target)
+    assert status == 0 and f"43 bits: {dot_count(example, 'sums')} vectors" in output, output
+    golden = example / "build" / "sums-smoke"
+    files = (example / "build" / target / "sum.out", golden / "sum.hex", golden / "special.hex")
+    assert {
+        special for got, wanted, special in zip(*map(hex_words, files), strict=True) if got != wanted
+    } == {1}
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("target", "file", "sound", "broken"),
+    [
+        ("dot-icarus", "mxfp8_dot.sv", "-10'sd133", "-10'sd134"),
+        ("dot-icarus", "mxfp8_dot.sv", "products[8*lane+:8] != 8'd0 && ", ""),
+        ("dot-icarus", "mxfp8_dot.sv", "finished = 32'd0", "finished = {sum[SUM_BITS-1], 31'd0}"),
+        ("dot-icarus", "mxfp8_dot.sv", "in_valid && !reset", "1'b0"),
+        ("dot-icarus", "tb_dot_files.sv", "/b_scales.hex", "/missing.hex"),
+        ("sum-icarus", "e4m3_sum.sv", " || y[6:0] == 7'h7F", ""),
+        ("sum-icarus", "e4m3_sum.sv", "{15'd0, x[2:0]}", "18'd0"),
+        ("sum-verilator", "tb_sum_files.sv", "/a_codes.hex", "/missing.hex"),
+    ],
+)
+def test_verify_fails_other_broken_dot_units_and_testbenches(tmp_path, target, file, sound, broken):
+    path = copy_example(tmp_path) / file
+    text = path.read_text()
+    assert sound in text
+    path.write_text(text.replace(sound, broken))
+    status, output = make(path.parent, target)
+    assert status != 0 and re.search(r"^FAIL \w+ x", output, re.MULTILINE), output
+
+
+@pytest.mark.long
+def test_the_pages_commands_for_a_dot_unit_pass_the_standard_set(tmp_path):
+    need("iverilog")
+    commands = re.search(r"## Dot units.*?```sh\n(.*?)```", PAGE, re.DOTALL)[1]
+    status, output = run(copy_example(tmp_path), commands)
+    assert status == 0 and output.splitlines()[-1].startswith("PASS"), output
