@@ -105,9 +105,10 @@ sum-verilator: $(SUMS)/manifest.json
 synth: $(patsubst %,build/%.stat,$(UNIT) mxfp8_dot e4m3_sum)
 	cat $^
 
+# Without -noshare, Yosys spends many minutes looking for shifters that the lanes could share.
 build/%.stat: %.sv
 	mkdir -p build
-	yosys -q -p 'read_verilog -sv $<; synth -top $*; check -assert; tee -o $@ stat'
+	yosys -q -p 'read_verilog -sv $<; synth -noshare -top $*; check -assert; tee -o $@ stat'
 
 clean:
 	rm -rf build

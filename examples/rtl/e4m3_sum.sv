@@ -12,9 +12,13 @@ module e4m3_sum #(
     output logic                nan
 );
 
-  // |x| / 2^-9. A NaN is read as if it were 480.
-  function automatic logic [17:0] size(input logic [6:0] x);
-    size = x[6:3] == 4'd0 ? {15'd0, x[2:0]} : {15'd1, x[2:0]} << (x[6:3] - 4'd1);
+  // |x| is significand * 2^(shift - 9). A NaN is read as if it were 480.
+  function automatic logic [7:0] significand(input logic [6:0] x);
+    significand = {4'd0, x[6:3] != 4'd0, x[2:0]};
+  endfunction
+
+  function automatic logic [4:0] shift(input logic [3:0] field);
+    shift = field == 4'd0 ? 5'd0 : {1'b0, field} - 5'd1;
   endfunction
 
   function automatic logic [SUM_BITS:0] nan_and_sum(input logic [8*LANES-1:0] a, b);
@@ -26,7 +30,7 @@ module e4m3_sum #(
     for (int lane = 0; lane < LANES; lane++) begin
       x = a[8*lane+:8];
       y = b[8*lane+:8];
-      product = SUM_BITS'(size(x[6:0])) * SUM_BITS'(size(y[6:0]));
+      product = SUM_BITS'(significand(x[6:0])) * SUM_BITS'(significand(y[6:0])) << (shift(x[6:3]) + shift(y[6:3]));
       total = total + (x[7] != y[7] ? -product : product);
       any_nan = any_nan || x[6:0] == 7'h7F || y[6:0] == 7'h7F;
     end

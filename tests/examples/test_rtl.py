@@ -250,12 +250,12 @@ def test_the_integer_unit_passes_with_any_sum_under_its_flag(example, target):
     ("target", "file", "sound", "broken"),
     [
         ("dot-icarus", "mxfp8_dot.sv", "-10'sd133", "-10'sd134"),
-        ("dot-icarus", "mxfp8_dot.sv", "products[8*lane+:8] != 8'd0 && ", ""),
+        ("dot-icarus", "mxfp8_dot.sv", " || b_s == 8'hFF", ""),
         ("dot-icarus", "mxfp8_dot.sv", "finished = 32'd0", "finished = {sum[SUM_BITS-1], 31'd0}"),
         ("dot-icarus", "mxfp8_dot.sv", "in_valid && !reset", "1'b0"),
         ("dot-icarus", "tb_dot_files.sv", "/b_scales.hex", "/missing.hex"),
         ("sum-icarus", "e4m3_sum.sv", " || y[6:0] == 7'h7F", ""),
-        ("sum-icarus", "e4m3_sum.sv", "{15'd0, x[2:0]}", "18'd0"),
+        ("sum-icarus", "e4m3_sum.sv", "x[6:3] != 4'd0", "1'b1"),
         ("sum-verilator", "tb_sum_files.sv", "/a_codes.hex", "/missing.hex"),
     ],
 )
