@@ -20,15 +20,22 @@ module tb_dot_dpi #(
   mxfp8_dot #(.LANES(LANES), .WINDOW(WINDOW)) unit (.*);
 
   // NaN is kept rare, since two in five vectors of arbitrary bits would hold one.
+  function automatic logic [7:0] random_code();
+    return {1'($urandom), $urandom_range(4095) == 0 ? 7'h7F : 7'($urandom_range(126))};
+  endfunction
+
+  // Some blocks are nearly all zeros. Some repeat one code, which gives the largest sums.
   function automatic logic [8*LANES-1:0] random_codes();
+    int kind = $urandom_range(3);
+    logic [7:0] common = kind == 0 ? 8'd0 : random_code();
     for (int lane = 0; lane < LANES; lane++) begin
-      random_codes[8*lane+:8] = {1'($urandom), $urandom_range(4095) == 0 ? 7'h7F : 7'($urandom_range(126))};
+      random_codes[8*lane+:8] = kind >= 2 || $urandom_range(31) == 0 ? random_code() : common;
     end
   endfunction
 
   // Its exponent is near the products', so that neither hides the other.
   function automatic logic [31:0] random_addend();
-    int exponent = int'(a_scale) + int'(b_scale) - 127 + int'($urandom_range(40)) - 20;
+    int exponent = int'(a_scale) + int'(b_scale) - 127 + int'($urandom_range(50)) - 30;
     return {1'($urandom), exponent < 0 ? 8'd0 : exponent > 254 ? 8'd254 : 8'(exponent), 23'($urandom)};
   endfunction
 

@@ -11,6 +11,7 @@ from refquant.accumulators import get_accumulator
 from refquant.golden.c_model import c_model_files
 from refquant.vectors.operations import make_signature
 from refquant.vectors.products.results import expected
+from refquant.vectors.products.sides import truncated
 from refquant.vectors.stream import batches
 from tests.golden.test_c_model import ODD, STRICT, compile_in, self_test
 from tests.vectors import schemes
@@ -166,6 +167,12 @@ def any_bits(signature, data, count):
             whole = random.integers(1, 16, new.shape).astype(np.float32).view(np.uint32)  # for ties
             rows, new = True, np.where(rows[:, None], least + new % (0x7F800000 - least), whole)
         data[field.name][rows] = new[rows]
+    for side in signature.sides:  # every lane alike, and then the largest sums of all
+        codes, largest = data[side.codes], np.array([[1.0], [-1.0]]) * 2.0**127 * (2 - 2.0**-23)
+        codes[:64] = codes[:64, :1]
+        codes[:16] = truncated(largest, side.element)[random.integers(0, 2, 16)]
+        if side.recipe:
+            data[side.scales][:8] = truncated(largest[:1], side.scale_format or "float32")
     if signature.has_addend:
         data["addend"][::2] = 0
         sign = 1 << signature.fields["addend"].bits - 1
@@ -256,6 +263,32 @@ def test_the_imports_have_the_fields_and_the_types_of_the_functions(tmp_path, fo
     root = compile_in(tmp_path, "verilator", "--getenv", "VERILATOR_ROOT").stdout.strip()
     headers = [f"-I{root}/include/vltstd", "-include", "Vtop__Dpi.h"]
     compile_in(tmp_path, "g++", *headers, "-fsyntax-only", "-x", "c++", "model.c")
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    "options",
+    ["e5m2 --output integer", f"{DIVIDING} --second mxfp6_e2m3 --lanes 37 --output bfloat16"],
+)
+def test_a_testbench_can_pass_it_the_lines_of_the_hex_files(tmp_path, refquant, options):
+    refquant("vectors", *options.split(), "--op", "dot", "--level", "smoke", "--c-model", "--out", tmp_path)
+    names = re.findall(r"input bit \S+ (\w+)", (tmp_path / "model.svh").read_text())
+    given = ", ".join(f"{name}[i]" for name in names)
+    if "integer" in options:
+        test, results = f"rq_model_sum({given}, found) != 32'(special[i])", ["sum", "special"]
+        test = f"if ({test}) $fatal; if (found != sum[i]) $fatal;"
+    else:
+        test, results = f"found = 16'(rq_model_dot({given})); if (found != values[i]) $fatal;", ["values"]
+    lines = ["module top;", '`include "params.svh"', '`include "model.svh"']
+    lines += [f"logic [RQ_{name.upper()}_WIDTH-1:0] {name}[RQ_COUNT];" for name in names + results]
+    lines += [f"logic [RQ_{results[0].upper()}_WIDTH-1:0] found;", "initial begin"]
+    lines += [f'$readmemh("{name}.hex", {name});' for name in names + results]
+    lines += [f"for (int i = 0; i < RQ_COUNT; i++) begin {test} end", '$display("PASS"); $finish; end']
+    (tmp_path / "top.sv").write_text("\n".join([*lines, "endmodule", ""]))
+    quick = ["-MAKEFLAGS", "OPT_FAST=-O0 OPT_GLOBAL=-O0"]
+    done = compile_in(tmp_path, "verilator", "--binary", *quick, "top.sv", "../model.c", check=False)
+    assert done.returncode == 0, done.stderr
+    assert subprocess.check_output(["obj_dir/Vtop"], cwd=tmp_path, text=True).startswith("PASS")
 
 
 def test_the_command_needs_no_compiler_and_the_model_claims_no_flags(tmp_path, refquant, monkeypatch):
