@@ -71,7 +71,7 @@ class Rules:
             for name, value in (("ulps", self.ulps), ("bound", self.bound)):
                 if value:
                     raise InvalidValueError(
-                        f"--{name} {value} is for dot products only; {what} has one right answer"
+                        f"--{name} {value} is for dot products that round; {what} has one right answer"
                     )
 
     def fails(self, verdict: Verdict) -> bool:

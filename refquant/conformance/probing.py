@@ -129,11 +129,13 @@ class _Prober:
 
     def _refit(self, unit: Accumulator, pool: Observed, is_longer: bool) -> tuple[Accumulator, Array]:
         starts = [unit] if is_longer else [unit, *fitting.listed_rows(pool.signature)]
-        for names in [_OF_LENGTH] * is_longer + [fitting.FITTED]:
+        spare = starts
+        for names in [_OF_LENGTH] * is_longer + [fitting.FITTED] * (1 + is_longer):
             unit, misses = fitting.Search(pool, names, effort=2e7).run(starts)
             if not misses.any():
                 break
-            starts = [unit]
+            # What a search of lengths alone has changed may be a poor fit, so try without it too.
+            starts, spare = ([unit], starts) if names == _OF_LENGTH else (spare, spare)
         return unit, misses
 
     def settle(self, signature: DotSignature, unit: Accumulator) -> Accumulator:

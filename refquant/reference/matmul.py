@@ -83,12 +83,10 @@ def products_of(job: Product, where: Region, watcher: Watcher | None = None) -> 
     return products, exponents
 
 
-def sums_of(
-    job: Product, where: Region, products: Array, exponents: Array, watcher: Watcher | None = None
-) -> Array:
+def sums_of(job: Product, where: Region, products: Array, exponents: Array, unit: Unit) -> Array:
     """Those results as float64 (§7.8 and §7.9)."""
     record, (items, rows, columns) = job.unit, where
-    unit, (left, right) = Unit(record, job.unit_output, watcher), job.pairs[items].T
+    watcher, (left, right) = unit.watcher, job.pairs[items].T
     d = widen(job.addend[where]).astype(np.float64)
     if job.run is None:
         return unit.dot(products, exponents, _flushed(d, unit.emin) if record.flush else d)
@@ -114,6 +112,8 @@ def matmul(job: Product, watcher: Watcher | None = None) -> Array:
     side = max(int(limit**0.5), 1)
     with np.errstate(all="ignore"):
         for where in regions(results.shape, (1, side, side), limit):
-            sums = sums_of(job, where, *products_of(job, where, watcher), watcher)
+            sums = sums_of(
+                job, where, *products_of(job, where, watcher), Unit(job.unit, job.unit_output, watcher)
+            )
             results[where] = as_results(sums, results.dtype, job.unit.nan)
     return results

@@ -149,7 +149,7 @@ def test_bad_usage(refquant, verify, golden, tmp_path):
         (refquant("verify", golden, "--codes", golden / "codes.hex"), "needs --scales FILE"),
         (refquant("verify", golden, "--codes", "absent.hex", "--scales", golden), "absent.hex"),
         (verify("--flags", golden / "codes.hex"), "has no flags"),
-        (verify("--ulps", 1), "dot products only"),
+        (verify("--ulps", 1), "for dot products that round"),
         (verify("--json", tmp_path / "old.json"), "--force"),
         (verify("--json", golden / "manifest.json", "--force"), "also an input"),
         (verify("--json", tmp_path / "r", "--junit", tmp_path / "r"), "two outputs"),

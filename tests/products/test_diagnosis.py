@@ -1,5 +1,7 @@
 """The causes that `verify` names for a dot unit. Faulty units are made through the public `matmul`."""
 
+import math
+
 import numpy as np
 import pytest
 
@@ -116,3 +118,36 @@ def narrower_when_c_is_odd(data):
 def test_a_fault_that_is_only_like_a_known_one_gets_no_cause(target):
     lines = diagnosis(target)
     assert causes(lines) == [] and lines[0].startswith("cause not found") and "smallest case" in lines[-1]
+
+
+def twos_complement(data):
+    """One fused step of 32 lanes in Python's integers, whose shifts round toward minus infinity."""
+    found = computed(data)
+    a, b = (rq.decode(data[f"{x}_codes"], "e4m3").astype(float) for x in "ab")
+    scales = data["a_scales"][:, 0].astype(int) + data["b_scales"][:, 0] - 254
+    exponents = sum(np.maximum(np.frexp(x)[1] - 1, -6) for x in (a, b)) + scales[:, None]
+    for row in np.flatnonzero(found & 0x7FFFFFFF != 0x7FFFFFFF):
+        c = data["addend"][row].view(np.float32).item()
+        if math.isfinite(c):
+            products = a[row] * b[row] * 2.0 ** scales[row]
+            top = max([-133, *exponents[row][products != 0], *[max(math.frexp(c)[1] - 1, -126)] * (c != 0)])
+            total = sum(math.floor(x * 2.0 ** (25 - top)) for x in (*products, c)) * 2.0 ** (top - 25)
+            place = 2.0 ** (max(math.frexp(total)[1] - 1, -126) - 23)
+            with np.errstate(over="ignore"):
+                found[row] = np.float32(math.trunc(total / place) * place).view(np.uint32)
+    return found
+
+
+def test_a_cut_that_no_record_has_is_named():
+    due = "terms are cut toward minus infinity, as a shift in two's complement does"
+    assert causes(diagnosis(twos_complement, lanes=32)) == [due]
+
+
+def test_a_narrow_integer_sum_is_named():
+    def target(data):
+        a, b = (np.nan_to_num(rq.decode(data[f"{x}_codes"], "e4m3").astype(float)) * 2**9 for x in "ab")
+        return ((a * b).sum(axis=1).astype(np.int64) << 23 >> 23) % 2**42
+
+    assert causes(diagnosis(target, accumulator=None, output="integer", lanes=32)) == [
+        "the sum wraps at 41 bits"
+    ]

@@ -180,7 +180,7 @@ def test_a_bound_passes_a_window_that_no_distance_in_ulps_does(refquant, tmp_pat
         ("e4m3 --op encode --accumulator h100", "op encode has no use for --accumulator"),
         ("e4m3 --op dot --output integer --sum-bits 41", "at least 42"),
         ("e4m3 --op dot --output integer --accumulator h100", "--accumulator has no use"),
-        ("e4m3 --op dot --output integer --flags", "has no flags"),
+        ("e4m3 --op dot --output integer --flags", "--flags has no use with an integer sum"),
         ("e4m3 --op dot --sum-bits 43", "without --output integer"),
         ("e4m3 --op dot --rounding stochastic", "unknown rounding"),
         ("e4m3 --op dot --no-saturate", "would have no effect"),
@@ -201,3 +201,14 @@ def test_measured_tags_let_a_unit_leave_out_what_it_lacks():
     exponents = np.array([v["a_codes"] + v["b_codes"] for v in vectors]) & 0x7FFF
     assert len(vectors) > 300 and {v["flags"] for v in vectors} == {0, 1}
     assert ((exponents == 0) | ((exponents >= 0x80) & (exponents < 0x7F80))).all()
+
+
+@pytest.mark.parametrize("scheme", ["e2m1", "e4m3", "e5m2", "int8", "int8_q6"])
+def test_integer_sums_need_their_whole_width(scheme):
+    signature, batch = smoke(scheme, {"output": "integer"})
+    sums, special = results.integer_sums(signature, batch.data)
+    finite = [n for n, flag in zip(sums, special, strict=True) if not flag]
+    assert max(finite).bit_length() == signature.sum_bits - 1 - (
+        scheme == "int8_q6"
+    )  # no cast gives its -128
+    assert (-min(finite)).bit_length() >= signature.sum_bits - 2

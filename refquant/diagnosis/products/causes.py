@@ -18,6 +18,7 @@ from ...vectors.batch import Batch
 from ...vectors.patterns import thin
 from ...vectors.products import results
 from ...vectors.products.signature import DotSignature
+from ...vectors.tags import TAGS, tag_names
 from . import fitting, wiring
 from .fitting import Observed
 from .wiring import Miswiring
@@ -59,7 +60,9 @@ class Model:
     fault: Miswiring | None = None
 
     def seen(self, pool: Observed) -> Observed:
-        return pool if self.fault is None else dataclasses.replace(pool, operands=self.fault(pool.operands))
+        if self.fault is None:
+            return pool
+        return dataclasses.replace(pool, operands=self.fault(pool.operands), make_unit=self.fault.make_unit)
 
 
 def _lag(findings: Findings, whole: Observed, due: Array) -> tuple[str, Array] | None:
@@ -75,14 +78,34 @@ def _lag(findings: Findings, whole: Observed, due: Array) -> tuple[str, Array] |
     return None
 
 
-def _stuck_bit(findings: Findings, whole: Observed, due: Array) -> tuple[str, Array] | None:
-    wrong, field = findings.usable & whole.differs(due), whole.signature.results[0]
-    for bit in range(field.bits) if wrong.sum() >= 16 else ():
+def _other_words(due: Array, signature: DotSignature) -> Iterator[tuple[str, Array]]:
+    """What may befall the right result on its way out."""
+    field = signature.results[0]
+    if signature.sum_bits:
+        size = 1 << field.bits
+        signed = np.array([n - (n >> field.bits - 1) * size for n in due.tolist()], object)
+        others = {
+            "the sum is doubled": signed * 2,
+            "the sum is halved": signed >> 1,
+            "the sum is negated": -signed,
+        }
+        for width in range(field.bits - 1, 1, -1):
+            half = 1 << width - 1
+            others[f"the sum wraps at {width} bits"] = (signed + half) % (2 * half) - half
+            others[f"the sum has {width} bits, and its sign is not extended"] = signed % (2 * half)
+        yield from ((words, (sums % size).astype(field.storage)) for words, sums in others.items())
+    for bit in range(field.bits):
         mask = np.array(1 << bit, field.storage)
-        for state, stuck in ((0, due ^ due & mask), (1, due | mask)):
-            if not whole.differs(stuck)[findings.usable].any():
-                return f"bit {bit} of the result is stuck at {state}", wrong
-    return None
+        yield f"bit {bit} of the result is stuck at 0", due ^ due & mask
+        yield f"bit {bit} of the result is stuck at 1", due | mask
+
+
+def _of_the_word(findings: Findings, whole: Observed, due: Array) -> tuple[str, Array] | None:
+    """The one change to the right results that gives every answer, if there is just one."""
+    wrong = findings.usable & whole.differs(due)
+    others = _other_words(due, whole.signature) if wrong.sum() >= 3 * _LEAST else ()
+    found = [words for words, other in others if not whole.differs(other)[findings.usable].any()]
+    return (found[0], wrong) if len(found) == 1 else None
 
 
 def _near(pool: Observed, predicted: Array) -> Array:
@@ -240,7 +263,7 @@ class DotDiagnosis:
         whole = dataclasses.replace(self.pool, answers=self.findings.actual[self.name])
         due = self.findings.batch.data[self.name][:, 0]
         late = _lag(self.findings, whole, due)
-        if found := late or _stuck_bit(self.findings, whole, due):
+        if found := late or _of_the_word(self.findings, whole, due):
             self._add(*found)
             self.is_misplaced = late is not None
             return
@@ -278,7 +301,9 @@ class DotDiagnosis:
                 words += f"; all are within --bound {bound}" if bound else ""
                 distance = np.abs(ordinals(due[wrong]) - ordinals(actual[wrong])).max()
                 words += f", and within {distance} ulps" * bool(bound and distance < 1000)
-            yield words
+            shared = set(tag_names(int(np.bitwise_and.reduce(findings.batch.tags[wrong]))))
+            tags = " and ".join(tag for tag in TAGS if tag in shared and wrong.sum() > 2)
+            yield words + f"; all have the tag {tags}" * bool(tags)
             rates = wiring.rates_alone(signature, self.pool.operands, wrong[self.rows])
             if (
                 0 < len(lanes := np.flatnonzero(rates > 0)) <= min(16, signature.lanes // 2)
@@ -305,7 +330,7 @@ class DotDiagnosis:
             one = findings.batch.take(rows[at : at + 1])
             if fails_alone is None or fails_alone(one):
                 live = np.flatnonzero(products[at] != 0)
-                terms = [f"lane {lane} is {float(products[at, lane]).hex()}" for lane in live[:6]]
+                terms = [f"product {lane} is {float(products[at, lane]).hex()}" for lane in live[:6]]
                 terms = terms + ["..."] * (len(live) > 6) or ["every product is 0"]
                 if signature.has_addend:
                     terms.append(f"c is {shown(signature.fields['addend'], int(one.data['addend'][0, 0]))}")

@@ -17,6 +17,7 @@ from ...accumulators.accumulator import ARITHMETIC, CHOICES, DEFAULTS, RANGES, S
 from ...accumulators.inputs import TF32
 from ...errors import RefquantError
 from ...floats import FLOAT_TYPES, Array, Arrays
+from ...reference.units import Unit
 from ...vectors.patterns import thin
 from ...vectors.products import results
 from ...vectors.products.drafts import product_range
@@ -27,6 +28,7 @@ from ...vectors.stream import batches
 Fields: TypeAlias = dict[str, Any]
 FITTED = (*ARITHMETIC, TF32)
 
+_ORDER = tuple(dict.fromkeys(["keep", "rounding", "bits", "step", "promote", "kind", *FITTED]))
 _ELEMENTS = 2**15  # of the vectors that a search starts on
 _HIDING = (("rounding", "keep"), ("bits", "floor"), ("bits", "keep"), ("group", "bits"), ("promote", "step"))
 _TO_UNDO = (("floor", "group", "keep"), ("flush", "widen", "floor"), ("promote", "reorder"))
@@ -42,6 +44,7 @@ class Observed:
     operands: Arrays
     answers: Array
     by_value: bool = False
+    make_unit: Callable[..., Unit] = Unit
 
     def __len__(self) -> int:
         return len(self.answers)
@@ -60,7 +63,7 @@ class Observed:
 
     @cached_property
     def _solver(self) -> results.Solver:
-        return results.Solver(self.signature, self.operands)
+        return results.Solver(self.signature, self.operands, self.make_unit)
 
     def predict(self, unit: Accumulator | None = None) -> Array:
         if self.signature.sum_bits:
@@ -207,21 +210,20 @@ class Search:
     def _values(self, fields: Fields, name: str) -> Iterator[Fields]:
         return (fields | {name: value} for value in other_values(name, fields, self.pool.signature))
 
-    def _descend(self, unit: Accumulator) -> Accumulator:
-        order = ("keep", "rounding", "bits", "step", "promote", "kind")
+    def _descend(self, unit: Accumulator, names: Sequence[str] = _ORDER) -> Accumulator:
         before = None
         while before != unit:
             before = unit
-            for name in (name for name in dict.fromkeys([*order, *FITTED]) if name in self.names):
+            for name in (name for name in names if name in self.names):
                 unit = self._best(unit, self._values(fields_of(unit), name))
         return unit
 
     def _pairs(self, fields: Fields) -> Iterator[Fields]:
-        """Changes of two fields that hide each other."""
-        for one, other in _HIDING:
-            if one in self.names and other in self.names:
-                for first in list(self._values(fields, one))[:6]:
-                    yield from list(self._values(first, other))[:10]
+        """For fields that hide each other: a change of one, with the best value of the other."""
+        for one, other in (pair for pair in _HIDING if set(pair) <= set(self.names)):
+            changed = (as_unit(each, self.pool.signature) for each in list(self._values(fields, one))[:6])
+            for unit in filter(None, changed):
+                yield fields_of(self._descend(unit, [other]))
 
     def _escape(self, unit: Accumulator, misses: Array) -> Accumulator:
         """A better record than one that no single change improves, or else that one."""

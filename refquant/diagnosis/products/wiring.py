@@ -7,17 +7,20 @@ from functools import partial
 import numpy as np
 
 from ...floats import Array, Arrays
+from ...reference.units import Unit
 from ...vectors.products import results
 from ...vectors.products.sides import Side, truncated
 from ...vectors.products.signature import DotSignature
+from . import datapath
 
 
 @dataclass(frozen=True)
 class Miswiring:
-    """`edit` gives the fields that the unit gets otherwise."""
+    """`edit` gives the fields that the unit gets otherwise. `make_unit` is for a fault inside it."""
 
     words: str
-    edit: Callable[[Arrays], Arrays]
+    edit: Callable[[Arrays], Arrays] = lambda data: {}
+    make_unit: Callable[..., Unit] = Unit
 
     def __call__(self, operands: Arrays) -> Arrays:
         return operands | self.edit(operands)
@@ -61,6 +64,10 @@ def of_lanes(signature: DotSignature, lanes: Array) -> Iterator[Miswiring]:
     verb, whole = "are" if many else "is", len(lanes) == signature.lanes and many
     where = "" if whole else f" in {names}"
     yield Miswiring(f"{names} {verb} left out", partial(_left_out, signature, lanes))
+    if not signature.sum_bits and not signature.has_epilogue:
+        yield Miswiring(
+            f"{names} {verb} left out of the sum of the products", make_unit=datapath.unsummed(lanes)
+        )
     negated = partial(_in_lanes, a, lanes, partial(_by_value, a, np.negative))
     yield Miswiring("every product is subtracted" if whole else f"{names} {verb} subtracted", negated)
     for side in (a, b):
@@ -137,6 +144,8 @@ def of_all_lanes(signature: DotSignature) -> Iterator[Miswiring]:
         ):
             yield Miswiring(f"the lanes of {side.name} {words}", partial(_columns, (side.codes,), order))
     yield from _of_scales(signature)
+    for words, make_unit in datapath.other_datapaths(signature):
+        yield Miswiring(words, make_unit=make_unit)
 
 
 def _pairs(count: int) -> Array:

@@ -35,7 +35,7 @@ class Aim:
     def unit_sees_c(self) -> bool:
         signature = dot_of(self.plan)
         in_epilogue = signature.has_epilogue and signature.accumulator is not None
-        return signature.has_addend and not in_epilogue
+        return signature.has_addend and not in_epilogue and not signature.unit.promote
 
     def tops(self, draft: Draft, room: Array | int = 0) -> Array:
         """Exponents of products that the result holds, with `room` for products below where there is any."""

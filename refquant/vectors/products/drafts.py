@@ -14,8 +14,8 @@ from .sides import Side, exponent_range, truncated
 from .signature import DotSignature
 
 ABSENT = -(2**20)
-# The significand of a term: 1, all ones, 1.5, one unit above 1, or that of two random factors.
-POWER, ONES, HALF, ABOVE, ROUGH = STYLES = range(5)
+# A term's significand: 1, all ones, 1.5 or just above 1 in one factor; or in both, random or all ones.
+POWER, ONES, HALF, ABOVE, ROUGH, FULL = STYLES = range(6)
 
 
 def dot_of(plan: PartPlan) -> DotSignature:
@@ -49,7 +49,7 @@ def _fraction(words: Array, shift: int) -> Array:
 
 
 def _significands(styles: Array, words: Array, shift: int, bits: int) -> Array:
-    choices: list[Any] = [1.0, 2 - 2.0**-40, 1.5, 1 + 2.0**-bits, 1 + _fraction(words, shift)]
+    choices: list[Any] = [1.0, 2 - 2.0**-40, 1.5, 1 + 2.0**-bits, 1 + _fraction(words, shift), 2 - 2.0**-40]
     chosen: Array = np.select([styles == style for style in STYLES], choices)
     return chosen
 
@@ -111,19 +111,25 @@ class Draft:
             array[self.rows, lanes] = array[self.rows, original]
         self.negative[self.rows, lanes] = ~self.negative[self.rows, original]
 
-    def _scales(self, elements_top: int) -> tuple[Arrays, Array]:
-        """The scales, and the sum of their exponents in each lane. A block's largest term nearly fills it."""
+    def _scales(self, elements_top: int, elements_span: int) -> tuple[Arrays, Array]:
+        """The scales, and the sum of their exponents in each lane. A block's largest term mostly fills it."""
         sides, lanes = self.signature.sides, np.arange(self.lanes)
         longest = max([side.block for side in sides if side.scale_format], default=self.lanes)
         tops = np.maximum.reduceat(self.exponents[:, :-1], lanes[::longest], axis=1)
         ranges = [_scale_range(side) for side in sides]
         least, most = np.sum(ranges, axis=0)
-        wanted = tops - elements_top + self.below(4)[:, None].clip(1) - 1
+        slack = np.where(self.below(8), self.below(4).clip(1) - 1, self.below(elements_span))
+        wanted = tops - elements_top + slack[:, None]
         wanted = np.where(tops == ABSENT, least + self.draws.below(most - least + 1, *tops.shape), wanted)
         exponents = _split(wanted, ranges, _fraction(self.draws.words(self.count, 1), 0))
-        found, plain = {}, (self.styles[:, :-1] != ROUGH).all(axis=1, keepdims=True)
+        rough_ones, full = (
+            (self.styles[:, :-1] == style).any(axis=1, keepdims=True) for style in (ROUGH, FULL)
+        )
+        found = {}
         for side, exponent in zip(sides, exponents, strict=True):
-            rough = 1 + _fraction(self.draws.words(self.count, 1), 0) * ~plain
+            rough = np.where(
+                full, 2 - 2.0**-40, 1 + _fraction(self.draws.words(self.count, 1), 0) * rough_ones
+            )
             if side.scale_format:
                 sizes = np.ldexp(rough, exponent[:, lanes[:: side.block] // longest])
                 found[side.scales] = truncated(sizes, side.scale_format)
@@ -139,7 +145,7 @@ class Draft:
         normal = [
             (min(side.normal_exponent, high), high) for side, (_, high) in zip(sides, whole, strict=True)
         ]
-        found, of_scales = self._scales(whole[0][1] + whole[1][1])
+        found, of_scales = self._scales(whole[0][1] + whole[1][1], sum(b - a for a, b in whole) + 1)
         total, share = self.exponents[:, :-1] - of_scales, _fraction(words, 40)
         # Beside a zero stands any factor, which must not move the window.
         total = np.where(absent, whole[0][1] + whole[1][1] - self.draws.below(8, *total.shape), total)
@@ -151,7 +157,7 @@ class Draft:
         signed = [not isinstance(side.element, Format) or side.element.signed for side in sides]
         flipped = flipped if all(signed) else self.negative[:, :-1] & signed[0]
         for number, side in enumerate(sides):
-            own = np.where((styles == ROUGH) | (shaped == number), styles, POWER)
+            own = np.where((styles >= ROUGH) | (shaped == number), styles, POWER)
             bits = side.normal_exponent - whole[number][0]
             sizes = np.ldexp(_significands(own, words, 4 + 18 * number, bits), exponents[number])
             sizes[absent & ((which // 2 == number) | (shaped == 0))] = 0

@@ -1,5 +1,6 @@
 """What the vectors of a dot product must give, and how near is near enough."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property
@@ -63,6 +64,7 @@ class Solver:
 
     signature: DotSignature
     data: Arrays
+    make_unit: Callable[..., Unit] = Unit  # a diagnosis may try a faulty one
     products: dict[tuple[bool, ...], tuple[Array, Array]] = field(default_factory=dict)
 
     @cached_property
@@ -78,7 +80,9 @@ class Solver:
         key = unit.flush, unit.widen, unit.group > 1, unit.truncates_to_tf32
         if key not in self.products or watcher:
             self.products[key] = products_of(job, whole, watcher)
-        return sums_of(job, whole, *self.products[key], watcher).reshape(-1)
+        return sums_of(
+            job, whole, *self.products[key], self.make_unit(unit, job.unit_output, watcher)
+        ).reshape(-1)
 
     def values(self, unit: Accumulator | None = None, watcher: Watcher | None = None) -> Array:
         """The bits of each result, from the signature's own unit or another that takes its operands."""

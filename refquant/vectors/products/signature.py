@@ -17,7 +17,7 @@ from ...records import typed_field
 from ...reference.casts import code_values
 from ...reference.flags import TININESS
 from ...tiling import Shape
-from ..signature import MAX_LANES, OPEN_LANES, Signature, vector_shape
+from ..signature import MAX_LANES, OPEN_LANES, Field, Signature, vector_shape
 from .sides import Multiplied, Side, get_multiplied, scheme_name
 
 if TYPE_CHECKING:
@@ -103,6 +103,10 @@ class DotSignature(Signature):
     @property
     def is_stochastic(self) -> bool:
         return False
+
+    def chosen_fields(self, flags: bool = False, intermediates: bool = False) -> tuple[Field, ...]:
+        refuse_options("with an integer sum, which is exact", {"--flags": flags and self.sum_bits})
+        return super().chosen_fields(flags, intermediates)
 
     @property
     def has_global(self) -> bool:

@@ -14,7 +14,7 @@ from ..code_cases import finite_scales, nan_scale
 from ..patterns import Patterns, thin
 from . import results
 from .aims import Aim
-from .drafts import ABSENT, HALF, ONES, POWER, ROUGH, Draft, dot_of, part_globals, product_range
+from .drafts import ABSENT, FULL, HALF, ONES, POWER, ROUGH, Draft, dot_of, part_globals, product_range
 from .sides import Side, exponent_range, truncated
 
 
@@ -159,6 +159,13 @@ def _zeros(aim: Aim) -> Iterator[Cases]:
     draft.cancel(np.where(kind == 1, two, one), one)
     draft.negative[kind != 1] = signs[kind != 1]
     yield Cases(draft.operands(), ("zero",))
+    # However large its other factor and its scales, a product of zero must not move the window.
+    draft = aim.draft(48, 512)
+    low, high = product_range(draft.signature)
+    lowest = max(low - 30, 1 - aim.emax)
+    draft.put(draft.lanes, lowest + draft.below(max(min(high, aim.emax) - lowest, 1)), ROUGH)
+    draft.put(draft.below(draft.lanes), np.where(draft.below(2), low + draft.below(12), ABSENT), ROUGH)
+    yield Cases(draft.operands(), ("zero",))
 
 
 def _overflow(aim: Aim) -> Iterator[Cases]:
@@ -174,13 +181,27 @@ def _overflow(aim: Aim) -> Iterator[Cases]:
     draft.exponents[kind < 2, two[kind < 2]] = ABSENT
     draft.put(three, np.where(draft.below(2), aim.emax - draft.below(30), ABSENT))
     yield Cases(draft.operands(), ("binade",))
-    draft = aim.draft(4, 8)  # the largest sums of all
-    draft.fill(
-        np.full((draft.count, draft.lanes), product_range(draft.signature)[1]),
-        ONES,
-        (draft.rows % 2)[:, None],
+
+
+def _headroom(aim: Aim) -> Iterator[Cases]:
+    """Sums that need every bit of the adder: full significands of one sign and exponent, in many lanes."""
+    draft = aim.draft(48, 512)
+    tops, negative = aim.tops(draft, 8) - 8 * draft.below(2), draft.below(2)
+    used = (
+        np.arange(draft.lanes) < np.where(draft.rows % 2, 1 + draft.below(draft.lanes), draft.lanes)[:, None]
     )
+    draft.fill(np.where(used, tops[:, None], ABSENT), FULL, negative[:, None])
+    draft.put(draft.lanes, np.where(draft.below(4), tops + draft.below(3) // 2, ABSENT), ONES, negative)
     yield Cases(draft.operands(), ("binade",))
+    # The ends of each format, which for two's complement differ in size, and the codes a binade or two below.
+    draft = Draft(aim.plan, 16 * 3, aim.globals)
+    operands = draft.operands()
+    for number, side in enumerate(draft.signature.sides):
+        high, choice = exponent_range(side.element)[1], draft.rows >> 2 * number
+        sizes = np.where(choice & 2, 2.0**1000, np.ldexp(2 - 2.0**-40, high - draft.rows // 16))
+        operands[side.codes][:] = truncated(np.where(choice & 1, -sizes, sizes), side.element)[:, None]
+        _set_scales(side, operands, 1.0)
+    yield Cases(operands, ("binade",))
 
 
 def _ordinary(aim: Aim, smoke: int, standard: int, spread: int = 4) -> Draft:
@@ -291,7 +312,13 @@ def make(build: Callable[[Aim], Iterator[Cases]], rough: bool, plan: PartPlan) -
 
 def directed() -> dict[str, Maker]:
     builders = {"lanes": _lanes, "window": _window, "floor": _floor, "steps": _steps, "rounding": _rounding}
-    builders |= {"cancelling": _cancelling, "zeros": _zeros, "overflow": _overflow, "not-finite": _specials}
+    builders |= {
+        "cancelling": _cancelling,
+        "zeros": _zeros,
+        "overflow": _overflow,
+        "not-finite": _specials,
+        "headroom": _headroom,
+    }
     return {
         f"unit-{name}": partial(make, build, name in ("lanes", "cancelling"))
         for name, build in builders.items()
