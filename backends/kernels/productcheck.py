@@ -6,16 +6,18 @@ characters, so that a kernel with fast paths takes each of them, and leaves each
 
 import math
 from collections.abc import Iterator
+from fractions import Fraction
 
 import numpy as np
 
 from refquant.accumulators import Input
 from refquant.accumulators.inputs import Element
 from refquant.floats import FLOAT_TYPES, Array, float_dtype
-from refquant.formats import Format
+from refquant.formats import FORMATS, Format
 from refquant.product import Matrices, Product
+from refquant.reference import dot
 from refquant.reference.casts import code_values
-from refquant.reference.matmul import matmul
+from refquant.reference.matmul import element_values, matmul
 
 from .products import Form, element_bytes
 from .selfcheck import Run, require_same, scramble
@@ -49,7 +51,8 @@ def hard_patterns(element: Element, rows: int, length: int, seed: int) -> Array:
     draw, signs = noise >> 1, (noise & 1) * sign
 
     def around(binades: int) -> Array:
-        return np.clip(one + draw % (2 * binades * binade) - binades * binade, 0, largest)
+        codes: Array = np.clip(one + draw % (2 * binades * binade) - binades * binade, 0, largest)
+        return codes
 
     sizes = {
         "near one": around(2) | signs,
@@ -104,17 +107,35 @@ def hard_job(form: Form, shape: tuple[int, int, int], length: int, run: int, see
 
 
 def hard_jobs(form: Form) -> Iterator[Product]:
-    """Matrices with ragged edges, then many single dot products, over several steps and within one."""
+    """Ragged matrices, over several steps and within one; then single dot products, many and few."""
     unit = form.unit
     step = min(unit.step or 32, 64)
     length = max(min(unit.promote or 0, 128) + step, 2 * step, 32) + 7
     run = unit.group * -(-length // (2 * unit.group))
-    yield hard_job(form, (1, 14, 70), length, run)
+    yield hard_job(form, (1, 14, 40), max(length, 135), run)
     yield hard_job(form, (1, 27, 27), min(step, 5), unit.group, 1)
     yield hard_job(form, (150, 1, 1), length, run, 2)
+    yield hard_job(form, (1, 1, 3), length, run, 12)
 
 
 def check_matmul(run: Run, form: Form, kernel: object) -> None:
     """`run(kernel, job)` gives what `Backend.matmul(job)` does."""
     for job in hard_jobs(form):
         require_same("products", run(kernel, job), matmul(job))
+
+
+def check_exact_dot(run: Run, kernel: object) -> None:
+    """`run(kernel, a, b, addend)` gives what the reference's `dot` does."""
+
+    def terms(element: Element, seed: int) -> Array:
+        return element_values(hard_patterns(element, 13, 12, seed), element)
+
+    addend = hard_patterns("float32", 169, 1, 2).view(np.float32).reshape(13, 13)
+    # Sums that float64 holds, and sums that it does not. Every third row is on a tie, or next to one.
+    for element, far in (("float16", 1.0), ("bfloat16", 2.0**-70)):
+        a, b = terms(element, 0), terms(FORMATS["e5m2"], 1)
+        a[::3], b[::3] = np.r_[3, 3 * 2.0**-24, far, -far, far * (far < 1), [0] * 7], 1
+        for factor in (Fraction(1, 4), Fraction(3, 4), Fraction(1, 3)):
+            operands = dot.Operand(a, factor), dot.Operand(b, Fraction(1))
+            for c in (addend, np.zeros_like(addend)):
+                require_same("exact products", run(kernel, *operands, c), dot.dot(*operands, c))

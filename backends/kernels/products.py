@@ -95,7 +95,7 @@ def _reading(operand: Input, unit: Accumulator) -> str:
 
 def headroom(form: Form) -> int:
     """A term of a step with a window, and c, is below 2**(E + this)."""
-    scales = sum(x.scale_format is not None for x in (form.a, form.b))
+    scales = sum(bool(x.scale_format and x.scale_format.mantissa_bits) for x in (form.a, form.b))
     if form.unit.group == 1:
         return 2 + scales
     elements = extent(form.a.element).top + extent(form.b.element).top

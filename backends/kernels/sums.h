@@ -200,7 +200,7 @@ RQ_FN void rq_sum_add(rq_sum *sum, rq_number x) {
 #endif
 }
 
-/* The sum, exact or rounded to odd at 33 bits or more. The limbs are used up. */
+/* The sum, exact or rounded to odd at 33 bits or more. It leaves its magnitude in the limbs. */
 RQ_FN rq_number rq_sum_end(rq_sum *sum) {
 #if RQ_LIMBS == 1
   return rq_integer(sum->limbs[0], sum->place);

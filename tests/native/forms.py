@@ -4,11 +4,13 @@ import dataclasses
 
 import numpy as np
 
+import refquant as rq
 from refquant.accumulators import OUTPUTS, Accumulator, Input
 from refquant.errors import InvalidValueError
+from refquant.floats import bits_of, float_dtype
 from refquant.formats import DETERMINISTIC_ROUNDINGS, FORMATS, OTHER_ML_DTYPES, Format
 from refquant_backends.kernels.productcheck import hard_job
-from refquant_backends.kernels.products import Form
+from refquant_backends.kernels.products import Form, extent
 
 ODD_FORMATS = [
     Format("high", exponent_bits=3, mantissa_bits=2, bias=-100),
@@ -74,9 +76,48 @@ def random_form(rng):
         return Form(unit, a, b, result, bool(epilogue))
 
 
+def banded(rng, element, shape, centres, spread):
+    """Patterns within `spread` binades of 2**centres, with signs. Some draws have many zeros or ties."""
+    values = np.ldexp(1 + rng.random(shape), centres + rng.integers(-spread, spread + 1, shape))
+    if rng.random() < 0.4:
+        fractions, exponents = np.frexp(values)
+        values = np.ldexp(np.round(fractions * 4) / 4, exponents)
+    values *= rng.random(shape) < pick(rng, 1, 1, 0.9, 0.1)
+    if not isinstance(element, Format) or element.signed:
+        values *= rng.choice([1, pick(rng, 1, -1, -1, -1)], shape)
+    if isinstance(element, Format):
+        return rq.encode(values, element, backend="numpy")
+    with np.errstate(over="ignore"):
+        return bits_of(values.astype(float_dtype(element)))
+
+
+def _centres(rng, element, shape):
+    """An exponent for each row: all near 1, or all near one place in the format's range."""
+    least, top, _ = extent(element)
+    centre = pick(rng, 0, 0, int(rng.integers(least, top)), pick(rng, -58, -50, 61))
+    return np.clip(centre + rng.integers(-4, 5, (*shape[:-1], 1)), least, top - 1)
+
+
+def _banded_operand(rng, operand):
+    """The operand with new values, and the exponent of each row's."""
+    given, shape = operand.input, operand.elements.shape
+    centres = _centres(rng, given.element, shape)
+    changes = {"elements": banded(rng, given.element, shape, centres, pick(rng, 0, 2, 8, 20))}
+    if given.scale_format:
+        more = _centres(rng, given.scale_format, shape)
+        scales = banded(rng, given.scale_format, operand.scales.shape, more, pick(rng, 0, 2, 12))
+        changes["scales"], centres = np.where(scales == 255, 127, scales).astype(np.uint8), centres + more
+    return dataclasses.replace(operand, **changes), centres
+
+
 def random_job(rng, form):
-    """Rows of every character, in a ragged matrix or in a stack of small ones."""
-    shape = pick(rng, (1, 17, 37), (2, 5, 70), (1, 66, 3), (90, 1, 1), (7, 2, 3))
+    """Rows of every character, or all in one band, in a ragged matrix or in a stack of small ones."""
+    shape = pick(rng, (1, 17, 37), (2, 5, 70), (1, 66, 3), (1, 35, 33), (90, 1, 1), (7, 2, 3), (1, 1, 2))
     length, run = int(rng.integers(1, pick(rng, 9, 70, 300))), form.unit.group * pick(rng, 1, 5, 32, 128)
     job = hard_job(form, shape, length, run, int(rng.integers(1000)))
+    if rng.random() < 0.6:
+        (a, of_a), (b, of_b) = _banded_operand(rng, job.a), _banded_operand(rng, job.b)
+        centres = of_a[job.pairs[:, 0]] + of_b[job.pairs[:, 1]].swapaxes(1, 2)
+        addend = banded(rng, form.result, shape, centres, pick(rng, 2, 30)).view(job.addend.dtype)
+        job = dataclasses.replace(job, a=a, b=b, addend=addend)
     return dataclasses.replace(job, addend=np.zeros_like(job.addend)) if rng.random() < 0.3 else job
