@@ -98,16 +98,15 @@ def _from_quantized(q: QuantizedTensor, name: str) -> Operand:
         )
     shape = (*q.shape[:-1], q.scales.shape[-1])
     scales = np.broadcast_to(spread(q.scales, (*q.block[:-1], 1), shape), shape)
+    codes = q.data if recipe.element.bits == 8 else q.codes
     exact = tensor_factor(q)
     g = np.float32(round_exact(exact))
     if recipe.scale_format is None:
         with np.errstate(all="ignore"):
-            return Operand(
-                Input(recipe.element), q.codes, None, scales * g, block if block < length else None
-            )
+            return Operand(Input(recipe.element), codes, None, scales * g, block if block < length else None)
     factors = np.full((*q.shape[:-1], 1), g) if recipe.global_scale or exact != 1 else None
     scales = as_codes(scales, recipe.scale_format, f"{name}'s scales")
-    return Operand(Input(recipe.element, recipe.scale_format, block), q.codes, scales, factors)
+    return Operand(Input(recipe.element, recipe.scale_format, block), codes, scales, factors)
 
 
 def as_operand(x: QuantizedTensor | Array, name: str) -> Operand:
