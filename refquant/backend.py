@@ -76,6 +76,15 @@ class Backend(Protocol):
         """A numpy array of the addend's shape and type (spec chapter 7). A backend may leave it out."""
         raise self._lacks("matmul")
 
+    def exact_dot(self, a: QuantizedTensor, b: QuantizedTensor, addend: Array) -> Array:
+        """float32 of the shape of `addend`, which is float32 too (§6.4). By default, the reference.
+
+        Operands and result lie on the host, whatever `takes_device_arrays` says.
+        """
+        from .reference import dot  # few programs need it
+
+        return dot.dot(dot.Operand.of(a), dot.Operand.of(b), addend)
+
     # Observers and quantizers need the next three. A backend may leave them out.
 
     def min_max(self, x: Array, keep: Shape) -> tuple[Array, Array]:

@@ -23,6 +23,9 @@ from .tiling import Shape
 
 _Result = TypeVar("_Result")
 
+# numpy takes about as long for this many exact products as to quantize one element.
+_EXACT_PRODUCTS_AN_ELEMENT = 16
+
 
 class StochasticBackend(NumpyBackend):
     """The reference, with the caller's random numbers."""
@@ -162,14 +165,15 @@ def product_shape(a: Shape, b: Shape) -> Shape:
     raise InvalidValueError(f"a and b must have shapes [..., M, K] and [..., N, K], not {a} and {b}{hint}")
 
 
-def exact_dot(a: QuantizedTensor, b: QuantizedTensor, addend: object = None) -> Array:
+def exact_dot(
+    a: QuantizedTensor, b: QuantizedTensor, addend: object = None, *, backend: str = "auto"
+) -> Array:
     """float32 [..., M, N] from quantized [..., M, K] and [..., N, K], summed exactly and rounded once (§6.4).
 
     The operands may have different recipes and blocks, and their leading axes broadcast. `addend` is taken
     as float32, broadcasts to the result, and joins the sum before the rounding. An exact zero is +0.
+    The work is done on the host, and the result is a numpy array, wherever the operands lie.
     """
-    from .reference import dot  # few programs need it
-
     for name, q in (("a", a), ("b", b)):
         if not isinstance(q, QuantizedTensor):
             raise InvalidTypeError(f"{name} must be a QuantizedTensor, not {show(q)}")
@@ -180,4 +184,9 @@ def exact_dot(a: QuantizedTensor, b: QuantizedTensor, addend: object = None) -> 
         extra = np.broadcast_to(extra, shape)
     except ValueError:
         raise InvalidValueError(f"addend has shape {extra.shape}, but the result has {shape}") from None
-    return dot.dot(dot.Operand.of(a.to_host()), dot.Operand.of(b.to_host()), extra)
+
+    def work(on: Backend) -> Array:
+        # A backend need not subclass `Backend`, so it may lack the default too.
+        return (on if hasattr(on, "exact_dot") else NumpyBackend()).exact_dot(a.to_host(), b.to_host(), extra)
+
+    return dispatch(backend, work, size=extra.size * a.shape[-1] // _EXACT_PRODUCTS_AN_ELEMENT)

@@ -25,7 +25,7 @@ from .selfcheck import Run, require_same, scramble
 # Rows take these in turn. Ordinary values come often, since a fast path needs them in both operands.
 _CHARACTERS = (
     *("near one", "spread", "full", "near one", "sparse", "tiny", "near one", "huge"),
-    *("zero", "spread", "any bits", "alternating", "any finite"),
+    *("zero", "spread", "any bits", "alternating", "any finite", "cancelling"),
 )
 
 
@@ -65,6 +65,9 @@ def hard_patterns(element: Element, rows: int, length: int, seed: int) -> Array:
         "any bits": np.where(draw % 61, around(2), np.minimum(largest + 1 + draw % 2, (sign or 256) - 1))
         | signs,
         "alternating": np.where(k % 8 == 7, around(30), around(1)[:, k // 8]) | k % 2 * sign,
+        "cancelling": np.where(
+            k | 2 == 2, min(one + 45 * binade, largest) | k // 2 * sign, around(2) | signs
+        ),
         "any finite": draw % (largest + 1) | signs,
     }
     chosen = np.stack([sizes[_CHARACTERS[(row + seed) % len(_CHARACTERS)]][row] for row in range(rows)])
@@ -115,7 +118,7 @@ def hard_jobs(form: Form) -> Iterator[Product]:
     yield hard_job(form, (1, 14, 40), max(length, 135), run)
     yield hard_job(form, (1, 27, 27), min(step, 5), unit.group, 1)
     yield hard_job(form, (150, 1, 1), length, run, 2)
-    yield hard_job(form, (1, 1, 3), length, run, 12)
+    yield hard_job(form, (1, 1, 3), length, run, 13)
 
 
 def check_matmul(run: Run, form: Form, kernel: object) -> None:

@@ -41,3 +41,8 @@ class NativeBackend(NativeStatistics):
         from .products import matmul  # few programs need it
 
         return matmul(job)
+
+    def exact_dot(self, a: QuantizedTensor, b: QuantizedTensor, addend: Array) -> Array:
+        from .exact import exact_dot
+
+        return exact_dot(a, b, addend)
