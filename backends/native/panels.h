@@ -33,7 +33,7 @@ typedef struct {
 
 /* The span after `last`. It has no products at the end of K. All zeros come before the first. */
 static rq_span rq_next_span(const rq_job *job, rq_span last) {
-  const rq_i64 length = RQ_STEP < 32 && RQ_STEP ? 32 / (RQ_STEP + !RQ_STEP) * RQ_STEP : RQ_STEP;
+  const rq_i64 length = RQ_STEP < 32 ? 32 / (RQ_STEP + !RQ_STEP) * RQ_STEP : RQ_STEP;
   rq_span span = {last.run, last.run_start, last.run_length, last.end, 0, 0};
   rq_i64 left;
   if (last.end == last.run_length) {
@@ -185,7 +185,8 @@ typedef struct {
 
 /* A tile's results are RQ_TILE vectors at most. Vector t is half t % 2 of row t / 2. */
 #define RQ_TILE (2 * RQ_ROWS)
-#define RQ_EACH(t, s) for (int t = 0; t < ((s).strip ? RQ_TILE : 2); t++)
+#define RQ_EACH_ROW(row, s) for (int row = 0; row <= (s).strip * (RQ_ROWS - 1); row++)
+#define RQ_EACH(t, s) for (int t = 0; t < 2 + (s).strip * (RQ_TILE - 2); t++)
 
 RQ_FN rq_slots rq_skip(rq_slots s, rq_i64 count) {
   s.a += count * (s.strip ? RQ_STRIP_SLOT : RQ_PANEL_SLOT);

@@ -1,5 +1,5 @@
 /* finish() of spec 7.4 on vectors. Every fast path gives the right value or NaN, and NaN means "ask products.h".
- * So only normal results, and zeros whose sign is plain, are dealt with here. */
+ * So overflow, most subnormal results, and zeros whose sign is not plain are left out. */
 
 RQ_FN rq_vf rq_doubted(rq_vf x, rq_vi doubt) { return (rq_vf)((rq_vi)x | doubt); }
 
@@ -22,6 +22,15 @@ RQ_FN rq_vd rq_round_bits(rq_vd x, const int keep, const int rounding) {
   return (rq_vd)(bits & ~low);
 }
 
+/* x rounded to a multiple of 2^(emin - keep), for a magnitude below 2^emin. One binade up, that is what
+ * rq_round_bits does. It is NaN if x has too many bits to be moved there. */
+RQ_FN rq_vd rq_round_subnormal(rq_vd x, const rq_finishing f) {
+  const rq_vw sign = (rq_vw)x & 1ull << 63;
+  const rq_vd offset = (rq_vd)((rq_vw)((rq_vd){0} + rq_wide_power(f.format.emin)) | sign), moved = x + offset;
+  const rq_vd rounded = (rq_vd)((rq_vw)(rq_round_bits(moved, f.keep, f.rounding) - offset) | sign | (rq_vw)(moved - offset != x));
+  return f.zero == RQ_ZERO_PLUS ? rounded + 0.0 : rounded;
+}
+
 /* `s` is exact or rounded to odd. A zero has the sign that IEEE 754 gives it when rounding to nearest. */
 RQ_FN rq_vf rq_finish_lanes(rq_wide s, const rq_finishing f) {
   const int by_conversion = f.keep == 23 && f.rounding == RQ_TIES_EVEN;
@@ -31,7 +40,11 @@ RQ_FN rq_vf rq_finish_lanes(rq_wide s, const rq_finishing f) {
     const rq_vd exact = f.zero == RQ_ZERO_IEEE ? s.half[h] : s.half[h] + 0.0;
     const rq_vl normal = (rq_vl)(rq_absolute(exact) >= rq_wide_power(f.format.emin));
     const rq_vl sure = plain_zero ? normal | (rq_vl)(exact == 0.0) : normal;
-    s.half[h] = (rq_vd)((rq_vl)(by_conversion ? exact : rq_round_bits(exact, f.keep, f.rounding)) | ~sure);
+    const rq_vl rounded = (rq_vl)(by_conversion ? exact : rq_round_bits(exact, f.keep, f.rounding));
+    s.half[h] = (rq_vd)(rounded | ~sure);
+    /* In float16 they are common. */
+    if (f.format.emin == -14 && !f.flush && plain_zero && rq_any((rq_vi)~sure))
+      s.half[h] = (rq_vd)((rounded & sure) | ((rq_vl)rq_round_subnormal(exact, f) & ~sure));
   }
   x = rq_narrow(s);
   return rq_doubted(x, rq_sizes(x) >= (129 - f.format.emin) << 23);

@@ -44,7 +44,6 @@ RQ_FN rq_vi rq_choose(rq_vi mask, rq_vi yes, rq_vi no) { return (mask & yes) | (
 RQ_FN rq_vi rq_sizes(rq_vf x) { return (rq_vi)x & (rq_i32)RQ_MAGNITUDE; }
 RQ_FN rq_vi rq_nans(rq_vf x) { return rq_sizes(x) > (rq_i32)RQ_INFINITY; }
 RQ_FN rq_vd rq_absolute(rq_vd x) { return (rq_vd)((rq_vw)x & ~(1ull << 63)); }
-RQ_FN rq_vf rq_floats(rq_vi n) { return __builtin_convertvector(n, rq_vf); }
 
 /* 2^e, for e from -126 to 127. */
 RQ_FN rq_vf rq_powers(rq_vi e) { return (rq_vf)((rq_vu)(e + 127) << 23); }
@@ -70,6 +69,7 @@ RQ_FN rq_vf rq_join(__m128 low, __m128 high) { return _mm256_insertf128_ps(_mm25
 RQ_FN rq_vs rq_larger_shorts(rq_vs a, rq_vs b) { return (rq_vs)RQ_X86(max_epi16)((rq_register)a, (rq_register)b); }
 RQ_FN rq_vi rq_larger(rq_vi a, rq_vi b) { return (rq_vi)RQ_X86(max_epi32)((rq_register)a, (rq_register)b); }
 RQ_FN rq_vi rq_smaller(rq_vi a, rq_vi b) { return (rq_vi)RQ_X86(min_epi32)((rq_register)a, (rq_register)b); }
+RQ_FN rq_vf rq_floats(rq_vi n) { return RQ_X86(cvtepi32_ps)((rq_register)n); }
 RQ_FN rq_vu rq_truncated(rq_vf x) { return (rq_vu)RQ_X86(cvttps_epi32)(x); }
 RQ_FN rq_vd rq_floor(rq_vd x) { return RQ_ROUND(x, _MM_FROUND_TO_NEG_INF); }
 RQ_FN rq_vd rq_trunc(rq_vd x) { return RQ_ROUND(x, _MM_FROUND_TO_ZERO); }
@@ -82,11 +82,24 @@ RQ_FN rq_vf rq_narrow(rq_wide x) { return rq_join(RQ_X86(cvtpd_ps)(x.half[0]), R
 RQ_FN int rq_any(rq_vi mask) { return (((rq_vl)mask)[0] | ((rq_vl)mask)[1]) != 0; }
 RQ_FN rq_vi rq_larger(rq_vi a, rq_vi b) { return rq_choose(a > b, a, b); }
 RQ_FN rq_vi rq_smaller(rq_vi a, rq_vi b) { return rq_choose(a < b, a, b); }
-RQ_FN rq_vs rq_larger_shorts(rq_vs a, rq_vs b) { return (rq_vs)rq_choose((rq_vi)(a > b), (rq_vi)a, (rq_vi)b); }
-RQ_FN rq_vu rq_truncated(rq_vf x) { return (rq_vu)__builtin_convertvector(x, rq_vi); }
+RQ_FN rq_vf rq_floats(rq_vi n) { return (rq_vf){(float)n[0], (float)n[1], (float)n[2], (float)n[3]}; }
 RQ_FN rq_vd rq_widen(rq_vf x, int h) { return (rq_vd){x[2 * h], x[2 * h + 1]}; }
 RQ_FN rq_vd rq_widen_integers(rq_vi n, int h) { return (rq_vd){n[2 * h], n[2 * h + 1]}; }
 RQ_FN rq_vf rq_narrow(rq_wide x) { return (rq_vf){(float)x.half[0][0], (float)x.half[0][1], (float)x.half[1][0], (float)x.half[1][1]}; }
+
+/* rq_truncated gives any value for a lane that an int32 does not hold. */
+#ifdef __SSE2__
+#include <emmintrin.h>
+RQ_FN rq_vs rq_larger_shorts(rq_vs a, rq_vs b) { return (rq_vs)_mm_max_epi16((__m128i)a, (__m128i)b); }
+RQ_FN rq_vu rq_truncated(rq_vf x) { return (rq_vu)_mm_cvttps_epi32(x); }
+#else
+RQ_FN rq_vs rq_larger_shorts(rq_vs a, rq_vs b) { return (rq_vs)rq_choose((rq_vi)(a > b), (rq_vi)a, (rq_vi)b); }
+
+RQ_FN rq_vu rq_truncated(rq_vf x) {
+  x = (rq_vf)((rq_vi)x & (rq_sizes(x) < 0x4F000000));
+  return (rq_vu)(rq_vi){(rq_i32)x[0], (rq_i32)x[1], (rq_i32)x[2], (rq_i32)x[3]};
+}
+#endif
 
 /* For magnitudes below 2^51. */
 RQ_FN rq_vd rq_floor(rq_vd x) {

@@ -7,7 +7,7 @@ RQ_FN void rq_largest(rq_slots s, int count, const int stride, const int plane, 
   rq_vs found[RQ_ROWS];
   RQ_UNROLL for (int row = 0; row < RQ_ROWS; row++) found[row] = (rq_vs){0} + (short)(2 * RQ_DEAD);
   _Pragma("GCC unroll 2") for (int i = 0; i < count; i += stride) {
-    RQ_UNROLL for (int row = 0; row < (s.strip ? RQ_ROWS : 1); row++)
+    RQ_UNROLL RQ_EACH_ROW(row, s)
       found[row] = rq_larger_shorts(found[row], rq_exponent_sums(rq_skip(s, i), row, plane));
   }
   RQ_UNROLL RQ_EACH(t, s) tops[t] = (rq_vi)((rq_vu)found[t / 2] << (t % 2 ? 0 : 16)) >> 16;
@@ -19,12 +19,12 @@ RQ_FN void rq_wide_sums(rq_slots s, int count, rq_wide *sums) {
     rq_vd found[RQ_ROWS][2] = {{{0}}};
     for (int i = 0; i < count; i++) {
       const rq_slots at = rq_skip(s, i);
-      RQ_UNROLL for (int row = 0; row < (s.strip ? RQ_ROWS : 1); row++) RQ_UNROLL for (int h = 0; h < 2; h++) {
+      RQ_UNROLL RQ_EACH_ROW(row, s) RQ_UNROLL for (int h = 0; h < 2; h++) {
         const rq_vd a = s.strip ? (double)rq_float((rq_u32)at.a[row]) - (rq_vd){0} : rq_widen(rq_a_values(at, v), h);
         found[row][h] = rq_add_wide_product(a, rq_widen(rq_b_values(at, v), h), found[row][h]);
       }
     }
-    RQ_UNROLL for (int row = 0; row < (s.strip ? RQ_ROWS : 1); row++) sums[2 * row + v] = (rq_wide){{found[row][0], found[row][1]}};
+    RQ_UNROLL RQ_EACH_ROW(row, s) sums[2 * row + v] = (rq_wide){{found[row][0], found[row][1]}};
   }
 }
 
@@ -113,8 +113,9 @@ RQ_FN void rq_tile_step(rq_slots s, int count, rq_vf *c) {
   }
   rq_cut_sums(s, count, 1, c, scales, sums);
   RQ_EACH(t, s) {
+    const rq_vi stays = (rq_sizes(c[t]) == (rq_i32)RQ_INFINITY) & (tops[t] < RQ_DOUBT / 2);
     RQ_UNROLL for (int h = 0; h < 2; h++) sums[t].half[h] *= rq_widen(units[t], h);
-    c[t] = rq_finish_lanes(sums[t], rq_unit());
+    c[t] = (rq_vf)rq_choose(stays, (rq_vi)c[t], (rq_vi)rq_finish_lanes(sums[t], rq_unit()));
   }
 }
 
