@@ -60,6 +60,7 @@ peers: $(PEERS)/.ready
 	$(PEERS)/bin/python benchmarks/peers/speed.py
 	$(PEERS)/bin/python benchmarks/peers/calibration.py
 	$(PEERS)/bin/python benchmarks/peers/golden.py
+	PATH="$(abspath $(PEERS))/bin:$$PATH" $(PEERS)/bin/python benchmarks/peers/matmul.py
 	$(PEERS)/bin/python benchmarks/peers/kernel_forms.py
 
 cuda-matrix: $(VENV)/.extra-test-cuda

@@ -38,14 +38,14 @@ def command(*arguments):
     return printed.getvalue()
 
 
-def medians(calls, rounds=15):
+def medians(calls, rounds=15, clock=time.perf_counter):
     """The median seconds of each call by name. They take turns, so that noise hits them all alike."""
     times = {name: [] for name in calls}
     for _ in range(rounds + 1):
         for name, call in calls.items():
-            start = time.perf_counter()
+            start = clock()
             call()
-            times[name].append(time.perf_counter() - start)
+            times[name].append(clock() - start)
     return {name: statistics.median(seconds[1:]) for name, seconds in times.items()}
 
 
