@@ -126,9 +126,7 @@ def main():
     clock = time.process_time if sys.argv[1:] == ["cpu"] else time.perf_counter
     for shape, cases in (((1024, 1024), CASES), ((10**6, 1, 32), ManyDots.params[1])):
         x, y = normal_pair(*shape)
-        print(
-            f"{list(shape)} by the same: times numpy's float32 product; ms, ours and numpy's; MB beyond the result"
-        )
+        print(f"{list(shape)} by the same: times numpy; ms, ours and numpy's; MB beyond the result")
         for case in cases:
             call = product(case, x, y)
             ratio, ours, numpy = over_numpy(call, x, y, clock)
