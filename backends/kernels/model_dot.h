@@ -60,7 +60,7 @@ static int rq_compute(rq_operand a, rq_operand b, rq_u32 *words) {
 #elif RQ_EXACT_FACTORS /* 6.4, for operands with a G or float32 scales */
 
 /* q * S, whose size is below 2^32. */
-RQ_FN rq_number rq_scaled(const rq_vector *v, const rq_reading r, rq_u32 float_scale, int k) {
+RQ_FN rq_number rq_scaled(const rq_dot_row *v, const rq_reading r, rq_u32 float_scale, int k) {
   return rq_times(rq_scaled_element(v, k, r).value, rq_unpack(float_scale, rq_float32()));
 }
 

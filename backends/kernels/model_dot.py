@@ -16,11 +16,11 @@ from textwrap import fill
 from refquant.floats import Array
 from refquant.recipes import Recipe
 from refquant.recipes.expressions import Symbol, parse
-from refquant.reference.dot import _factors
+from refquant.reference.dot import factors_of
 
 from .model import SV_NOTES, c_file, c_table
 from .products import Form, extent, render_macros, scaled_extent
-from .render import _expression, source
+from .render import render_expression, source
 
 _LAYOUT = """\
 Each argument is a field of a vector, as on a line of its hex file with lane 0 in the lowest bits.
@@ -67,8 +67,8 @@ def _ratio_steps(recipe: Recipe | None) -> list[str]:
     if recipe is None:
         return []
     return [
-        f"rq_ratio_{'times' if power > 0 else 'over'}(G, {_expression(leaf, recipe)});"
-        for leaf, power in _factors(parse(recipe.decode))
+        f"rq_ratio_{'times' if power > 0 else 'over'}(G, {render_expression(leaf, recipe)});"
+        for leaf, power in factors_of(parse(recipe.decode))
         if leaf not in (Symbol("q"), Symbol("S"))
     ]
 
@@ -76,7 +76,10 @@ def _ratio_steps(recipe: Recipe | None) -> list[str]:
 def _ratio(side: str, recipe: Recipe | None) -> str:
     lines = []
     if recipe and recipe.amax_from_global:
-        lines += [f"const rq_u32 A = {_expression(parse(recipe.amax_from_global), recipe)};", "(void)A;"]
+        lines += [
+            f"const rq_u32 A = {render_expression(parse(recipe.amax_from_global), recipe)};",
+            "(void)A;",
+        ]
     lines += ["G->is_real &= g && g < RQ_INFINITY;", *_ratio_steps(recipe)]
     body = "".join(f"  {line}\n" for line in lines)
     return f"RQ_FN void rq_{side}_ratio(rq_ratio *G, rq_u32 g) {{\n{body}}}\n"

@@ -6,16 +6,18 @@ characters, so that a kernel with fast paths takes each of them, and leaves each
 
 import math
 from collections.abc import Iterator
+from fractions import Fraction
 
 import numpy as np
 
 from refquant.accumulators import Input
 from refquant.accumulators.inputs import Element
 from refquant.floats import FLOAT_TYPES, Array, float_dtype
-from refquant.formats import Format
+from refquant.formats import FORMATS, Format
 from refquant.product import Matrices, Product
+from refquant.reference import dot
 from refquant.reference.casts import code_values
-from refquant.reference.matmul import matmul
+from refquant.reference.matmul import element_values, matmul
 
 from .products import Form, element_bytes
 from .selfcheck import Run, require_same, scramble
@@ -23,7 +25,7 @@ from .selfcheck import Run, require_same, scramble
 # Rows take these in turn. Ordinary values come often, since a fast path needs them in both operands.
 _CHARACTERS = (
     *("near one", "spread", "full", "near one", "sparse", "tiny", "near one", "huge"),
-    *("zero", "spread", "any bits", "alternating", "any finite"),
+    *("zero", "spread", "any bits", "alternating", "any finite", "cancelling"),
 )
 
 
@@ -49,7 +51,8 @@ def hard_patterns(element: Element, rows: int, length: int, seed: int) -> Array:
     draw, signs = noise >> 1, (noise & 1) * sign
 
     def around(binades: int) -> Array:
-        return np.clip(one + draw % (2 * binades * binade) - binades * binade, 0, largest)
+        codes: Array = np.clip(one + draw % (2 * binades * binade) - binades * binade, 0, largest)
+        return codes
 
     sizes = {
         "near one": around(2) | signs,
@@ -62,6 +65,9 @@ def hard_patterns(element: Element, rows: int, length: int, seed: int) -> Array:
         "any bits": np.where(draw % 61, around(2), np.minimum(largest + 1 + draw % 2, (sign or 256) - 1))
         | signs,
         "alternating": np.where(k % 8 == 7, around(30), around(1)[:, k // 8]) | k % 2 * sign,
+        "cancelling": np.where(
+            k | 2 == 2, min(one + 45 * binade, largest) | k // 2 * sign, around(2) | signs
+        ),
         "any finite": draw % (largest + 1) | signs,
     }
     chosen = np.stack([sizes[_CHARACTERS[(row + seed) % len(_CHARACTERS)]][row] for row in range(rows)])
@@ -104,17 +110,35 @@ def hard_job(form: Form, shape: tuple[int, int, int], length: int, run: int, see
 
 
 def hard_jobs(form: Form) -> Iterator[Product]:
-    """Matrices with ragged edges, then many single dot products, over several steps and within one."""
+    """Ragged matrices, over several steps and within one; then single dot products, many and few."""
     unit = form.unit
     step = min(unit.step or 32, 64)
     length = max(min(unit.promote or 0, 128) + step, 2 * step, 32) + 7
     run = unit.group * -(-length // (2 * unit.group))
-    yield hard_job(form, (1, 14, 70), length, run)
+    yield hard_job(form, (1, 14, 40), max(length, 135), run)
     yield hard_job(form, (1, 27, 27), min(step, 5), unit.group, 1)
     yield hard_job(form, (150, 1, 1), length, run, 2)
+    yield hard_job(form, (1, 1, 3), length, run, 13)
 
 
 def check_matmul(run: Run, form: Form, kernel: object) -> None:
     """`run(kernel, job)` gives what `Backend.matmul(job)` does."""
     for job in hard_jobs(form):
         require_same("products", run(kernel, job), matmul(job))
+
+
+def check_exact_dot(run: Run, kernel: object) -> None:
+    """`run(kernel, a, b, addend)` gives what the reference's `dot` does."""
+
+    def terms(element: Element, seed: int) -> Array:
+        return element_values(hard_patterns(element, 13, 12, seed), element)
+
+    addend = hard_patterns("float32", 169, 1, 2).view(np.float32).reshape(13, 13)
+    # Sums that float64 holds, and sums that it does not. Every third row is on a tie, or next to one.
+    for element, far in (("float16", 1.0), ("bfloat16", 2.0**-70)):
+        a, b = terms(element, 0), terms(FORMATS["e5m2"], 1)
+        a[::3], b[::3] = np.r_[3, 3 * 2.0**-24, far, -far, far * (far < 1), [0] * 7], 1
+        for factor in (Fraction(1, 4), Fraction(3, 4), Fraction(1, 3)):
+            operands = dot.Operand(a, factor), dot.Operand(b, Fraction(1))
+            for c in (addend, np.zeros_like(addend)):
+                require_same("exact products", run(kernel, *operands, c), dot.dot(*operands, c))

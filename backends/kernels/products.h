@@ -12,11 +12,11 @@ typedef struct {
   const rq_u8 *scales;
   const rq_u32 *factors;
   rq_i64 element_stride, scale_stride, factor_stride;
-} rq_vector;
+} rq_dot_row;
 
 /* The `length` products from position `start`: a run of 7.9, or all K. */
 typedef struct {
-  rq_vector a, b;
+  rq_dot_row a, b;
   rq_i64 start, length;
 } rq_run;
 
@@ -48,7 +48,7 @@ RQ_FN rq_number rq_flushed(rq_number x, int emin) {
 
 /* ---- Products (7.3) ---- */
 
-RQ_FN rq_u32 rq_element_at(const rq_vector *v, rq_i64 k, const rq_reading r) {
+RQ_FN rq_u32 rq_element_at(const rq_dot_row *v, rq_i64 k, const rq_reading r) {
   const rq_i64 at = k * v->element_stride;
   if (r.element.bits > 16) return ((const rq_u32 *)v->elements)[at] & r.mask;
   return r.element.bits > 8 ? ((const rq_u16 *)v->elements)[at] : ((const rq_u8 *)v->elements)[at];
@@ -63,7 +63,7 @@ RQ_FN rq_term rq_element_term(rq_u32 code, const rq_reading r) {
   return t;
 }
 
-RQ_FN rq_term rq_scaled_element(const rq_vector *v, rq_i64 k, const rq_reading r) {
+RQ_FN rq_term rq_scaled_element(const rq_dot_row *v, rq_i64 k, const rq_reading r) {
   rq_term t = rq_element_term(rq_element_at(v, k, r), r);
   if (r.block) {
     const rq_number scale = rq_unpack(v->scales[(rq_i64)((rq_u64)k / (rq_u64)(r.block + !r.block)) * v->scale_stride], r.scale);
@@ -136,9 +136,9 @@ RQ_FN rq_number rq_step(const rq_run *run, rq_i64 first, rq_i64 end, rq_number c
   int special = c.special, signs = rq_zero_signs(c), tops[2] = {RQ_NO_EXPONENT, RQ_NO_EXPONENT}, p, top, place;
   rq_i64 sums[2] = {0, 0}, s = 0;
   rq_number t;
-  for (int lane = 0; lane < RQ_LANES; lane++) {
-    for (rq_i64 i = first + lane; i < end; i += RQ_LANES) tops[lane] = rq_imax(tops[lane], rq_product(run, i).exponent);
-    for (rq_i64 i = first + lane; i < end; i += RQ_LANES) {
+  for (int lane = 0; lane < RQ_LATE_LANES; lane++) {
+    for (rq_i64 i = first + lane; i < end; i += RQ_LATE_LANES) tops[lane] = rq_imax(tops[lane], rq_product(run, i).exponent);
+    for (rq_i64 i = first + lane; i < end; i += RQ_LATE_LANES) {
       const rq_number x = rq_product(run, i).value;
       special |= rq_exponent(x, 0) > 127 ? RQ_PLUS_INFINITY + x.negative : x.special;
       signs |= rq_zero_signs(x);
@@ -147,9 +147,9 @@ RQ_FN rq_number rq_step(const rq_run *run, rq_i64 first, rq_i64 end, rq_number c
   }
   if (special) return rq_special(special);
   p = rq_imax(tops[0], tops[1]);
-  for (int lane = 0; lane < RQ_LANES; lane++) s += rq_down(rq_integer(sums[lane], tops[lane]), p);
+  for (int lane = 0; lane < RQ_LATE_LANES; lane++) s += rq_down(rq_integer(sums[lane], tops[lane]), p);
   top = rq_imax(p, rq_exponent(c, -126));
-  if (RQ_LANES == 2 && rq_exponent(c, -126) < top - RQ_WINDOW - 1) c = rq_zero();
+  if (RQ_LATE_LANES == 2 && rq_exponent(c, -126) < top - RQ_WINDOW - 1) c = rq_zero();
   place = top - RQ_WINDOW - 8;
   t = rq_integer(rq_down(rq_integer(s, p - RQ_WINDOW), place) + 256 * rq_down(c, place + 8), place);
   place = rq_exponent(t, -126) - RQ_WINDOW - 7;
@@ -198,7 +198,7 @@ RQ_FN rq_number rq_epilogue(rq_number t, rq_u32 a, rq_u32 b, rq_number d) {
 }
 
 /* The bits of addend + a . b. Both have the result's type, rq_result. `run_length` matters with an epilogue only. */
-RQ_FN rq_u32 rq_dot(rq_vector a, rq_vector b, rq_i64 length, rq_i64 run_length, rq_u32 addend) {
+RQ_FN rq_u32 rq_dot(rq_dot_row a, rq_dot_row b, rq_i64 length, rq_i64 run_length, rq_u32 addend) {
   rq_run run = {a, b, 0, length};
   rq_number d = rq_unpack(addend, rq_result_format());
   if (length <= 0) return addend;

@@ -7,7 +7,7 @@ rq_a_element, rq_b_element, rq_result   the raw types
 RQ_A, RQ_B, RQ_FINISHING, RQ_RESULT     initialisers of two rq_reading, an rq_finishing and an rq_format
 RQ_FUSED, RQ_LATE, RQ_TREE              1 for the record's kind
 RQ_STEP, RQ_WINDOW, RQ_PROMOTE          `step`, `bits` and `promote`, or 0 for none
-RQ_FLOOR, RQ_GROUP, RQ_LANES, RQ_FLUSH, RQ_REORDER, RQ_NAN_ONES, RQ_EPILOGUE
+RQ_FLOOR, RQ_GROUP, RQ_LATE_LANES, RQ_FLUSH, RQ_REORDER, RQ_NAN_ONES, RQ_EPILOGUE
 RQ_LIMBS, RQ_LEAST_PLACE                the width of a fused step's sum, and its last place without a window
 """
 
@@ -95,7 +95,7 @@ def _reading(operand: Input, unit: Accumulator) -> str:
 
 def headroom(form: Form) -> int:
     """A term of a step with a window, and c, is below 2**(E + this)."""
-    scales = sum(x.scale_format is not None for x in (form.a, form.b))
+    scales = sum(bool(x.scale_format and x.scale_format.mantissa_bits) for x in (form.a, form.b))
     if form.unit.group == 1:
         return 2 + scales
     elements = extent(form.a.element).top + extent(form.b.element).top
@@ -135,7 +135,7 @@ def render_macros(form: Form) -> str:
         "PROMOTE": unit.promote or 0,
         "FLOOR": f"({NO_EXPONENT if unit.floor is None else unit.floor})",
         "GROUP": unit.group,
-        "LANES": unit.lanes,
+        "LATE_LANES": unit.lanes,
         "FLUSH": int(unit.flush),
         "REORDER": int(unit.reorder),
         "NAN_ONES": int(unit.nan == "ones"),

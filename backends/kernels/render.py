@@ -114,17 +114,17 @@ def render_encode(cast: Cast) -> str:
     )
 
 
-def _expression(tree: Tree, recipe: Recipe) -> str:
+def render_expression(tree: Tree, recipe: Recipe) -> str:
     match tree:
         case Constant(value):
             return f"{_word(value)}u /* {value:.9g} */"
         case Symbol("Q"):
-            return _expression(Constant(recipe.element.max), recipe)
+            return render_expression(Constant(recipe.element.max), recipe)
         case Symbol("P"):
-            return _expression(Constant(2.0**recipe.element.emax), recipe)
+            return render_expression(Constant(2.0**recipe.element.emax), recipe)
         case Symbol(name):  # Recipe has checked that it is one of §3.10's
             return name
-    return f"{_FUNCTIONS[tree.function]}({', '.join(_expression(a, recipe) for a in tree.arguments)})"
+    return f"{_FUNCTIONS[tree.function]}({', '.join(render_expression(a, recipe) for a in tree.arguments)})"
 
 
 def _is_scale(tree: Tree) -> bool:
@@ -145,7 +145,7 @@ def split_factors(recipe: Recipe, text: str, name: str) -> tuple[list[str], str]
             continue
         by_inverse = operator == "/" and powers_of_two and _is_scale(factor)
         rest = f"{_FUNCTIONS['*' if by_inverse else operator]}({rest}, f[{len(factors)}])"
-        factors.append("rq_inverse_of_power(S)" if by_inverse else _expression(factor, recipe))
+        factors.append("rq_inverse_of_power(S)" if by_inverse else render_expression(factor, recipe))
     return factors, rest
 
 
@@ -164,16 +164,16 @@ def _scale_steps(recipe: Recipe) -> list[str]:
     """Lines of C that leave a block's stored scale in `scale` (§3.10, steps 2 to 4)."""
     tree, cast = parse(recipe.scale_input), recipe.scale_cast
     if cast is None:
-        return [f"rq_u32 scale = rq_min(rq_nan_to_zero({_expression(tree, recipe)}), RQ_MAX);"]
+        return [f"rq_u32 scale = rq_min(rq_nan_to_zero({render_expression(tree, recipe)}), RQ_MAX);"]
     lines = [f"const rq_cast c = {_cast(cast)};"]
     if divisor := exact_divisor(tree):
         up = cast.rounding == "toward_positive"
         return [
             *lines,
-            f"rq_u32 scale = rq_exact_scale(a, {_expression(divisor, recipe)}, {up:d}, c.format);",
+            f"rq_u32 scale = rq_exact_scale(a, {render_expression(divisor, recipe)}, {up:d}, c.format);",
         ]
     lines.append(
-        f"rq_u32 scale = rq_encode((rq_u32)rq_size(rq_nan_to_zero({_expression(tree, recipe)})), c);"
+        f"rq_u32 scale = rq_encode((rq_u32)rq_size(rq_nan_to_zero({render_expression(tree, recipe)})), c);"
     )
     if recipe.zero_scale is not None:
         lines.append(f"scale = scale ? scale : rq_encode({_word(recipe.zero_scale)}u, c);")
@@ -182,7 +182,7 @@ def _scale_steps(recipe: Recipe) -> list[str]:
 
 def _render_scales(recipe: Recipe) -> list[str]:
     def optional(text: str | None) -> str:
-        return _expression(parse(text), recipe) if text else "RQ_ONE"
+        return render_expression(parse(text), recipe) if text else "RQ_ONE"
 
     fmt = recipe.scale_format
     value = (

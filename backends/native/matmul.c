@@ -19,8 +19,8 @@ RQ_FN const void *rq_row_of(const rq_stack *s, rq_i64 matrix, rq_i64 row, rq_i64
   return (const void *)(__UINTPTR_TYPE__)(s->address + (matrix * s->strides[0] + row * s->strides[1]) * width);
 }
 
-RQ_FN rq_vector rq_vector_of(const rq_operand *x, rq_i64 matrix, rq_i64 row, rq_i64 width) {
-  const rq_vector v = {
+RQ_FN rq_dot_row rq_vector_of(const rq_operand *x, rq_i64 matrix, rq_i64 row, rq_i64 width) {
+  const rq_dot_row v = {
       rq_row_of(&x->elements, matrix, row, width), rq_row_of(&x->scales, matrix, row, 1), rq_row_of(&x->factors, matrix, row, 4),
       x->elements.strides[2], x->scales.strides[2], x->factors.strides[2]};
   return v;

@@ -21,11 +21,11 @@ from .casts import decode
 _RESULTS_AT_ONCE = 2**16
 
 
-def _factors(tree: Tree, power: int = 1) -> Iterator[tuple[Tree, int]]:
+def factors_of(tree: Tree, power: int = 1) -> Iterator[tuple[Tree, int]]:
     """The leaves of a product, each with 1 if it multiplies and -1 if it divides."""
     if isinstance(tree, Call):
-        yield from _factors(tree.arguments[0], power)
-        yield from _factors(tree.arguments[1], -power if tree.function == "/" else power)
+        yield from factors_of(tree.arguments[0], power)
+        yield from factors_of(tree.arguments[1], -power if tree.function == "/" else power)
     else:
         yield tree, power
 
@@ -33,7 +33,7 @@ def _factors(tree: Tree, power: int = 1) -> Iterator[tuple[Tree, int]]:
 def tensor_factor(q: QuantizedTensor) -> Fraction:
     """G: the recipe's `decode` at q = S = 1, in real arithmetic (§6.3)."""
     recipe, factor, steps = q.recipe, Fraction(1), Steps(q.recipe, FLOAT32, q.global_scale, q.amax)
-    leaves = list(_factors(parse(recipe.decode)))
+    leaves = list(factors_of(parse(recipe.decode)))
     if [power for leaf, power in leaves if leaf == Symbol("S")] != [1]:
         raise InvalidValueError(
             f"a dot product needs S to multiply once, and recipe {show(recipe.name)} "

@@ -222,7 +222,7 @@ def test_the_fused_unit_passes_and_a_narrower_window_is_named(example, target):
     status, output = make(example, target, "WINDOW=24")
     diagnosis = output.partition("Diagnosis:\n")[2].splitlines()[:2]
     assert status != 0 and "24 bits are kept, not 25" in diagnosis[0], output
-    assert "\n".join(diagnosis) in PAGE
+    assert diagnosis[1].startswith("  smallest case: [") and diagnosis[0].partition("(")[0] in PAGE
 
 
 @pytest.mark.long

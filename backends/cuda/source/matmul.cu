@@ -1,7 +1,7 @@
 /* A matrix product, one thread a result. The arithmetic is product::rq_dot, from kernels/products.h. */
 
 /* An operand's arrays are [along K, every row of every matrix], so that neighbouring threads read neighbouring items. */
-RQ_FN product::rq_vector rq_row(const void *elements, int size, const rq_u8 *scales, const rq_u32 *factors, rq_index rows, rq_index row) {
+RQ_FN product::rq_dot_row rq_row(const void *elements, int size, const rq_u8 *scales, const rq_u32 *factors, rq_index rows, rq_index row) {
   return {(const char *)elements + row * size, scales ? scales + row : scales, factors ? factors + row : factors, rows, rows, rows};
 }
 
