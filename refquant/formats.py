@@ -204,9 +204,9 @@ OTHER_ML_DTYPES = {
 
 
 def find_format(name: str) -> Format | None:
-    """The built-in format with this name or ml_dtypes name, in any letter case."""
+    """The built-in format with this name, its ml_dtypes name or its name in MX 1.1, in any letter case."""
     key = name.lower()
-    return FORMATS.get(ML_DTYPES_NAMES.get(key, key))
+    return FORMATS.get("e8m0" if key == "ue8m0" else ML_DTYPES_NAMES.get(key, key))
 
 
 FormatLike: TypeAlias = str | os.PathLike[str] | Format

@@ -47,7 +47,10 @@ def plain_recipes() -> Mapping[str, Recipe]:
 @cache
 def catalog() -> Mapping[str, Recipe]:
     """Every built-in recipe by name: the plain ones, then other libraries' variants."""
-    return _read_catalog("variants.toml", plain_recipes())
+    recipes = plain_recipes()
+    for file in ("variants.toml", "serving.toml", "mx_1_1.toml"):
+        recipes = _read_catalog(file, recipes)
+    return recipes
 
 
 def _read_file(path: Path) -> Recipe | Format:

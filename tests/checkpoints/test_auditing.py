@@ -82,7 +82,11 @@ def test_gpt_oss_matches_either_way_round(audit):
 
 def test_recipes_that_cannot_be_told_apart_are_tied(audit):
     result = audit(peer("compressed-tensors-mxfp4"))
-    assert result.common_recipes == ["mxfp4@compressed-tensors-0.21", "mxfp4@torchao-0.18-even"]
+    assert result.common_recipes == [
+        "mxfp4@compressed-tensors-0.21",
+        "mxfp4@torchao-0.18-even",
+        "mxfp4@ocp-1.1",
+    ]
 
 
 def test_our_own_layout_in_every_recipe(audit):

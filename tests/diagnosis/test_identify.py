@@ -12,7 +12,9 @@ X = RECORDED["input/bf16_0"].view(BF16)
 
 @pytest.mark.parametrize("name", NAMES)
 def test_the_recorded_recipe_ranks_first(name):
-    matches = rq.identify(X, RECORDED[f"{name}/bf16_0/codes"], RECORDED[f"{name}/bf16_0/scales"])
+    key = "bf16_0" if f"{name}/bf16_0/codes" in RECORDED else "bf16_ties"
+    x = RECORDED[f"input/{key}"].view(BF16)
+    matches = rq.identify(x, RECORDED[f"{name}/{key}/codes"], RECORDED[f"{name}/{key}/scales"])
     assert matches[0].mismatches == 0
     assert name in (matches[0].recipe.name, *matches[0].tied)
     assert [m.mismatches for m in matches] == sorted(m.mismatches for m in matches)

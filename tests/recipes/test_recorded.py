@@ -10,16 +10,18 @@ import refquant as rq
 from refquant.recipes import catalog
 from tests.helpers import BF16, DATA, assert_same_bits
 
-with np.load(DATA / "recorded_recipes.npz") as archive:
-    RECORDED = dict(archive)
+RECORDED = {}
+for file in ("recorded_recipes.npz", "recorded_serving.npz"):
+    with np.load(DATA / file) as archive:
+        RECORDED |= archive
 NAMES = sorted({key.split("/")[0] for key in RECORDED} - {"input"})
 
 
 def test_every_variant_has_a_recording_and_its_provenance():
-    assert len(NAMES) == 26
+    assert len(NAMES) == 35
     for name, recipe in catalog().items():
         if "@" in name:
-            assert name in NAMES
+            assert (name in NAMES) == (recipe.evidence == "run")
             assert recipe.library and recipe.version and recipe.evidence and recipe.deviations
 
 

@@ -67,6 +67,7 @@ def test_ordinary_vectors_tell_every_two_recipes_apart(dtype):
             make_signature(other, dtype=dtype)
             for other in catalog().values()
             if other is not one
+            and {one.name, other.name} != {"mxfp4@ocp-1.1", "mxfp4@torchao-0.18-even"}  # one rule
             and (other.element, other.block, other.scale_format) == (one.element, one.block, one.scale_format)
         ]
         for batch in batches(make_signature(one, dtype=dtype)) if rivals else ():
