@@ -214,14 +214,20 @@ def _patterns(sample: Sample, field: Field, run: Trace) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Stage:
-    """One field of a sample. `hooked` are the stages of the trace at which a fault may be looked for."""
+    """One field of a sample. `hooked` are the stages of the trace at which a fault may be looked for.
+
+    source: the vectors that these few stand for, from which a fault with many numbers is measured.
+    """
 
     sample: Sample
     field: Field
     hooked: tuple[str, ...] = ()
+    source: "Stage | None" = None
 
-    def take(self, rows: Array) -> "Stage":
-        return Stage(self.sample.take(rows), self.field, self.hooked)
+    def take(self, rows: Array, for_all: bool = False) -> "Stage":
+        return Stage(
+            self.sample.take(rows), self.field, self.hooked, self.source or self if for_all else None
+        )
 
     def some(self, wrong: Array, elements: int, others: int) -> Array:
         """Evenly spread rows with about that many elements: those with a `wrong` lane, and the others."""

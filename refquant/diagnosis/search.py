@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
 from ..floats import Array, bits_of
 from ..vectors.draws import Draws
 from .conditions import ORDINARY, Condition, fit_conditions, holds, lie_apart
-from .faults import hypotheses
+from .faults import hypotheses, slips
 from .naming import nearest
 from .sample import RESULT, Fault, Stage
 
@@ -58,13 +59,18 @@ def _everywhere(causes: Sequence[Cause]) -> list[Fault]:
     return [cause.fault for cause in causes if not cause.conditions]
 
 
+@lru_cache(maxsize=6)
+def _patterns(stage: Stage, *faults: Fault) -> Array:
+    return stage.predict(faults)[1]
+
+
 def predict(stage: Stage, causes: Sequence[Cause]) -> Array:
     """What a target with all these causes gives."""
     base = _everywhere(causes)
-    patterns = plain = stage.predict(base)[1] if base else stage.reference[1]
+    patterns = plain = _patterns(stage, *base) if base else stage.reference[1]
     for cause in causes:
         if cause.conditions:
-            altered = stage.predict([*base, cause.fault])[1]
+            altered = _patterns(stage, *base, cause.fault)
             patterns = np.where(holds(cause.conditions, stage) & (altered != plain), altered, patterns)
     return patterns
 
@@ -183,12 +189,20 @@ def _search(stage: Stage, only: Collection[str] | None = None) -> tuple[list[Cau
             )
         return known[key]
 
-    attempts = [_greedy(stage, finalists, loose=False, tables=False)]
-    for loose, tables in ((True, False), (False, True)):
+    def after_a_slip(causes: Sequence[Cause], wrong: Array) -> list[Fault]:
+        return finalists(causes, wrong) if causes else slips(stage, only)
+
+    attempts = []
+    for source, loose, tables in (
+        (finalists, False, False),
+        (after_a_slip, False, False),
+        (finalists, True, False),
+        (finalists, False, True),
+    ):
+        attempts.append(_greedy(stage, source, loose, tables))
         causes, whole = attempts[-1]
         if whole and _cost(causes) < _TABLE:
             break
-        attempts.append(_greedy(stage, finalists, loose, tables))
     if whole_ones := [causes for causes, whole in attempts if whole]:
         return min(whole_ones, key=_cost), True
     return [cause for cause in attempts[0][0] if _stands_alone(stage, cause)][:1], False
@@ -205,7 +219,7 @@ def _fitted(stage: Stage, only: Collection[str] | None = None) -> tuple[list[Cau
     """`_search` for many vectors: on a few, and again with those that its causes get wrong."""
     rows = stage.some(stage.wrong, _SEARCHED, _SEARCHED)
     for _ in range(_REFITS):
-        causes, whole = _search(stage.take(rows), only)
+        causes, whole = _search(stage.take(rows, for_all=True), only)
         left = stage.differ(predict(stage, causes), stage.actual)
         if not whole:
             left &= np.any([acts(stage, causes, cause) for cause in causes], axis=0)

@@ -1,7 +1,7 @@
 """Every fault that may be tried on a stage."""
 
 import dataclasses
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 from ...floats import Array
 from ...formats import Format
@@ -9,7 +9,7 @@ from ...recipes import Recipe
 from ..naming import other_schemes
 from ..sample import RESULT, Fault, Stage
 from ..variations import EXPRESSION_WORDS
-from . import arithmetic, assembly, casts, decoding, maxima, patterns, scales
+from . import applied, arithmetic, assembly, casts, decoding, maxima, patterns, scales, slipped
 from .measuring import Measurements
 
 # The stage of the trace at which each field of a scheme acts.
@@ -21,7 +21,9 @@ _ACTS_AT = {
     "decode": "values",
 }
 _MEASURED = [
-    measure for kind in (casts, assembly, scales, maxima, decoding, patterns) for measure in kind.MEASURED
+    measure
+    for kind in (casts, assembly, scales, maxima, decoding, applied, patterns)
+    for measure in kind.MEASURED
 ]
 
 
@@ -69,9 +71,23 @@ def hypotheses(
     faults = list(_changed_schemes(stage))
     for fault in arithmetic.known_faults(stage):
         faults.append(dataclasses.replace(fault, mechanism=fault.stage not in ("codes", "scale")))
-    for measure in _MEASURED:
+    return _wanted(seen, faults, _MEASURED, only)
+
+
+def slips(stage: Stage, only: Collection[str] | None) -> list[Fault]:
+    """The slips in a usual design that come nearest to the target's answers."""
+    return _wanted(Measurements(stage, *stage.reference, stage.wrong), [], slipped.SLIPPED, only)
+
+
+def _wanted(
+    seen: Measurements,
+    faults: list[Fault],
+    measures: Sequence[Callable[[Measurements], Iterator[Fault]]],
+    only: Collection[str] | None,
+) -> list[Fault]:
+    for measure in measures:
         if only is None or any(family.partition(":")[0] == measure.__name__ for family in only):
             for fault in measure(seen):
                 faults.append(dataclasses.replace(fault, family=f"{measure.__name__}:{fault.family}"))
     wanted = (fault for fault in faults if only is None or (fault.family or fault.words) in only)
-    return [fault for fault in wanted if fault.changes or fault.stage in (RESULT, *stage.hooked)]
+    return [fault for fault in wanted if fault.changes or fault.stage in (RESULT, *seen.stage.hooked)]

@@ -147,20 +147,26 @@ def _measured_tables(fmt: Format, noun: str, found: Array, scaled: bool) -> Iter
 
 
 def _measure(seen: Measurements, keys: Array, rest: Array, fmt: Format) -> Array:
-    """The value of each code among `keys`, where the product's `rest` is a power of two near 1."""
+    """The value of each code among `keys`, best where the product's `rest` is a power of two near 1."""
     values, found = seen.field.values(seen.stage.actual), code_values(fmt).copy()
     keys, rest = np.broadcast_to(keys, values.shape), np.broadcast_to(rest, values.shape)
     fraction, exponent = np.frexp(rest)
-    distance = np.where(seen.usable & (fraction == 0.5), np.abs(exponent - 1), 99)
+    exact = fraction == 0.5
+    distance = np.where(
+        seen.usable & np.isfinite(rest) & (rest != 0), np.abs(exponent - 1) + 16 * ~exact, 999
+    )
     for code in np.unique(keys[seen.wrong]):
         own = keys == code
-        if (least := distance[own].min()) < 16:
+        if (least := distance[own].min()) < 100:
             own &= distance == least
-            found[code] = np.uint32(commonest(bits_of(values[own] / rest[own]))[0]).view(FLOAT32)
+            ratios = bits_of(values[own] / rest[own])
+            # A rounded product leaves the last bits in doubt.
+            ratios = np.where(exact[own] | np.isnan(values[own]), ratios, ratios + 8 >> 4 << 4)
+            found[code] = np.uint32(commonest(ratios)[0]).view(FLOAT32)
     return found
 
 
-def _with_elements(table: Array, values: Array, run: Trace) -> Array:
+def with_elements(table: Array, values: Array, run: Trace) -> Array:
     q = table[run["codes"]]
     found = run.steps.value(run.scheme.decode, q=q, S=run["S"]) if "S" in run.stages else q
     return np.where(np.isnan(found) & np.isnan(values), values, narrow(found, values.dtype))
@@ -183,7 +189,7 @@ def value_tables(seen: Measurements) -> Iterator[Fault]:
             )
         for words, cost, family, table in found:
             yield Fault(
-                words, cost, "values", partial(_with_elements, table), family=f"code {family}", mechanism=True
+                words, cost, "values", partial(with_elements, table), family=f"code {family}", mechanism=True
             )
     if scale and "S" in hooked:
         found = list(_known_tables(scale, "scale"))

@@ -1,0 +1,127 @@
+"""The divisor that the elements really meet, measured from their codes."""
+
+from collections.abc import Iterator
+from functools import lru_cache, partial
+
+import numpy as np
+
+from ...floats import FLOAT32, FLT_MAX, Array
+from ...formats import Format
+from ...reference.casts import code_values
+from ...reference.trace import Hook, Trace
+from ..sample import RESULT, Fault, Stage
+from .casts import levels_of
+from .measuring import Measurements, commonest, number, simplest
+
+_SLACK = 2.0**-22  # for the roundings of a product and a quotient
+_TIGHT = 1.05
+_FAR = 2.0**300
+
+
+def quotients(scales: Array, run: Trace, guard: str = "none") -> Array:
+    """The elements over float64 scales. `guard` is what a divisor must be, or else it gives signed zeros."""
+    if run["g"] is not None:
+        scales = (scales.astype(FLOAT32) * run["g"]).astype(np.float64)
+    if guard != "none":
+        scales = np.where(scales > 0 if guard == "positive" else scales != 0, scales, np.inf)
+    y: Array = (run["x"] / scales).astype(FLOAT32)
+    return y
+
+
+def _divided(table: Array, guard: str, no_number: int, codes: Array, run: Trace) -> Array:
+    scales = table[run["scale"]]
+    y = quotients(scales, run, guard)
+    found = np.where(np.isnan(y), np.uint8(no_number), run.steps.round_elements(y, run["S"]))
+    return np.where(np.isnan(run["S"]), codes, found)
+
+
+def applied_as(seen: Measurements, table: Array) -> Iterator[Hook]:
+    """The codes if each scale has its value in `table`, for each way to treat a divisor of zero."""
+    undefined = np.isnan(quotients(table[seen.run["scale"]], seen.run)) & seen.usable
+    no_number = commonest(seen.stage.actual[undefined])[0] if undefined.any() else 0
+    return (partial(_divided, table, guard, no_number) for guard in ("nonzero", "none", "positive"))
+
+
+def _bounds(stage: Stage, fmt: Format) -> tuple[Array, Array, Array]:
+    """For each scale code: the least and the greatest size that gives the target's codes, and the sign."""
+    run, levels = stage.reference[0], levels_of(fmt)[: fmt.max_code + 1]
+    g = np.float64(1) if run["g"] is None else run["g"].astype(np.float64)
+    values, sizes = code_values(fmt)[stage.actual], np.abs(run["x"]) / g
+    # Where the divisor is subnormal in float32, its own rounding would blur the bounds.
+    counted = stage.sample.facts["usable"][:, None] & (sizes > 0) & np.isfinite(values)
+    counted &= (g > 2.0**-100) | (run["g"] is None)
+    edges = np.concatenate([[0], (levels[:-1] + levels[1:]) / 2, [np.inf]])
+    steps = np.searchsorted(levels, np.abs(code_values(fmt))).clip(max=fmt.max_code)[stage.actual]
+    rows = (
+        np.where(counted, sizes / edges[steps + 1], 0).max(axis=1),
+        np.where(counted, sizes / edges[steps], np.inf).min(axis=1),
+        (counted * (values != 0) * np.where(np.signbit(values) == np.signbit(run["x"]), 1, -1)).sum(axis=1),
+    )
+    low, high, codes = np.zeros(256), np.full(256, np.inf), run["scale"][:, 0]
+    np.maximum.at(low, codes, rows[0])
+    np.minimum.at(high, codes, rows[1])
+    return low * (1 - _SLACK), high * (1 + _SLACK), np.where(np.bincount(codes, rows[2], 256) < 0, -1, 1)
+
+
+@lru_cache(maxsize=1)
+def _measured(stage: Stage) -> tuple[Array, Array] | None:
+    """The value of each scale code, if one fits all its elements, and the codes that were pinned down."""
+    recipe = stage.sample.batch.signature.recipe
+    assert recipe.scale_format
+    table = code_values(recipe.scale_format).astype(np.float64)
+    low, high, signs = (each[: len(table)] for each in _bounds(stage, recipe.element))
+    if (low > high).any():
+        return None
+    moved = np.flatnonzero((table < low) | (table > high) | (signs[: len(table)] < 0))
+    far = _FAR if not recipe.global_scale else float(FLT_MAX)
+    for code in moved:
+        inside = simplest(low[code] or min(high[code], 1) / far, high[code]) if high[code] < np.inf else far
+        table[code] = signs[code] * inside
+    return table, moved[high[moved] <= _TIGHT * low[moved]]
+
+
+def applied_scales(seen: Measurements) -> Iterator[Fault]:
+    """The cast is right, and each stored scale stands for one other divisor."""
+    signature = seen.stage.sample.batch.signature
+    if seen.field.name != "codes" or signature.is_cast or "S" not in seen.stage.hooked or seen.run.noise:
+        return
+    recipe = signature.recipe
+    if not recipe.scale_format or recipe.element.is_integer or recipe.rounding != "ties_even":
+        return
+    if (found := _measured(seen.stage.source or seen.stage)) is None or not len(found[1]):
+        return
+    (table, pinned), right = found, code_values(recipe.scale_format)
+    shown = np.sort(pinned[np.argsort(np.abs(np.log2(right[pinned])), kind="stable")[:3]])
+    listed = ", ".join(f"{code:02X} as {number(table[code])}, not {number(right[code])}" for code in shown)
+    words = f"the cast is right, but the scale is misread where the elements are divided by it: {listed}"
+    more = ", and others" * bool((np.isfinite(right) & (table != right)).sum() > len(shown))
+    yield from (Fault(words + more, 6, RESULT, hook, mechanism=True) for hook in applied_as(seen, table))
+
+
+def _with_epsilon(epsilon: float, floor: bool, y: Array, run: Trace) -> Array:
+    divisor = run["S"] if run["g"] is None else run["S"] * run["g"]
+    divisor = np.maximum(divisor, np.float32(epsilon)) if floor else divisor + np.float32(epsilon)
+    return np.where(np.isnan(divisor), y, run["x"] / divisor)
+
+
+def _padded(epsilon: float, value: Array, _: Trace) -> Array:
+    return value + np.float32(epsilon)
+
+
+def epsilons(seen: Measurements) -> Iterator[Fault]:
+    """A small number that is added to amax, A, g, the scale or the divisor, or that is their floor."""
+    if seen.stage.sample.batch.signature.is_cast or seen.run.input is None or seen.field.kind is None:
+        return
+    usual = {f"1e-{k}": 10.0**-k for k in (*range(3, 13), 15, 16, 20, 24, 30, 35, 38)}
+    usual |= {f"2^-{k}": 2.0**-k for k in (10, 14, 23, 24, 52, 126)}
+    places = {"global": {"A": "A", "g": "g"}, "scales": {"a": "amax", "t": "the unrounded scale"}}
+    for text, epsilon in usual.items():
+        for stage, what in places.get(seen.field.name, {}).items():
+            words = f"{text} is added to {what}"
+            yield Fault(words, 1.9, stage, partial(_padded, epsilon), family=words, mechanism=True)
+        for floor in (False, True) if seen.field.per == "element" else ():
+            words = f"the divisor is at least {text}" if floor else f"{text} is added to the divisor"
+            yield Fault(words, 1.9, "y", partial(_with_epsilon, epsilon, floor), family=words, mechanism=True)
+
+
+MEASURED = (applied_scales, epsilons)
