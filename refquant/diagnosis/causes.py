@@ -11,6 +11,7 @@ from ..formats import Cast
 from ..recipes import Recipe
 from ..recipes.recipe import FIELDS
 from .naming import other_schemes
+from .places.tiles import other_tiling
 from .probes import LiveTarget, ask_again
 from .sample import Fault, Sample, Stage, take_sample
 from .smallest import smallest_case
@@ -72,14 +73,14 @@ def _as_a_scheme(diagnosis: Diagnosis, live: LiveTarget | None) -> Cast | Recipe
 
 
 def _not_finite(diagnosis: Diagnosis, live: bool) -> None:
-    """Blocks with a NaN or an infinity. They get a cause if one gives them all, and nothing else is wrong."""
+    """Blocks with a NaN or an infinity. They get causes if two give them all, and nothing else is wrong."""
     sample, signature = diagnosis.sample, diagnosis.sample.batch.signature
     if not (failing := sample.facts["special"] & sample.facts["failing"]).any() or diagnosis.misplaced:
         return
     if not diagnosis.stages and not diagnosis.explained and sample.rules.standard != "mx-1.1":
         apart = Diagnosis(sample.using(sample.facts["usable"] | sample.facts["special"]))
         split_by_stage(apart, live)
-        if apart.whole and len(apart.explained) == 1:
+        if apart.whole and 0 < len(apart.explained) <= 2:
             diagnosis.explained, diagnosis.stages = apart.explained, apart.stages
             return
     name = "scales" if "scales" in sample.actual else signature.results[0].name
@@ -106,6 +107,10 @@ def _moved_bytes(diagnosis: Diagnosis) -> None:
     wrong, padding = actual != due, ~due.any(axis=0)
     if not wrong[:, ~padding].any() and len(held := np.unique(actual[:, padding])) == 1:
         diagnosis.add(f"the padding is {held[0]:02X}, not 00", wrong.any(axis=1))
+        return
+    matrices = sample.batch.data["scales"].reshape(-1, *sample.batch.signature.shape)
+    if words := other_tiling(matrices, actual):
+        diagnosis.add(words, wrong.any(axis=1))
         return
     moved = (np.sort(actual, axis=1) == np.sort(due, axis=1)).all()
     what = "the right bytes lie in another order" if moved else "bytes differ"
@@ -145,10 +150,7 @@ def _lines(
     tally.follows = diagnosis.follows
     yield from diagnosis.lines()
     if alone and (live or not diagnosis.misplaced):
-        by_itself = bool(diagnosis.explained) and not any(
-            " takes in " in words for words in diagnosis.explained
-        )
-        yield smallest_case(tally, live, diagnosis.whole and by_itself)
+        yield smallest_case(tally, live, diagnosis.by_itself)
 
 
 def diagnose(

@@ -161,6 +161,10 @@ def _features(stage: Stage) -> Iterator[Feature]:
     if across.max() > 1 and field.per != "tensor":
         yield Feature("in a call's row of blocks", index // across, 2.5, str)
         yield Feature("in a row's block", index % across, 2.5, str)
+        count = sample.facts["count"][:, None]
+        yield Feature("in a call's last block", index == count - 1, 2.4)
+        yield Feature("in a call's last row", index >= count - across, 2.45)
+        yield Feature("in a row's last block", index % across == across - 1, 2.45)
 
 
 @lru_cache(maxsize=4)
@@ -170,6 +174,11 @@ def features(stage: Stage) -> dict[str, Feature]:
 
 def _values(stage: Stage, name: str) -> Array:
     return np.broadcast_to(features(stage)[name].values, stage.actual.shape)
+
+
+@lru_cache(maxsize=1)
+def _flattened(stage: Stage) -> dict[str, Array]:
+    return {name: _values(stage, name).ravel() for name in features(stage)}
 
 
 def holds(conditions: tuple[Condition, ...], stage: Stage) -> Array:
@@ -217,11 +226,12 @@ def _around(feature: Feature, good: Array) -> Iterator[Condition]:
 
 def _cleanest_span(feature: Feature, good: Array, bad: Array) -> Condition | None:
     """The span with the most of `good` and none of `bad`."""
-    walls, inside = np.unique(bad), good[~np.isin(good, bad)]
-    if not len(inside):
+    walls, good = np.sort(bad), np.sort(good)
+    gaps = np.searchsorted(walls, good)
+    clear = walls[gaps.clip(max=len(walls) - 1)] != good
+    if not clear.any():
         return None
-    gaps = np.searchsorted(walls, inside)
-    chosen = inside[gaps == np.bincount(gaps).argmax()]
+    chosen = good[clear & (gaps == np.bincount(gaps[clear]).argmax())]
     return _span(feature, int(chosen.min()), int(chosen.max()))
 
 
@@ -247,8 +257,8 @@ def fit_conditions(stage: Stage, mended: Array, spoiled: Array, sizes: bool) -> 
     if not spoiled.any():
         return ()
     known = {name: feature for name, feature in features(stage).items() if sizes or not feature.is_size}
-    at_good, at_bad = np.nonzero(mended), np.nonzero(spoiled)
-    good, bad = ({name: _values(stage, name)[at] for name in known} for at in (at_good, at_bad))
+    flat, places = _flattened(stage), (np.flatnonzero(mended), np.flatnonzero(spoiled))
+    good, bad = ({name: flat[name].take(at) for name in known} for at in places)
     if whole := _separating(known, good, bad):
         return whole
     parts = [

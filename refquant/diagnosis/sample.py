@@ -1,6 +1,7 @@
 """What a target answered, as one table of vectors, and one stage of it under a model."""
 
 import dataclasses
+import enum
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -23,6 +24,21 @@ from ..vectors.signature import Field
 RESULT = "result"  # in place of a stage: the hook alters the patterns of the field under study
 
 
+class Trait(enum.Flag):
+    """What the search and the report must know about a fault."""
+
+    NONE = 0
+    MECHANISM = (
+        enum.auto()
+    )  # in a narrow range of sizes it looks like many others, so it is not claimed for one
+    LITERAL = enum.auto()  # it states what the target gives, and guesses at no mechanism
+    TELLING = enum.auto()  # it says something even where it gives only one or two sizes
+    SWEEPING = enum.auto()  # it speaks of every result, so a later cause is an exception to it
+    OTHER_FORMAT = enum.auto()
+    OTHER_SPECIALS = enum.auto()  # the other format has other codes for NaN or infinity
+    NOT_ALONE = enum.auto()  # a vector's results depend on other vectors
+
+
 @dataclass(frozen=True, eq=False)
 class Fault:
     """A hypothesis: some fields of the scheme changed, or a hook on one stage of the trace.
@@ -36,9 +52,7 @@ class Fault:
     hook: Hook | None = None
     changes: dict[str, Any] = field(default_factory=dict)
     family: str = ""  # the same for all that one measurement can give; by default the words
-    mechanism: bool = (
-        False  # in a narrow range of sizes it looks like many others, so it is not claimed for one
-    )
+    traits: Trait = Trait.NONE
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,10 +66,12 @@ class Calls:
 class Sample:
     """Vectors from many calls, each with its own g. `facts` and `given` have an entry for each vector.
 
-    facts: `call`, `index`, `count` and `across`, its place in a call; whether it is `failing`, `usable` by a
-    model, `special` in that no standard fixes its results, and `asked` for by the diagnosis; and
-    `open <field>`, whether the run accepts what it has there as an open choice; `amax of <neighbours>`.
+    facts: `call`, `index`, `count` and `across`, its place in a call; its place as a `vector` of the run, and
+    its `row` in `everything`; whether it is `failing`, `usable` by a model, `special` in that no standard
+    fixes its results, and `asked` for by the diagnosis; `open <field>`, whether the run accepts what it has
+    there as an open choice; and `amax of <neighbours>`.
     given: stages of the trace that are known, such as A where the target derived g from it.
+    everything: the operands and the right results of all the vectors, of which these may be a few.
     """
 
     batch: Batch
@@ -63,6 +79,7 @@ class Sample:
     facts: Arrays
     given: Arrays
     rules: Rules
+    everything: Arrays
     calls: Calls | None = None
 
     def __len__(self) -> int:
@@ -75,7 +92,7 @@ class Sample:
         actual, facts, given = (
             {k: v[rows] for k, v in arrays.items()} for arrays in (self.actual, self.facts, self.given)
         )
-        return Sample(self.batch.take(rows), actual, facts, given, self.rules, self.calls)
+        return Sample(self.batch.take(rows), actual, facts, given, self.rules, self.everything, self.calls)
 
 
 def _facts(found: Evidence, rules: Rules, call: int, start: int, across: int, asked: bool) -> Arrays:
@@ -88,6 +105,7 @@ def _facts(found: Evidence, rules: Rules, call: int, start: int, across: int, as
     facts: dict[str, Any] = {
         "call": call,
         "index": start + np.arange(count),
+        "vector": found.vector + np.arange(count),
         "across": across,
         "asked": asked,
     }
@@ -108,7 +126,19 @@ def _neighbours(batch: Batch, facts: Arrays) -> Arrays:
     def running(starts: Array) -> Array:
         return np.maximum.accumulate(np.cumsum(starts) << 32 | amax).astype(np.uint32)
 
-    return {
+    def among(group: Array) -> Array:
+        keys = np.unique(facts["call"].astype(np.int64) << 32 | group, return_inverse=True)[1]
+        largest = np.zeros(len(keys), np.uint32)
+        np.maximum.at(largest, keys, amax)
+        return np.asarray(largest[keys])
+
+    r, c = np.divmod(index, facts["across"])
+    larger = {"its whole row": r, "its whole column": c, "the whole call": 0 * r}
+    for n in (2, 4, 8):
+        larger[f"a group of {n} blocks"] = index // n
+        larger[f"a group of {n} blocks in its row"] = r * facts["across"] + c // n
+    larger["a group of 2 blocks in its column"] = r // 2 * facts["across"] + c
+    return {words: among(group) for words, group in larger.items()} | {
         "the block before": np.roll(amax, 1) * ~first,
         "the block after": np.roll(amax, -1) * ~last,
         "the element before the block": np.roll(sizes[:, -1], 1) * ~first,
@@ -148,6 +178,7 @@ def take_sample(
         if all(name in part for part in parts)
     }
     facts["count"] = np.bincount(facts["call"])[facts["call"]]
+    facts["row"] = np.arange(len(facts["call"]))
     names = [name for name in everything[0].actual if all(name in found.actual for found in everything)]
     actual = {name: np.concatenate([found.actual[name] for found in everything]) for name in names}
     batch, given, calls = Batch.join([found.batch for found in everything]), {}, None
@@ -163,7 +194,7 @@ def take_sample(
         given["A"] = np.concatenate(own)[:, None]
         if across and batch.signature.stacks:
             calls = Calls([_matrix(found.batch, across(len(found.batch))) for found in everything])
-    return Sample(batch, actual, facts, given, rules, calls)
+    return Sample(batch, actual, facts, given, rules, batch.data, calls)
 
 
 def canonical(patterns: Array, field: Field) -> Array:

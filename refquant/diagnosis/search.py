@@ -11,13 +11,13 @@ from ..vectors.draws import Draws
 from .conditions import ORDINARY, Condition, fit_conditions, holds, lie_apart
 from .faults import hypotheses, slips
 from .naming import nearest
-from .sample import RESULT, Fault, Stage
+from .sample import RESULT, Fault, Stage, Trait
 
 MAX_CAUSES = 3
 _SCREENED, _SEARCHED = 2**12, 2**15  # elements, of wrong vectors and of right ones
 _FINALISTS = 8
 _REFITS = 5
-_LITERAL = ("constants:", "ranges:", "tables:", "value_tables:code codes", "value_tables:scale codes")
+_PLENTY = 256  # wrong vectors in one half, from which on the other half will suggest nothing new
 _TABLE = 5  # from this cost on, a fault is a table of results, which any mechanism goes before
 
 
@@ -98,7 +98,7 @@ def _finalists(stage: Stage, causes: Sequence[Cause], wrong: Array, faults: Sequ
 
 def _gives_little(stage: Stage, fault: Fault, mended: Array) -> bool:
     """Whether a fault only gives one or two sizes, as by saturating, which any number of others would too."""
-    if stage.field.kind is None or fault.family.startswith((*_LITERAL, "bits:", "block_maxima:")):
+    if stage.field.kind is None or fault.traits & (Trait.LITERAL | Trait.TELLING):
         return False
     return len(np.unique(np.abs(stage.field.values(stage.actual[mended])))) <= 2
 
@@ -113,30 +113,33 @@ def _options(
         stage.differ(current, stage.actual),
     )
     earlier = stage.differ(current, stage.reference[1])
+    least = wrong.sum()
     for fault in faults:
         if (patterns := _tried(stage, [*base, fault])) is None:
             continue
         acts, off = stage.differ(patterns, plain), stage.differ(patterns, stage.actual)
         mended, spoiled = acts & wrong & ~off, acts & off
-        if not mended.any():
+        if not mended.any() or wrong.sum() - mended.sum() > least:
             continue
         # No unit has another format in part, and other specials fit too much to be one cause of several.
-        if fault.changes.keys() & {"format", "element"} and (
-            spoiled.any() or ("NaN" in fault.words and off.any())
+        if Trait.OTHER_FORMAT in fault.traits and (
+            spoiled.any() or (Trait.OTHER_SPECIALS in fault.traits and off.any())
         ):
             continue
         # Changes to the bits of a result could be piled up to fit anything.
         if loose and 0 < spoiled.sum() < mended.sum() * (1 / 4 if fault.stage == RESULT else 2):
             yield Cause(fault), np.where(acts, off, wrong)
-        conditions = fit_conditions(stage, mended, spoiled, not fault.mechanism)
+        conditions = fit_conditions(stage, mended, spoiled, Trait.MECHANISM not in fault.traits)
         # Where an earlier cause is wrong, what the target gives may be stated, but no mechanism guessed.
-        patches = conditions and (mended & earlier).any() and not fault.family.startswith(_LITERAL)
+        patches = conditions and (mended & earlier).any() and Trait.LITERAL not in fault.traits
         if conditions and fault.cost >= 1.5 and _gives_little(stage, fault, mended):
             continue
-        if conditions and causes and fault.mechanism and mended.any(axis=1).sum() < 16:
+        if conditions and causes and Trait.MECHANISM in fault.traits and mended.any(axis=1).sum() < 16:
             continue  # some condition fits any few results
         if conditions is not None and not patches:
-            yield Cause(fault, conditions), wrong & ~(mended & holds(conditions, stage))
+            left = wrong & ~(mended & holds(conditions, stage))
+            least = min(least, left.sum())
+            yield Cause(fault, conditions), left
 
 
 def _greedy(stage: Stage, finalists: _Finalists, loose: bool, tables: bool) -> tuple[list[Cause], bool]:
@@ -157,7 +160,9 @@ def _greedy(stage: Stage, finalists: _Finalists, loose: bool, tables: bool) -> t
             if c.family != first.family and not c.conditions and (rest == left).all()
         ]
         causes.append(Cause(first.fault, first.conditions, tuple(w for w in alike if w != first.fault.words)))
-        wrong = stage.differ(predict(stage, causes), stage.actual)
+        before, wrong = wrong.sum(), stage.differ(predict(stage, causes), stage.actual)
+        if not loose and 8 * wrong.sum() > 7 * before:
+            break  # the best mends so little that two more will not mend the rest
     return causes, not wrong.any()
 
 
@@ -274,6 +279,8 @@ def find_causes(stage: Stage, live: bool) -> list[Cause]:
         if not found_on.wrong.any():
             continue
         found, _ = _fitted(found_on)
+        if not found and found_on.wrong.any(axis=1).sum() > _PLENTY:
+            break
         if more := set(_confirmed(found, rest)) - families:
             families |= more
             causes, whole = _fitted(stage, families)

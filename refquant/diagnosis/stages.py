@@ -11,9 +11,9 @@ from ..formats import Cast
 from ..recipes import Recipe
 from ..vectors.batch import STAGES
 from ..vectors.signature import Field
-from .alignment import Misplacement, align
 from .faults.measuring import commonest
-from .sample import Sample, Stage
+from .places.alignment import Misplacement, align
+from .sample import Sample, Stage, Trait
 from .search import Cause, acts, find_causes, predict
 from .symptoms import symptoms
 
@@ -47,6 +47,12 @@ class Diagnosis:
 
     def add(self, words: str, rows: Array) -> None:
         self.explained[words] = rows | self.explained.get(words, False)
+
+    @property
+    def by_itself(self) -> bool:
+        """Whether the causes say that a vector fails whatever the others are."""
+        traits = (cause.fault.traits for _, causes in self.stages for cause in causes)
+        return self.whole and bool(self.explained) and not any(Trait.NOT_ALONE in each for each in traits)
 
     def lines(self) -> list[str]:
         failing = self.sample.facts["failing"] & ~self.sample.facts["asked"]
@@ -130,7 +136,7 @@ def _study(diagnosis: Diagnosis, stage: Stage, live: bool, under: str) -> None:
     for number, cause in enumerate(causes):
         so_far, before = (predict(stage, causes[:count]) for count in (number + 1, number))
         overridden = (stage.differ(so_far, before) & stage.differ(so_far, predicted)).any()
-        sweeping = cause.family.startswith(("constants:", "offsets:", "formulas:")) and not cause.conditions
+        sweeping = Trait.SWEEPING in cause.fault.traits and not cause.conditions
         overridden |= sweeping and cause is not causes[-1]
         diagnosis.add(
             cause.words + ", except as below" * bool(overridden),
@@ -161,6 +167,9 @@ def _misplaced(diagnosis: Diagnosis) -> tuple[Sample, list[str]]:
         name = "output" if together and each.field in results and not each.read else each.field.name
         subject = (
             "the elements meet scales" if each.read and each.field in results else name + " read" * each.read
+        )
+        subject = {"both": "elements read and written", "amax": "amax is taken from the input"}.get(
+            each.way, subject
         )
         diagnosis.add(f"{subject} {each.words}", rows)
         diagnosis.misplaced.append(each)

@@ -49,7 +49,7 @@ def slipped_decoders(fmt: Format) -> SlippedDecoders:
     for site, values in results(sites(DECODERS, known, is_right), known, len(right)):
         for tables in _with_signs(fmt, site.design, np.where(np.isnan(values), np.nan, values)):
             for number, table in enumerate(tables.astype(np.float64)):
-                if (key := table.tobytes()) not in found or site.edits[number][1] + 0.5 < found[key].rarity:
+                if (key := table.tobytes()) not in found or site.edits[number][1] + 0.15 < found[key].rarity:
                     found[key] = site.slip(number)
     order = sorted(found, key=lambda key: found[key].rarity)
     tables = np.frombuffer(b"".join(order), np.float64).reshape(-1, len(right))

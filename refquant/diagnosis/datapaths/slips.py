@@ -87,14 +87,15 @@ def programs(design: Design) -> list[Program]:
 def _other_numbers(value: float, parent: str) -> Iterator[tuple[Formula, float]]:
     if not np.isfinite(value):
         return
-    yield from ((other, 1) for other in (value + 1, value - 1, value * 2))
-    yield value // 2 if isinstance(value, int) else value / 2, 1
+    yield from ((other, 1) for other in (value + 1, value - 1))
+    half = value // 2 if isinstance(value, int) else value / 2
+    yield from ((other, 2.2 if parent in ("<<", ">>") else 1.2) for other in (value * 2, half))
     if isinstance(value, int) and parent not in ("<<", ">>") and value > 0:
         yield from ((value ^ 1 << bit, 2) for bit in range(min(value.bit_length() + 1, 32)))
 
 
-def _edits(formula: Formula, numbers: Known, parent: str = "") -> Iterator[tuple[Formula, float]]:
-    """Another number, operator or order of operands, or brackets in another place, each with its rarity."""
+def edits(formula: Formula, numbers: Known, parent: str = "") -> Iterator[tuple[Formula, float]]:
+    """A lost term, another number, operator or order of operands, or moved brackets, each with its rarity."""
     if names_in(formula) <= numbers.keys():
         yield from _other_numbers(np.asarray(work_out(formula, numbers)).item(), parent)
     elif parent in ("<<", ">>", "value_of", "ldexp"):
@@ -105,6 +106,9 @@ def _edits(formula: Formula, numbers: Known, parent: str = "") -> Iterator[tuple
     yield from (((other, *arguments), 1.5) for other in _MISTAKEN.get(op, ()))
     if op in ("-", "/", "//", "<<", ">>", "where"):
         yield (op, *arguments[:-2], arguments[-1], arguments[-2]), 2
+    # Many slips only wipe out a term, and to say so is true of them all.
+    if op in ("+", "|", "&", "where", "min", "max"):
+        yield from ((kept, 0.5) for kept in arguments[-2:])
     if op in OPERATORS:
         left, right = arguments
         if isinstance(left, tuple) and left[0] in OPERATORS:
@@ -112,8 +116,12 @@ def _edits(formula: Formula, numbers: Known, parent: str = "") -> Iterator[tuple
         if isinstance(right, tuple) and right[0] in OPERATORS:
             yield (right[0], (op, left, right[1]), right[2]), 1.8
     for index, argument in enumerate(arguments):
-        for changed, rarity in _edits(argument, numbers, op):
+        for changed, rarity in edits(argument, numbers, op):
             yield (op, *arguments[:index], changed, *arguments[index + 1 :]), rarity
+
+
+def _distinct(found: Iterator[tuple[Formula, float]]) -> tuple[tuple[Formula, float], ...]:
+    return tuple(dict(sorted(found, key=lambda pair: -pair[1])).items())
 
 
 def _after(program: Program, place: int) -> Program:
@@ -145,17 +153,17 @@ def sites(designs: Sequence[Design], known: Known, is_right: Callable[[Design, A
     """The lines of the programs that are right on `known`, each with a few ways to go on after it."""
     found = []
     for design in designs:
-        seen, counts, edits = set(), Counter[Line](), dict[Line, tuple[tuple[Formula, float], ...]]()
+        seen, counts, made = set(), Counter[Line](), dict[Line, tuple[tuple[Formula, float], ...]]()
         for program in programs(design):
             keys = {p: (line, _after(program, p)) for p, line in enumerate(program) if counts[line] < _WAYS}
             if not (fresh := [place for place, key in keys.items() if key not in seen]):
                 continue
             values = run(program, known)
             for place in fresh if is_right(design, np.asarray(values[program[-1][0]])) else ():
-                if (line := program[place]) not in edits:
-                    edits[line] = tuple(dict(reversed(list(_edits(line[1], _numbers(values))))).items())
-                if edits[line]:
-                    found.append(Site(design, program, place, edits[line], counts[line]))
+                if (line := program[place]) not in made:
+                    made[line] = _distinct(edits(line[1], _numbers(values)))
+                if made[line]:
+                    found.append(Site(design, program, place, made[line], counts[line]))
                 seen.add(keys[place])
                 counts[line] += 1
     return found

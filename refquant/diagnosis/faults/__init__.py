@@ -4,12 +4,12 @@ import dataclasses
 from collections.abc import Callable, Collection, Iterator, Sequence
 
 from ...floats import Array
-from ...formats import Format
+from ...formats import FORMATS, Format
 from ...recipes import Recipe
 from ..naming import other_schemes
-from ..sample import RESULT, Fault, Stage
+from ..sample import RESULT, Fault, Stage, Trait
 from ..variations import EXPRESSION_WORDS
-from . import applied, arithmetic, assembly, casts, decoding, maxima, patterns, scales, slipped
+from . import applied, arithmetic, assembly, casts, decoding, maxima, neighbours, patterns, scales, slipped
 from .measuring import Measurements
 
 # The stage of the trace at which each field of a scheme acts.
@@ -22,9 +22,20 @@ _ACTS_AT = {
 }
 _MEASURED = [
     measure
-    for kind in (casts, assembly, scales, maxima, decoding, applied, patterns)
+    for kind in (casts, assembly, scales, maxima, neighbours, decoding, applied, patterns)
     for measure in kind.MEASURED
 ]
+# What all the faults of one measurement share.
+_TRAITS: dict[object, Trait] = {
+    patterns.constants: Trait.LITERAL | Trait.SWEEPING,
+    patterns.tables: Trait.LITERAL,
+    patterns.bits: Trait.TELLING,
+    patterns.offsets: Trait.SWEEPING,
+    casts.ranges: Trait.LITERAL,
+    assembly.formulas: Trait.SWEEPING,
+    maxima.block_maxima: Trait.TELLING,
+    applied.unusual_divisors: Trait.TELLING,
+}
 
 
 def _changed_schemes(stage: Stage) -> Iterator[Fault]:
@@ -39,25 +50,22 @@ def _changed_schemes(stage: Stage) -> Iterator[Fault]:
             for field in fields
             if (value := getattr(other, field)) != getattr(signature.scheme, field)
         }
-        if "NaN" in words and changes.keys() & {"format", "element"} and signature.cast.format.bits < 8:
+        own, fmt = signature.cast.format, changes.get("format") or changes.get("element")
+        traits = Trait.MECHANISM if changes.keys() & EXPRESSION_WORDS else Trait.NONE
+        derived = fmt is not None and fmt not in FORMATS.values()
+        traits |= Trait.OTHER_FORMAT if fmt else Trait.NONE
+        traits |= Trait.OTHER_SPECIALS if fmt and derived and fmt.specials != own.specials else Trait.NONE
+        if Trait.OTHER_SPECIALS in traits and own.bits < 8:
             continue  # no such format exists, so a plain limit says it better
-        if (
-            isinstance(other, Recipe)
-            and other.element.bias != signature.recipe.element.bias
-            and "bias" in words
-        ):
+        if isinstance(other, Recipe) and derived and other.element.bias != own.bias:
             words += ", or the scale is off by a factor of 2 where it is applied"
         # Of two expressions that fit, the shorter goes first, and another format goes after a plain slip.
         length = sum(
             30 if isinstance(value, Format) else len(str(value)) * (" " in str(value))
             for value in changes.values()
         )
-        yield Fault(
-            words,
-            1 + length / 200 + 0.3 * ("IEEE" in words),
-            changes=changes,
-            mechanism=bool(changes.keys() & EXPRESSION_WORDS),
-        )
+        rare = bool(fmt and Trait.OTHER_SPECIALS in traits and fmt.specials == "ieee")
+        yield Fault(words, 1 + length / 200 + 0.3 * rare, changes=changes, traits=traits)
 
 
 def hypotheses(
@@ -70,7 +78,8 @@ def hypotheses(
     seen = Measurements(stage, *stage.predict(base), wrong)
     faults = list(_changed_schemes(stage))
     for fault in arithmetic.known_faults(stage):
-        faults.append(dataclasses.replace(fault, mechanism=fault.stage not in ("codes", "scale")))
+        traits = Trait.NONE if fault.stage in ("codes", "scale") else Trait.MECHANISM
+        faults.append(dataclasses.replace(fault, traits=traits))
     return _wanted(seen, faults, _MEASURED, only)
 
 
@@ -88,6 +97,9 @@ def _wanted(
     for measure in measures:
         if only is None or any(family.partition(":")[0] == measure.__name__ for family in only):
             for fault in measure(seen):
-                faults.append(dataclasses.replace(fault, family=f"{measure.__name__}:{fault.family}"))
+                traits = fault.traits | _TRAITS.get(measure, Trait.NONE)
+                faults.append(
+                    dataclasses.replace(fault, family=f"{measure.__name__}:{fault.family}", traits=traits)
+                )
     wanted = (fault for fault in faults if only is None or (fault.family or fault.words) in only)
     return [fault for fault in wanted if fault.changes or fault.stage in (RESULT, *seen.stage.hooked)]

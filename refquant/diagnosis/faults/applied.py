@@ -1,6 +1,6 @@
 """The divisor that the elements really meet, measured from their codes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
 
 import numpy as np
@@ -9,7 +9,7 @@ from ...floats import FLOAT32, FLT_MAX, Array
 from ...formats import Format
 from ...reference.casts import code_values
 from ...reference.trace import Hook, Trace
-from ..sample import RESULT, Fault, Stage
+from ..sample import RESULT, Fault, Stage, Trait
 from .casts import levels_of
 from .measuring import Measurements, commonest, number, simplest
 
@@ -48,7 +48,8 @@ def _bounds(stage: Stage, fmt: Format) -> tuple[Array, Array, Array]:
     g = np.float64(1) if run["g"] is None else run["g"].astype(np.float64)
     values, sizes = code_values(fmt)[stage.actual], np.abs(run["x"]) / g
     # Where the divisor is subnormal in float32, its own rounding would blur the bounds.
-    counted = stage.sample.facts["usable"][:, None] & (sizes > 0) & np.isfinite(values)
+    counted = stage.sample.facts["usable"][:, None] & (sizes > 0) & (sizes < np.inf)
+    counted &= np.isfinite(values) & np.isfinite(run["S"])
     counted &= (g > 2.0**-100) | (run["g"] is None)
     edges = np.concatenate([[0], (levels[:-1] + levels[1:]) / 2, [np.inf]])
     steps = np.searchsorted(levels, np.abs(code_values(fmt))).clip(max=fmt.max_code)[stage.actual]
@@ -95,7 +96,9 @@ def applied_scales(seen: Measurements) -> Iterator[Fault]:
     listed = ", ".join(f"{code:02X} as {number(table[code])}, not {number(right[code])}" for code in shown)
     words = f"the cast is right, but the scale is misread where the elements are divided by it: {listed}"
     more = ", and others" * bool((np.isfinite(right) & (table != right)).sum() > len(shown))
-    yield from (Fault(words + more, 6, RESULT, hook, mechanism=True) for hook in applied_as(seen, table))
+    yield from (
+        Fault(words + more, 6, RESULT, hook, traits=Trait.MECHANISM) for hook in applied_as(seen, table)
+    )
 
 
 def _with_epsilon(epsilon: float, floor: bool, y: Array, run: Trace) -> Array:
@@ -118,10 +121,61 @@ def epsilons(seen: Measurements) -> Iterator[Fault]:
     for text, epsilon in usual.items():
         for stage, what in places.get(seen.field.name, {}).items():
             words = f"{text} is added to {what}"
-            yield Fault(words, 1.9, stage, partial(_padded, epsilon), family=words, mechanism=True)
+            yield Fault(words, 1.9, stage, partial(_padded, epsilon), family=words, traits=Trait.MECHANISM)
         for floor in (False, True) if seen.field.per == "element" else ():
             words = f"the divisor is at least {text}" if floor else f"{text} is added to the divisor"
-            yield Fault(words, 1.9, "y", partial(_with_epsilon, epsilon, floor), family=words, mechanism=True)
+            yield Fault(
+                words, 1.9, "y", partial(_with_epsilon, epsilon, floor), family=words, traits=Trait.MECHANISM
+            )
 
 
-MEASURED = (applied_scales, epsilons)
+def _cast_anyway(
+    quotient: Hook, where: Callable[[Trace], Array], no_number: int, codes: Array, run: Trace
+) -> Array:
+    """`no_number` is the magnitude that a NaN gets, beside its sign."""
+    y, sign_bit = quotient(run["y"], run), np.uint8(run.scheme.element.sign_bit)
+    found = run.steps.round_elements(y, np.float32(1))
+    return np.where(where(run), np.where(np.isnan(y), np.signbit(y) * sign_bit | no_number, found), codes)
+
+
+def _over(scale: float, _: Array, run: Trace) -> Array:
+    return quotients(np.full(run["S"].shape, scale), run)
+
+
+def _has_no_divisor(run: Trace) -> Array:
+    return np.asarray(run["S"] * (np.float32(1) if run["g"] is None else run["g"]) == 0)
+
+
+def _unusual_divisors(fmt: Format | None) -> Iterator[tuple[str, Hook, Callable[[Trace], Array]]]:
+    def is_nan(run: Trace) -> Array:
+        return np.asarray(np.isnan(run["S"]))
+
+    def inverted(_: Array, run: Trace) -> Array:
+        return np.where(_has_no_divisor(run), run["x"] / np.float32(0), np.copysign(0, run["x"]))
+
+    cast = "under a NaN scale the codes are not cleared: the elements are"
+    yield f"{cast} divided by that NaN", lambda y, _: y, is_nan
+    values = {"infinity": np.inf, "1": 1.0, "0": 0.0, "-0": -0.0}
+    if fmt and fmt.nan_code:
+        values[f"{fmt.magnitude(fmt.nan_code):g}"] = fmt.magnitude(fmt.nan_code)
+    for text, value in values.items():
+        yield f"{cast} divided by {text}", partial(_over, value), is_nan
+    words = "a scaled element that is NaN is cast as any NaN, and not cleared"
+    yield words, lambda y, _: y, lambda run: np.isnan(run["y"]) & ~is_nan(run)
+    yield "the test for a zero scale is inverted", inverted, lambda run: ~is_nan(run)
+    yield "a zero scale is divided by, where §3.4 gives signed zeros", inverted, _has_no_divisor
+
+
+def unusual_divisors(seen: Measurements) -> Iterator[Fault]:
+    """What the elements meet under a scale that is NaN or zero."""
+    signature = seen.stage.sample.batch.signature
+    if seen.field.name != "codes" or signature.is_cast or not seen.stage.hooked or seen.run.noise:
+        return
+    for words, quotient, where in _unusual_divisors(signature.recipe.scale_format):
+        undefined = np.isnan(quotient(seen.run["y"], seen.run)) & where(seen.run) & seen.usable
+        sizes = seen.stage.actual[undefined] & ~np.uint8(seen.sign_bit)
+        hook = partial(_cast_anyway, quotient, where, commonest(sizes)[0] if len(sizes) else 0)
+        yield Fault(words, 1.45, RESULT, hook, family=words, traits=Trait.MECHANISM)
+
+
+MEASURED = (applied_scales, epsilons, unusual_divisors)

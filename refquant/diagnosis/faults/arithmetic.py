@@ -334,6 +334,8 @@ def known_faults(stage: Stage) -> Iterator[Fault]:
                 "subnormals flushed: a subnormal amax counts as 0", 1.1, "a", partial(_flushed, smallest)
             )
             yield Fault("a block that is not finite does not get the NaN scale", 1.1, "scale", _unmarked)
+            words = "the scale is worked out from an amax that is not finite as from any other"
+            yield Fault(words, 1.2, "scale", _from_any_amax)
         if run.input is not None and stage.field.name == "values":  # no scale is given that would show it
             for k in (-2, -1, 1, 2):
                 words = f"the scale is {2.0**k:g} times the right one"
@@ -374,6 +376,15 @@ def _power_above(t: Array, _: Trace) -> Array:
 
 def _unmarked(_: Array, run: Trace) -> Array:
     return run.steps.round_scales(np.where(np.isfinite(run["a"]), run["t"], np.inf).astype(run["t"].dtype))
+
+
+def _from_any_amax(scales: Array, run: Trace) -> Array:
+    """A float32 scale keeps the infinity or the NaN. For a code, amax's exponent field counts as 128."""
+    a = run["a"]
+    if run.scheme.scale_format is None:
+        return np.where(np.isfinite(a), scales, run.steps.value(run.scheme.scale_input, a=a))
+    beyond = np.ldexp(1 + (bits_of(a) & 0x7FFFFF) / 2**23, 128)
+    return np.where(np.isfinite(a), scales, run.steps.round_scales(run.steps.scale_input(beyond)))
 
 
 def _truncated(values: Array, run: Trace) -> Array:

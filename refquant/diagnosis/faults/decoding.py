@@ -9,7 +9,7 @@ from ...floats import FLOAT32, Array, bits_of, narrow
 from ...formats import Format
 from ...reference.casts import code_values
 from ...reference.trace import Trace
-from ..sample import Fault
+from ..sample import Fault, Trait
 from .measuring import LISTED, Measurements, commonest, number
 
 # Words, a cost, a family, and the value of every code.
@@ -172,6 +172,10 @@ def with_elements(table: Array, values: Array, run: Trace) -> Array:
     return np.where(np.isnan(found) & np.isnan(values), values, narrow(found, values.dtype))
 
 
+def _traits(family: str) -> Trait:
+    return Trait.MECHANISM | (Trait.LITERAL if family == "codes" else Trait.NONE)
+
+
 def value_tables(seen: Measurements) -> Iterator[Fault]:
     """Another value for some codes of the elements or of the scale."""
     if not seen.stage.hooked:
@@ -189,7 +193,12 @@ def value_tables(seen: Measurements) -> Iterator[Fault]:
             )
         for words, cost, family, table in found:
             yield Fault(
-                words, cost, "values", partial(with_elements, table), family=f"code {family}", mechanism=True
+                words,
+                cost,
+                "values",
+                partial(with_elements, table),
+                family=f"code {family}",
+                traits=_traits(family),
             )
     if scale and "S" in hooked:
         found = list(_known_tables(scale, "scale"))
@@ -203,7 +212,7 @@ def value_tables(seen: Measurements) -> Iterator[Fault]:
                 "S",
                 partial(lambda t, _, run: t[run["scale"]], table),
                 family=f"scale {family}",
-                mechanism=True,
+                traits=_traits(family),
             )
 
 

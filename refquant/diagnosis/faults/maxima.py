@@ -1,6 +1,7 @@
 """Faults in a block's amax and in the tensor's: what they miss, misread or let in."""
 
-from collections.abc import Callable, Iterator
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache, partial
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from ...floats import FLOAT32, INFINITY, Array, bits_of
 from ...reference.blocks import Steps, magnitudes
 from ...reference.trace import Trace
-from ..sample import Calls, Fault
+from ..sample import Calls, Fault, Trait
 from .measuring import Measurements, commonest, number, spans
 
 # Takes rows of float32 numbers, and gives in each row the magnitudes whose largest is taken.
@@ -51,8 +52,14 @@ def _misreadings(what: str) -> Iterator[tuple[str, float, Selection]]:
 
 
 def _ignored_lanes(seen: Measurements) -> Iterator[tuple[str, float, Array]]:
-    sizes, width = magnitudes(seen.run["x"]), seen.stage.sample.batch.signature.shape[-1]
-    lanes, tops = np.arange(sizes.shape[1]), sizes.argmax(axis=1)[seen.wrong.any(axis=1)]
+    stage, width = seen.stage.source or seen.stage, seen.stage.sample.batch.signature.shape[-1]
+    trace, wrong = (
+        (seen.run, seen.wrong)
+        if (seen.wrong != seen.stage.wrong).any()
+        else (stage.reference[0], stage.wrong)
+    )
+    sizes = magnitudes(trace["x"][wrong.any(axis=1)])
+    lanes, tops = np.arange(sizes.shape[1]), sizes.argmax(axis=1)
     lane, failed = commonest(tops)[0], np.unique(tops)
     yield f"lane {lane}", 1.5, lanes == lane
     yield "the second half of the block", 1.5, 2 * lanes >= len(lanes)
@@ -64,17 +71,40 @@ def _ignored_lanes(seen: Measurements) -> Iterator[tuple[str, float, Array]]:
         yield from (
             (f"the lanes whose number has bit {bit} at {v}", 1.8, lanes >> bit & 1 == v) for v in (0, 1)
         )
+    for period in (2, 4, 8) if len(lanes) > 8 else ():
+        if period > 2:
+            yield f"the lanes j with j % {period} = {lane % period}", 2, lanes % period == lane % period
+        run = lanes // (len(lanes) // period) == lane // (len(lanes) // period)
+        yield f"lanes {spans(lanes[run])}", 2, run
     if width < len(lanes):
         yield f"row {lane // width}", 1.5, lanes // width == lane // width
         yield f"column {lane % width}", 1.5, lanes % width == lane % width
     if 1 < len(failed) < len(lanes) <= 256:
-        yield f"lanes {spans(failed)}", 2.5, np.isin(lanes, failed)
+        step = np.unique(np.diff(failed))
+        regular = len(step) == 1 and step[0] > 1 and len(failed) > 4
+        listed = f"{failed[0]}, {failed[1]} and so on to {failed[-1]}" if regular else spans(failed)
+        yield f"lanes {listed}", 2.5, np.isin(lanes, failed)
 
 
-def _with_one_minimum(bit: int, order: int, x: Array) -> Array:
-    """A tree of comparators with one wrong level. It joins near lanes first, or in `order` 1 far ones."""
-    sizes = magnitudes(x).reshape(len(x), -1, 2, 2**bit)
-    return np.asarray(sizes.max(axis=1).min(axis=1) if order else sizes.max(axis=3).min(axis=2))
+def _with_minima(first: Sequence[int], wrong: Sequence[int], x: Array) -> Array:
+    """A tree with a level for each bit of a lane's number. The `wrong` levels come after the `first`."""
+    sizes = magnitudes(x).reshape(len(x), *[2] * (x.shape[1].bit_length() - 1))
+    for bits, join in ((first, np.maximum), (wrong, np.minimum)):
+        for bit in bits:
+            sizes = join(*np.split(sizes, 2, axis=-1 - bit))
+    return sizes.reshape(len(x), -1)
+
+
+def _trees(levels: int) -> Iterator[tuple[str, float, Selection]]:
+    """Trees of comparators in which a run of levels takes the smaller."""
+    for low, high in itertools.combinations(range(levels + 1), 2):
+        apart = f"{2**low}{f' to {2 ** (high - 1)}' * (high > low + 1)}"
+        words = f"amax takes the smaller where it joins lanes that are {apart} apart"
+        # A thread may go through its own run of lanes, and then join the others' in either order.
+        firsts = [(*range(n), *range(high, levels)) for n in range(low + 1)]
+        firsts += [(*range(n), *range(m, low)) for n in range(low + 1) for m in (n, low)]
+        for extra, first in enumerate(dict.fromkeys(firsts)):
+            yield words, 1.7 + (high - low + extra) / 100, partial(_with_minima, first, range(low, high))
 
 
 def _amax_of(select: Selection, _: Array, run: Trace) -> Array:
@@ -106,11 +136,7 @@ def block_maxima(seen: Measurements) -> Iterator[Fault]:
             ),
         ]
         lanes = seen.stage.sample.batch.signature.lanes
-        for bit in range(lanes.bit_length() - 1) if lanes.bit_count() == 1 else ():
-            words = f"amax takes the smaller where it joins lanes that are {2**bit} apart"
-            options += [
-                (words, 1.7 + order / 100, partial(_with_one_minimum, bit, order)) for order in range(2)
-            ]
+        options += _trees(lanes.bit_length() - 1) if lanes.bit_count() == 1 and lanes <= 256 else ()
     for words, cost, select in options:
         yield Fault(
             words,
@@ -118,11 +144,18 @@ def block_maxima(seen: Measurements) -> Iterator[Fault]:
             "a",
             partial(_amax_of, select),
             family="lanes" if cost == 2.5 else words,
-            mechanism=True,
+            traits=Trait.MECHANISM,
         )
     for name in filter(lambda name: name.startswith("amax of "), seen.stage.sample.facts):
         words = name.replace(" of ", " takes in ", 1)
-        yield Fault(words, 1.5, "a", partial(_with_neighbours, name), family=words, mechanism=True)
+        yield Fault(
+            words,
+            1.5 + len(words) / 1000,
+            "a",
+            partial(_with_neighbours, name),
+            family=words,
+            traits=Trait.MECHANISM | Trait.NOT_ALONE,
+        )
 
 
 def _with_neighbours(name: str, a: Array, run: Trace) -> Array:
@@ -157,7 +190,7 @@ def _tensor_selections(width: int) -> Iterator[tuple[str, float, Selection]]:
             yield f"A {words.format(name)}", 1.5 + extra / 100, partial(lambda f, s, x: f(x)[s], lined, part)
         yield f"A is the smallest of the {name}s' maxima", 1.6, partial(lambda f, x: f(x).max(1).min(), lined)
         yield f"A is the largest of the {name}s' minima", 1.6, partial(lambda f, x: f(x).min(1), lined)
-    for field in range(240, 255):
+    for field in range(128, 255):
         yield f"A ignores magnitudes from {number(2.0 ** (field - 127))} on", 2, partial(_below, field << 23)
     yield "A ignores subnormals", 1.4, lambda x: magnitudes(x) - _below(1 << 23, x)
 
@@ -190,7 +223,7 @@ def tensor_maxima(seen: Measurements) -> Iterator[Fault]:
             "A",
             partial(lambda own, _, run: own[run.given["facts"]["call"], None], each),
             family=words,
-            mechanism=True,
+            traits=Trait.MECHANISM,
         )
         if "takes in" in words:  # such an A may get past the guard on g as well
             hook = partial(lambda own, _, run: _unguarded_g(own[run.given["facts"]["call"], None], run), each)

@@ -34,6 +34,13 @@ class Measurements:
         """What one result is called."""
         return "global scale" if self.field.name == "global" else self.field.name.removesuffix("s")
 
+    @property
+    def sign_bit(self) -> int:
+        """That of the field's patterns, or 0 if they have none."""
+        if isinstance(kind := self.field.kind, Format):
+            return 0 if kind.is_integer else kind.sign_bit
+        return 0 if kind is None else 1 << (self.field.bits - 1)
+
     @cached_property
     def cast(self) -> tuple[str, Format] | None:
         """The stage that is rounded to give the field, and the format, if the field holds its codes."""

@@ -19,20 +19,13 @@ def _on_patterns(words: str, cost: float, family: str, change: Callable[[Array],
     return Fault(words, cost, RESULT, lambda patterns, _: change(patterns), family=family)
 
 
-def _sign_bit(seen: Measurements) -> int:
-    kind = seen.field.kind
-    if isinstance(kind, Format):
-        return 0 if kind.is_integer else kind.sign_bit
-    return 0 if kind is None else 1 << (seen.field.bits - 1)
-
-
 def _in_place_of_nan(field: Field, pattern: int, patterns: Array) -> Array:
     return np.where(np.isnan(field.values(patterns)), field.storage.type(pattern), patterns)
 
 
 def constants(seen: Measurements) -> Iterator[Fault]:
     """One pattern, or one magnitude, whatever goes in."""
-    field, sign = seen.field, _sign_bit(seen)
+    field, sign = seen.field, seen.sign_bit
     for pattern in commonest(seen.given, 3) if field.kind is not None else ():
         words = f"the {seen.noun} is always {shown(field, pattern) if pattern else 'zero'}"
         if "same-value" in seen.stage.sample.rules.accept and words.endswith("(nan)"):
@@ -51,7 +44,7 @@ def constants(seen: Measurements) -> Iterator[Fault]:
 
 def bits(seen: Measurements) -> Iterator[Fault]:
     """A few bits that are stuck or inverted."""
-    field, sign, changed = seen.field, _sign_bit(seen), seen.given ^ seen.due
+    field, sign, changed = seen.field, seen.sign_bit, seen.given ^ seen.due
     singles = [1 << bit for bit in range(field.bits) if (changed >> bit & 1).any()]
     masks = dict.fromkeys([*singles, int(np.bitwise_or.reduce(changed)), *commonest(changed)])
     for mask in masks:
@@ -106,7 +99,7 @@ def moved_bits(seen: Measurements) -> Iterator[Fault]:
                         if low == high
                         else f"bits {low} to {high} of the {field.name} lie"
                     )
-                    what = f"the sign bit of the {field.name} lies" if mask == _sign_bit(seen) else what
+                    what = f"the sign bit of the {field.name} lies" if mask == seen.sign_bit else what
                     words = f"{what} {abs(shift)} too {'high' if shift > 0 else 'low'}"
                     yield _on_patterns(
                         words, 2.4 + (high - low) / 100, f"{shift}", partial(_shift_run, mask, shift, width)
@@ -123,7 +116,7 @@ def _shift_run(mask: int, shift: int, width: int, patterns: Array) -> Array:
 
 def offsets(seen: Measurements) -> Iterator[Fault]:
     """A magnitude that is off by a constant, or held within narrower limits."""
-    field, sign = seen.field, _sign_bit(seen)
+    field, sign = seen.field, seen.sign_bit
     if field.kind is None:
         return
     mask = sign - 1 if sign else 2**field.bits - 1
@@ -257,7 +250,7 @@ def lanes(seen: Measurements) -> Iterator[Fault]:
 
 def tables(seen: Measurements) -> Iterator[Fault]:
     """A few patterns that are each replaced by another, with the sign kept or not."""
-    field, sign = seen.field, _sign_bit(seen)
+    field, sign = seen.field, seen.sign_bit
     for mask in dict.fromkeys([sign - 1, -1] if sign else [-1]):
         keep = field.storage.type(mask % 2**field.bits)
         table = lookup(seen.due & keep, seen.given & keep)

@@ -13,7 +13,7 @@ from ...reference.trace import Trace
 from ...vectors.patterns import thin
 from ..datapaths.decoders import slipped_decoders
 from ..datapaths.encoders import SlippedCast, completed, screen_casts, slipped_scales
-from ..sample import RESULT, Fault, canonical
+from ..sample import RESULT, Fault, Trait, canonical
 from .applied import applied_as, quotients
 from .decoding import with_elements
 from .measuring import Measurements
@@ -23,7 +23,7 @@ _KEPT = 5
 
 
 def _fault(words: str, rank: int, stage: str, hook: Callable[[Array, Trace], Array]) -> Fault:
-    return Fault(words, _COST + rank / 100, stage, hook, mechanism=True)
+    return Fault(words, _COST + rank / 100, stage, hook, family=words, traits=Trait.MECHANISM)
 
 
 def _is_usual(fmt: Format) -> bool:

@@ -1,0 +1,1 @@
+"""Results that are right but in the wrong place."""
