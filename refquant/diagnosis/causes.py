@@ -7,6 +7,7 @@ import numpy as np
 
 from ..compare.tally import Tally
 from ..compare.verdicts import TargetFailure
+from ..errors import RefquantError
 from ..formats import Cast
 from ..recipes import Recipe
 from ..recipes.recipe import FIELDS
@@ -52,12 +53,13 @@ def _as_a_scheme(diagnosis: Diagnosis, live: LiveTarget | None) -> Cast | Recipe
     """The scheme that has all the causes, if they are changes to one and it gives every answer."""
     sample, scheme = diagnosis.sample, diagnosis.sample.batch.signature.scheme
     causes = [cause for _, found in diagnosis.stages for cause in found]
-    changes = {name: value for cause in causes for name, value in cause.fault.changes.items()}
-    if (
-        not changes
-        or (sample.facts["failing"] & ~sample.facts["usable"]).any()
-        or not _gives_all(sample, changes)
-    ):
+    changes = {n: v for cause in causes for n, v in (cause.fault.changes or cause.fault.as_changes).items()}
+    if not changes or (sample.facts["failing"] & ~sample.facts["usable"]).any():
+        return None
+    try:
+        if not _gives_all(sample, changes):
+            return None
+    except RefquantError:  # no recipe can say that
         return None
     if isinstance(scheme, Recipe):
         changes |= {

@@ -34,6 +34,9 @@ class Trait(enum.Flag):
     LITERAL = enum.auto()  # it states what the target gives, and guesses at no mechanism
     TELLING = enum.auto()  # it says something even where it gives only one or two sizes
     SWEEPING = enum.auto()  # it speaks of every result, so a later cause is an exception to it
+    SLIP = (
+        enum.auto()
+    )  # it is one of thousands, so it must give many results, and only literal causes may follow
     OTHER_FORMAT = enum.auto()
     OTHER_SPECIALS = enum.auto()  # the other format has other codes for NaN or infinity
     NOT_ALONE = enum.auto()  # a vector's results depend on other vectors
@@ -53,6 +56,7 @@ class Fault:
     changes: dict[str, Any] = field(default_factory=dict)
     family: str = ""  # the same for all that one measurement can give; by default the words
     traits: Trait = Trait.NONE
+    as_changes: dict[str, Any] = field(default_factory=dict)  # fields that may do what the hook does
 
 
 @dataclass(frozen=True, eq=False)

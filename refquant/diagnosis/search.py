@@ -132,7 +132,11 @@ def _options(
         conditions = fit_conditions(stage, mended, spoiled, Trait.MECHANISM not in fault.traits)
         # Where an earlier cause is wrong, what the target gives may be stated, but no mechanism guessed.
         patches = conditions and (mended & earlier).any() and Trait.LITERAL not in fault.traits
-        if conditions and fault.cost >= 1.5 and _gives_little(stage, fault, mended):
+        if (
+            (conditions or Trait.SLIP in fault.traits)
+            and fault.cost >= 1.5
+            and _gives_little(stage, fault, mended)
+        ):
             continue
         if conditions and causes and Trait.MECHANISM in fault.traits and mended.any(axis=1).sum() < 16:
             continue  # some condition fits any few results
@@ -195,7 +199,9 @@ def _search(stage: Stage, only: Collection[str] | None = None) -> tuple[list[Cau
         return known[key]
 
     def after_a_slip(causes: Sequence[Cause], wrong: Array) -> list[Fault]:
-        return finalists(causes, wrong) if causes else slips(stage, only)
+        if not causes:
+            return slips(stage, only)
+        return [fault for fault in finalists(causes, wrong) if Trait.LITERAL in fault.traits]
 
     attempts = []
     for source, loose, tables in (

@@ -98,6 +98,7 @@ def _upstream(stage: Stage, answered: Sample) -> tuple[Stage, dict[str, str]]:
             stages[which] = Stage(dataclasses.replace(stage.sample, given=given), stage.field, hooked)
         counts = {which: int(each.wrong.sum()) for which, each in stages.items()}
         best = min(counts, key=counts.__getitem__)
+        best = best if 2 * counts[best] < counts["own"] else "own"  # a scrambled cast fits none of them
         stage = stages[best]
         if best != "own" or counts.get("right", 0) > counts["own"]:
             used[name] = best
@@ -177,42 +178,40 @@ def _misplaced(diagnosis: Diagnosis) -> tuple[Sample, list[str]]:
     return sample, list(diagnosis.explained) if alone else []
 
 
+def _verdict(diagnosis: Diagnosis, stage: Stage, under: str, unreachable: int) -> str:
+    """Whether one field is right, for the line `by stage:`."""
+    name = stage.field.name
+    what = "g is" if name == "global" else f"the {name} {'are' if name.endswith('s') else 'is'}"
+    placed = " once in place" * any(m.field == stage.field or m.read for m in diagnosis.misplaced)
+    aside = f", leaving out {unreachable} vectors in which that takes a number out of range"
+    return f"{what} {'wrong' if stage.wrong.any() else 'right'}{under}{placed}{aside * bool(unreachable)}"
+
+
+def _say_how_used(diagnosis: Diagnosis, sample: Sample, words: str, which: str) -> None:
+    """Add to the scale's one cause which scale the elements met."""
+    rows = diagnosis.explained.pop(words)
+    if diagnosis.whole and which not in ("own", "right"):  # where the clamp hides it in the scale
+        differs = (sample.actual["codes"] != sample.batch.data["codes"]).any(axis=1)
+        rows = rows | sample.facts["usable"] & differs
+    diagnosis.add(f"{words}, {_how_used(which)}", rows)
+
+
 def split_by_stage(diagnosis: Diagnosis, live: bool) -> None:
     """Add the misplacements, the causes of each stage that is wrong, and a line on which stages are."""
     answered, verdicts = diagnosis.sample, []
     sample, of_the_scale = _misplaced(diagnosis)
-    scale_moved = bool(of_the_scale)
+    upstream = answered if of_the_scale else sample  # a misplaced scale may be the one that the elements met
     for each in fields_of(answered):
-        # A misplaced scale may be the very one that the elements met.
-        stage, used = _upstream(_stage(sample, each), answered if scale_moved else sample)
+        stage, used = _upstream(_stage(sample, each), upstream)
         stage, unreachable = _without_the_unreachable(stage, answered)
         own = [{"global": "g", "scales": "scales"}[name] for name, which in used.items() if which == "own"]
         under = f" under the target's own {' and '.join(own)}" * bool(own)
-        what = (
-            "g is"
-            if each.name == "global"
-            else f"the {each.name} {'are' if each.name.endswith('s') else 'is'}"
-        )
-        placed = " once in place" * any(m.field == each or m.read for m in diagnosis.misplaced)
-        aside = f", leaving out {unreachable} vectors in which that takes a number out of range" * bool(
-            unreachable
-        )
-        verdicts.append(f"{what} {'wrong' if stage.wrong.any() else 'right'}{under}{placed}{aside}")
+        verdicts.append(_verdict(diagnosis, stage, under, unreachable))
         if stage.wrong.any():
-            known = set(diagnosis.explained)
+            known = len(diagnosis.explained)
             _study(diagnosis, stage, live, under)
-            of_the_scale += [
-                words for words in diagnosis.explained if words not in known and each.name == "scales"
-            ]
+            of_the_scale += list(diagnosis.explained)[known:] if each.name == "scales" else []
         elif each.name == "codes" and "scales" in used and len(of_the_scale) == 1:
-            rows = diagnosis.explained.pop(of_the_scale[0])
-            if diagnosis.whole and used["scales"] not in (
-                "own",
-                "right",
-            ):  # where the clamp hides it in the scale
-                rows = rows | sample.facts["usable"] & (
-                    sample.actual["codes"] != sample.batch.data["codes"]
-                ).any(axis=1)
-            diagnosis.add(f"{of_the_scale[0]}, {_how_used(used['scales'])}", rows)
+            _say_how_used(diagnosis, sample, of_the_scale[0], used["scales"])
     if len(verdicts) > 1:
         diagnosis.notes.append(f"by stage: {'; '.join(verdicts)}")

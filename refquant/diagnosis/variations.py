@@ -119,10 +119,10 @@ def unguarded(tree: Tree) -> Tree:
     return Call(tree.function, tuple(map(unguarded, tree.arguments)))
 
 
-def _guarded(tree: Tree) -> Tree:
+def guarded(tree: Tree) -> Tree:
     if not isinstance(tree, Call):
         return tree
-    arguments = [_guarded(argument) for argument in tree.arguments]
+    arguments = [guarded(argument) for argument in tree.arguments]
     if tree.function == "/" and "S" in symbols(arguments[1]) and "x" not in symbols(arguments[1]):
         arguments[1] = Call("nonzero", (arguments[1], parse("inf")))
     return Call(tree.function, tuple(arguments))
@@ -131,7 +131,7 @@ def _guarded(tree: Tree) -> Tree:
 def _expressions(recipe: Recipe, field: str) -> Iterator[Tree]:
     tree = parse(getattr(recipe, field))
     bare = unguarded(tree)
-    yield from _rewrites(tree) if bare == tree else map(_guarded, _rewrites(bare))
+    yield from _rewrites(tree) if bare == tree else map(guarded, _rewrites(bare))
     if field == "element_input":  # a guard against dividing by a tiny or subnormal scale
         yield replaced(tree, Symbol("S"), parse("max(S, 0x1p-126)"))
     if field == "global_scale" and recipe.scale_format:  # 2688 as 6 and 448, one after the other

@@ -325,7 +325,7 @@ def nvfp4_with(**steps):
 
 def test_an_epsilon_is_not_taken_for_flushing():
     unit = nvfp4_with(scaled=lambda blocks, s, g: blocks / (s * g + np.float32(1e-12)))
-    assert causes(unit, "nvfp4", level="smoke") == []
+    assert causes(unit, "nvfp4", level="smoke") == ["1e-12 is added to the divisor"]
 
 
 def test_saturated_codes_suggest_no_mechanism():

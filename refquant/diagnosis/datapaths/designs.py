@@ -82,6 +82,47 @@ subnormal = rint(size / 2.0 ** (1 - bias - m))
 code = where(size < 2.0 ** (1 - bias), subnormal, normal)
 code = where(field < 128 - bias, subnormal, normal)
 """
+_GUARDING = """
+dropped = 23 - m
+exponent = field - 127 + bias
+underflow = min(max(1 - exponent, 0), limit)
+fraction = bits & 0x7FFFFF
+significand = fraction | (1 << 23)
+aligned = significand >> underflow
+lost = significand & ((1 << underflow) - 1) != 0
+lost = aligned << underflow != significand
+mantissa = (aligned >> dropped) & ((1 << m) - 1)
+mantissa = (aligned & 0x7FFFFF) >> dropped
+guard = (aligned >> (dropped - 1)) & 1
+sticky = (aligned & ((1 << (dropped - 1)) - 1) != 0) | lost
+up = guard & (sticky | (mantissa & 1))
+rounded = mantissa + up
+carry = rounded >> m
+stored = max(exponent, 0)
+stored = where(aligned >> 23 != 0, exponent, 0)
+code = ((stored << m) | mantissa) + up
+code = ((stored + carry) << m) | (rounded & ((1 << m) - 1))
+code = (stored << m) + rounded
+"""
+_PACKING = """
+rounded = value_of(magnitude)
+exponent = max(floor_log2(rounded), 1 - bias)
+exponent = floor_log2(max(rounded, 2.0 ** (1 - bias)))
+is_normal = rounded >= 2.0 ** (1 - bias)
+significand = ldexp(rounded, m - exponent)
+significand = rounded / 2.0 ** (exponent - m)
+mantissa = significand & ((1 << m) - 1)
+mantissa = significand - (1 << m)
+mantissa = (rounded / 2.0**exponent - 1) * 2**m
+mantissa = (bits_of(rounded) >> (23 - m)) & ((1 << m) - 1)
+field = exponent + bias
+field = (bits_of(rounded) >> 23) - 127 + bias
+subnormal = rounded / 2.0 ** (1 - bias - m)
+code = where(is_normal, (field << m) | mantissa, subnormal)
+code = where(is_normal, field * 2**m + mantissa, subnormal)
+code = (where(is_normal, field, 0) << m) | mantissa
+code = (where(is_normal, field, 0) << m) + where(is_normal, mantissa, significand)
+"""
 _MAGIC = """
 power = max(bits & 0x7F800000, (128 - bias) << 23)
 magic = as_float(power + ((23 - m) << 23))
@@ -101,6 +142,7 @@ scaled = size * 2.0 ** (m - exponent)
 kept = floor(scaled)
 rest = scaled - kept
 steps = rint(scaled)
+steps = floor(scaled + 0.5) - ((rest == 0.5) & (floor(scaled + 0.5) % 2 == 1))
 steps = kept + ((rest > 0.5) | ((rest == 0.5) & (kept % 2 == 1)))
 rounded = steps * step
 normal = (bits_of(rounded) >> (23 - m)) - ((127 - bias) << m)
@@ -109,6 +151,8 @@ code = ((exponent + 1 + (bias - 2)) << m) + steps
 code = (exponent - (1 - bias)) * 2**m + steps
 code = ((exponent + bias) << m) + steps - (1 << m)
 code = (exponent + bias - 1) * (1 << m) + steps
+code = ((exponent + bias) << m) + (steps - (1 << m))
+code = (where(steps < 1 << m, 0, exponent + bias + (steps >> (m + 1))) << m) | (steps & ((1 << m) - 1))
 code = code_below(rounded)
 code = where(rounded < 2.0 ** (1 - bias), rounded * 2.0 ** (bias + m - 1), normal)
 code = half_bits(rounded / 2.0 ** (15 - bias)) >> (10 - m)
@@ -150,6 +194,8 @@ CASTS = (
     Design("a cast that adds half a step to the float32's bits", _UNPACKING + _ADDING),
     Design("a cast that counts steps in floating point", _UNPACKING + _COUNTING),
     Design("a cast that rounds by adding a power of two", _UNPACKING + _MAGIC),
+    Design("a cast with guard and sticky bits", _UNPACKING + _GUARDING),
+    Design("a cast that packs the rounded value", _PACKING),
     Design("a cast through float16", _UNPACKING + _THROUGH_HALF),
     Design("a cast that looks up the two neighbours", _UNPACKING + _SEARCHING),
     Design("a cast", _UNPACKING + _SIGNING, signed=True),
@@ -179,6 +225,8 @@ subnormal = mantissa * 2.0 ** (1 - bias - m)
 size = where(field > 0, normal, subnormal)
 size = significand * 2.0 ** (max(field, 1) - bias - m)
 size = ldexp(significand, max(field, 1) - (bias + m))
+size = ldexp(significand / 2**m, max(field, 1) - bias)
+size = (significand << (max(field, 1) - 1)) * 2.0 ** (1 - bias - m)
 size = ((field > 0) + fraction) * 2.0 ** (max(field, 1) - bias)
 """
 _ASSEMBLING = """
@@ -207,6 +255,12 @@ value = where(field == (sign_bit >> m) - 1, where(mantissa != 0, nan, infinity),
 value = where((field == (sign_bit >> m) - 1) & (mantissa == (1 << m) - 1), nan, size)
 value = size
 """
+_LOOKING_UP = """
+value = entry(code)
+value = entry(code & ((1 << width) - 1))
+value = entry(code & (sign_bit - 1)) * (1 - 2 * (code >> (width - 1)))
+value = entry(code & (sign_bit - 1)) * (-1.0) ** (code >> (width - 1))
+"""
 _POWERS = """
 reciprocal = as_float((254 - code) << 23)
 reciprocal = 2.0 ** (127 - code)
@@ -221,6 +275,7 @@ DECODERS = (
     Design("a decoder that multiplies out the fields", _FIELDS + _ARITHMETIC + _SPECIALS),
     Design("a decoder that puts a float's bits together", _FIELDS + _ASSEMBLING + _SPECIALS),
     Design("a decoder that widens the code", _FIELDS + _WIDENING + _SPECIALS, signed=True),
+    Design("a decoder that looks the code up", _LOOKING_UP, signed=True),
     Design("a decoder of powers of two", _POWERS, signed=True),
 )
 

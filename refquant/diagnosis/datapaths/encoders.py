@@ -33,12 +33,15 @@ Counter = Callable[[Array], Array]  # takes codes, and counts along the last axi
 
 def constants_of(fmt: Format) -> dict[str, Any]:
     """What every design knows of a format."""
-    levels = code_values(fmt)[: fmt.max_code + 1].astype(np.float64)
+    table = code_values(fmt).astype(np.float64)
+    levels = table[: fmt.max_code + 1]
     return {
         **{"format_m": fmt.mantissa_bits, "format_bias": fmt.bias, "width": fmt.bits},
         **{"sign_bit": fmt.sign_bit, "last": fmt.max_code, "top": fmt.max, "nan": np.nan, "infinity": np.inf},
         "value_of": lambda code: levels.take(whole(code) % len(levels)),
         "value_from_the_end": lambda code: levels[::-1].take(whole(code) % len(levels)),
+        "entry": lambda code: table.take(whole(code) % len(table)),
+        "entry_from_the_end": lambda code: table[::-1].take(whole(code) % len(table)),
         "code_below": lambda size: np.searchsorted(levels[1:], size, "right"),
     }
 
@@ -125,7 +128,7 @@ def screen_casts(fmt: Format, y: Array, right: Array, wrong: Counter) -> list[Sl
 
 def completed(slip: Slip, fmt: Format, y: Array, right: Array, wrong: Counter) -> tuple[int, SlippedCast]:
     """The cast with a slip that gives most of a target's codes, after how many it does not give."""
-    options, limits = [], _LIMITS if "shift" in dict(slip.program) else _LIMITS[:1]
+    options, limits = [], _LIMITS if dict(slip.program).keys() & {"shift", "aligned"} else _LIMITS[:1]
     for clamps, limit in itertools.product((True, False), limits):
         known = _for_a_cast(fmt, y, right, clamps, limit)
         found = whole(slip.result(known))

@@ -21,7 +21,13 @@ _WAYS = 14  # the most ways to go on after one line
 _SHARED = {"m": "the number of mantissa bits", "bias": "the bias"}
 _MISTAKEN = {
     **{"<<": [">>"], ">>": ["<<"], "+": ["-"], "-": ["+"], "*": ["/"], "/": ["*"], "&": ["|"], "|": ["&"]},
-    **{"min": ["max"], "max": ["min"], "rint": ["floor", "ceil"], "value_of": ["value_from_the_end"]},
+    **{
+        "min": ["max"],
+        "max": ["min"],
+        "rint": ["floor", "ceil"],
+        "value_of": ["value_from_the_end"],
+        "entry": ["entry_from_the_end"],
+    },
     **{test: [other for other in COMPARISONS if other != test] for test in COMPARISONS},
 }
 
@@ -98,7 +104,7 @@ def edits(formula: Formula, numbers: Known, parent: str = "") -> Iterator[tuple[
     """A lost term, another number, operator or order of operands, or moved brackets, each with its rarity."""
     if names_in(formula) <= numbers.keys():
         yield from _other_numbers(np.asarray(work_out(formula, numbers)).item(), parent)
-    elif parent in ("<<", ">>", "value_of", "ldexp"):
+    elif parent in ("<<", ">>", "value_of", "entry", "ldexp"):
         yield from (((op, formula, 1), 1) for op in "+-")
     if not isinstance(formula, tuple):
         return

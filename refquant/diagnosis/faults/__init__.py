@@ -35,6 +35,7 @@ _TRAITS: dict[object, Trait] = {
     assembly.formulas: Trait.SWEEPING,
     maxima.block_maxima: Trait.TELLING,
     applied.unusual_divisors: Trait.TELLING,
+    slipped.slipped_exponents: Trait.TELLING,
 }
 
 

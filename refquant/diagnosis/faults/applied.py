@@ -12,6 +12,7 @@ from ...reference.trace import Hook, Trace
 from ..sample import RESULT, Fault, Stage, Trait
 from .casts import levels_of
 from .measuring import Measurements, commonest, number, simplest
+from .precision import has_zero_scale
 
 _SLACK = 2.0**-22  # for the roundings of a product and a quotient
 _TIGHT = 1.05
@@ -142,16 +143,12 @@ def _over(scale: float, _: Array, run: Trace) -> Array:
     return quotients(np.full(run["S"].shape, scale), run)
 
 
-def _has_no_divisor(run: Trace) -> Array:
-    return np.asarray(run["S"] * (np.float32(1) if run["g"] is None else run["g"]) == 0)
-
-
 def _unusual_divisors(fmt: Format | None) -> Iterator[tuple[str, Hook, Callable[[Trace], Array]]]:
     def is_nan(run: Trace) -> Array:
         return np.asarray(np.isnan(run["S"]))
 
     def inverted(_: Array, run: Trace) -> Array:
-        return np.where(_has_no_divisor(run), run["x"] / np.float32(0), np.copysign(0, run["x"]))
+        return np.where(has_zero_scale(run), run["x"] / np.float32(0), np.copysign(0, run["x"]))
 
     cast = "under a NaN scale the codes are not cleared: the elements are"
     yield f"{cast} divided by that NaN", lambda y, _: y, is_nan
@@ -163,7 +160,7 @@ def _unusual_divisors(fmt: Format | None) -> Iterator[tuple[str, Hook, Callable[
     words = "a scaled element that is NaN is cast as any NaN, and not cleared"
     yield words, lambda y, _: y, lambda run: np.isnan(run["y"]) & ~is_nan(run)
     yield "the test for a zero scale is inverted", inverted, lambda run: ~is_nan(run)
-    yield "a zero scale is divided by, where §3.4 gives signed zeros", inverted, _has_no_divisor
+    yield "a zero scale is divided by, where §3.4 gives signed zeros", inverted, has_zero_scale
 
 
 def unusual_divisors(seen: Measurements) -> Iterator[Fault]:

@@ -44,6 +44,7 @@ def _misreadings(what: str) -> Iterator[tuple[str, float, Selection]]:
         "is the smallest magnitude": lambda x: magnitudes(x).min(axis=1, keepdims=True),
         "compares exponents only, and keeps the first of equals": _by_exponent,
         "compares exponents only, and keeps the last of equals": lambda x: _by_exponent(x[:, ::-1]),
+        "is the second largest magnitude": lambda x: np.sort(magnitudes(x), axis=1)[:, -2:-1],
         "loses its mantissa": partial(_masked, INFINITY),
     }
     yield from ((f"{what} {words}", 1.4, select) for words, select in known.items())

@@ -15,9 +15,12 @@ from .measuring import Measurements, spans
 Other = Callable[[Arrays], Array]
 
 
+def _column(f: Arrays) -> Array:
+    return np.asarray(f["index"] % f["across"])
+
+
 def _in_its_row(step: int, f: Arrays) -> Array:
-    column = f["index"] % f["across"]
-    return np.asarray(f["index"] - column + (column + step) % f["across"])
+    return np.asarray(f["index"] - _column(f) + (_column(f) + step) % f["across"])
 
 
 _BESIDE: dict[str, Other] = {
@@ -29,8 +32,12 @@ _OTHERS: dict[str, Other] = _BESIDE | {
     "the block after, around the row": partial(_in_its_row, 1),
     "the call's first block": lambda f: 0 * f["index"],
     "the block as far from the call's other end": lambda f: f["count"] - 1 - f["index"],
-    "the row's first block": lambda f: f["index"] - f["index"] % f["across"],
-    "the first row's block": lambda f: f["index"] % f["across"],
+    "the block as far from the row's other end": lambda f: f["index"] + f["across"] - 1 - 2 * _column(f),
+    "the row as far from the call's other end": lambda f: (
+        f["count"] - f["across"] - f["index"] + 2 * _column(f)
+    ),
+    "the row's first block": lambda f: f["index"] - _column(f),
+    "the first row's block": _column,
 }
 
 

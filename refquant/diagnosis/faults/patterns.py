@@ -1,5 +1,6 @@
 """Faults in a result's bits, measured by holding the target's patterns against the right ones."""
 
+import dataclasses
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -8,6 +9,7 @@ import numpy as np
 from ...compare.report import as_hex, shown
 from ...floats import Array, bits_of, narrow, widen
 from ...formats import Format
+from ...recipes.expressions import Call, Constant, parse, unparse
 from ...reference.flags import FLAG_NAMES
 from ...vectors.patterns import thin
 from ...vectors.signature import Field
@@ -114,6 +116,15 @@ def _shift_run(mask: int, shift: int, width: int, patterns: Array) -> Array:
     return moved
 
 
+def _as_a_limit(seen: Measurements, function: str, limit: int) -> dict[str, str]:
+    """The recipe's expression for the field, inside `min` or `max` with a pattern's value."""
+    name = {"scales": "scale_input", "global": "global_scale"}.get(seen.field.name)
+    value = float(seen.field.values(np.array([limit], seen.field.storage))[0])
+    if not name or not 0 < value < np.inf or not (text := getattr(seen.run.scheme, name, "")):
+        return {}
+    return {name: unparse(Call(function, (parse(text), Constant(value))))}
+
+
 def offsets(seen: Measurements) -> Iterator[Fault]:
     """A magnitude that is off by a constant, or held within narrower limits."""
     field, sign = seen.field, seen.sign_bit
@@ -146,18 +157,10 @@ def offsets(seen: Measurements) -> Iterator[Fault]:
         )
     for limit in commonest(given, 2):
         bound = shown(field, limit)
-        yield on_sizes(
-            f"the {seen.noun} is never above {bound} in size",
-            1.4,
-            f"above {limit}",
-            partial(np.minimum, limit),
-        )
-        yield on_sizes(
-            f"the {seen.noun} is never below {bound} in size",
-            1.4,
-            f"below {limit}",
-            partial(np.maximum, limit),
-        )
+        for side, function, held in (("above", "min", np.minimum), ("below", "max", np.maximum)):
+            words = f"the {seen.noun} is never {side} {bound} in size"
+            fault = on_sizes(words, 1.4, f"{side} {limit}", partial(held, limit))
+            yield dataclasses.replace(fault, as_changes=_as_a_limit(seen, function, limit))
 
 
 def factors(seen: Measurements) -> Iterator[Fault]:

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from ...floats import FLOAT32, Array, bits_of, narrow, widen
+from ...floats import FLOAT32, FLT_MAX, Array, bits_of, narrow, widen
 from ...formats import Format
 from ...recipes.expressions import exact_divisor, parse
 from ...reference.blocks import evaluate
@@ -13,7 +13,7 @@ from ...reference.trace import Trace
 from ...vectors.patterns import thin
 from ..datapaths.decoders import slipped_decoders
 from ..datapaths.encoders import SlippedCast, completed, screen_casts, slipped_scales
-from ..sample import RESULT, Fault, Trait, canonical
+from ..sample import RESULT, Fault, Stage, Trait, canonical
 from .applied import applied_as, quotients
 from .decoding import with_elements
 from .measuring import Measurements
@@ -23,7 +23,7 @@ _KEPT = 5
 
 
 def _fault(words: str, rank: int, stage: str, hook: Callable[[Array, Trace], Array]) -> Fault:
-    return Fault(words, _COST + rank / 100, stage, hook, family=words, traits=Trait.MECHANISM)
+    return Fault(words, _COST + rank / 100, stage, hook, family=words, traits=Trait.MECHANISM | Trait.SLIP)
 
 
 def _is_usual(fmt: Format) -> bool:
@@ -80,12 +80,29 @@ def _by_a_table(seen: Measurements, stage: str, fmt: Format, places: Array) -> I
         yield _fault(words, _KEPT + rank, RESULT, partial(_kept_under_nan, stage, cast))
 
 
+def _reach(stage: Stage, name: str, fmt: Format) -> tuple[float, float]:
+    """The sizes that go through the datapath. A cast may settle tiny and huge numbers before it."""
+    sizes = np.abs(stage.reference[0][name][stage.wrong])
+    sizes, tiny = sizes[~np.isnan(sizes)], fmt.magnitude(1)
+    lows = [0.0, 2.0**-149, 2.0**-126, *(tiny / 2**k for k in range(40, 0, -1)), tiny / 2 * (1 + 2**-23)]
+    halfway = (fmt.max + fmt.magnitude(fmt.max_code + 1)) / 2
+    edges = fmt.max, halfway, fmt.magnitude(fmt.max_code + 1), 2.0 ** (fmt.emax + 1), 2.0 ** (fmt.emax + 2)
+    highs = [*edges, *(float(np.nextafter(np.float32(edge), 0)) for edge in edges), float(FLT_MAX), np.inf]
+    low = max(low for low in lows if low <= sizes.min(initial=np.inf))
+    return low, min(high for high in highs if high >= sizes.max(initial=0))
+
+
+def _within(low: float, high: float, cast: SlippedCast, y: Array, right: Array) -> Array:
+    return np.where((np.abs(y) < low) | (np.abs(y) > high), right, cast(y, right))
+
+
 def slipped_casts(seen: Measurements) -> Iterator[Fault]:
     if not seen.cast or not seen.cast[1].has_negative_zero or seen.stage.sample.batch.signature.is_stochastic:
         return
     stage, fmt = seen.cast
     y, bits = seen.run[stage], bits_of(widen(seen.run[stage]))
-    numbers = seen.usable & ~np.isnan(y)
+    low, high = _reach(seen.stage.source or seen.stage, stage, fmt)
+    numbers = seen.usable & (np.abs(y) >= low) & (np.abs(y) <= high)
     few = _picks(seen, numbers & (np.abs(y) <= fmt.max), bits, 48)
     short = numbers & (np.abs(y) <= fmt.max) & (np.abs(y) >= fmt.magnitude(1) / 2) & (bits % 2**19 == 0)
     few = np.concatenate(
@@ -100,7 +117,7 @@ def slipped_casts(seen: Measurements) -> Iterator[Fault]:
     ]
     for rank, (_, cast) in enumerate(sorted(casts, key=lambda pair: pair[0])[:_KEPT]):
         words = f"{'in the scale, ' * (stage == 't')}it acts like {cast.words}"
-        yield _fault(words, rank, RESULT, partial(_kept_under_nan, stage, cast))
+        yield _fault(words, rank, RESULT, partial(_kept_under_nan, stage, partial(_within, low, high, cast)))
     if not any(count == 0 for count, _ in casts):
         yield from _by_a_table(seen, stage, fmt, _picks(seen, numbers, bits, 256))
 

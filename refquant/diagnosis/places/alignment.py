@@ -158,6 +158,19 @@ def _without_overwritten(sample: Sample, sources: Array) -> Sample:
     return sample
 
 
+def _leaves_its_block(sources: Array, inside: Array) -> bool:
+    """An order within each block is no more than an amax that misses some lanes."""
+    return bool((sources // sources.shape[1] != np.arange(len(sources))[:, None])[inside].any())
+
+
+def _rest_is_blank(sample: Sample, sources: Array) -> bool:
+    """Whether the places that an order never writes all hold one pattern."""
+    unwritten = np.bincount(sources.ravel(), minlength=sources.size).reshape(sources.shape) == 0
+    lost = (~sources.any(axis=1)).sum() * sources.shape[1]  # by vectors that reach out of their call
+    held = [patterns[unwritten] for patterns in sample.actual.values() if patterns.shape == sources.shape]
+    return all(len(each) - np.unique_counts(each).counts.max(initial=0) <= lost for each in held)
+
+
 def _misread(sample: Sample, results: list[Field]) -> Iterator[tuple[Sample, Found, bool]]:
     """Each order in which a field may have been read, and whether it must account for everything.
 
@@ -178,7 +191,7 @@ def _misread(sample: Sample, results: list[Field]) -> Iterator[tuple[Sample, Fou
             read = _as_read(sample, rows, moved, sources, inside)
             if way == "in":
                 yield read, [result], False
-            else:
+            elif _leaves_its_block(sources, inside) and (way == "amax" or _rest_is_blank(sample, sources)):
                 read = _without_overwritten(read, sources) if way == "both" else read
                 yield read, [(moved, mended | sample.facts["failing"])], True
 

@@ -1,0 +1,217 @@
+"""Well-known faults in working out a scale and in applying it, as hooks on the stages of a trace."""
+
+import dataclasses
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from ...floats import FLOAT32, Array, DType, bits_of, narrow, widen
+from ...formats import Format
+from ...recipes import Recipe
+from ...recipes.expressions import Call, Constant, Tree, exact_divisor, parse, unparse
+from ...reference.blocks import evaluate
+from ...reference.casts import decode, encode
+from ...reference.trace import Hook, Trace
+from ..sample import Fault, Stage
+from ..variations import EXPRESSION_WORDS, guarded, unguarded
+from .precision import (
+    SMALLEST_NORMAL,
+    flushed,
+    flushed_codes,
+    has_zero_scale,
+    lost_carries,
+    narrowings,
+    stuck_inputs,
+)
+
+# Each expression's stage, and the stages that its variables are.
+_EXPRESSIONS = {"global_scale": "g", "scale_input": "t", "element_input": "y", "decode": "values"}
+
+
+def _on_scale_code(change: Hook, _: Array, run: Trace) -> Array:
+    return run.steps.scale_values((change(run["scale"].astype(int), run) % 256).astype(np.uint8))
+
+
+def _scale_reading_faults(recipe: Recipe) -> Iterator[Fault]:
+    """Faults in the value that a stored scale is given, which leave that scale right."""
+    fmt = recipe.scale_format
+    smallest = 2.0**fmt.emin if fmt and fmt.has_zero else SMALLEST_NORMAL
+    yield Fault("subnormals flushed: a subnormal scale counts as 0", 1.1, "S", partial(flushed, smallest))
+    yield from narrowings("S", "the scale that is applied", 1.2)
+    if fmt is None or fmt.bits != 8:
+        return
+    for offset in (-2, -1, 1, 2) if fmt.has_zero else ():
+        words = f"the scale is read as the code {abs(offset)} {'above' if offset > 0 else 'below'} it"
+        yield Fault(
+            words,
+            2.1,
+            "S",
+            partial(_on_scale_code, partial(lambda k, s, _: (s + k).clip(0, fmt.max_code), offset)),
+        )
+    for bit in range(8):
+        yield Fault(
+            f"bit {bit} of the scale is read as 0",
+            2.2,
+            "S",
+            partial(_on_scale_code, partial(lambda b, s, _: s & ~(1 << b), bit)),
+        )
+
+
+def _logarithm_faults(recipe: Recipe, fmt: Format) -> Iterator[Fault]:
+    divisor = exact_divisor(parse(recipe.scale_input))
+    if divisor is None:
+        return
+    direction = np.ceil if recipe.scale_rounding == "toward_positive" else np.floor
+
+    def unclamped(run: Trace, precision: DType) -> Array:
+        a, d = run["a"], float(evaluate(divisor, run.steps.symbols))
+        # Libraries subtract a power of two's exponent after the logarithm, and divide by others before it.
+        inside, outside = (a, np.log2(d)) if np.frexp(d)[0] == 0.5 else (a / precision.type(d), 0)
+        log = np.log2(inside.astype(np.float64)).astype(precision)
+        return np.where(inside > 0, direction(log) - outside - fmt.emin, 0).astype(np.int64)
+
+    def inexact(_: Array, run: Trace) -> Array:
+        return unclamped(run, FLOAT32).clip(0, fmt.max_code).astype(np.uint8)
+
+    def wrapped(precision: DType, scales: Array, run: Trace) -> Array:
+        codes = unclamped(run, precision)
+        return np.where(codes < 0, codes % 2**fmt.bits, scales).astype(np.uint8)
+
+    def divided_in_full(precision: DType, scale: Array, run: Trace) -> Array:
+        codes = unclamped(run, precision)
+        return np.where(codes < 0, np.ldexp(1.0, codes + fmt.emin), scale)
+
+    yield Fault("the scale's exponent comes from an inexact float32 log2", 1, "scale", inexact)
+    for precision in (np.dtype(np.float64), FLOAT32):
+        yield Fault(
+            "the scale is not clamped, so its code wraps around", 1.1, "scale", partial(wrapped, precision)
+        )
+        if "w" not in recipe.element_input:
+            yield Fault(
+                "elements are divided by the scale before it is clamped",
+                1.1,
+                "S",
+                partial(divided_in_full, precision),
+            )
+
+
+def _misordered(tree: Tree) -> Iterator[Tree]:
+    """The trees with one step wrong: * and / mixed up, its operands exchanged, or one of them left out."""
+    if not isinstance(tree, Call):
+        return
+    if tree.function in "*/":
+        u, v = tree.arguments
+        other = "*" if tree.function == "/" else "/"
+        yield from (
+            Call("/", (v, u)),
+            Call(other, (u, v)),
+            u,
+            v,
+            Call(other, (u, Call("/", (Constant(1), v)))),
+        )
+    elif len(tree.arguments) > 1:
+        yield from tree.arguments
+    for index, argument in enumerate(tree.arguments):
+        for changed in _misordered(argument):
+            yield Call(tree.function, (*tree.arguments[:index], changed, *tree.arguments[index + 1 :]))
+
+
+def _evaluated(tree: Tree, stage: str, value: Array, run: Trace) -> Array:
+    """Another expression for a stage. Where the recipe's own guards give a zero or a NaN, that stays."""
+    known = run.scheme.constants | {"A": run["A"]} | ({} if stage == "g" else {"g": run["g"]})
+    known |= {"a": run["a"]} if stage == "t" else {} if stage == "g" else {"S": run["S"]}
+    known |= (
+        {"x": run["x"]}
+        if stage == "y"
+        else {"q": decode(run["codes"], run.scheme.element)}
+        if stage == "values"
+        else {}
+    )
+    found = np.broadcast_to(evaluate(tree, known, run.dtype), np.shape(value))
+    if stage == "y":
+        return np.where(has_zero_scale(run), value, found)
+    return narrow(found, value.dtype) if stage == "values" else found
+
+
+def _expression_faults(recipe: Recipe, derives_g: bool) -> Iterator[Fault]:
+    for field, stage in _EXPRESSIONS.items():
+        if (
+            (text := getattr(recipe, field))
+            and (stage != "g" or derives_g)
+            and not exact_divisor(parse(text))
+        ):
+            for tree in dict.fromkeys(_misordered(unguarded(parse(text)))):
+                yield Fault(
+                    f"{EXPRESSION_WORDS[field]} {unparse(tree)}",
+                    1.5 + len(unparse(tree)) / 200,
+                    stage,
+                    partial(_evaluated, tree, stage),
+                    as_changes={field: unparse(guarded(tree))},
+                )
+
+
+def _power_above(t: Array, _: Trace) -> Array:
+    fraction, exponent = np.frexp(t)
+    return np.where(np.isfinite(t) & (fraction > 0.5), np.ldexp(np.float32(1), exponent), t)
+
+
+def _unmarked(_: Array, run: Trace) -> Array:
+    return run.steps.round_scales(np.where(np.isfinite(run["a"]), run["t"], np.inf).astype(run["t"].dtype))
+
+
+def _from_any_amax(scales: Array, run: Trace) -> Array:
+    """A float32 scale keeps the infinity or the NaN. For a code, amax's exponent field counts as 128."""
+    a = run["a"]
+    if run.scheme.scale_format is None:
+        return np.where(np.isfinite(a), scales, run.steps.value(run.scheme.scale_input, a=a))
+    beyond = np.ldexp(1 + (bits_of(a) & 0x7FFFFF) / 2**23, 128)
+    return np.where(np.isfinite(a), scales, run.steps.round_scales(run.steps.scale_input(beyond)))
+
+
+def _unsaturated(recipe: Recipe, scales: Array, run: Trace) -> Array:
+    assert recipe.scale_cast
+    unsaturated = encode(run["t"], dataclasses.replace(recipe.scale_cast, saturate=False))
+    return np.where(run["t"] > 0, unsaturated, scales)
+
+
+def _scale_faults(recipe: Recipe) -> Iterator[Fault]:
+    """Faults on the way from the unrounded scale to the stored one."""
+    fmt, flushes = recipe.scale_format, "subnormals flushed: a subnormal scale becomes 0"
+    if fmt is None:
+        yield Fault("the scale is rounded up to a power of two", 1.1, "t", _power_above)
+        yield from narrowings("t", "the scale", 1.2)
+        yield Fault(flushes, 1.1, "scale", partial(flushed, SMALLEST_NORMAL))
+        return
+    words = "elements are divided by the scale before it is rounded"
+    yield Fault(words, 1.15, "S", lambda s, run: np.where(np.isnan(s), s, widen(run["t"])))
+    yield from _logarithm_faults(recipe, fmt)
+    yield from lost_carries(fmt, "scale", "t")
+    yield from stuck_inputs("t", "the unrounded scale, as a float32,") if fmt.has_zero else ()
+    yield Fault(flushes, 1.1, "scale", partial(flushed_codes, fmt))
+    yield Fault("the scale's cast does not saturate", 1, "scale", partial(_unsaturated, recipe))
+
+
+def _amax_faults(smallest: float) -> Iterator[Fault]:
+    yield from narrowings("x", "the input")
+    yield from narrowings("a", "amax", 1.15)
+    yield Fault("subnormals flushed: a subnormal amax counts as 0", 1.1, "a", partial(flushed, smallest))
+    yield Fault("a block that is not finite does not get the NaN scale", 1.1, "scale", _unmarked)
+    words = "the scale is worked out from an amax that is not finite as from any other"
+    yield Fault(words, 1.2, "scale", _from_any_amax)
+
+
+def scaling_faults(stage: Stage, smallest: float) -> Iterator[Fault]:
+    """Those of a recipe. `smallest` is the least normal input."""
+    signature, recipe = stage.sample.batch.signature, stage.sample.batch.signature.recipe
+    yield from _scale_reading_faults(recipe)
+    yield from _expression_faults(recipe, "A" in stage.sample.given)
+    if stage.reference[0].input is not None:
+        yield from _amax_faults(smallest)
+        for k in (-2, -1, 1, 2) if stage.field.name == "values" else ():  # no scale is given that shows it
+            words = f"the scale is {2.0**k:g} times the right one"
+            yield Fault(words, 1.3, "t", partial(lambda k, t, _: t * 2.0**k, k))
+        yield from _scale_faults(recipe)
+    if signature.has_global and "w" not in recipe.scale_input + recipe.element_input:
+        words = "it computes in higher precision than float32"
+        yield Fault(words, 1.2, "g", lambda g, _: g.astype(np.float64))
