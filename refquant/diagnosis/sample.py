@@ -28,15 +28,11 @@ class Trait(enum.Flag):
     """What the search and the report must know about a fault."""
 
     NONE = 0
-    MECHANISM = (
-        enum.auto()
-    )  # in a narrow range of sizes it looks like many others, so it is not claimed for one
+    MECHANISM = enum.auto()  # it looks like many others in a narrow range of sizes, so is not claimed for one
     LITERAL = enum.auto()  # it states what the target gives, and guesses at no mechanism
     TELLING = enum.auto()  # it says something even where it gives only one or two sizes
     SWEEPING = enum.auto()  # it speaks of every result, so a later cause is an exception to it
-    SLIP = (
-        enum.auto()
-    )  # it is one of thousands, so it must give many results, and only literal causes may follow
+    PLIANT = enum.auto()  # it is one of thousands: it must give many sizes, and only literal causes follow it
     OTHER_FORMAT = enum.auto()
     OTHER_SPECIALS = enum.auto()  # the other format has other codes for NaN or infinity
     NOT_ALONE = enum.auto()  # a vector's results depend on other vectors

@@ -133,7 +133,7 @@ def _options(
         # Where an earlier cause is wrong, what the target gives may be stated, but no mechanism guessed.
         patches = conditions and (mended & earlier).any() and Trait.LITERAL not in fault.traits
         if (
-            (conditions or Trait.SLIP in fault.traits)
+            (conditions or Trait.PLIANT in fault.traits)
             and fault.cost >= 1.5
             and _gives_little(stage, fault, mended)
         ):
@@ -152,6 +152,8 @@ def _greedy(stage: Stage, finalists: _Finalists, loose: bool, tables: bool) -> t
     wrong = stage.wrong
     while wrong.any() and len(causes) < MAX_CAUSES:
         faults = [fault for fault in finalists(causes, wrong) if tables or fault.cost < _TABLE]
+        if any(Trait.PLIANT in cause.fault.traits for cause in causes):
+            faults = [fault for fault in faults if Trait.LITERAL in fault.traits]
         options = _options(stage, causes, faults, loose)
         best = nearest(options, lambda option: (int(option[1].sum()), round(option[0].cost, 3)))
         if not best:
@@ -199,9 +201,7 @@ def _search(stage: Stage, only: Collection[str] | None = None) -> tuple[list[Cau
         return known[key]
 
     def after_a_slip(causes: Sequence[Cause], wrong: Array) -> list[Fault]:
-        if not causes:
-            return slips(stage, only)
-        return [fault for fault in finalists(causes, wrong) if Trait.LITERAL in fault.traits]
+        return finalists(causes, wrong) if causes else slips(stage, only)
 
     attempts = []
     for source, loose, tables in (

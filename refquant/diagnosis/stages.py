@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ..compare.verdicts import in_step_order
-from ..floats import Array
+from ..floats import Array, bits_of
 from ..formats import Cast
 from ..recipes import Recipe
 from ..vectors.batch import STAGES
@@ -114,7 +114,7 @@ def _without_the_unreachable(stage: Stage, answered: Sample) -> tuple[Stage, int
     earlier = [name for name in _GIVEN_BY if name in answered.actual and STAGES[name] in sample.given]
     if not earlier or not stage.wrong.any():
         return stage, 0
-    moved = np.any([sample.given[STAGES[n]] != right.typed(n) for n in earlier], axis=0)[:, 0]
+    moved = np.any([bits_of(sample.given[STAGES[n]]) != right.data[n] for n in earlier], axis=0)[:, 0]
     factor = (1 if run["g"] is None else run["g"]) * (1 if stage.field.per == "block" else run["S"])
     beyond = ~((factor > 0) & (factor < np.inf))
     if "y" in run:

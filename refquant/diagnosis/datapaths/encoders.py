@@ -85,8 +85,8 @@ class SlippedCast:
             codes[part] = _ended(
                 self.fmt, self.slip.design.signed, self.slip.result(known), known, self.ending
             )
-        codes = codes.reshape(y.shape)
-        return codes if self.slip.design.signed else np.where(np.isnan(y), right, codes)
+        found = codes.reshape(y.shape)
+        return found if self.slip.design.signed else np.where(np.isnan(y), right, found)
 
 
 @lru_cache(maxsize=4)

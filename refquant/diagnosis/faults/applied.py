@@ -15,8 +15,8 @@ from .measuring import Measurements, commonest, number, simplest
 from .precision import has_zero_scale
 
 _SLACK = 2.0**-22  # for the roundings of a product and a quotient
-_TIGHT = 1.05
-_FAR = 2.0**300
+_TIGHT = 1.001
+_LEAST, _FAR = 2.0**-149, 2.0**300
 
 
 def quotients(scales: Array, run: Trace, guard: str = "none") -> Array:
@@ -46,23 +46,24 @@ def applied_as(seen: Measurements, table: Array) -> Iterator[Hook]:
 def _bounds(stage: Stage, fmt: Format) -> tuple[Array, Array, Array]:
     """For each scale code: the least and the greatest size that gives the target's codes, and the sign."""
     run, levels = stage.reference[0], levels_of(fmt)[: fmt.max_code + 1]
-    g = np.float64(1) if run["g"] is None else run["g"].astype(np.float64)
-    values, sizes = code_values(fmt)[stage.actual], np.abs(run["x"]) / g
-    # Where the divisor is subnormal in float32, its own rounding would blur the bounds.
+    values, sizes = code_values(fmt)[stage.actual], np.abs(run["x"]).astype(np.float64)
     counted = stage.sample.facts["usable"][:, None] & (sizes > 0) & (sizes < np.inf)
     counted &= np.isfinite(values) & np.isfinite(run["S"])
-    counted &= (g > 2.0**-100) | (run["g"] is None)
     edges = np.concatenate([[0], (levels[:-1] + levels[1:]) / 2, [np.inf]])
     steps = np.searchsorted(levels, np.abs(code_values(fmt))).clip(max=fmt.max_code)[stage.actual]
-    rows = (
-        np.where(counted, sizes / edges[steps + 1], 0).max(axis=1),
-        np.where(counted, sizes / edges[steps], np.inf).min(axis=1),
-        (counted * (values != 0) * np.where(np.signbit(values) == np.signbit(run["x"]), 1, -1)).sum(axis=1),
+    least = np.where(counted, sizes / edges[steps + 1], 0).max(axis=1) * (1 - _SLACK)
+    most = np.where(counted, sizes / edges[steps], np.inf).min(axis=1) * (1 + _SLACK)
+    if run["g"] is not None:  # S * g is a whole number of float32's least steps, and if 0 it may give zeros
+        g = np.ravel(run["g"]).astype(np.float64)
+        least = (np.ceil(least / _LEAST) - 0.5).clip(0) * _LEAST / g * ((most < np.inf) | (g > 2.0**-100))
+        most = (np.floor(most / _LEAST) + 0.5) * _LEAST / g
+    agree = (counted * (values != 0) * np.where(np.signbit(values) == np.signbit(run["x"]), 1, -1)).sum(
+        axis=1
     )
     low, high, codes = np.zeros(256), np.full(256, np.inf), run["scale"][:, 0]
-    np.maximum.at(low, codes, rows[0])
-    np.minimum.at(high, codes, rows[1])
-    return low * (1 - _SLACK), high * (1 + _SLACK), np.where(np.bincount(codes, rows[2], 256) < 0, -1, 1)
+    np.maximum.at(low, codes, least)
+    np.minimum.at(high, codes, most)
+    return low, high, np.where(np.bincount(codes, agree, 256) < 0, -1, 1)
 
 
 @lru_cache(maxsize=1)
@@ -74,7 +75,10 @@ def _measured(stage: Stage) -> tuple[Array, Array] | None:
     low, high, signs = (each[: len(table)] for each in _bounds(stage, recipe.element))
     if (low > high).any():
         return None
-    moved = np.flatnonzero((table < low) | (table > high) | (signs[: len(table)] < 0))
+    # A tie may go either way at the very ends, so stay off them where there is room.
+    room = np.where(high > low * (1 + 8 * _SLACK), 1 + 2 * _SLACK, 1)
+    low, high = low * room, high / room
+    moved = np.flatnonzero((table < low / room) | (table > high * room) | (signs < 0))
     far = _FAR if not recipe.global_scale else float(FLT_MAX)
     for code in moved:
         inside = simplest(low[code] or min(high[code], 1) / far, high[code]) if high[code] < np.inf else far
@@ -94,11 +98,14 @@ def applied_scales(seen: Measurements) -> Iterator[Fault]:
         return
     (table, pinned), right = found, code_values(recipe.scale_format)
     shown = np.sort(pinned[np.argsort(np.abs(np.log2(right[pinned])), kind="stable")[:3]])
-    listed = ", ".join(f"{code:02X} as {number(table[code])}, not {number(right[code])}" for code in shown)
+    listed = ", ".join(
+        f"{code:02X} as {number(float(table[code]))}, not {number(float(right[code]))}" for code in shown
+    )
     words = f"the cast is right, but the scale is misread where the elements are divided by it: {listed}"
     more = ", and others" * bool((np.isfinite(right) & (table != right)).sum() > len(shown))
     yield from (
-        Fault(words + more, 6, RESULT, hook, traits=Trait.MECHANISM) for hook in applied_as(seen, table)
+        Fault(words + more, 6, RESULT, hook, traits=Trait.MECHANISM | Trait.PLIANT)
+        for hook in applied_as(seen, table)
     )
 
 
@@ -135,7 +142,7 @@ def _cast_anyway(
 ) -> Array:
     """`no_number` is the magnitude that a NaN gets, beside its sign."""
     y, sign_bit = quotient(run["y"], run), np.uint8(run.scheme.element.sign_bit)
-    found = run.steps.round_elements(y, np.float32(1))
+    found = run.steps.round_elements(y, np.ones(1, FLOAT32))
     return np.where(where(run), np.where(np.isnan(y), np.signbit(y) * sign_bit | no_number, found), codes)
 
 
@@ -148,7 +155,8 @@ def _unusual_divisors(fmt: Format | None) -> Iterator[tuple[str, Hook, Callable[
         return np.asarray(np.isnan(run["S"]))
 
     def inverted(_: Array, run: Trace) -> Array:
-        return np.where(has_zero_scale(run), run["x"] / np.float32(0), np.copysign(0, run["x"]))
+        y: Array = np.where(has_zero_scale(run), run["x"] / np.float32(0), np.copysign(0, run["x"]))
+        return y
 
     cast = "under a NaN scale the codes are not cleared: the elements are"
     yield f"{cast} divided by that NaN", lambda y, _: y, is_nan

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -23,7 +24,7 @@ _KEPT = 5
 
 
 def _fault(words: str, rank: int, stage: str, hook: Callable[[Array, Trace], Array]) -> Fault:
-    return Fault(words, _COST + rank / 100, stage, hook, family=words, traits=Trait.MECHANISM | Trait.SLIP)
+    return Fault(words, _COST + rank / 100, stage, hook, family=words, traits=Trait.MECHANISM | Trait.PLIANT)
 
 
 def _is_usual(fmt: Format) -> bool:
@@ -146,7 +147,9 @@ def _narrowed(seen: Measurements, keys: Array) -> tuple[Trace, Callable[[Array],
         for name in names
         if name in seen.run.stages and (name != "A" or name in seen.run)
     }
-    given = {name: _at(seen, value, places) for name, value in stages.items() if value is not None}
+    given: dict[str, Any] = {
+        name: _at(seen, value, places) for name, value in stages.items() if value is not None
+    }
     return Trace(seen.run.scheme, given.get("x"), output=seen.run.output, **given), _counter(seen, places)
 
 
