@@ -154,7 +154,7 @@ def _greedy(stage: Stage, finalists: _Finalists, loose: bool, tables: bool) -> t
         faults = [fault for fault in finalists(causes, wrong) if tables or fault.cost < _TABLE]
         if any(Trait.PLIANT in cause.fault.traits for cause in causes):
             faults = [fault for fault in faults if Trait.LITERAL in fault.traits]
-        options = _options(stage, causes, faults, loose)
+        options = _options(stage, causes, faults, loose and not causes)
         best = nearest(options, lambda option: (int(option[1].sum()), round(option[0].cost, 3)))
         if not best:
             break

@@ -28,21 +28,28 @@ word = bits | (negative << 31)
 field = (word >> 23) & 0xFF
 field = bits >> 23
 """
+_BIASED = """
+exponent = max(field, 1) - 127 + bias
+exponent = field - (127 - bias)
+underflow = max(1 - exponent, 0)
+binade = max(exponent - 1, 0)
+binade = max(exponent, 1) - 1
+binade = exponent + underflow - 1
+"""
+_UNBIASED = """
+unbiased = field - 127
+unbiased = max(field, 1) - 127
+clamped = max(unbiased, 1 - bias)
+exponent = unbiased + bias
+underflow = clamped - unbiased
+binade = clamped - (1 - bias)
+binade = clamped + bias - 1
+"""
 _SHIFTING = """
 fraction = bits & 0x7FFFFF
 significand = where(field > 0, fraction | (1 << 23), fraction)
 significand = fraction | (1 << 23)
 significand = fraction + ((field != 0) << 23)
-exponent = max(field, 1) - 127 + bias
-exponent = field - (127 - bias)
-unbiased = field - 127
-clamped = max(unbiased, 1 - bias)
-underflow = max(1 - exponent, 0)
-underflow = clamped - unbiased
-binade = max(exponent - 1, 0)
-binade = clamped - (1 - bias)
-binade = max(exponent, 1) - 1
-binade = exponent + underflow - 1
 shift = min(23 - m + underflow, limit)
 kept = significand >> shift
 odd = kept & 1
@@ -56,7 +63,9 @@ half = (1 << shift) >> 1
 up = guard & (sticky | odd)
 up = (rest > half) | ((rest == half) & odd)
 up = rest + odd > half
+jammed = (significand >> (shift - 2)) | (significand & ((1 << (shift - 2)) - 1) != 0)
 steps = kept + up
+steps = (jammed + 1 + ((jammed >> 2) & 1)) >> 2
 steps = (significand + half - 1 + odd) >> shift
 carry = steps >> (m + 1)
 mantissa = (steps >> carry) & ((1 << m) - 1)
@@ -190,7 +199,8 @@ code = magnitude | negative << (width - 1)
 code = magnitude + negative * sign_bit
 """
 CASTS = (
-    Design("a cast that shifts the significand", _UNPACKING + _SHIFTING),
+    Design("a cast that shifts the significand", _UNPACKING + _BIASED + _SHIFTING),
+    Design("a cast that shifts the significand", _UNPACKING + _UNBIASED + _SHIFTING),
     Design("a cast that adds half a step to the float32's bits", _UNPACKING + _ADDING),
     Design("a cast that counts steps in floating point", _UNPACKING + _COUNTING),
     Design("a cast that rounds by adding a power of two", _UNPACKING + _MAGIC),
@@ -293,6 +303,8 @@ exponent = field - 127 - emax + above
 exponent = (((bits + (0x7FFFFF - edge)) >> 23) & 0xFF) - 127 - emax
 code = min(max(exponent, -127), 127) + 127
 code = min(max(exponent + 127, 0), 254)
+code = max(exponent + 127, 0)
+code = max(field - emax, 0)
 code = min(max(field - emax, 0), 254)
 code = min(max(int32(field - emax), 0), 254)
 code = min(max(field - emax + above, 0), 254)

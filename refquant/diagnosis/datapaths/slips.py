@@ -155,24 +155,35 @@ class Site:
         return Slip(self.design, self.program, self.place, formula, rarity + self.rank / 100)
 
 
+def _branches(program: Program, place: int) -> Program:
+    """The lines that a `where` chooses between. Two ways to write one may differ where it is not chosen."""
+    formula = program[place][1]
+    named = formula[2:] if isinstance(formula, tuple) and formula[0] == "where" else ()
+    return tuple(line for line in program[:place] if line[0] in named)
+
+
 def sites(designs: Sequence[Design], known: Known, is_right: Callable[[Design, Array], bool]) -> list[Site]:
     """The lines of the programs that are right on `known`, each with a few ways to go on after it."""
-    found = []
+    found, seen, counts = [], set(), Counter[tuple[str, Line]]()
+    made: dict[object, tuple[tuple[Formula, float], ...]] = {}
     for design in designs:
-        seen, counts, made = set(), Counter[Line](), dict[Line, tuple[tuple[Formula, float], ...]]()
         for program in programs(design):
-            keys = {p: (line, _after(program, p)) for p, line in enumerate(program) if counts[line] < _WAYS}
+            keys = {
+                place: ((design.words, line, _branches(program, place)), _after(program, place))
+                for place, line in enumerate(program)
+                if counts[design.words, line] < _WAYS
+            }
             if not (fresh := [place for place, key in keys.items() if key not in seen]):
                 continue
             values = run(program, known)
             for place in fresh if is_right(design, np.asarray(values[program[-1][0]])) else ():
-                if (line := program[place]) not in made:
-                    made[line] = _distinct(edits(line[1], _numbers(values)))
-                if made[line]:
-                    found.append(Site(design, program, place, made[line], counts[line]))
+                line, key = program[place], keys[place][0]
+                if key not in made:
+                    made[key] = _distinct(edits(line[1], _numbers(values)))
+                found.append(Site(design, program, place, made[key], counts[design.words, line]))
                 seen.add(keys[place])
-                counts[line] += 1
-    return found
+                counts[design.words, line] += 1
+    return [site for site in found if site.edits]
 
 
 def results(everywhere: Sequence[Site], known: Known, size: int) -> Iterator[tuple[Site, Array]]:

@@ -41,6 +41,12 @@ def _formulas(fmt: Format) -> Iterator[tuple[str, float, Formula]]:
             yield f"the exponent lies from bit {n} up, not from bit {m}", 2.1, partial(right, m, n)
             yield f"the code is put together with {n} mantissa bits, not {m}", 2.1, partial(right, n, n)
     yield "the significand's leading 1 is lost", 2.1, partial(right, m, m, leading_one=False)
+    yield "the significand is lost, so only the exponent's part is left", 2.1, lambda y: _binades(fmt, y) << m
+    yield (
+        "the exponent's part is lost, so only the significand is left",
+        2.1,
+        lambda y: right(m, m, y) - (_binades(fmt, y) << m),
+    )
     yield "numbers are encoded by the formula for subnormals", 1.9, subnormal
     yield "subnormals are encoded by the formula for normal numbers", 1.9, normal
     words = "normal numbers are encoded as subnormals, and subnormals as normal"

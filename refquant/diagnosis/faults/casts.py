@@ -65,8 +65,8 @@ def _magnitudes(codes: Array, fmt: Format) -> Array:
     return np.searchsorted(levels_of(fmt), np.abs(code_values(fmt)))[codes]
 
 
-def _decisions(seen: Measurements) -> tuple[Array, Array, Array]:
-    """For the numbers within range: the code below, the fraction, and how many codes the target went up."""
+def _decisions(seen: Measurements, codes: Array) -> tuple[Array, Array, Array]:
+    """For the numbers within range: the code below, the fraction, and how far up these codes lie."""
     assert seen.cast
     y, fmt = seen.run[seen.cast[0]], seen.cast[1]
     inside = seen.usable & (np.abs(y) < fmt.max) & (np.abs(y) >= fmt.magnitude(0)) & (y != 0)
@@ -78,7 +78,7 @@ def _decisions(seen: Measurements) -> tuple[Array, Array, Array]:
         else ~normal | (inside & normal & seen.wrong).any()
     )
     lower, fraction = in_step(y[inside], fmt)
-    return lower, fraction, _magnitudes(seen.stage.actual[inside], fmt) - lower
+    return lower, fraction, _magnitudes(codes[inside], fmt) - lower
 
 
 def _nearest_even(lower: Array, fraction: Array) -> Array:
@@ -126,7 +126,7 @@ def rounding(seen: Measurements) -> Iterator[Fault]:
         )
     if not seen.cast:
         return
-    _, fraction, steps = _decisions(seen)
+    _, fraction, steps = _decisions(seen, seen.stage.actual)
     ups, downs = fraction[steps == 1], fraction[steps == 0]
     if len(ups) and len(downs) and 0 < (low := float(downs.max())) <= (high := float(ups.min())):
         point = simplest(low, high)
@@ -175,11 +175,15 @@ def decisions(seen: Measurements) -> Iterator[Fault]:
     """What the target does for each value of the last bit and of the guard, round and sticky bits."""
     if not seen.cast:
         return
-    lower, fraction, steps = _decisions(seen)
-    places, usual = _place(lower, fraction), np.array([0, 0, 0, 0, 0, 1, 1, 1, 0, 0, 0, 0, 1, 1, 1, 1])
-    table = np.array(
-        [commonest(steps[places == p])[0] if (places == p).any() else usual[p] for p in range(16)]
-    )
+    lower, fraction, steps = _decisions(seen, seen.stage.actual)
+    places, nearest = _place(lower, fraction), np.array([0, 0, 0, 0, 0, 1, 1, 1, 0, 0, 0, 0, 1, 1, 1, 1])
+
+    def by_place(steps: Array) -> Array:
+        return np.array(
+            [commonest(steps[places == p])[0] if (places == p).any() else nearest[p] for p in range(16)]
+        )
+
+    table, usual = by_place(steps), by_place(_decisions(seen, seen.predicted)[2])
     said = {-1: "goes below the lower code", 0: "rounds down", 1: "rounds up", 2: "goes past the upper code"}
     if (table == usual).all() or not set(table.tolist()) <= said.keys():
         return

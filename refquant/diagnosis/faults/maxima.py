@@ -104,6 +104,8 @@ def _trees(levels: int) -> Iterator[tuple[str, float, Selection]]:
         # A thread may go through its own run of lanes, and then join the others' in either order.
         firsts = [(*range(n), *range(high, levels)) for n in range(low + 1)]
         firsts += [(*range(n), *range(m, low)) for n in range(low + 1) for m in (n, low)]
+        if high == low + 1:
+            firsts += [(*range(n), *range(m, levels)) for n in (0, low) for m in range(high, levels)]
         for extra, first in enumerate(dict.fromkeys(firsts)):
             yield words, 1.7 + (high - low + extra) / 100, partial(_with_minima, first, range(low, high))
 
