@@ -38,6 +38,7 @@ class Condition:
     words: str
     cost: float
     test: Callable[[Array], Array]
+    one_value: bool = False
 
 
 def cast_of(stage: Stage) -> tuple[str, Format] | None:
@@ -205,6 +206,7 @@ def _span(feature: Feature, low: int | None, high: int | None) -> Condition:
         f"{feature.name} {words}",
         cost,
         lambda v: (v >= (low or 0)) & (v <= (v.max() if high is None else high)),
+        one_value=low == high,
     )
 
 

@@ -138,8 +138,11 @@ def _options(
             and _gives_little(stage, fault, mended)
         ):
             continue
-        if conditions and causes and Trait.MECHANISM in fault.traits and mended.any(axis=1).sum() < 16:
+        doubtful = Trait.PLIANT in fault.traits or (causes and Trait.MECHANISM in fault.traits)
+        if conditions and doubtful and mended.any(axis=1).sum() < 16:
             continue  # some condition fits any few results
+        if conditions and Trait.PLIANT in fault.traits and any(c.one_value for c in conditions):
+            continue  # a datapath has no slip for one scale alone
         if conditions is not None and not patches:
             left = wrong & ~(mended & holds(conditions, stage))
             least = min(least, left.sum())

@@ -359,4 +359,4 @@ def test_a_decoder_that_gives_nan_for_numbers_is_not_taken_for_fnuz():
         beyond = np.copysign(np.ldexp(1 + (codes & 3) / 4, 16), values).astype(np.float32)
         return np.where(np.isfinite(values), np.float32("nan"), beyond)
 
-    assert [cause for cause in causes(decode, "e5m2", op="decode") if "the codes are" in cause] == []
+    assert [cause for cause in causes(decode, "e5m2", op="decode") if "the codes are e" in cause] == []

@@ -211,6 +211,8 @@ def align(sample: Sample, fields: list[Field]) -> tuple[Sample, Found]:
     if not signature.op.traced or (found and is_right(placed)):
         return placed, found
     for read, misread, must_be_whole in _misread(sample, results):
+        if found and misread[0][0].field in results:
+            continue  # whether the elements met a misplaced scale is for the stages to say
         if not (found or must_be_whole) or is_right(read):
             return read, misread
     return placed, found
