@@ -41,6 +41,17 @@ def test_a_cast_that_drops_a_bit_too_few():
     assert cause.startswith("it acts like a cast that adds half a step") and ">> 19, not" in cause
 
 
+def test_a_cast_without_a_test_for_nan():
+    def encode(x):
+        size = np.minimum(np.abs(x), np.float32(448))
+        power = np.maximum(size.view(np.int32) & 0x7F800000, 0x3C800000)
+        steps = (size + (power + (20 << 23)).view(np.float32)).view(np.int32) & 0x1F
+        return ((power - 0x3C800000 >> 20) + steps | np.signbit(x) << 7).astype(np.uint8)
+
+    [cause] = causes(quietly(encode), "e4m3")
+    assert cause.startswith("a NaN is not recognised")
+
+
 def test_a_scrambled_cast_that_no_slip_gives_has_no_cause():
     order = np.random.default_rng(0).permutation(256).astype(np.uint8)
     assert causes(lambda x: order[correct("e4m3", "encode")(x)], "e4m3", level="smoke") == []

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from ...formats import Format
 from ...reference.casts import code_values, round_magnitude
 from .designs import CASTS, SCALES
 from .formulas import Formula, whole
-from .slips import Known, Site, Slip, results, sites
+from .slips import Known, Program, Site, Slip, results, run, sites
 
 _FINALISTS, _ALIKE = 48, 6
 _CHUNK = 2**15
@@ -136,6 +136,18 @@ def completed(slip: Slip, fmt: Format, y: Array, right: Array, wrong: Counter) -
             count = int(wrong(_ended(fmt, slip.design.signed, found, known, ending)))
             options.append((count, SlippedCast(fmt, slip, clamps, limit, ending)))
     return min(options, key=lambda option: option[0])
+
+
+def unguarded_cast(fmt: Format, nans: Array, wrong: Counter) -> Callable[[Array], Array]:
+    """The cast without a slip, and without a test for NaN, that gives most of a target's codes for NaNs."""
+
+    def codes(program: Program, ending: int, y: Array) -> Array:
+        known = _for_a_cast(fmt, y, np.zeros(y.shape))
+        return _ended(fmt, False, run(program, known)[program[-1][0]], known, ending)
+
+    usual = dict.fromkeys(site.program for site in _cast_sites(fmt) if not site.design.signed)
+    options = (partial(codes, program, ending) for program in usual for ending in range(len(_ENDINGS)))
+    return min(options, key=lambda cast: int(wrong(cast(nans))))
 
 
 def _for_a_scale(fmt: Format, divisor: float, amax: Array) -> Known:

@@ -22,7 +22,7 @@ _ACTS_AT = {
 }
 _MEASURED = [
     measure
-    for kind in (casts, assembly, scales, maxima, neighbours, decoding, applied, patterns)
+    for kind in (casts, assembly, scales, maxima, neighbours, decoding, applied, slipped, patterns)
     for measure in kind.MEASURED
 ]
 # What all the faults of one measurement share.

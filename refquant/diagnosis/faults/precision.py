@@ -24,7 +24,7 @@ def flushed_codes(fmt: Format, codes: Array, _: Trace) -> Array:
 
 
 def _overflowing(dtype: DType, x: Array, _: Trace) -> Array:
-    return widen(narrow(widen(x), dtype))
+    return np.where(np.isnan(x), widen(x), widen(narrow(widen(x), dtype)))
 
 
 def rounded(dtype: DType, x: Array, run: Trace) -> Array:

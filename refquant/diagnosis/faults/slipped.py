@@ -13,7 +13,7 @@ from ...reference.blocks import evaluate
 from ...reference.trace import Trace
 from ...vectors.patterns import thin
 from ..datapaths.decoders import slipped_decoders
-from ..datapaths.encoders import SlippedCast, completed, screen_casts, slipped_scales
+from ..datapaths.encoders import SlippedCast, completed, screen_casts, slipped_scales, unguarded_cast
 from ..sample import RESULT, Fault, Stage, Trait, canonical
 from .applied import applied_as, quotients
 from .decoding import with_elements
@@ -123,6 +123,24 @@ def slipped_casts(seen: Measurements) -> Iterator[Fault]:
         yield from _by_a_table(seen, stage, fmt, _picks(seen, numbers, bits, 256))
 
 
+def unguarded_nans(seen: Measurements) -> Iterator[Fault]:
+    """A cast whose code for a NaN follows from the NaN's bits."""
+    if not seen.cast or not seen.cast[1].has_negative_zero or not seen.stage.sample.batch.signature.is_cast:
+        return
+    nans = np.isnan(seen.run["y"])
+    if len(np.unique(seen.stage.actual[nans & seen.wrong])) < 3:
+        return
+    places = _picks(seen, nans & seen.usable, bits_of(widen(seen.run["y"])), 128)
+    cast = unguarded_cast(seen.cast[1], _at(seen, seen.run["y"], places), _counter(seen, places))
+
+    def codes(right: Array, run: Trace) -> Array:
+        found, nan = right.copy(), np.isnan(run["y"])
+        found[nan] = cast(run["y"][nan])
+        return found
+
+    yield Fault("a NaN is not recognised, and goes through the cast like a number", 2.5, RESULT, codes)
+
+
 def slipped_exponents(seen: Measurements) -> Iterator[Fault]:
     if not seen.cast or seen.cast[0] != "t" or seen.cast[1].has_zero:
         return
@@ -203,4 +221,5 @@ def slipped_scale_values(seen: Measurements) -> Iterator[Fault]:
             yield from (_fault(words, rank, RESULT, hook) for hook in applied_as(seen, decoders.tables[row]))
 
 
+MEASURED = (unguarded_nans,)
 SLIPPED = (slipped_casts, slipped_exponents, slipped_values, slipped_scale_values)

@@ -131,6 +131,8 @@ def _find(sample: Sample, field: Field, way: Way, results: list[Field]) -> tuple
         return None
     if moved.exact and (left.any() or 2 * (before[inside] > 0).sum() < len(failing)):
         return None
+    if moved.exact and way == "out" and not _leaves_its_block(*moved.sources(sample, np.arange(len(sample)))):
+        return None  # the lanes of one block have plainer words
     return moved, (before > 0) & (left < before) | ~inside & sample.facts["failing"]
 
 
@@ -159,7 +161,7 @@ def _without_overwritten(sample: Sample, sources: Array) -> Sample:
 
 
 def _leaves_its_block(sources: Array, inside: Array) -> bool:
-    """An order within each block is no more than an amax that misses some lanes."""
+    """Whether a lane comes from another block. If none does, the order may be just a lane that amax misses."""
     return bool((sources // sources.shape[1] != np.arange(len(sources))[:, None])[inside].any())
 
 
