@@ -45,7 +45,8 @@ def narrowings(stage: str, what: str, cost: float = 1.1) -> Iterator[Fault]:
 
 def _truncated_to_half(x: Array, _: Trace) -> Array:
     near = narrow(widen(x), FLOAT16)
-    return widen(np.where(np.abs(near) > np.abs(x), np.nextafter(near, FLOAT16.type(0)), near))
+    cut = widen(np.where(np.abs(near) > np.abs(x), np.nextafter(near, FLOAT16.type(0)), near))
+    return np.where(np.isnan(x), widen(x), cut)
 
 
 def stuck_inputs(stage: str, what: str) -> Iterator[Fault]:

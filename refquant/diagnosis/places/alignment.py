@@ -161,7 +161,7 @@ def _without_overwritten(sample: Sample, sources: Array) -> Sample:
 
 
 def _leaves_its_block(sources: Array, inside: Array) -> bool:
-    """Whether a lane comes from another block. If none does, the order may be just a lane that amax misses."""
+    """Whether a lane comes from another block. If none does, amax may only be missing a lane."""
     return bool((sources // sources.shape[1] != np.arange(len(sources))[:, None])[inside].any())
 
 
