@@ -2,21 +2,22 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
 from ..floats import Array, bits_of
 from ..vectors.draws import Draws
 from .conditions import ORDINARY, Condition, fit_conditions, holds, lie_apart
-from .faults import hypotheses
+from .faults import hypotheses, slips
 from .naming import nearest
-from .sample import RESULT, Fault, Stage
+from .sample import RESULT, Fault, Stage, Trait
 
 MAX_CAUSES = 3
 _SCREENED, _SEARCHED = 2**12, 2**15  # elements, of wrong vectors and of right ones
 _FINALISTS = 8
 _REFITS = 5
-_LITERAL = ("constants:", "ranges:", "tables:", "value_tables:code codes", "value_tables:scale codes")
+_PLENTY = 256  # wrong vectors in one half, from which on the other half will suggest nothing new
 _TABLE = 5  # from this cost on, a fault is a table of results, which any mechanism goes before
 
 
@@ -58,13 +59,18 @@ def _everywhere(causes: Sequence[Cause]) -> list[Fault]:
     return [cause.fault for cause in causes if not cause.conditions]
 
 
+@lru_cache(maxsize=6)
+def _patterns(stage: Stage, *faults: Fault) -> Array:
+    return stage.predict(faults)[1]
+
+
 def predict(stage: Stage, causes: Sequence[Cause]) -> Array:
     """What a target with all these causes gives."""
     base = _everywhere(causes)
-    patterns = plain = stage.predict(base)[1] if base else stage.reference[1]
+    patterns = plain = _patterns(stage, *base) if base else stage.reference[1]
     for cause in causes:
         if cause.conditions:
-            altered = stage.predict([*base, cause.fault])[1]
+            altered = _patterns(stage, *base, cause.fault)
             patterns = np.where(holds(cause.conditions, stage) & (altered != plain), altered, patterns)
     return patterns
 
@@ -92,7 +98,7 @@ def _finalists(stage: Stage, causes: Sequence[Cause], wrong: Array, faults: Sequ
 
 def _gives_little(stage: Stage, fault: Fault, mended: Array) -> bool:
     """Whether a fault only gives one or two sizes, as by saturating, which any number of others would too."""
-    if stage.field.kind is None or fault.family.startswith((*_LITERAL, "bits:", "block_maxima:")):
+    if stage.field.kind is None or fault.traits & (Trait.LITERAL | Trait.TELLING):
         return False
     return len(np.unique(np.abs(stage.field.values(stage.actual[mended])))) <= 2
 
@@ -107,30 +113,40 @@ def _options(
         stage.differ(current, stage.actual),
     )
     earlier = stage.differ(current, stage.reference[1])
+    least = wrong.sum()
     for fault in faults:
         if (patterns := _tried(stage, [*base, fault])) is None:
             continue
         acts, off = stage.differ(patterns, plain), stage.differ(patterns, stage.actual)
         mended, spoiled = acts & wrong & ~off, acts & off
-        if not mended.any():
+        if not mended.any() or wrong.sum() - mended.sum() > least:
             continue
         # No unit has another format in part, and other specials fit too much to be one cause of several.
-        if fault.changes.keys() & {"format", "element"} and (
-            spoiled.any() or ("NaN" in fault.words and off.any())
+        if Trait.OTHER_FORMAT in fault.traits and (
+            spoiled.any() or (Trait.OTHER_SPECIALS in fault.traits and off.any())
         ):
             continue
         # Changes to the bits of a result could be piled up to fit anything.
         if loose and 0 < spoiled.sum() < mended.sum() * (1 / 4 if fault.stage == RESULT else 2):
             yield Cause(fault), np.where(acts, off, wrong)
-        conditions = fit_conditions(stage, mended, spoiled, not fault.mechanism)
+        conditions = fit_conditions(stage, mended, spoiled, Trait.MECHANISM not in fault.traits)
         # Where an earlier cause is wrong, what the target gives may be stated, but no mechanism guessed.
-        patches = conditions and (mended & earlier).any() and not fault.family.startswith(_LITERAL)
-        if conditions and fault.cost >= 1.5 and _gives_little(stage, fault, mended):
+        patches = conditions and (mended & earlier).any() and Trait.LITERAL not in fault.traits
+        if (
+            (conditions or Trait.PLIANT in fault.traits)
+            and fault.cost >= 1.5
+            and _gives_little(stage, fault, mended)
+        ):
             continue
-        if conditions and causes and fault.mechanism and mended.any(axis=1).sum() < 16:
+        doubtful = Trait.PLIANT in fault.traits or (causes and Trait.MECHANISM in fault.traits)
+        if conditions and doubtful and mended.any(axis=1).sum() < 16:
             continue  # some condition fits any few results
+        if conditions and Trait.PLIANT in fault.traits and any(c.one_value for c in conditions):
+            continue  # a datapath has no slip for one scale alone
         if conditions is not None and not patches:
-            yield Cause(fault, conditions), wrong & ~(mended & holds(conditions, stage))
+            left = wrong & ~(mended & holds(conditions, stage))
+            least = min(least, left.sum())
+            yield Cause(fault, conditions), left
 
 
 def _greedy(stage: Stage, finalists: _Finalists, loose: bool, tables: bool) -> tuple[list[Cause], bool]:
@@ -139,7 +155,9 @@ def _greedy(stage: Stage, finalists: _Finalists, loose: bool, tables: bool) -> t
     wrong = stage.wrong
     while wrong.any() and len(causes) < MAX_CAUSES:
         faults = [fault for fault in finalists(causes, wrong) if tables or fault.cost < _TABLE]
-        options = _options(stage, causes, faults, loose)
+        if any(Trait.PLIANT in cause.fault.traits for cause in causes):
+            faults = [fault for fault in faults if Trait.LITERAL in fault.traits]
+        options = _options(stage, causes, faults, loose and not causes)
         best = nearest(options, lambda option: (int(option[1].sum()), round(option[0].cost, 3)))
         if not best:
             break
@@ -151,7 +169,9 @@ def _greedy(stage: Stage, finalists: _Finalists, loose: bool, tables: bool) -> t
             if c.family != first.family and not c.conditions and (rest == left).all()
         ]
         causes.append(Cause(first.fault, first.conditions, tuple(w for w in alike if w != first.fault.words)))
-        wrong = stage.differ(predict(stage, causes), stage.actual)
+        before, wrong = wrong.sum(), stage.differ(predict(stage, causes), stage.actual)
+        if not loose and 8 * wrong.sum() > 7 * before:
+            break  # the best mends so little that two more will not mend the rest
     return causes, not wrong.any()
 
 
@@ -183,12 +203,20 @@ def _search(stage: Stage, only: Collection[str] | None = None) -> tuple[list[Cau
             )
         return known[key]
 
-    attempts = [_greedy(stage, finalists, loose=False, tables=False)]
-    for loose, tables in ((True, False), (False, True)):
+    def after_a_slip(causes: Sequence[Cause], wrong: Array) -> list[Fault]:
+        return finalists(causes, wrong) if causes else slips(stage, only)
+
+    attempts = []
+    for source, loose, tables in (
+        (finalists, False, False),
+        (after_a_slip, False, False),
+        (finalists, True, False),
+        (finalists, False, True),
+    ):
+        attempts.append(_greedy(stage, source, loose, tables))
         causes, whole = attempts[-1]
         if whole and _cost(causes) < _TABLE:
             break
-        attempts.append(_greedy(stage, finalists, loose, tables))
     if whole_ones := [causes for causes, whole in attempts if whole]:
         return min(whole_ones, key=_cost), True
     return [cause for cause in attempts[0][0] if _stands_alone(stage, cause)][:1], False
@@ -205,7 +233,7 @@ def _fitted(stage: Stage, only: Collection[str] | None = None) -> tuple[list[Cau
     """`_search` for many vectors: on a few, and again with those that its causes get wrong."""
     rows = stage.some(stage.wrong, _SEARCHED, _SEARCHED)
     for _ in range(_REFITS):
-        causes, whole = _search(stage.take(rows), only)
+        causes, whole = _search(stage.take(rows, for_all=True), only)
         left = stage.differ(predict(stage, causes), stage.actual)
         if not whole:
             left &= np.any([acts(stage, causes, cause) for cause in causes], axis=0)
@@ -260,6 +288,8 @@ def find_causes(stage: Stage, live: bool) -> list[Cause]:
         if not found_on.wrong.any():
             continue
         found, _ = _fitted(found_on)
+        if not found and found_on.wrong.any(axis=1).sum() > _PLENTY:
+            break
         if more := set(_confirmed(found, rest)) - families:
             families |= more
             causes, whole = _fitted(stage, families)

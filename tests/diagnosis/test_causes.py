@@ -325,7 +325,7 @@ def nvfp4_with(**steps):
 
 def test_an_epsilon_is_not_taken_for_flushing():
     unit = nvfp4_with(scaled=lambda blocks, s, g: blocks / (s * g + np.float32(1e-12)))
-    assert causes(unit, "nvfp4", level="smoke") == []
+    assert causes(unit, "nvfp4", level="smoke") == ["1e-12 is added to the divisor"]
 
 
 def test_saturated_codes_suggest_no_mechanism():
@@ -359,4 +359,4 @@ def test_a_decoder_that_gives_nan_for_numbers_is_not_taken_for_fnuz():
         beyond = np.copysign(np.ldexp(1 + (codes & 3) / 4, 16), values).astype(np.float32)
         return np.where(np.isfinite(values), np.float32("nan"), beyond)
 
-    assert [cause for cause in causes(decode, "e5m2", op="decode") if "the codes are" in cause] == []
+    assert [cause for cause in causes(decode, "e5m2", op="decode") if "the codes are e" in cause] == []

@@ -1,5 +1,6 @@
 """Faults in a result's bits, measured by holding the target's patterns against the right ones."""
 
+import dataclasses
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -8,6 +9,7 @@ import numpy as np
 from ...compare.report import as_hex, shown
 from ...floats import Array, bits_of, narrow, widen
 from ...formats import Format
+from ...recipes.expressions import Call, Constant, parse, unparse
 from ...reference.flags import FLAG_NAMES
 from ...vectors.patterns import thin
 from ...vectors.signature import Field
@@ -19,20 +21,13 @@ def _on_patterns(words: str, cost: float, family: str, change: Callable[[Array],
     return Fault(words, cost, RESULT, lambda patterns, _: change(patterns), family=family)
 
 
-def _sign_bit(seen: Measurements) -> int:
-    kind = seen.field.kind
-    if isinstance(kind, Format):
-        return 0 if kind.is_integer else kind.sign_bit
-    return 0 if kind is None else 1 << (seen.field.bits - 1)
-
-
 def _in_place_of_nan(field: Field, pattern: int, patterns: Array) -> Array:
     return np.where(np.isnan(field.values(patterns)), field.storage.type(pattern), patterns)
 
 
 def constants(seen: Measurements) -> Iterator[Fault]:
     """One pattern, or one magnitude, whatever goes in."""
-    field, sign = seen.field, _sign_bit(seen)
+    field, sign = seen.field, seen.sign_bit
     for pattern in commonest(seen.given, 3) if field.kind is not None else ():
         words = f"the {seen.noun} is always {shown(field, pattern) if pattern else 'zero'}"
         if "same-value" in seen.stage.sample.rules.accept and words.endswith("(nan)"):
@@ -51,7 +46,7 @@ def constants(seen: Measurements) -> Iterator[Fault]:
 
 def bits(seen: Measurements) -> Iterator[Fault]:
     """A few bits that are stuck or inverted."""
-    field, sign, changed = seen.field, _sign_bit(seen), seen.given ^ seen.due
+    field, sign, changed = seen.field, seen.sign_bit, seen.given ^ seen.due
     singles = [1 << bit for bit in range(field.bits) if (changed >> bit & 1).any()]
     masks = dict.fromkeys([*singles, int(np.bitwise_or.reduce(changed)), *commonest(changed)])
     for mask in masks:
@@ -106,7 +101,7 @@ def moved_bits(seen: Measurements) -> Iterator[Fault]:
                         if low == high
                         else f"bits {low} to {high} of the {field.name} lie"
                     )
-                    what = f"the sign bit of the {field.name} lies" if mask == _sign_bit(seen) else what
+                    what = f"the sign bit of the {field.name} lies" if mask == seen.sign_bit else what
                     words = f"{what} {abs(shift)} too {'high' if shift > 0 else 'low'}"
                     yield _on_patterns(
                         words, 2.4 + (high - low) / 100, f"{shift}", partial(_shift_run, mask, shift, width)
@@ -121,9 +116,18 @@ def _shift_run(mask: int, shift: int, width: int, patterns: Array) -> Array:
     return moved
 
 
+def _as_a_limit(seen: Measurements, function: str, limit: int) -> dict[str, str]:
+    """The recipe's expression for the field, inside `min` or `max` with a pattern's value."""
+    name = {"scales": "scale_input", "global": "global_scale"}.get(seen.field.name)
+    value = float(seen.field.values(np.array([limit], seen.field.storage))[0])
+    if not name or not 0 < value < np.inf or not (text := getattr(seen.run.scheme, name, "")):
+        return {}
+    return {name: unparse(Call(function, (parse(text), Constant(value))))}
+
+
 def offsets(seen: Measurements) -> Iterator[Fault]:
     """A magnitude that is off by a constant, or held within narrower limits."""
-    field, sign = seen.field, _sign_bit(seen)
+    field, sign = seen.field, seen.sign_bit
     if field.kind is None:
         return
     mask = sign - 1 if sign else 2**field.bits - 1
@@ -153,18 +157,10 @@ def offsets(seen: Measurements) -> Iterator[Fault]:
         )
     for limit in commonest(given, 2):
         bound = shown(field, limit)
-        yield on_sizes(
-            f"the {seen.noun} is never above {bound} in size",
-            1.4,
-            f"above {limit}",
-            partial(np.minimum, limit),
-        )
-        yield on_sizes(
-            f"the {seen.noun} is never below {bound} in size",
-            1.4,
-            f"below {limit}",
-            partial(np.maximum, limit),
-        )
+        for side, function, held in (("above", "min", np.minimum), ("below", "max", np.maximum)):
+            words = f"the {seen.noun} is never {side} {bound} in size"
+            fault = on_sizes(words, 1.4, f"{side} {limit}", partial(held, limit))
+            yield dataclasses.replace(fault, as_changes=_as_a_limit(seen, function, limit))
 
 
 def factors(seen: Measurements) -> Iterator[Fault]:
@@ -257,7 +253,7 @@ def lanes(seen: Measurements) -> Iterator[Fault]:
 
 def tables(seen: Measurements) -> Iterator[Fault]:
     """A few patterns that are each replaced by another, with the sign kept or not."""
-    field, sign = seen.field, _sign_bit(seen)
+    field, sign = seen.field, seen.sign_bit
     for mask in dict.fromkeys([sign - 1, -1] if sign else [-1]):
         keep = field.storage.type(mask % 2**field.bits)
         table = lookup(seen.due & keep, seen.given & keep)
