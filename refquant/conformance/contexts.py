@@ -10,7 +10,7 @@ import numpy as np
 
 from ..compare.report import lane_difference
 from ..compare.tally import Tally
-from ..compare.verdicts import Answer, Rules, TargetFailure
+from ..compare.verdicts import Answer, Rules, TargetFailure, Verdict
 from ..diagnosis.causes import diagnose
 from ..vectors.batch import Batch
 from ..vectors.cases import PartPlan
@@ -166,6 +166,7 @@ class Contexts:
         if (
             special.any()
             and derives_g
+            and (self.rules.waivers or not self.rules.fails(Verdict.OPEN_CHOICE))
             and not np.array_equal(answer[0].get("global", []), batch.data["global"])
         ):
             return True  # no standard says what A is then, so the other blocks count only under the right g

@@ -60,3 +60,16 @@ def test_a_nan_may_spoil_the_global_scale():
 
     rq.assert_conforms(quantize, "nvfp4", level="smoke")
     rq.assert_conforms(lambda x: quantize(x)[:2], "nvfp4", level="smoke")
+
+
+def test_a_strict_run_sees_what_stands_in_for_an_infinity_in_the_tensors_amax():
+    def quantize(x):
+        q = rq.quantize(
+            x, "nvfp4", amax=np.nan_to_num(np.abs(x), nan=0, posinf=2.0**-8).max(), backend="numpy"
+        )
+        return q.codes, q.scales
+
+    options = {"level": "smoke", "shapes": ["none"]}
+    rq.assert_conforms(quantize, "nvfp4", **options)
+    with pytest.raises(AssertionError):
+        rq.assert_conforms(quantize, "nvfp4", strict=True, **options)

@@ -1,7 +1,6 @@
 """A second set of kernels written from chapters 1 to 3 of the spec alone, for `mutate` to break.
 
-They are held out: the diagnosis is measured on their mutants, so do not read them, or their mutants, while
-working on it. The calling conventions, `UNITS` and `STAGES` are as in `units`.
+The calling conventions, `UNITS` and `STAGES` are as in `units`.
 """
 
 import numpy as np

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import refquant
-from tests.mutants import fourth_units, other_units, third_units, units
+from tests.mutants import fifth_units, fourth_units, other_units, third_units, units
 from tests.mutants.mutate import KINDS, correct, differs, inputs, mutants
 
 
@@ -33,8 +33,8 @@ def describe(result):
 
 @pytest.fixture(
     scope="module",
-    params=[units, other_units, third_units, fourth_units],
-    ids=["units", "other_units", "third_units", "fourth_units"],
+    params=[units, other_units, third_units, fourth_units, fifth_units],
+    ids=["units", "other_units", "third_units", "fourth_units", "fifth_units"],
 )
 def module(request):
     return request.param

@@ -1,8 +1,7 @@
 """A third set of kernels written from chapters 1 to 3 of the spec alone, for `mutate` to break.
 
 They follow the habits of GPU kernels: a program for each group, pointer offsets, warp reductions and
-conversions through float16. They are held out: the diagnosis is measured on their mutants, so do not read
-them, or their mutants, while working on it. The calling conventions, `UNITS` and `STAGES` are as in `units`.
+conversions through float16. The calling conventions, `UNITS` and `STAGES` are as in `units`.
 """
 
 import numpy as np

@@ -219,6 +219,13 @@ class Quantize(Operation):
             [2, 0, 2, 1, 2]
         ]
         yield "when other blocks hold a NaN or an infinity", batch.with_operands(operands | {"input": x})
+        if signature.has_global and signature.dtype != "float16":
+            # Whatever stands in for them in A shows only if it is larger than the other elements.
+            grid = Patterns(signature.float_dtype)
+            sizes, shift = x & grid.mask, 20 * grid.normal
+            small = np.where((sizes > 60 * grid.normal) & (sizes < grid.infinity), x - shift, x)
+            words = "when other blocks of a tensor of small values hold a NaN or an infinity"
+            yield words, batch.with_operands(operands | {"input": small})
 
     def on_backend(self, signature: Signature, backend: str) -> Callable[..., Any]:
         def quantize(x: Array, *random: Array) -> tuple[Array, Array, Any]:
