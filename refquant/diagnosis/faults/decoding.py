@@ -55,7 +55,8 @@ def _known_tables(fmt: Format, noun: str) -> Iterator[Table]:
         # Inside a wider word, no bit falls off the end.
         for extra, (moved, signs) in enumerate(((codes & ~fmt.sign_bit, right), (codes, codes))):
             wide = np.copysign(decoded(*np.divmod(moved * 2.0**shift, 2**m)), signs).astype(FLOAT32)
-            yield words, 2.12 + extra / 100, words, np.where(np.isnan(right), right, wide)
+            told = words + ", but for its sign" * bool(fmt.signed and not extra)
+            yield told, 2.12 + extra / 100, told, np.where(np.isnan(right), right, wide)
     for shift in (-1, 1):
         if m + shift >= 0:
             moved = codes >> m + shift & 2**fmt.exponent_bits - 1
