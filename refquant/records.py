@@ -89,15 +89,21 @@ def typed_field(table: object, key: str, kind: type[_Value]) -> _Value:
 
 
 def check_version(
-    version: object, what: str, key: str = "format_version", error: type[Exception] = InvalidValueError
+    version: object,
+    what: str,
+    key: str = "format_version",
+    error: type[Exception] = InvalidValueError,
+    *,
+    latest: int = 1,
 ) -> None:
-    """Refuse what a later refquant wrote. Every stored format is at version 1."""
-    if type(version) is not int or version != 1:
-        raise error(f"{what} has {key} {show(version)}, and this refquant reads {key} 1")
+    """Refuse what a later refquant wrote."""
+    if type(version) is not int or not 1 <= version <= latest:
+        known = " and ".join(map(str, range(1, latest + 1)))
+        raise error(f"{what} has {key} {show(version)}, and this refquant reads {key} {known}")
 
 
 def record_fields(
-    table: object, kind: str, known: Collection[str], needed: Collection[str]
+    table: object, kind: str, known: Collection[str], needed: Collection[str], *, latest: int = 1
 ) -> dict[str, Any]:
     """The fields of a record that a user may have typed, once they are known and complete.
 
@@ -106,7 +112,7 @@ def record_fields(
     if not isinstance(table, Mapping):
         raise InvalidTypeError(f"a {kind} is a table of fields, not {show(table)}")
     fields = dict(table)
-    check_version(fields.pop("format_version", 1), f"the {kind}")
+    check_version(fields.pop("format_version", 1), f"the {kind}", latest=latest)
     for key in fields:
         check_choice(f"{kind} field", key, known)
     for key in needed:
