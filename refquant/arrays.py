@@ -184,9 +184,9 @@ def as_bytes(x: object, bits: int, name: str) -> Array:
 
 
 def as_codes(codes: object, fmt: Format, name: str = "codes") -> Array:
-    """`codes` as uint8 codes of `fmt`. An ml_dtypes or torch array of that very format is accepted too."""
+    """`codes` as uint8 codes of `fmt`. An array whose dtype is that very format is accepted too."""
     array = as_array(codes, name)
-    if array.dtype.kind not in "iu" and array.itemsize == 1 and find_format(array.dtype.name) == fmt:
+    if array.itemsize == 1 and array.dtype != np.uint8 and find_format(array.dtype.name) == fmt:
         codes = array.view(np.uint8)
     elif array.size:
         codes = array

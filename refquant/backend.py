@@ -11,7 +11,7 @@ from .formats import Cast, Format
 from .quantized import Job, QuantizedTensor
 from .reference import statistics, tensors
 from .reference.statistics import Bins, Scaling
-from .tiling import Shape, blocks_of, regions
+from .tiling import Shape, regions
 
 if TYPE_CHECKING:
     from .product import Product
@@ -62,11 +62,10 @@ class Backend(Protocol):
         if x.size <= _WHOLE or self.takes_device_arrays:
             return self.dequantize(self.quantize(x, job), dtype)
         if job.recipe.global_scale and job.amax is None and job.global_scale is None:
-            job = dataclasses.replace(job, amax=tensors.tensor_amax(x))
+            job = dataclasses.replace(job, amax=tensors.recipe_amax(x, job.recipe))
         values = np.empty(x.shape, dtype)
-        for region in regions(x.shape, job.block, _SLAB):
-            scales = None if job.scales is None else job.scales[blocks_of(region, job.block)]
-            q = self.quantize(x[region], dataclasses.replace(job, scales=scales))
+        for region in regions(x.shape, tensors.whole_runs(job.recipe, job.block), _SLAB):
+            q = self.quantize(x[region], job.within(region))
             if q.shape == x.shape:  # one block
                 return self.dequantize(q, dtype)
             values[region] = self.dequantize(q, dtype)

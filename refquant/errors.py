@@ -38,13 +38,15 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
-def unknown_name(kind: str, name: object, known: Iterable[str]) -> InvalidValueError:
-    """The error for a name that is not among `known`, with the nearest ones that are."""
+def unknown_name(
+    kind: str, name: object, known: Iterable[str], unlisted: Iterable[str] = ()
+) -> InvalidValueError:
+    """The error for a name that is not among `known`, with the nearest ones there or in `unlisted`."""
     import difflib  # only errors need it
 
     names = list(known)
     close = difflib.get_close_matches(
-        (name if isinstance(name, str) else show(name))[:200].lower(), names, n=3, cutoff=0.5
+        (name if isinstance(name, str) else show(name))[:200].lower(), [*names, *unlisted], n=3, cutoff=0.5
     )
     hint = f"did you mean {' or '.join(close)}?" if close else f"choose from {', '.join(names)}"
     return InvalidValueError(f"unknown {kind} {show(name)}; {hint}")

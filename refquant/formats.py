@@ -1,13 +1,18 @@
 """Records of the narrow number formats (spec chapter 1), and of the casts into them (chapter 2)."""
 
 import dataclasses
+import itertools
 import math
+import numbers
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeAlias
+
+import numpy as np
 
 from .errors import (
     InvalidTypeError,
@@ -22,11 +27,13 @@ from .records import naming, read_toml, record_fields
 
 NEAREST_ROUNDINGS = ("ties_even", "ties_away", "ties_zero")
 DIRECTED_ROUNDINGS = ("toward_zero", "toward_positive", "toward_negative")
-DETERMINISTIC_ROUNDINGS = (*NEAREST_ROUNDINGS, *DIRECTED_ROUNDINGS)
+BASIC_ROUNDINGS = (*NEAREST_ROUNDINGS, *DIRECTED_ROUNDINGS)
+DETERMINISTIC_ROUNDINGS = (*BASIC_ROUNDINGS, "to_odd")
 ROUNDINGS = (*DETERMINISTIC_ROUNDINGS, "stochastic")
+TABLE_ROUNDING = "ties_down"
 NAN_POLICIES = ("error", "zero", "max")
 MAX_FILE_BYTES = 2**16
-SPECIALS = ("none", "fn", "ieee", "fnuz")
+SPECIALS = ("none", "fn", "ieee", "fnuz", "p3109")
 
 
 @dataclass(frozen=True)
@@ -35,7 +42,7 @@ class Format:
 
     With `exponent_bits=0` it is a two's complement integer of `mantissa_bits` bits plus the sign, times
     2**-bias. `symmetric` then keeps casts away from the most negative code. `has_zero=False` gives a format
-    of powers of two only, like E8M0.
+    of powers of two only, like E8M0. `from_table` makes one from a list of values (§1.9).
     """
 
     name: str
@@ -47,6 +54,7 @@ class Format:
     signed: bool = True
     has_zero: bool = True
     symmetric: bool = False
+    table: tuple[float, ...] = ()
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name:
@@ -56,10 +64,17 @@ class Format:
         for field in ("signed", "has_zero", "symmetric"):
             object.__setattr__(self, field, check_flag(field, getattr(self, field)))
         check_choice("specials", self.specials, SPECIALS)
+        if not isinstance(self.table, tuple) or self.table:
+            with naming(f"format {show(self.name)}", keep_type=True):
+                object.__setattr__(self, "table", _check_table(self.table))
         if problem := self._problem():
             raise InvalidValueError(f"format {show(self.name)}: {problem}")
 
     def _problem(self) -> str | None:
+        if self.table:
+            fixed = _table_fields(len(self.table))
+            stray = [field for field, value in fixed.items() if getattr(self, field) != value]
+            return f"{stray[0]} has no use with a table" if stray else None
         if not 2 <= self.bits <= 8:
             return f"it has {self.bits} bits, and a format has 2 to 8"
         if self.is_integer and self.specials != "none":
@@ -85,7 +100,7 @@ class Format:
 
     @property
     def is_integer(self) -> bool:
-        return self.exponent_bits == 0
+        return self.exponent_bits == 0 and not self.table
 
     @property
     def sign_bit(self) -> int:
@@ -94,7 +109,7 @@ class Format:
 
     @property
     def has_negative_zero(self) -> bool:
-        return self.signed and not self.is_integer and self.specials != "fnuz"
+        return self.signed and not self.is_integer and self.specials not in ("fnuz", "p3109")
 
     @property
     def emin(self) -> int:
@@ -106,8 +121,8 @@ class Format:
     @cached_property
     def max_code(self) -> int:
         """The code of the largest finite value."""
-        reserved = {"fn": 1, "ieee": 2**self.mantissa_bits}.get(self.specials, 0)
-        return int(2 ** (self.exponent_bits + self.mantissa_bits) - 1 - reserved)
+        reserved = {"fn": 1, "ieee": 2**self.mantissa_bits, "p3109": 2 - self.signed}
+        return int(2 ** (self.exponent_bits + self.mantissa_bits) - 1 - reserved.get(self.specials, 0))
 
     @property
     def max_negative_magnitude(self) -> int:
@@ -118,7 +133,7 @@ class Format:
 
     @property
     def infinity_code(self) -> int | None:
-        return self.max_code + 1 if self.specials == "ieee" else None
+        return self.max_code + 1 if self.specials in ("ieee", "p3109") else None
 
     @property
     def nan_code(self) -> int | None:
@@ -130,12 +145,31 @@ class Format:
                 return self.max_code + 1 + (1 << (self.mantissa_bits - 1))
             case "fnuz":
                 return self.sign_bit
+            case "p3109":
+                return self.sign_bit or self.max_code + 2
         return None
 
     @cached_property
     def max(self) -> float:
         """Q, the largest finite value."""
-        return self.magnitude(self.max_code)
+        return self.table[-1] if self.table else self.magnitude(self.max_code)
+
+    @property
+    def min(self) -> float:
+        """L, the least finite value that a cast gives."""
+        if self.table:
+            return self.table[0]
+        return -self.magnitude(self.max_negative_magnitude) if self.signed else self.magnitude(0)
+
+    @cached_property
+    def thresholds(self) -> tuple[float, ...]:
+        """Between each two neighbours of a table, the largest number that gets the lower code (§2.8)."""
+        return _thresholds(self.table)
+
+    @property
+    def format_version(self) -> int:
+        """The earliest version of the stored formats that can describe it."""
+        return 2 if self.table or self.specials == "p3109" else 1
 
     @property
     def emax(self) -> int:
@@ -150,18 +184,76 @@ class Format:
 
     def to_dict(self) -> dict[str, Any]:
         """The fields, as plain data for JSON or TOML."""
-        return dataclasses.asdict(self)
+        if self.table:
+            return {"name": self.name, "table": list(self.table)}
+        return {key: value for key, value in dataclasses.asdict(self).items() if key != "table"}
+
+    @classmethod
+    def from_table(cls, name: str, table: Sequence[float]) -> "Format":
+        """The format whose code c is `table[c]`: 4, 8, ... or 256 rising values, taken as float32 (§1.9)."""
+        return cls.from_dict({"name": name, "table": table})
 
     @classmethod
     def from_dict(cls, fields: Mapping[str, Any]) -> "Format":
         """The inverse of `to_dict`."""
         known = [field.name for field in dataclasses.fields(cls)]
-        return cls(
-            **record_fields(fields, "format", known, ("name", "exponent_bits", "mantissa_bits", "bias"))
-        )
+        if isinstance(fields, Mapping) and "table" in fields:
+            given = record_fields(fields, "format", known, ("name",), latest=2)
+            with naming(f"format {show(given['name'])}", keep_type=True):
+                given["table"] = _check_table(given["table"])
+            return cls(**(_table_fields(len(given["table"])) | given))
+        needed = ("name", "exponent_bits", "mantissa_bits", "bias")
+        return cls(**record_fields(fields, "format", known, needed, latest=2))
 
 
-FORMATS = {
+def _table_fields(length: int) -> dict[str, Any]:
+    """The other fields of a format with a table. Its codes are plain indices."""
+    flags = {"specials": "none", "signed": False, "has_zero": True, "symmetric": False}
+    return {"exponent_bits": 0, "mantissa_bits": length.bit_length() - 1, "bias": 0} | flags
+
+
+def _thresholds(table: Sequence[float]) -> tuple[float, ...]:
+    with np.errstate(under="ignore"):
+        return tuple(float((np.float32(u) + np.float32(v)) / 2) for u, v in itertools.pairwise(table))
+
+
+def _check_table(table: object) -> tuple[float, ...]:
+    entries = table.tolist() if isinstance(table, np.ndarray) else table
+    if not isinstance(entries, list | tuple):
+        raise InvalidTypeError(f"table must be a list of numbers, not {show(table)}")
+    for entry in entries[:256]:
+        if isinstance(entry, bool) or not isinstance(entry, numbers.Real):
+            raise InvalidTypeError(f"table must be a list of numbers, but holds {show(entry)}")
+        if entry < -(2.0**126) or not entry <= 2.0**126:
+            raise InvalidValueError(f"table must hold numbers from -2^126 to 2^126, not {show(entry)}")
+    with np.errstate(under="ignore"):
+        values = tuple(float(np.float32(entry)) for entry in entries[:256])
+    for code, ((u, v), middle) in enumerate(
+        zip(itertools.pairwise(values), _thresholds(values), strict=True)
+    ):
+        if not u <= middle < v:
+            fault = (
+                "has a duplicate"
+                if u == v
+                else "is not sorted"
+                if u > v
+                else "has values too close to tell apart"
+            )
+            raise InvalidValueError(f"table {fault}: entries {code} and {code + 1} are {u:.9g} and {v:.9g}")
+    if len(entries) not in [2**bits for bits in range(2, 9)]:
+        raise InvalidValueError(f"table has {len(entries)} values, and needs 4, 8, 16, 32, 64, 128 or 256")
+    if values[-1] <= 0:
+        raise InvalidValueError("table has no value above zero")
+    return values
+
+
+_NF4 = (
+    "BF800000 BF3239B1 BF066B30 BECA32A0 BE91A24D BE3D353F BDBA7871 00000000 "
+    "3DA2FAFF 3E24CAE3 3E7C04DD 3EAD033A 3EE1A4B8 3F1007AB 3F3913B3 3F800000"
+)
+
+# A stored file gives these by name. It spells out any other, so that every release that can read it does.
+NAMED_IN_FILES = {
     fmt.name: fmt
     for fmt in (
         Format("e2m1", exponent_bits=2, mantissa_bits=1, bias=1),
@@ -177,6 +269,14 @@ FORMATS = {
         Format("int4", exponent_bits=0, mantissa_bits=3, bias=0),
         Format("int8", exponent_bits=0, mantissa_bits=7, bias=0),
         Format("int8_q6", exponent_bits=0, mantissa_bits=7, bias=6, symmetric=True),
+    )
+}
+FORMATS = NAMED_IN_FILES | {
+    fmt.name: fmt
+    for fmt in (
+        Format("int2", exponent_bits=0, mantissa_bits=1, bias=0),
+        *(Format(f"uint{n}", exponent_bits=0, mantissa_bits=n, bias=0, signed=False) for n in (2, 4, 8)),
+        Format.from_table("nf4", np.frombuffer(bytes.fromhex(_NF4), ">f4").tolist()),
     )
 }
 
@@ -203,10 +303,42 @@ OTHER_ML_DTYPES = {
 }
 
 
+_P3109_NAME = re.compile(r"(?:binary|p3109_k)(\d)p(\d)([su])([ef])", re.ASCII)
+P3109_NAMES = tuple(
+    f"binary{bits}p{precision}{sign}{domain}"
+    for bits in range(3, 9)
+    for sign in "su"
+    for precision in range(1, bits + (sign == "u"))
+    for domain in "ef"
+)
+
+
+def _p3109(key: str) -> Format | None:
+    """The format of §1.8 with this name, or with gfloat's name for it."""
+    match = _P3109_NAME.fullmatch(key)
+    if match is None or (name := "binary{}p{}{}{}".format(*match.groups())) not in P3109_NAMES:
+        return None
+    signed, mantissa_bits = match[3] == "s", int(match[2]) - 1
+    exponent_bits = int(match[1]) - signed - mantissa_bits
+    return Format(
+        name,
+        exponent_bits=exponent_bits,
+        mantissa_bits=mantissa_bits,
+        bias=2 ** (exponent_bits - 1),
+        specials="p3109" if match[4] == "e" else "fnuz" if signed else "fn",
+        signed=signed,
+    )
+
+
 def find_format(name: str) -> Format | None:
-    """The built-in format with this name, its ml_dtypes name or its name in MX 1.1, in any letter case."""
+    """The built-in format with this name, or its name in ml_dtypes, gfloat or MX 1.1, in any letter case."""
     key = name.lower()
-    return FORMATS.get("e8m0" if key == "ue8m0" else ML_DTYPES_NAMES.get(key, key))
+    return FORMATS.get("e8m0" if key == "ue8m0" else ML_DTYPES_NAMES.get(key, key)) or _p3109(key)
+
+
+def format_data(fmt: Format) -> str | dict[str, Any]:
+    """A format as a stored file gives it."""
+    return fmt.name if NAMED_IN_FILES.get(fmt.name) == fmt else fmt.to_dict()
 
 
 FormatLike: TypeAlias = str | os.PathLike[str] | Format
@@ -228,12 +360,23 @@ def get_format(fmt: FormatLike, /) -> Format:
     if isinstance(fmt, str) and (found := find_format(fmt)):
         return found
     if not is_toml_path(fmt):
-        raise unknown_name("format", fmt, [*FORMATS, *ML_DTYPES_NAMES])
+        raise unknown_name("format", fmt, [*FORMATS, *ML_DTYPES_NAMES], P3109_NAMES)
     with naming(path := Path(fmt), keep_type=True):
         table = read_toml(path, "a format file", MAX_FILE_BYTES)
         if table.keys() & {"base", "element"}:
             raise InvalidValueError("it is a recipe, not a format; a format is, for example, e4m3")
         return Format.from_dict({"name": path.stem} | table)
+
+
+def check_rounding(rounding: object, fmt: Format) -> str:
+    """The mode of a cast to `fmt`. A table has one rule, for which the default mode stands too (§2.8)."""
+    if not fmt.table:
+        return check_choice("rounding", rounding, ROUNDINGS)
+    if check_choice("rounding", rounding, (*ROUNDINGS, TABLE_ROUNDING)) not in ("ties_even", TABLE_ROUNDING):
+        raise InvalidValueError(
+            f"rounding={rounding!r} has no use with {show(fmt.name)}: a table rounds to nearest, ties down"
+        )
+    return TABLE_ROUNDING
 
 
 @dataclass(frozen=True)
@@ -246,9 +389,14 @@ class Cast:
     nan: str = "error"
 
     def __post_init__(self) -> None:
-        check_choice("rounding", self.rounding, ROUNDINGS)
+        object.__setattr__(self, "rounding", check_rounding(self.rounding, self.format))
         object.__setattr__(self, "saturate", check_flag("saturate", self.saturate))
         check_choice("nan policy", self.nan, NAN_POLICIES)
+
+    @property
+    def format_version(self) -> int:
+        """The earliest version of the stored formats that can describe it."""
+        return 2 if self.rounding == "to_odd" else self.format.format_version
 
     @property
     def refuses_nan(self) -> bool:

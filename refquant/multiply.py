@@ -101,14 +101,14 @@ def _from_quantized(q: QuantizedTensor, name: str) -> Multiplicand:
     codes = q.data if recipe.element.bits == 8 else q.codes
     exact = tensor_factor(q)
     g = np.float32(round_exact(exact))
-    if recipe.scale_format is None:
+    if recipe.narrow_scale is None:
         with np.errstate(all="ignore"):
             return Multiplicand(
                 Input(recipe.element), codes, None, scales * g, block if block < length else None
             )
     factors = np.full((*q.shape[:-1], 1), g) if recipe.global_scale or exact != 1 else None
-    scales = as_codes(scales, recipe.scale_format, f"{name}'s scales")
-    return Multiplicand(Input(recipe.element, recipe.scale_format, block), codes, scales, factors)
+    scales = as_codes(scales, recipe.narrow_scale, f"{name}'s scales")
+    return Multiplicand(Input(recipe.element, recipe.narrow_scale, block), codes, scales, factors)
 
 
 def as_operand(x: QuantizedTensor | Array, name: str) -> Multiplicand:

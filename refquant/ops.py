@@ -13,7 +13,7 @@ from .backend import Backend, NumpyBackend
 from .errors import BackendError, InvalidTypeError, InvalidValueError, show
 from .floats import Array, require_ieee_arithmetic, widen
 from .formats import Cast, FormatLike, get_format
-from .options import check_job, check_noise
+from .options import check_finite, check_job, check_noise
 from .quantized import Job, QuantizedTensor
 from .recipes.catalog import RecipeLike
 from .reference import tensors
@@ -54,8 +54,8 @@ def run_on(
 
 
 def _placed(job: Job, backend: Backend) -> Job:
-    if on_device(job.scales) and not backend.takes_device_arrays:
-        return dataclasses.replace(job, scales=to_host(job.scales))
+    if (on_device(job.scales) or on_device(job.zero_points)) and not backend.takes_device_arrays:
+        return dataclasses.replace(job, scales=to_host(job.scales), zero_points=to_host(job.zero_points))
     return job
 
 
@@ -98,6 +98,7 @@ def quantize(
     amax: object = None,
     global_scale: object = None,
     scales: object = None,
+    zero_points: object = None,
     rounding: str | None = None,
     random_bits: object = None,
     random_width: int | None = None,
@@ -106,13 +107,18 @@ def quantize(
     """Quantize `x` by blocks (spec chapter 3).
 
     `axis` places a 1-D block; a longer block shape covers the trailing axes. `block` and `rounding` replace
-    the recipe's own. `amax` supplies the tensor's amax A, `global_scale` the recipe's g, and `scales` the
-    block scales (§3.11). A block with a NaN or an infinity gets a NaN scale and zero codes.
+    the recipe's own. `amax` supplies the tensor's amax A, `global_scale` the recipe's g, and `scales` and
+    `zero_points` those of the blocks (§3.11, §3.15). A block with a NaN or an infinity gets a NaN scale and
+    zero codes.
     """
     values = as_floats(x)
-    job = check_job(values.shape, recipe, axis, block, amax, global_scale, scales, rounding)
+    job = check_job(
+        values.shape, recipe, axis, block, amax, global_scale, scales, rounding, zero_points, values.dtype
+    )
     noise = check_noise(job.recipe.rounding, random_bits, random_width, values.shape)
-    return run_on(backend, values, lambda b, array: b.quantize(array, _placed(job, b)), noise)
+    q = run_on(backend, values, lambda b, array: b.quantize(array, _placed(job, b)), noise)
+    check_finite(values, job.recipe, q.scales)
+    return q
 
 
 def dequantize(q: QuantizedTensor, *, dtype: object = np.float32, backend: str = "auto") -> Array:
@@ -120,8 +126,10 @@ def dequantize(q: QuantizedTensor, *, dtype: object = np.float32, backend: str =
     if not isinstance(q, QuantizedTensor):
         raise InvalidTypeError(f"q must be a QuantizedTensor, not {show(q)}")
     out = as_float_dtype(dtype)
-    if q.recipe.scale_format is not None:
-        as_codes(q.scales, q.recipe.scale_format, "scales")
+    if q.recipe.narrow_scale is not None:
+        as_codes(q.scales, q.recipe.narrow_scale, "scales")
+    if q.zero_points is not None and not q.recipe.zero_point_format:
+        as_codes(q.zero_points, q.recipe.element, "zero_points")
     return dispatch(
         backend,
         lambda b: b.dequantize(q if b.takes_device_arrays else q.to_host(), out),
@@ -140,6 +148,7 @@ def fake_quantize(
     amax: object = None,
     global_scale: object = None,
     scales: object = None,
+    zero_points: object = None,
     rounding: str | None = None,
     random_bits: object = None,
     random_width: int | None = None,
@@ -147,8 +156,11 @@ def fake_quantize(
 ) -> Array:
     """`dequantize(quantize(x, recipe, ...), dtype=dtype)`."""
     values, out = as_floats(x), as_float_dtype(dtype)
-    job = check_job(values.shape, recipe, axis, block, amax, global_scale, scales, rounding)
+    job = check_job(
+        values.shape, recipe, axis, block, amax, global_scale, scales, rounding, zero_points, values.dtype
+    )
     noise = check_noise(job.recipe.rounding, random_bits, random_width, values.shape)
+    check_finite(values, job.recipe)
     return run_on(backend, values, lambda b, array: b.fake_quantize(array, _placed(job, b), out), noise)
 
 

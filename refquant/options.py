@@ -1,17 +1,22 @@
 """Checking the options of a quantization once, so that no backend has to."""
 
+from typing import Any
+
 import numpy as np
 
 from .arrays import as_unsigned, to_host
 from .errors import InvalidValueError, check_integer, show
-from .floats import INFINITY, MAGNITUDE, SIGN, Array, require_ieee_arithmetic
-from .quantized import Job, as_amax, as_global_scale, as_scales
+from .floats import FLOAT32, Array, DType, require_ieee_arithmetic, widen
+from .formats import Format
+from .quantized import Job, as_global, as_scales, as_zero_points, place_blocks
 from .recipes import Recipe, get_recipe
 from .recipes.catalog import RecipeLike
-from .recipes.expressions import parse, symbols, walk
+from .recipes.expressions import names_in, parse, symbols, walk
 from .reference.blocks import Steps, evaluate
 from .reference.casts import Noise, code_values
-from .tiling import Shape, check_block, place_block, scale_shape
+from .reference.tensors import whole_runs
+from .reference.trace import Trace
+from .tiling import Shape, regions, scale_shape
 
 
 def check_noise(rounding: str, bits: object, width: object, shape: Shape) -> Noise | None:
@@ -29,42 +34,74 @@ def check_noise(rounding: str, bits: object, width: object, shape: Shape) -> Noi
     return Noise(numbers, count)
 
 
-def check_global_scale(value: object, recipe: Recipe) -> np.float32:
+def check_global_scale(value: object, recipe: Recipe, shape: Shape = (1,)) -> Any:
     """A caller's g, if it meets §3.11."""
-    g = as_global_scale(value)
+    g = as_global(value, "global_scale", recipe, shape)
     known = Steps(recipe, global_scale=g).symbols
-    known |= {"q": known["Q"], "S": np.float32(recipe.scale_format.max if recipe.scale_format else 1)}
-    for text in (recipe.scale_input, recipe.element_input, recipe.decode):
+    known |= {"q": known["Q"], "S": np.float32(recipe.narrow_scale.max if recipe.narrow_scale else 1)}
+    for text in (*recipe.candidates, recipe.element_input, recipe.decode):
         for node in walk(parse(text)):
             names = symbols(node)
             if names & {"g", "A"} and names <= known.keys():
                 with np.errstate(all="ignore"):
-                    if not np.isfinite(evaluate(node, known)):
+                    if not np.isfinite(evaluate(node, known)).all():
                         raise InvalidValueError(f"global_scale={show(value)} makes {text} overflow float32")
     return g
 
 
-def _check_scales(value: object, recipe: Recipe, shape: Shape) -> Array:
-    scales = as_scales(value, recipe)
-    if scales.shape != shape:
-        raise InvalidValueError(f"scales has shape {scales.shape}, but the blocks need {shape}")
-    fmt = recipe.scale_format
-    if fmt is None:
-        host = to_host(scales)
-        bits = host.view(np.uint32)
-        bad = (bits & SIGN != 0) | (bits & MAGNITUDE == INFINITY)
-    else:
-        table = code_values(fmt)
-        bad_codes = np.signbit(table) | np.isinf(table)
-        if not bad_codes.any():  # as in E8M0, whose scales then need not come back from a GPU
-            return scales
-        host = to_host(scales)
-        bad = bad_codes[host]
-    if bad.any():
-        first = host[bad][0]
-        shown = first if fmt is None else f"code {first} (0x{first:02X})"
-        raise InvalidValueError(f"scales must not be negative or infinite, but one is {shown}")
-    return scales
+def _check_stored(
+    name: str, stored: Array, fmt: Format | None, shape: Shape, signed: bool, nan: bool
+) -> Array:
+    """Scales or zero points of the blocks' shape. None may be infinite; `signed` and `nan` allow more."""
+    if stored.shape != shape:
+        raise InvalidValueError(f"{name} has shape {stored.shape}, but the blocks need {shape}")
+    values = widen(to_host(stored)) if fmt is None else code_values(fmt)
+    bad = np.isinf(values) | (np.signbit(values) & (not signed)) | (np.isnan(values) & (not nan))
+    if bad.any():  # E8M0 has no bad code, so its scales need not come back from a GPU
+        host = to_host(stored)
+        for first in host[bad if fmt is None else bad[host]][:1]:
+            shown = first if fmt is None else f"code {first} (0x{first:02X})"
+            barred = "negative or " * (not signed) + "NaN or " * (not nan) + "infinite"
+            raise InvalidValueError(f"{name} must not be {barred}, but one is {shown}")
+    return stored
+
+
+def _check_scales(value: object, recipe: Recipe, shape: Shape, dtype: DType) -> Array:
+    if not names_in(recipe.element_input) & {"S", "t"}:
+        raise InvalidValueError(
+            f"scales would have no effect on the codes of recipe {show(recipe.name)}, "
+            f"as its element_input is {show(recipe.element_input)}"
+        )
+    scales = as_scales(value, recipe, dtype)
+    return _check_stored("scales", scales, recipe.narrow_scale, shape, recipe.has_signed_scales, nan=True)
+
+
+def _check_zero_points(value: object, recipe: Recipe, shape: Shape, dtype: DType) -> Array:
+    stored = as_zero_points(value, recipe, dtype)
+    if not recipe.adds_zero_point and "z" not in names_in(recipe.element_input):
+        raise InvalidValueError(
+            f"zero_points would have no effect on the codes of recipe {show(recipe.name)}, "
+            f"as its element_input is {show(recipe.element_input)}"
+        )
+    fmt = None if recipe.zero_point_format else recipe.element
+    return _check_stored("zero_points", stored, fmt, shape, signed=True, nan=False)
+
+
+def check_finite(x: Array, recipe: Recipe, scales: Array | None = None) -> None:
+    """Refuse a NaN or an infinity that the recipe's scales cannot mark (§3.14).
+
+    Such a block gets the largest scale, so the `scales` that `x` got can spare the search.
+    """
+    fmt = recipe.narrow_scale
+    if fmt is None or recipe.marks_not_finite or (scales is not None and fmt.max_code not in to_host(scales)):
+        return
+    host = to_host(x)
+    for region in regions(host.shape, whole_runs(recipe, (1,) * host.ndim)):
+        if not np.isfinite(Trace(recipe, host[region])["x"]).all():
+            raise InvalidValueError(
+                f"the input holds a NaN or an infinity, and the scale_format of recipe {show(recipe.name)} "
+                "has no NaN to mark its block"
+            )
 
 
 def check_job(
@@ -76,11 +113,13 @@ def check_job(
     global_scale: object = None,
     scales: object = None,
     rounding: str | None = None,
+    zero_points: object = None,
+    dtype: DType = FLOAT32,
 ) -> Job:
-    """The options of `quantize`, checked against the recipe and the input's shape."""
+    """The options of `quantize`, checked against the recipe and the input's shape and type."""
     require_ieee_arithmetic()
     recipe = get_recipe(recipe).with_cast(rounding)
-    placed = place_block(recipe.block if block is None else check_block(block), shape, axis)
+    placed = place_blocks(recipe, shape, axis, block)
     for name, value in (("amax", amax), ("global_scale", global_scale)):
         if value is not None and not recipe.global_scale:
             raise InvalidValueError(
@@ -92,7 +131,10 @@ def check_job(
     return Job(
         recipe,
         placed,
-        None if amax is None else as_amax(amax),
-        None if global_scale is None else check_global_scale(global_scale, recipe),
-        None if scales is None else _check_scales(scales, recipe, scale_shape(shape, placed)),
+        as_global(amax, "amax", recipe, shape),
+        None if global_scale is None else check_global_scale(global_scale, recipe, shape),
+        None if scales is None else _check_scales(scales, recipe, scale_shape(shape, placed), dtype),
+        None
+        if zero_points is None
+        else _check_zero_points(zero_points, recipe, scale_shape(shape, placed), dtype),
     )

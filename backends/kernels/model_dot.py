@@ -47,7 +47,7 @@ class DotModel:
     @property
     def float_blocks(self) -> list[int]:
         pairs = zip(self.recipes, self.blocks, strict=True)
-        return [block if recipe and recipe.scale_format is None else 0 for recipe, block in pairs]
+        return [block if recipe and recipe.narrow_scale is None else 0 for recipe, block in pairs]
 
     @property
     def has_ratios(self) -> bool:

@@ -136,7 +136,7 @@ def _is_scale(tree: Tree) -> bool:
 
 def split_factors(recipe: Recipe, text: str, name: str) -> tuple[list[str], str]:
     """An expression in the element `name`, as C for each factor and C for the rest in terms of `f[i]`."""
-    powers_of_two = recipe.scale_format is not None and not recipe.scale_format.has_zero
+    powers_of_two = recipe.narrow_scale is not None and not recipe.narrow_scale.has_zero
     factors: list[str] = []
     rest = name
     for operator, factor in chain(parse(text), name):
@@ -162,7 +162,7 @@ def _factor_function(name: str, factors: list[str]) -> str:
 
 def _scale_steps(recipe: Recipe) -> list[str]:
     """Lines of C that leave a block's stored scale in `scale` (§3.10, steps 2 to 4)."""
-    tree, cast = parse(recipe.scale_input), recipe.scale_cast
+    tree, cast = parse(recipe.candidates[0]), recipe.scale_cast
     if cast is None:
         return [f"rq_u32 scale = rq_min(rq_nan_to_zero({render_expression(tree, recipe)}), RQ_MAX);"]
     lines = [f"const rq_cast c = {_cast(cast)};"]
@@ -175,7 +175,7 @@ def _scale_steps(recipe: Recipe) -> list[str]:
     lines.append(
         f"rq_u32 scale = rq_encode((rq_u32)rq_size(rq_nan_to_zero({render_expression(tree, recipe)})), c);"
     )
-    if recipe.zero_scale is not None:
+    if isinstance(recipe.zero_scale, int | float):
         lines.append(f"scale = scale ? scale : rq_encode({_word(recipe.zero_scale)}u, c);")
     return lines
 
@@ -184,7 +184,7 @@ def _render_scales(recipe: Recipe) -> list[str]:
     def optional(text: str | None) -> str:
         return render_expression(parse(text), recipe) if text else "RQ_ONE"
 
-    fmt = recipe.scale_format
+    fmt = recipe.narrow_scale
     value = (
         [f"const rq_format f = {render_format(fmt)};", "return rq_decode(scale, f);"]
         if fmt

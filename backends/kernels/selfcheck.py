@@ -103,10 +103,10 @@ def check_dequantize(run: Run, recipe: Recipe, dtype: DType, kernel: object) -> 
     for block, g in (((1, 16), 0.37), ((1, 32), 2.0**-130), ((3, 7), 1e30)):
         grid = scale_shape(shape, block)
         index = np.arange(grid[0] * grid[1], dtype=np.uint32).reshape(grid)
-        if recipe.scale_format is None:
+        if recipe.narrow_scale is None:
             scales = ((index << 23) | (scramble(index.size).reshape(grid) >> 9)).view(FLOAT32)
         else:
-            scales = (index % 2**recipe.scale_format.bits).astype(np.uint8)
+            scales = (index % 2**recipe.narrow_scale.bits).astype(np.uint8)
         global_scale = np.float32(g) if recipe.global_scale else None
         q = QuantizedTensor(
             recipe=recipe, shape=shape, block=block, data=data, scales=scales, global_scale=global_scale

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from ..errors import InvalidTypeError, InvalidValueError, check_choice, check_flag, check_integer, show
-from ..formats import DETERMINISTIC_ROUNDINGS
+from ..formats import BASIC_ROUNDINGS
 from ..records import as_toml, naming, record_fields
 from .inputs import OUTPUTS, TF32, Element, Input, element_data, element_name, get_element, parse_scales
 
@@ -23,7 +23,7 @@ EVIDENCE = {
 }
 CHOICES = {
     "kind": ("fused", "late", "tree"),
-    "rounding": DETERMINISTIC_ROUNDINGS,
+    "rounding": BASIC_ROUNDINGS,
     "overflow": ("infinity", "ieee", "saturate"),
     "zero": ("exact", "plus", "ieee"),
     "nan": ("ones", "quiet"),

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 from ..errors import InvalidValueError, show
 from ..floats import FLOAT_TYPES
-from ..formats import FORMATS, Format, get_format
+from ..formats import Format, format_data, get_format
 
 # The types of c and d. They are also the elements that are no `Format`.
 OUTPUTS = ("float32", "bfloat16", "float16")
@@ -33,9 +33,7 @@ def get_element(element: Any) -> Element:
 
 def element_data(element: Element) -> str | dict[str, Any]:
     """The inverse of `get_element`, as plain data."""
-    if isinstance(element, Format) and FORMATS.get(element.name) != element:
-        return element.to_dict()
-    return element_name(element)
+    return format_data(element) if isinstance(element, Format) else element
 
 
 def least_exponent(element: Element) -> int:

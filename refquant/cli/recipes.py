@@ -10,7 +10,7 @@ from .console import print_table
 
 def _summary(recipe: Recipe) -> list[object]:
     block = " x ".join("whole axis" if extent == -1 else str(extent) for extent in recipe.block) or "tensor"
-    scale = recipe.scale_format.name if recipe.scale_format else "float32"
+    scale = recipe.narrow_scale.name if recipe.narrow_scale else "float32"
     return [recipe.name, recipe.element.name, block, scale, recipe.evidence or "spec", recipe.description]
 
 

@@ -9,8 +9,8 @@ from typing import Any
 from ..errors import RefquantError
 from ..formats import DETERMINISTIC_ROUNDINGS, FORMATS, SPECIALS, Cast, Format
 from ..recipes import Recipe, catalog
+from ..recipes.checks import ZERO_SIGNS
 from ..recipes.expressions import Call, Constant, Symbol, Tree, parse, symbols, unparse
-from ..recipes.recipe import ZERO_SIGNS
 
 _ROUNDING = {
     "ties_even": "ties go to even",
@@ -134,13 +134,13 @@ def _expressions(recipe: Recipe, field: str) -> Iterator[Tree]:
     yield from _rewrites(tree) if bare == tree else map(guarded, _rewrites(bare))
     if field == "element_input":  # a guard against dividing by a tiny or subnormal scale
         yield replaced(tree, Symbol("S"), parse("max(S, 0x1p-126)"))
-    if field == "global_scale" and recipe.scale_format:  # 2688 as 6 and 448, one after the other
-        factors = Constant(recipe.element.max), Constant(recipe.scale_format.max)
-        whole = _over(Symbol("A"), Constant(recipe.element.max * recipe.scale_format.max))
+    if field == "global_scale" and recipe.narrow_scale:  # 2688 as 6 and 448, one after the other
+        factors = Constant(recipe.element.max), Constant(recipe.narrow_scale.max)
+        whole = _over(Symbol("A"), Constant(recipe.element.max * recipe.narrow_scale.max))
         for first, second in (factors, factors[::-1]):
             yield replaced(tree, whole, _over(_over(Symbol("A"), first), second))
-    if field == "scale_input" and recipe.scale_format and recipe.scale_format.has_zero:
-        fmt = recipe.scale_format
+    if field == "scale_input" and recipe.narrow_scale and recipe.narrow_scale.has_zero:
+        fmt = recipe.narrow_scale
         yield from (Call("max", (tree, Constant(fmt.magnitude(c)))) for c in (1, 1 << fmt.mantissa_bits))
 
 

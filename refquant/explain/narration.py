@@ -14,8 +14,8 @@ from ..options import check_job
 from ..quantized import Job
 from ..recipes import Recipe, get_scheme
 from ..recipes.catalog import RecipeLike, plain_recipes
+from ..recipes.checks import NOTES
 from ..recipes.expressions import Call, Constant, Tree, parse, symbols, unparse
-from ..recipes.recipe import NOTES
 from ..reference import casts
 from ..reference.blocks import evaluate, magnitudes
 from ..reference.flags import cast_flags, element_flags
@@ -51,7 +51,7 @@ def _own_clause(recipe: Recipe) -> str:
     aside = {name: getattr(recipe, name) for name in (*NOTES, "block")}
     if not any(plain.replace(**aside) == recipe for plain in plain_recipes().values()):
         return "§3.10"
-    if recipe.scale_format is None:
+    if recipe.narrow_scale is None:
         return "§3.8"
     if recipe.global_scale:
         return "§3.7"
@@ -130,8 +130,8 @@ class _Block:
         recipe, t = self.recipe, self.run["t"]
         if self.a[0] == 0:
             yield Line("§3.4", "", "a block of zeros gets no special treatment")
-        yield from self._expression("t", recipe.scale_input, a=self.a)
-        if np.isnan(self.steps.value(recipe.scale_input, a=self.a)).any():
+        yield from self._expression("t", recipe.candidates[0], a=self.a)
+        if np.isnan(self.steps.value(recipe.candidates[0], a=self.a)).any():
             yield Line("§3.10", "t", "0, in place of NaN")
         if recipe.scale_cast is None:
             limited = ", limited to the largest float32" if t[0] > FLT_MAX else ""
@@ -143,7 +143,7 @@ class _Block:
 
     def block(self) -> list[Line]:
         """The block's amax and scale (steps 2 to 5), and the part of step 6 that all elements share."""
-        recipe, fmt, lane = self.recipe, self.recipe.scale_format, magnitudes(self.x).argmax()
+        recipe, fmt, lane = self.recipe, self.recipe.narrow_scale, magnitudes(self.x).argmax()
         found = [Line("§3.2", "a", f"{with_bits(self.a)}, the largest magnitude, in lane {lane}")]
         if np.isfinite(self.a[0]):
             found += self._scale_rounding()

@@ -223,9 +223,9 @@ def save(
 
 def _read(path: Path, name: str, content: LazyQuantized | LazyTensor) -> QuantizedTensor | Array:
     value = content.read()
-    if isinstance(value, QuantizedTensor) and value.recipe.scale_format is not None:
+    if isinstance(value, QuantizedTensor) and value.recipe.narrow_scale is not None:
         with naming(path):
-            as_codes(value.scales, value.recipe.scale_format, f"tensor {show(name)}: scales")
+            as_codes(value.scales, value.recipe.narrow_scale, f"tensor {show(name)}: scales")
     return value
 
 

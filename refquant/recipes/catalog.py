@@ -9,9 +9,19 @@ from types import MappingProxyType
 from typing import Any, TypeAlias
 
 from ..errors import InvalidTypeError, InvalidValueError, show, unknown_name
-from ..formats import FORMATS, MAX_FILE_BYTES, Format, find_format, get_format, is_toml_path
+from ..formats import (
+    FORMATS,
+    MAX_FILE_BYTES,
+    P3109_NAMES,
+    TABLE_ROUNDING,
+    Format,
+    find_format,
+    get_format,
+    is_toml_path,
+)
 from ..records import naming, read_toml
-from .recipe import NOTES, Recipe
+from .checks import NOTES
+from .recipe import Recipe
 
 RecipeLike: TypeAlias = str | os.PathLike[str] | Recipe
 
@@ -23,9 +33,20 @@ def _build(table: Mapping[str, Any], known: Mapping[str, Recipe]) -> Recipe:
         base = fields.pop("base")
         if not isinstance(base, str) or base.lower() not in known:
             raise unknown_name("base recipe", base, known)
-        fields = {k: v for k, v in known[base.lower()].to_dict().items() if k not in NOTES} | fields
+        inherited = {k: v for k, v in known[base.lower()].to_dict().items() if k not in NOTES}
+        if "element" in fields and inherited["rounding"] == TABLE_ROUNDING:  # that mode came with the table
+            del inherited["rounding"]
+        fields = inherited | fields
     # TOML has no null, so `false` removes an optional field that the base has.
-    for key in ("global_scale", "amax_from_global", "zero_scale"):
+    for key in (
+        "global_scale",
+        "amax_from_global",
+        "zero_scale",
+        "zero_point",
+        "zero_point_format",
+        "error",
+        "transform",
+    ):
         if fields.get(key) is False:
             del fields[key]
     return Recipe.from_dict(fields)
@@ -48,7 +69,7 @@ def plain_recipes() -> Mapping[str, Recipe]:
 def catalog() -> Mapping[str, Recipe]:
     """Every built-in recipe by name: the plain ones, then other libraries' variants."""
     recipes = plain_recipes()
-    for file in ("variants.toml", "serving.toml", "mx_1_1.toml"):
+    for file in ("variants.toml", "serving.toml", "weights.toml", "mx_1_1.toml"):
         recipes = _read_catalog(file, recipes)
     return recipes
 
@@ -56,7 +77,7 @@ def catalog() -> Mapping[str, Recipe]:
 def _read_file(path: Path) -> Recipe | Format:
     with naming(path, keep_type=True):
         table = {"name": path.stem} | read_toml(path, "a recipe or format file", MAX_FILE_BYTES)
-        if table.keys() & {"exponent_bits", "mantissa_bits", "bias"}:
+        if table.keys() & {"exponent_bits", "mantissa_bits", "bias", "table"}:
             return Format.from_dict(table)
         for key in ("element", "scale_format"):  # a format's file is looked for beside this one
             if isinstance(name := table.get(key), str) and name.lower().endswith(".toml"):
@@ -90,4 +111,4 @@ def get_scheme(scheme: RecipeLike | Format) -> Format | Recipe:
     """A format or a recipe, whichever `scheme` stands for."""
     if found := scheme if isinstance(scheme, Format) else _find(scheme):
         return found
-    raise unknown_name("format or recipe", scheme, [*FORMATS, *catalog()])
+    raise unknown_name("format or recipe", scheme, [*FORMATS, *catalog()], P3109_NAMES)

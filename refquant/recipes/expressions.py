@@ -1,7 +1,8 @@
 """The expression grammar of §3.10, parsed into trees. No text of a recipe is ever executed.
 
+sum     = product (("+" | "-") product)*
 product = factor (("*" | "/") factor)*
-factor  = number | name | function "(" product ("," product)* ")" | "(" product ")"
+factor  = number | name | "-" factor | function "(" sum ("," sum)* ")" | "(" sum ")"
 """
 
 import math
@@ -17,7 +18,7 @@ from ..floats import FLT_MAX, round_exact
 
 MAX_TOKENS = 120
 
-FUNCTIONS = {"min": 2, "max": 2, "nonzero": 2, "w": 1, "exact": 1}
+FUNCTIONS = {"min": 2, "max": 2, "nonzero": 2, "w": 1, "exact": 1, "abs": 1, "square": 1, "flush": 2}
 _CONSTANTS = {"inf": math.inf, "FLT_MAX": FLT_MAX}
 _HEX = r"0[xX][0-9a-fA-F]{1,16}(?:\.[0-9a-fA-F]{0,16})?[pP][-+]?\d{1,3}"
 _DECIMAL = r"(?:\d{1,60}(?:\.\d{0,160})?|\.\d{1,160})(?:[eE][-+]?\d{1,3})?"
@@ -38,7 +39,7 @@ class Symbol:
 
 @dataclass(frozen=True)
 class Call:
-    """`*`, `/` or one of FUNCTIONS."""
+    """`+`, `-`, `*`, `/` or one of FUNCTIONS."""
 
     function: str
     arguments: tuple["Tree", ...]
@@ -73,6 +74,12 @@ class _Parser:
         found = show(self.tokens[-1]) if self.tokens else "the end"
         return InvalidValueError(f"expected {wanted} but found {found}")
 
+    def sum(self) -> Tree:
+        tree = self.product()
+        while operator := self.take("+", "-"):
+            tree = Call(operator, (tree, self.product()))
+        return tree
+
     def product(self) -> Tree:
         tree = self.factor()
         while operator := self.take("*", "/"):
@@ -82,14 +89,21 @@ class _Parser:
     def closed(self, count: int) -> tuple[Tree, ...]:
         trees = []
         for end in "," * (count - 1) + ")":
-            trees.append(self.product())
+            trees.append(self.sum())
             if not self.take(end):
-                raise self.unexpected(f"*, / or '{end}'")
+                raise self.unexpected(f"an operator or '{end}'")
         return tuple(trees)
 
     def factor(self) -> Tree:
         if self.take("("):
             return self.closed(1)[0]
+        if self.take("-"):
+            inner = self.factor()
+            return (
+                Constant(-inner.value)
+                if isinstance(inner, Constant) and inner.value
+                else Call("*", (Constant(-1.0), inner))
+            )
         token = self.tokens[-1] if self.tokens else ""
         if re.fullmatch(f"{_HEX}|{_DECIMAL}", token, re.ASCII):
             return _number(self.tokens.pop())
@@ -107,9 +121,9 @@ class _Parser:
 def parse(text: str) -> Tree:
     """The tree of an expression."""
     parser = _Parser(text)
-    tree = parser.product()
+    tree = parser.sum()
     if parser.tokens:
-        raise parser.unexpected("* or /")
+        raise parser.unexpected("an operator")
     return tree
 
 
@@ -130,20 +144,54 @@ def functions(tree: Tree) -> set[str]:
 
 
 def chain(tree: Tree, name: str) -> list[tuple[str, Tree | None]]:
-    """What happens to the symbol `name`, in order: ("*", factor), ("/", divisor) or ("w", None).
+    """What happens to the symbol `name`, in order: (operator, its right operand) or ("w", None).
 
-    The factors do not depend on that symbol, so a kernel computes them once for a block.
+    The operands do not depend on that symbol, so a kernel computes them once for a block.
     """
     match tree:
         case Symbol(found) if found == name:
             return []
         case Call("w", (inner,)):
             return [*chain(inner, name), ("w", None)]
-        case Call("*" | "/" as operator, (left, right)) if name not in symbols(right):
+        case Call("*" | "/" | "+" | "-" as operator, (left, right)) if name not in symbols(right):
             return [*chain(left, name), (operator, right)]
-        case Call("*", (left, right)) if name not in symbols(left):
-            return [*chain(right, name), ("*", left)]
-    raise InvalidValueError(f"{name} must occur once, and only be multiplied, divided or passed through w")
+        case Call("*" | "+" as operator, (left, right)) if name not in symbols(left):
+            return [*chain(right, name), (operator, left)]
+    raise InvalidValueError(
+        f"{name} must occur once, in no divisor, no subtracted term and no function but w"
+    )
+
+
+@lru_cache(maxsize=1024)
+def names_in(text: str) -> frozenset[str]:
+    """The symbols of an expression."""
+    return frozenset(symbols(parse(text)))
+
+
+def _signs(tree: Tree) -> set[int]:
+    """The signs that a value can have, other than zero's."""
+    match tree:
+        case Constant(value):
+            return {int(math.copysign(1, value))} if value else set()
+        case Symbol(name):
+            return {-1, 1} if name in ("lo", "hi", "m", "L") else {1}
+        case Call("abs" | "square", _) | Call("-", (Symbol("hi"), Symbol("lo")) | (Symbol("Q"), Symbol("L"))):
+            return {1}
+    u, v = _signs(tree.arguments[0]), _signs(tree.arguments[-1])
+    match tree.function:
+        case "*" | "/":
+            return {i * j for i in u for j in v or {1}}
+        case "-":
+            return u | {-j for j in v}
+        case "min" | "max":
+            outer = 1 if tree.function == "max" else -1
+            return (u & v) | ((u | v) & {outer})
+    return u | v
+
+
+def may_be_negative(tree: Tree) -> bool:
+    """False where the form of an expression in a block's statistics rules out a value below zero."""
+    return -1 in _signs(tree)
 
 
 def exact_divisor(tree: Tree) -> Tree | None:
@@ -159,6 +207,8 @@ def unparse(tree: Tree) -> str:
     if isinstance(tree, Symbol):
         return tree.name
     if isinstance(tree, Constant):
+        if tree.value < 0:
+            return f"-{unparse(Constant(-tree.value))}"
         named = [name for name, value in _CONSTANTS.items() if value == tree.value]
         if tree.value < 1 and math.frexp(tree.value)[0] == 0.5:
             return f"0x1p{math.frexp(tree.value)[1] - 1}"

@@ -1,7 +1,6 @@
 """The `Recipe` record: every choice in block quantization, as the fields of §3.10."""
 
 import dataclasses
-import math
 import re
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
@@ -10,51 +9,42 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import InvalidTypeError, InvalidValueError, check_choice, check_flag, show
-from ..formats import (
-    DETERMINISTIC_ROUNDINGS,
-    DIRECTED_ROUNDINGS,
-    FORMATS,
-    ROUNDINGS,
-    Cast,
-    Format,
-    get_format,
-)
+from ..errors import check_choice, check_flag, show
+from ..floats import FLOAT32, DType, float_dtype
+from ..formats import ROUNDINGS, TABLE_ROUNDING, Cast, Format, check_rounding, format_data, get_format
 from ..records import as_toml, naming, record_fields
 from ..tiling import WHOLE_TENSOR, Shape, check_block
-from .expressions import Constant, Tree, chain, exact_divisor, functions, parse, symbols
+from .checks import WIDE_TYPES, check_recipe, expressions_of
+from .expressions import Constant, functions, may_be_negative, names_in, parse, walk
 
-FORMAT_VERSION = 1
-ZERO_SIGNS = ("keep", "below_zero", "not_above_zero", "positive")
-EVIDENCE = ("run", "source", "docs")
-
-# The symbols that each expression may use, beside Q and P.
-EXPRESSIONS = {
-    "global_scale": ("A",),
-    "amax_from_global": ("g",),
-    "scale_input": ("a", "g", "A"),
-    "element_input": ("x", "S", "g", "A"),
-    "decode": ("q", "S", "g", "A"),
+# What version 1 of the stored formats lacks. A file holds these fields only where they are set.
+_LATER_FIELDS = {
+    "zero_point": None,
+    "zero_point_format": None,
+    "adds_zero_point": False,
+    "error": None,
+    "global_block": WHOLE_TENSOR,
+    "transform": None,
 }
-# The fields that describe a recipe and have no effect on its bits.
-NOTES = ("name", "description", "library", "version", "evidence", "deviations")
+_FIRST_FUNCTIONS = {"*", "/", "min", "max", "nonzero", "w", "exact"}
 
 
 @dataclass(frozen=True)
 class Recipe:
     """A block quantization scheme. docs/recipes.md describes the fields, and §3.10 their effect.
 
-    Formats may be given by name, and `block` as a size. `scale_format` is None for float32 scales.
+    Formats may be given by name, and `block` as a size. `scale_format` is None for float32 scales, and
+    the name for the other types of §3.14.
     """
 
     name: str
     _: KW_ONLY
     element: Format
     block: Shape
-    scale_format: Format | None
-    scale_input: str
+    scale_format: Format | str | None
+    scale_input: str | tuple[str, ...]
     scale_rounding: str = "ties_even"
-    zero_scale: float | None = None
+    zero_scale: float | str | None = None
     global_scale: str | None = None
     amax_from_global: str | None = None
     element_input: str = "x / nonzero(S, inf)"
@@ -62,6 +52,12 @@ class Recipe:
     saturate: bool = True
     zero_sign: str = "keep"
     decode: str = "q * S"
+    zero_point: str | None = None
+    zero_point_format: str | None = None
+    adds_zero_point: bool = False
+    error: str | None = None
+    global_block: str = WHOLE_TENSOR
+    transform: str | None = None
     description: str = ""
     library: str = ""
     version: str = ""
@@ -71,113 +67,95 @@ class Recipe:
     def __post_init__(self) -> None:
         with naming(f"recipe {show(self.name)}", keep_type=True):
             self._normalise()
-            self._check_notes()
-            self._check_casts()
-            for field in EXPRESSIONS:
-                self._check_expression(field)
-            self._check_global()
+            check_recipe(self)
 
     def _normalise(self) -> None:
         given: dict[str, Any] = vars(self)
-        float32_scales = isinstance(given["scale_format"], str | None) and given["scale_format"] in (
-            None,
-            "float32",
-        )
         given["element"] = _format_field("element", given["element"])
-        given["scale_format"] = (
-            None if float32_scales else _format_field("scale_format", given["scale_format"])
-        )
+        scale = given["scale_format"]
+        if scale is None or (isinstance(scale, str) and scale.lower() in WIDE_TYPES):
+            given["scale_format"] = None if scale is None or scale.lower() == "float32" else scale.lower()
+        else:
+            given["scale_format"] = _format_field("scale_format", scale)
         given["block"] = check_block(given["block"])
-        given["saturate"] = check_flag("saturate", given["saturate"])
+        given["rounding"] = check_rounding(given["rounding"], given["element"])
+        for field in ("saturate", "adds_zero_point"):
+            given[field] = check_flag(field, given[field])
         if isinstance(given["zero_scale"], np.floating):
             given["zero_scale"] = float(given["zero_scale"])
-        if isinstance(given["deviations"], list):
-            given["deviations"] = tuple(given["deviations"])
-
-    def _check_notes(self) -> None:
-        if not isinstance(self.deviations, tuple):
-            raise InvalidTypeError(f"deviations must be a list of texts, not {show(self.deviations)}")
-        texts = [(field, getattr(self, field)) for field in NOTES if field != "deviations"]
-        for field, text in texts + [("each of deviations", text) for text in self.deviations]:
-            if not isinstance(text, str):
-                raise InvalidTypeError(f"{field} must be text, not {show(text)}")
-        if not self.name:
-            raise InvalidValueError("name is empty")
-        if self.evidence:
-            check_choice("evidence", self.evidence, EVIDENCE)
-
-    def _check_casts(self) -> None:
-        element, scale = self.element_cast.format, self.scale_format
-        check_choice("scale_rounding", self.scale_rounding, DETERMINISTIC_ROUNDINGS)
-        check_choice("zero_sign", self.zero_sign, ZERO_SIGNS)
-        if not element.has_zero:
-            raise InvalidValueError(f"element format {element.name} has no zero")
-        if self.zero_sign != "keep" and not element.has_negative_zero:
-            raise InvalidValueError(
-                f"zero_sign={self.zero_sign!r} needs a negative zero; {element.name} has none"
-            )
-        if scale is None and self.scale_rounding != "ties_even":
-            raise InvalidValueError(f"scale_rounding={self.scale_rounding!r} has no use with float32 scales")
-        if scale is not None and scale.nan_code is None:
-            raise InvalidValueError(
-                f"scale_format {scale.name} has no NaN to mark a block that is not finite"
-            )
-        if self.zero_scale is None:
-            return
-        if scale is None or not scale.has_zero:
-            raise InvalidValueError(
-                f"zero_scale={show(self.zero_scale)} needs a narrow scale_format with a zero"
-            )
-        values = [scale.magnitude(code) for code in range(1, scale.max_code + 1)]
-        if type(self.zero_scale) not in (int, float) or self.zero_scale not in values:
-            raise InvalidValueError(
-                f"zero_scale={show(self.zero_scale)} is not a positive {scale.name} value"
-            )
-
-    def _check_expression(self, field: str) -> None:
-        text = getattr(self, field)
-        if text is None and field in ("global_scale", "amax_from_global"):
-            return
-        if not isinstance(text, str):
-            raise InvalidTypeError(f"{field} must be an expression, as text, not {show(text)}")
-        with naming(f"{field} = {show(text)}"):
-            self._check_tree(field, parse(text))
-
-    def _check_tree(self, field: str, tree: Tree) -> None:
-        allowed = [name for name in (*EXPRESSIONS[field], "Q", "P") if self.global_scale or name not in "gA"]
-        if stray := sorted(symbols(tree) - set(allowed)):
-            hint = "; g and A need a global_scale" if stray[0] in ("g", "A") and not self.global_scale else ""
-            raise InvalidValueError(f"{stray[0]} is not one of {', '.join(allowed)}{hint}")
-        if field in ("element_input", "decode"):
-            chain(tree, EXPRESSIONS[field][0])
-            if "S" not in symbols(tree):
-                raise InvalidValueError("it does not use the block's scale S")
-        # Decoding meets stored bits of either sign, and does not know the input's type.
-        if field in ("decode", "amax_from_global") and functions(tree) - {"*", "/"}:
-            raise InvalidValueError("it may only multiply and divide")
-        if "exact" in functions(tree):
-            divisor = exact_divisor(tree)
-            if divisor is None or (isinstance(divisor, Constant) and not 0 < divisor.value < math.inf):
-                raise InvalidValueError(
-                    "exact is allowed only as exact(a / D), for Q, P or a positive number D"
-                )
-            if self.scale_format is None or self.scale_format.has_zero:
-                raise InvalidValueError("exact needs a scale_format of powers of two, like e8m0")
-            if self.scale_rounding not in DIRECTED_ROUNDINGS:
-                raise InvalidValueError("exact needs a scale_rounding of toward_zero or toward_positive")
-
-    def _check_global(self) -> None:
-        later = (self.scale_input, self.element_input, self.decode)
-        uses_amax = any("A" in symbols(parse(text)) for text in later)
-        if uses_amax and not self.amax_from_global:
-            raise InvalidValueError("A is used outside global_scale, so amax_from_global is needed")
-        if self.amax_from_global and not uses_amax:
-            raise InvalidValueError("amax_from_global has no use, as only global_scale uses A")
+        for field in ("deviations", "scale_input"):
+            if isinstance(given[field], list):
+                given[field] = tuple(given[field])
+        if isinstance(given["scale_input"], tuple) and len(given["scale_input"]) == 1:
+            given["scale_input"] = given["scale_input"][0]
+        if isinstance(given["transform"], str):
+            given["transform"] = "".join(given["transform"].split())
 
     @cached_property
     def constants(self) -> dict[str, np.float32]:
-        """Q, the element's largest value, and P, its largest power of two."""
-        return {"Q": np.float32(self.element.max), "P": np.float32(2.0**self.element.emax)}
+        """Q, the element's largest value; P, its largest power of two; and L, its least value."""
+        fmt = self.element
+        return {"Q": np.float32(fmt.max), "P": np.float32(2.0**fmt.emax), "L": np.float32(fmt.min)}
+
+    @cached_property
+    def candidates(self) -> tuple[str, ...]:
+        """Each expression of `scale_input`. With several, the scale is searched for (§3.16)."""
+        return self.scale_input if isinstance(self.scale_input, tuple) else (self.scale_input,)
+
+    @cached_property
+    def narrow_scale(self) -> Format | None:
+        """The format of the scales' codes, or None if they are stored as floats."""
+        return self.scale_format if isinstance(self.scale_format, Format) else None
+
+    def scale_dtype(self, dtype: DType) -> DType:
+        """The type of the stored scales, for an input of type `dtype`."""
+        return _stored_dtype(self.scale_format or "float32", dtype)
+
+    def zero_point_dtype(self, dtype: DType) -> DType:
+        """The type of the stored zero points, for an input of type `dtype`."""
+        return _stored_dtype(self.zero_point_format or self.element, dtype)
+
+    @cached_property
+    def has_row_global(self) -> bool:
+        """Whether each row has an A and a g of its own (§3.17)."""
+        return self.global_block != WHOLE_TENSOR
+
+    @cached_property
+    def has_signed_scales(self) -> bool:
+        """Whether the recipe can give a negative scale."""
+        return any(may_be_negative(parse(text)) for text in self.candidates)
+
+    @cached_property
+    def marks_not_finite(self) -> bool:
+        """Whether its scales have a NaN, for a block that is not finite (§3.3)."""
+        return self.narrow_scale is None or self.narrow_scale.nan_code is not None
+
+    @cached_property
+    def quantizing_names(self) -> frozenset[str]:
+        """Every symbol that it takes to get from g to the codes."""
+        texts = (*self.candidates, self.element_input, self.zero_point, self.error)
+        return frozenset().union(*(names_in(text) for text in texts if text))
+
+    @cached_property
+    def format_version(self) -> int:
+        """The earliest version of the stored formats that can describe it: 1 if it needs §3.10 alone."""
+        casts = (self.element_cast, self.scale_cast or self.element_cast)
+        trees = [parse(text) for _, text in expressions_of(self)]
+        first = (
+            all(getattr(self, field) == unset for field, unset in _LATER_FIELDS.items())
+            and all(cast.format_version == 1 for cast in casts)
+            and not isinstance(self.scale_format, str)
+            and not isinstance(self.zero_scale, str)
+            and self.marks_not_finite
+            and names_in(self.candidates[0]) <= {*"agAQP"}
+            and {"S"} <= names_in(self.element_input) <= {*"xSgAQP"}
+            and not any("L" in names_in(text) for _, text in expressions_of(self))
+            and all(functions(tree) <= _FIRST_FUNCTIONS for tree in trees)
+            and not any(
+                isinstance(node, Constant) and node.value < 0 for tree in trees for node in walk(tree)
+            )
+        )
+        return 1 if first else 2
 
     @cached_property
     def element_cast(self) -> Cast:
@@ -186,19 +164,21 @@ class Recipe:
 
     @cached_property
     def scale_cast(self) -> Cast | None:
-        """The cast from t to a stored scale (§3.10, step 3); None for float32 scales."""
-        return None if self.scale_format is None else Cast(self.scale_format, self.scale_rounding)
+        """The cast from t to a stored scale (§3.10, step 3); None for scales stored as floats."""
+        return None if self.narrow_scale is None else Cast(self.narrow_scale, self.scale_rounding)
 
     def replace(self, **changes: Any) -> "Recipe":
         """A copy with some fields changed."""
         for key in changes:
             check_choice("recipe field", key, FIELDS)
+        if "element" in changes and self.rounding == TABLE_ROUNDING:  # that mode came with the table
+            changes = {"rounding": "ties_even"} | changes
         return dataclasses.replace(self, **changes)
 
     def with_cast(self, rounding: str | None = None, saturate: bool | None = None) -> "Recipe":
         """This recipe with another cast of its elements. A name stands for its bits, so it gets a new one."""
         changed = self
-        if rounding is not None and check_choice("rounding", rounding, ROUNDINGS) != self.rounding:
+        if rounding is not None and check_rounding(rounding, self.element) != self.rounding:
             changed = changed.replace(name=f"{changed.name}+{rounding}", rounding=rounding)
         if saturate is not None and check_flag("saturate", saturate) != self.saturate:
             changed = changed.replace(
@@ -211,11 +191,15 @@ class Recipe:
     def to_dict(self) -> dict[str, Any]:
         """The whole recipe as plain data for JSON or TOML. Fields that are not set are left out."""
         fields = {field: getattr(self, field) for field in FIELDS}
-        fields["element"] = _format_data(self.element)
-        fields["scale_format"] = _format_data(self.scale_format) if self.scale_format else "float32"
+        fields |= {field: None for field, unset in _LATER_FIELDS.items() if fields[field] == unset}
+        fields["element"] = format_data(self.element)
+        fields["scale_format"] = (
+            format_data(self.narrow_scale) if self.narrow_scale else self.scale_format or "float32"
+        )
+        fields["scale_input"] = list(self.candidates) if self.error else self.scale_input
         fields["block"] = list(self.block) or WHOLE_TENSOR
         fields["deviations"] = list(self.deviations)
-        return {"format_version": FORMAT_VERSION} | {
+        return {"format_version": self.format_version} | {
             k: v for k, v in fields.items() if v not in (None, "", [])
         }
 
@@ -228,7 +212,7 @@ class Recipe:
         """The inverse of `to_dict`."""
         return cls(
             **record_fields(
-                data, "recipe", FIELDS, ("name", "element", "block", "scale_format", "scale_input")
+                data, "recipe", FIELDS, ("name", "element", "block", "scale_format", "scale_input"), latest=2
             )
         )
 
@@ -246,5 +230,9 @@ def _format_field(field: str, value: Any) -> Format:
         return Format.from_dict(value) if isinstance(value, Mapping) else get_format(value)
 
 
-def _format_data(fmt: Format) -> str | dict[str, Any]:
-    return fmt.name if FORMATS.get(fmt.name) == fmt else fmt.to_dict()
+def _stored_dtype(kind: Format | str, dtype: DType) -> DType:
+    if isinstance(kind, Format):
+        return np.dtype(np.uint8)
+    if kind == "input":
+        return float_dtype(dtype.type.__name__) if dtype.itemsize == 2 else FLOAT32
+    return float_dtype(kind)

@@ -19,7 +19,9 @@ class Noise:
 
 
 def code_value(code: int, fmt: Format) -> float:
-    """The exact value of one code (§1.1 to §1.6)."""
+    """The exact value of one code (chapter 1)."""
+    if fmt.table:
+        return fmt.table[code]
     sign = -1.0 if code & fmt.sign_bit else 1.0
     magnitude = code & ~fmt.sign_bit
     if fmt.is_integer:
@@ -79,6 +81,8 @@ def round_magnitude(x: Array, fmt: Format, rounding: str, noise: Noise | None = 
             away = rest >= half
         case "ties_zero":
             away = rest > half
+        case "to_odd":
+            away = (rest > 0) & (lower & 1 == 0)
         case "toward_positive":
             away = (rest > 0) & (bits >= 0)
         case "toward_negative":
@@ -96,15 +100,27 @@ def _escapes(x: Array, magnitude: Array, cast: Cast) -> Array:
     """Where a cast that does not saturate goes past the limit, to infinity or NaN (§2.3)."""
     negative = np.signbit(x)
     inward = {"toward_zero": True, "toward_positive": negative, "toward_negative": ~negative}
+    inward["to_odd"] = cast.format.max_code % 2 == 1
     held = np.isfinite(x) & inward.get(cast.rounding, False)
     escapes: Array = (magnitude > cast.format.max_code) & ~held & (cast.format.signed | ~negative)
     return escapes
+
+
+def _look_up(x: Array, cast: Cast) -> Array:
+    """The number of a table's thresholds that lie below each element (§2.8)."""
+    thresholds, nan = np.array(cast.format.thresholds, x.dtype), np.isnan(x)
+    if cast.refuses_nan and nan.any():
+        raise cast.nan_error()
+    numbers = np.where(nan, x.dtype.type(np.inf if cast.nan == "max" else 0), x)
+    return np.searchsorted(thresholds, numbers).astype(np.uint8)
 
 
 def encode(x: Array, cast: Cast, noise: Noise | None = None) -> Array:
     """The uint8 code of each element of `x`, which has at least one axis (spec chapter 2)."""
     fmt = cast.format
     x = x.astype(np.float64, copy=False) if x.itemsize == 8 else widen(x)
+    if fmt.table:
+        return _look_up(x, cast)
     negative, nan = np.signbit(x), np.isnan(x)
     magnitude = round_magnitude(x, fmt, cast.rounding, noise)
 

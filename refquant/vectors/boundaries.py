@@ -120,7 +120,7 @@ def _unit_amax(recipe: Recipe, grid: Patterns) -> int:
         found = Steps(recipe, grid.dtype, amax=grid.values(patterns)).g
         return np.broadcast_to(found, patterns.shape)
 
-    usual = grid.nearest(recipe.element.max * (recipe.scale_format.max if recipe.scale_format else 1))
+    usual = grid.nearest(recipe.element.max * (recipe.narrow_scale.max if recipe.narrow_scale else 1))
     if abs(g(usual)[0] - 1) < 2**-6:
         return int(usual[0])
     ends = grid.nearest([2.0**-14, 2.0**60])
@@ -133,7 +133,7 @@ def tensor_amaxes(recipe: Recipe, grid: Patterns, smoke: bool) -> dict[str, int]
     unit = _unit_amax(recipe, grid)
     value = float(grid.values(unit)[0])
     # Real arithmetic has exact ties where A shares factors with the largest scale and element.
-    shared = odd_part(recipe.scale_format.max if recipe.scale_format else 1.0)
+    shared = odd_part(recipe.narrow_scale.max if recipe.narrow_scale else 1.0)
     awkward = [value * k / 2**14 for k in (3, 5, 7, 11)] + [shared * k / 16 for k in (5, 11, 13, 17, 19, 31)]
     rough = grid.nearest(2.0**-6) + Draws("tensor amax").below(12 * grid.normal, 4)
     tiny = [1, grid.normal, *grid.nearest([2.0**-120, 1.3 * 2.0**-112, 1.7 * 2.0**-100])]

@@ -26,15 +26,15 @@ def finite_codes(fmt: Format) -> Array:
 
 def finite_scales(recipe: Recipe) -> Array:
     """Every scale code that is finite and not negative; of float32 scales, a few in each binade."""
-    if recipe.scale_format is not None:
-        return np.arange(recipe.scale_format.max_code + 1)
+    if recipe.narrow_scale is not None:
+        return np.arange(recipe.narrow_scale.max_code + 1)
     powers = WIDE.binades()
     rough = powers + Draws("float32 scales").below(np.minimum(powers, WIDE.normal), len(powers))
     return np.unique(np.concatenate([[0, WIDE.top], powers, rough]))
 
 
 def nan_scale(recipe: Recipe) -> int:
-    return QUIET_NAN if recipe.scale_format is None else recipe.scale_format.nan_code or 0
+    return QUIET_NAN if recipe.narrow_scale is None else recipe.narrow_scale.nan_code or 0
 
 
 def global_scales(recipe: Recipe, smoke: bool) -> dict[str, int]:

@@ -18,7 +18,7 @@ def _steps(b: Blocks) -> Iterator[Cases]:
     grid, steps = b.grid, b.bounds.scale_steps
     near = grid.beside(steps, -2, -1, 0, 1).ravel()
     amax = grid.signed(near) if b.main else near | b.signs(len(near))
-    yield b.cases(b.led_by(b.some(amax, 48, 8192 if b.bounds.recipe.scale_format else 2048)), "scale-step")
+    yield b.cases(b.led_by(b.some(amax, 48, 8192 if b.bounds.recipe.narrow_scale else 2048)), "scale-step")
     sticky = b.some(grid.sticky(steps).ravel(), 8, 2048)
     yield b.cases(b.led_by(sticky | b.signs(len(sticky))), "scale-step", "sticky")
 
@@ -26,7 +26,7 @@ def _steps(b: Blocks) -> Iterator[Cases]:
 def _ties(b: Blocks) -> Iterator[Cases]:
     """Every code, and every tie with its neighbours, at each scale."""
     grid, middle = b.grid, b.bounds.ordinary_amax
-    tops = b.some(b.bounds.tops, 6, 16384 if b.bounds.recipe.scale_format else 64)
+    tops = b.some(b.bounds.tops, 6, 16384 if b.bounds.recipe.narrow_scale else 64)
     for amax, smoke in ((middle, 40), (tops, 24)):
         values = b.bounds.code_values(amax)
         elements = np.concatenate([b.near_ties(amax), values, values | grid.sign], axis=1)
@@ -220,7 +220,7 @@ def directed_makers(signature: Signature, level: str) -> dict[str, Maker]:
             builders += [_sticky, _maxima, _lanes, _uniform, _specials]
         if tensor in ("", "unit") and level != "smoke":
             builders.append(_twins)
-        if recipe.scale_format is None:
+        if recipe.narrow_scale is None:
             builders.append(_orders)
         for build in builders:
             name = build.__name__[1:] + (tensor and f"-{tensor}")

@@ -85,7 +85,7 @@ def stored_fields(recipe: Recipe, lanes: int, prefix: str = "") -> tuple[Field, 
     """The codes, the scale and, if the recipe has one, g."""
     fields = (
         field_of(f"{prefix}codes", recipe.element, lanes),
-        field_of(f"{prefix}scales", recipe.scale_format),
+        field_of(f"{prefix}scales", recipe.narrow_scale),
     )
     return (*fields, tensor_field(f"{prefix}global")) if recipe.global_scale else fields
 

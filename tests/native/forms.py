@@ -8,7 +8,7 @@ import refquant as rq
 from refquant.accumulators import OUTPUTS, Accumulator, Input
 from refquant.errors import InvalidValueError
 from refquant.floats import bits_of, float_dtype
-from refquant.formats import DETERMINISTIC_ROUNDINGS, FORMATS, OTHER_ML_DTYPES, Format
+from refquant.formats import BASIC_ROUNDINGS, FORMATS, OTHER_ML_DTYPES, Format
 from refquant_backends.kernels.productcheck import hard_job
 from refquant_backends.kernels.products import Form, extent
 
@@ -32,7 +32,7 @@ def _record(rng):
     fields = {
         "step": pick(rng, None, 1, 2, 3, 4, 8, 16, 32, 32, 33, 64, 200),
         "keep": pick(rng, None, None, None, 1, 9, 13, 22),
-        "rounding": pick(rng, "toward_zero", "ties_even", *DETERMINISTIC_ROUNDINGS),
+        "rounding": pick(rng, "toward_zero", "ties_even", *BASIC_ROUNDINGS),
         "overflow": pick(rng, "infinity", "ieee", "saturate"),
         "zero": pick(rng, "exact", "plus", "ieee"),
         "nan": pick(rng, "ones", "quiet"),

@@ -49,7 +49,7 @@ def fits(recipe: Recipe, packed: Packed) -> bool:
     stored, shape = packed.recipe, packed.shape
     if recipe == stored:  # it may have been given another axis or block
         return True
-    if (recipe.element, recipe.scale_format) != (stored.element, stored.scale_format):
+    if (recipe.element, recipe.narrow_scale) != (stored.element, stored.scale_format):
         return False
     if len(recipe.block) > len(shape):
         return False

@@ -63,7 +63,7 @@ class ShardTask:
 
 
 def _count_nan(scales: Array, recipe: Recipe) -> int:
-    fmt = recipe.scale_format
+    fmt = recipe.narrow_scale
     return int(np.count_nonzero(np.isnan(scales) if fmt is None else scales == fmt.nan_code))
 
 

@@ -70,8 +70,8 @@ def _bounds(stage: Stage, fmt: Format) -> tuple[Array, Array, Array]:
 def _measured(stage: Stage) -> tuple[Array, Array] | None:
     """The value of each scale code, if one fits all its elements, and the codes that were pinned down."""
     recipe = stage.sample.batch.signature.recipe
-    assert recipe.scale_format
-    table = code_values(recipe.scale_format).astype(np.float64)
+    assert recipe.narrow_scale
+    table = code_values(recipe.narrow_scale).astype(np.float64)
     low, high, signs = (each[: len(table)] for each in _bounds(stage, recipe.element))
     if (low > high).any():
         return None
@@ -92,11 +92,11 @@ def applied_scales(seen: Measurements) -> Iterator[Fault]:
     if seen.field.name != "codes" or signature.is_cast or "S" not in seen.stage.hooked or seen.run.noise:
         return
     recipe = signature.recipe
-    if not recipe.scale_format or recipe.element.is_integer or recipe.rounding != "ties_even":
+    if not recipe.narrow_scale or recipe.element.is_integer or recipe.rounding != "ties_even":
         return
     if (found := _measured(seen.stage.source or seen.stage)) is None or not len(found[1]):
         return
-    (table, pinned), right = found, code_values(recipe.scale_format)
+    (table, pinned), right = found, code_values(recipe.narrow_scale)
     shown = np.sort(pinned[np.argsort(np.abs(np.log2(right[pinned])), kind="stable")[:3]])
     listed = ", ".join(
         f"{code:02X} as {number(float(table[code]))}, not {number(float(right[code]))}" for code in shown
@@ -176,7 +176,7 @@ def unusual_divisors(seen: Measurements) -> Iterator[Fault]:
     signature = seen.stage.sample.batch.signature
     if seen.field.name != "codes" or signature.is_cast or not seen.stage.hooked or seen.run.noise:
         return
-    for words, quotient, where in _unusual_divisors(signature.recipe.scale_format):
+    for words, quotient, where in _unusual_divisors(signature.recipe.narrow_scale):
         undefined = np.isnan(quotient(seen.run["y"], seen.run)) & where(seen.run) & seen.usable
         sizes = seen.stage.actual[undefined] & ~np.uint8(seen.sign_bit)
         hook = partial(_cast_anyway, quotient, where, commonest(sizes)[0] if len(sizes) else 0)

@@ -89,7 +89,7 @@ def _element_faults(stage: Stage) -> Iterator[Fault]:
         for how, factor in (("is divided by", np.inf), ("counts as 1", 1)):
             words = f"a zero scale {how}, where §3.4 gives signed zeros"
             yield Fault(words, 1.1, "y", partial(_under_a_zero_scale, factor))
-        if not signature.recipe.scale_format:
+        if not signature.recipe.narrow_scale:
             yield Fault(
                 "elements are scaled as x * (Q / a), not by the stored scale", 1.2, "y", _by_the_multiplier
             )

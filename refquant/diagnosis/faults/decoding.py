@@ -182,7 +182,7 @@ def value_tables(seen: Measurements) -> Iterator[Fault]:
     if not seen.stage.hooked:
         return
     signature, run, hooked = seen.stage.sample.batch.signature, seen.run, seen.stage.hooked
-    element, scale = signature.cast.format, None if signature.is_cast else signature.recipe.scale_format
+    element, scale = signature.cast.format, None if signature.is_cast else signature.recipe.narrow_scale
     direct = seen.field.name == "values" and run.input is None
     g = 1 if signature.is_cast or run["g"] is None else run["g"]
     if seen.field.name == "values":

@@ -35,7 +35,7 @@ def _on_scale_code(change: Hook, _: Array, run: Trace) -> Array:
 
 def _scale_reading_faults(recipe: Recipe) -> Iterator[Fault]:
     """Faults in the value that a stored scale is given, which leave that scale right."""
-    fmt = recipe.scale_format
+    fmt = recipe.narrow_scale
     smallest = 2.0**fmt.emin if fmt and fmt.has_zero else SMALLEST_NORMAL
     yield Fault("subnormals flushed: a subnormal scale counts as 0", 1.1, "S", partial(flushed, smallest))
     yield from narrowings("S", "the scale that is applied", 1.2)
@@ -163,7 +163,7 @@ def _unmarked(_: Array, run: Trace) -> Array:
 def _from_any_amax(scales: Array, run: Trace) -> Array:
     """A float32 scale keeps the infinity or the NaN. For a code, amax's exponent field counts as 128."""
     a = run["a"]
-    if run.scheme.scale_format is None:
+    if run.scheme.narrow_scale is None:
         return np.where(np.isfinite(a), scales, run.steps.value(run.scheme.scale_input, a=a))
     beyond = np.ldexp(1 + (bits_of(a) & 0x7FFFFF) / 2**23, 128)
     return np.where(np.isfinite(a), scales, run.steps.round_scales(run.steps.scale_input(beyond)))
@@ -177,7 +177,7 @@ def _unsaturated(recipe: Recipe, scales: Array, run: Trace) -> Array:
 
 def _scale_faults(recipe: Recipe) -> Iterator[Fault]:
     """Faults on the way from the unrounded scale to the stored one."""
-    fmt, flushes = recipe.scale_format, "subnormals flushed: a subnormal scale becomes 0"
+    fmt, flushes = recipe.narrow_scale, "subnormals flushed: a subnormal scale becomes 0"
     if fmt is None:
         yield Fault("the scale is rounded up to a power of two", 1.1, "t", _power_above)
         yield from narrowings("t", "the scale", 1.2)
@@ -212,6 +212,6 @@ def scaling_faults(stage: Stage, smallest: float) -> Iterator[Fault]:
             words = f"the scale is {2.0**k:g} times the right one"
             yield Fault(words, 1.3, "t", partial(lambda k, t, _: t * 2.0**k, k))
         yield from _scale_faults(recipe)
-    if signature.has_global and "w" not in recipe.scale_input + recipe.element_input:
+    if signature.has_global and "w" not in recipe.candidates[0] + recipe.element_input:
         words = "it computes in higher precision than float32"
         yield Fault(words, 1.2, "g", lambda g, _: g.astype(np.float64))

@@ -202,7 +202,7 @@ def slipped_scale_values(seen: Measurements) -> Iterator[Fault]:
         or seen.field.name not in ("codes", "values")
     ):
         return
-    fmt, decodes = seen.run.scheme.scale_format, seen.run.input is None
+    fmt, decodes = seen.run.scheme.narrow_scale, seen.run.input is None
     if not fmt or not _is_usual(fmt) or decodes != (seen.field.name == "values") or seen.run.noise:
         return
     (few, wrong), decoders = _narrowed(seen, seen.run["scale"]), slipped_decoders(fmt)

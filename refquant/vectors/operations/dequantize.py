@@ -87,7 +87,7 @@ class Dequantize(Operation):
     def random(self, plan: PartPlan) -> Iterator[Cases]:
         recipe, draws, count = plan.signature.recipe, plan.draws, plan.limit(32, 2048)
         scales = draws.below(
-            recipe.scale_format.max_code + 1 if recipe.scale_format else WIDE.infinity, count
+            recipe.narrow_scale.max_code + 1 if recipe.narrow_scale else WIDE.infinity, count
         )
         codes = draws.choose(finite_codes(recipe.element), count, plan.lanes)
         yield Cases(stored(codes, scales, random_global(recipe, draws)), ("random",))

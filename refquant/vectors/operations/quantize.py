@@ -10,8 +10,9 @@ from ... import ops
 from ...backend import Backend
 from ...floats import FLOAT32, Array, Arrays, bits_of, narrow
 from ...quantized import Job
+from ...recipes.checks import NOTES
 from ...recipes.expressions import parse, symbols
-from ...recipes.recipe import FIELDS, NOTES
+from ...recipes.recipe import FIELDS
 from ...reference.flags import element_flags
 from ...reference.trace import Trace
 from ..batch import Batch, solve
@@ -57,7 +58,7 @@ def _sole_maximum(batch: Batch) -> Array:
 
 def _scale_groups(signature: Signature, bounds: Boundaries) -> dict[str, BinGroup]:
     ends = np.union1d(bounds.tops, [0, 1])
-    if signature.recipe.scale_format is None:
+    if signature.recipe.narrow_scale is None:
         floor, _ = scale_ends(signature.recipe)
 
         def kind(scales: Array) -> Array:
@@ -195,7 +196,7 @@ class Quantize(Operation):
         sizes = np.array([0, 1, grid.normal, grid.top])
         x = grid.typed(np.stack([sizes, sizes.clip(0, 1)], axis=1)[:, : signature.lanes])
         runs = (Trace(recipe, x, output=signature.output_dtype, A=grid.values(amax)[0]) for amax in amaxes)
-        scale = recipe.scale_format or FLOAT32
+        scale = recipe.narrow_scale or FLOAT32
         kinds = {"t": scale, "S": scale, "y": recipe.element, "values": signature.output_dtype}
         return end_bins(stage, kinds.get(stage, FLOAT32), runs)
 

@@ -37,7 +37,7 @@ class Swizzle(Operation):
         return f"swizzle of {' x '.join(map(str, signature.shape))}"
 
     def operands(self, signature: Signature) -> tuple[Field, ...]:
-        if isinstance(signature.scheme, Recipe) and signature.scheme.scale_format is None:
+        if isinstance(signature.scheme, Recipe) and signature.scheme.narrow_scale is None:
             raise self.lacks("use for float32 scales: it moves bytes")
         return (Field("scales", 8, signature.lanes, BYTE),)
 

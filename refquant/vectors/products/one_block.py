@@ -54,7 +54,7 @@ class Factor:
 
     def ordinary_scales(self, count: int) -> Array:
         values = WIDE.values(WIDE.nearest(2.0**-6) + self.plan.draws.below(12 * WIDE.normal, count))
-        fmt = self.recipe.scale_format
+        fmt = self.recipe.narrow_scale
         return WIDE.nearest(values) if fmt is None else _codes_of(values, fmt)
 
     def operands(self, codes: Array, scales: Array | None = None) -> Arrays:

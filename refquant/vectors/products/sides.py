@@ -77,7 +77,7 @@ def _real_factor(recipe: Recipe, g: int | None) -> Fraction:
     value = None if g is None else np.uint32(g).view(np.float32)
     return tensor_factor(
         QuantizedTensor.from_codes(
-            [0], [0] if recipe.scale_format else [0.0], recipe, block=1, global_scale=value
+            [0], [0] if recipe.narrow_scale else [0.0], recipe, block=1, global_scale=value
         )
     )
 
@@ -102,7 +102,7 @@ class Side:
     @property
     def scale_format(self) -> Format | None:
         """That of the scales which a unit sees."""
-        return self.recipe.scale_format if self.recipe else None
+        return self.recipe.narrow_scale if self.recipe else None
 
     @property
     def input(self) -> Input:
@@ -145,7 +145,7 @@ class Side:
         recipe = self.recipe
         if recipe is None:
             return False
-        return recipe.scale_format is None or bool(recipe.global_scale) or _real_factor(recipe, None) != 1
+        return recipe.narrow_scale is None or bool(recipe.global_scale) or _real_factor(recipe, None) != 1
 
     def scale_values(self, data: Arrays) -> Array:
         """S for each lane, as float64."""

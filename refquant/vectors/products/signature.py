@@ -10,7 +10,7 @@ import numpy as np
 from ...accumulators import OUTPUTS, Accumulator, AccumulatorLike, get_accumulator
 from ...accumulators.inputs import element_data, get_element, least_value
 from ...errors import InvalidValueError, check_choice, check_flag, check_integer, refuse_options, show
-from ...formats import DETERMINISTIC_ROUNDINGS, FORMATS, Cast, Format
+from ...formats import BASIC_ROUNDINGS, FORMATS, Cast, Format
 from ...multiply import choose_row
 from ...recipes import Recipe
 from ...records import typed_field
@@ -54,7 +54,7 @@ class DotSignature(Signature):
 
     def __post_init__(self) -> None:
         check_choice("result type", self.dtype, OUTPUTS)
-        check_choice("rounding", self.rounding, DETERMINISTIC_ROUNDINGS)
+        check_choice("rounding", self.rounding, BASIC_ROUNDINGS)
         check_choice("tininess", self.tininess, TININESS)
         check_integer("lanes", self.lanes, 1, MAX_LANES)
         if self.sum_bits is not None:
