@@ -28,13 +28,14 @@ from .floats import (
     native_order,
     require_ieee_arithmetic,
     round_exact,
+    widen,
 )
 from .formats import OTHER_ML_DTYPES, find_format
 from .ops import product_shape
 from .product import Matrices, Product
 from .quantized import QuantizedTensor
 from .reference.blocks import spread
-from .reference.dot import tensor_factor
+from .reference.dot import tensor_factor, zero_of
 from .reference.matmul import as_results
 from .reference.units import IEEE, Unit
 from .registry import check_backend, dispatch
@@ -96,17 +97,24 @@ def _from_quantized(q: QuantizedTensor, name: str) -> Multiplicand:
             f"the blocks of {name} are {q.block}, and do not run along K, its last axis; "
             "transpose the tensor first, and then quantize it"
         )
+    if recipe.element.table or zero_of(recipe):
+        has = "the values of a table" if recipe.element.table else "a zero point"
+        raise InvalidValueError(
+            f"{name} is {show(recipe.name)}, and no unit takes {has}; dequantize it, or use exact_dot"
+        )
     shape = (*q.shape[:-1], q.scales.shape[-1])
     scales = np.broadcast_to(spread(q.scales, (*q.block[:-1], 1), shape), shape)
     codes = q.data if recipe.element.bits == 8 else q.codes
-    exact = tensor_factor(q)
-    g = np.float32(round_exact(exact))
+    rows = np.ndindex(q.shape[:-1]) if recipe.has_row_global else [None]
+    exact = [tensor_factor(q, row) for row in rows]
+    g = np.array([round_exact(factor) for factor in exact], np.float32)
+    g = g.reshape(*q.shape[:-1], 1) if recipe.has_row_global else g[0]
     if recipe.narrow_scale is None:
         with np.errstate(all="ignore"):
             return Multiplicand(
-                Input(recipe.element), codes, None, scales * g, block if block < length else None
+                Input(recipe.element), codes, None, widen(scales) * g, block if block < length else None
             )
-    factors = np.full((*q.shape[:-1], 1), g) if recipe.global_scale or exact != 1 else None
+    factors = np.full((*q.shape[:-1], 1), g) if recipe.global_scale or exact != [1] else None
     scales = as_codes(scales, recipe.narrow_scale, f"{name}'s scales")
     return Multiplicand(Input(recipe.element, recipe.narrow_scale, block), codes, scales, factors)
 

@@ -97,6 +97,6 @@ def regions(shape: Shape, block: Shape | None = None, limit: int = PIECE) -> Ite
     return iter((whole,)) if 0 < math.prod(shape) <= limit else _cut(whole, block or (1,) * len(shape), limit)
 
 
-def pieces(region: Region, limit: int = PIECE, unit: Shape | None = None) -> list[Region]:
+def pieces(region: Region, limit: int = PIECE, *, unit: Shape | None = None) -> list[Region]:
     """A region cut into parts of at most `limit` elements, and of whole `unit`s."""
     return list(_cut(region, unit or (1,) * len(region), limit))

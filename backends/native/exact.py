@@ -106,4 +106,7 @@ def kernel() -> Library:
 
 
 def exact_dot(a: QuantizedTensor, b: QuantizedTensor, addend: Array) -> Array:
-    return multiply(kernel(), dot.Operand.of(a), dot.Operand.of(b), addend)
+    operands = dot.Operand.of(a), dot.Operand.of(b)
+    if a.recipe.element.table or b.recipe.element.table:  # their terms have more digits than exact.c takes
+        return dot.dot(*operands, addend)
+    return multiply(kernel(), *operands, addend)

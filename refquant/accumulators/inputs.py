@@ -28,7 +28,10 @@ def get_element(element: Any) -> Element:
     """The element that a name, a format's file or a table of its fields stands for."""
     if isinstance(element, str) and element.lower() in (*OUTPUTS, TF32):
         return element.lower()
-    return Format.from_dict(element) if isinstance(element, Mapping) else get_format(element)
+    fmt = Format.from_dict(element) if isinstance(element, Mapping) else get_format(element)
+    if fmt.table:
+        raise InvalidValueError(f"{show(fmt.name)} is a table, whose values no unit takes")
+    return fmt
 
 
 def element_data(element: Element) -> str | dict[str, Any]:

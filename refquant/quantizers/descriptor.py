@@ -109,6 +109,10 @@ class QuantDescriptor:
             raise UnsuitableError(f"learn_amax learns one amax, so axis must be None, not {self.axis}")
         if self.recipe is None:
             return
+        if self.recipe.transform:  # its amax and its output would not be those of the input
+            raise InvalidValueError(
+                f"recipe {show(self.recipe.name)} has a transform, which a quantizer does not undo"
+            )
         given = self.dict()
         useless = ["axis", "unsigned", "narrow_range", *(["num_bits"] if self.num_bits != 8 else [])]
         if not self.recipe.global_scale:

@@ -13,31 +13,51 @@ import numpy as np
 from ..errors import InvalidValueError, show
 from ..floats import FLOAT32, Array, narrow, round_exact, widen
 from ..quantized import QuantizedTensor
-from ..recipes.expressions import Call, Constant, Symbol, Tree, parse
+from ..recipes import Recipe
+from ..recipes.expressions import Call, Constant, Symbol, Tree, chain, parse
 from .blocks import Steps, spread
-from .casts import decode
+from .casts import code_values, decode
 
 # With scales far apart, a result has hundreds of partial sums.
 _RESULTS_AT_ONCE = 2**16
 
 
 def factors_of(tree: Tree, power: int = 1) -> Iterator[tuple[Tree, int]]:
-    """The leaves of a product, each with 1 if it multiplies and -1 if it divides."""
-    if isinstance(tree, Call):
+    """The factors of a product, each with 1 if it multiplies and -1 if it divides."""
+    if isinstance(tree, Call) and tree.function in ("*", "/"):
         yield from factors_of(tree.arguments[0], power)
         yield from factors_of(tree.arguments[1], -power if tree.function == "/" else power)
     else:
         yield tree, power
 
 
-def tensor_factor(q: QuantizedTensor) -> Fraction:
-    """G: the recipe's `decode` at q = S = 1, in real arithmetic (§6.3)."""
-    recipe, factor, steps = q.recipe, Fraction(1), Steps(q.recipe, FLOAT32, q.global_scale, q.amax)
-    leaves = list(factors_of(parse(recipe.decode)))
-    if [power for leaf, power in leaves if leaf == Symbol("S")] != [1]:
+def zero_of(recipe: Recipe) -> Tree | None:
+    """Z, if the recipe decodes an integer code as (q - Z) times the rest (§6.3)."""
+    match chain(parse(recipe.decode), "q"):
+        case [("-", Symbol("z") as zero), *_] if recipe.element.is_integer and not recipe.zero_point_format:
+            return zero
+        case [("-", Constant(value) as zero), *_] if recipe.element.is_integer:
+            return zero if value in code_values(recipe.element) else None
+    return None
+
+
+def tensor_factor(q: QuantizedTensor, row: tuple[int, ...] | None = None) -> Fraction:
+    """G: the recipe's `decode` at q - Z = S = 1, in real arithmetic (§6.3). A `row` may have its own."""
+    recipe, factor, numbers = q.recipe, Fraction(1), (q.global_scale, q.amax)
+    if recipe.has_row_global and row is None:
         raise InvalidValueError(
-            f"a dot product needs S to multiply once, and recipe {show(recipe.name)} "
-            f"decodes as {show(recipe.decode)}"
+            f"this dot product needs one g, and recipe {show(recipe.name)} has one for each row"
+        )
+    steps = Steps(recipe, FLOAT32, *(n if row is None or n is None else n[*row, 0] for n in numbers))
+    element = Call("-", (Symbol("q"), zero)) if (zero := zero_of(recipe)) else None
+    leaves = [
+        (Symbol("q") if leaf == element else leaf, power) for leaf, power in factors_of(parse(recipe.decode))
+    ]
+    plain = not any(isinstance(leaf, Call) or leaf == Symbol("z") for leaf, _ in leaves)
+    if not plain or [power for leaf, power in leaves if leaf == Symbol("S")] != [1]:
+        raise InvalidValueError(
+            f"a dot product needs {'S to multiply once' if plain else 'no sum but q - z of integer codes'}, "
+            f"and recipe {show(recipe.name)} decodes as {show(recipe.decode)}"
         )
     known = steps.symbols | {"q": 1, "S": 1}
     for leaf, power in leaves:
@@ -53,7 +73,7 @@ def tensor_factor(q: QuantizedTensor) -> Fraction:
 
 @dataclass(frozen=True)
 class Operand:
-    """The real values of a quantized tensor: `terms`, which are each q * S in float64, times `factor`."""
+    """A tensor's real values: `terms`, which are each (q - Z) * S in float64, times `factor`."""
 
     terms: Array
     factor: Fraction
@@ -61,9 +81,16 @@ class Operand:
     @classmethod
     def of(cls, q: QuantizedTensor) -> "Operand":
         steps = Steps(q.recipe, FLOAT32, q.global_scale, q.amax)
+        factor, values = tensor_factor(q), decode(q.codes, q.recipe.element)
+        if isinstance(zero := zero_of(q.recipe), Constant):
+            values = values - np.float64(zero.value)
+        elif q.zero_points is not None:
+            values = values - spread(
+                steps.zero_point_values(q.zero_points).astype(np.float64), q.block, q.shape
+            )
         with np.errstate(invalid="ignore"):
             scales = spread(steps.scale_values(q.scales).astype(np.float64), q.block, q.shape)
-            return cls(decode(q.codes, q.recipe.element) * scales, tensor_factor(q))
+            return cls(values * scales, factor)
 
 
 def _slices(terms: Array, width: int) -> list[Array]:

@@ -1,6 +1,8 @@
 """`formats`, `recipes` and `backends`, and what all commands share."""
 
+import itertools
 import os
+import runpy
 import subprocess
 import sys
 
@@ -9,6 +11,7 @@ import pytest
 import refquant as rq
 from refquant.cli import COMMANDS
 from refquant.recipes import catalog
+from tests.helpers import ROOT
 
 
 def rows(text):
@@ -32,9 +35,36 @@ def test_formats(refquant):
 
 
 def test_recipes(refquant, tmp_path):
-    assert list(rows(refquant("recipes").out)) == list(catalog())
+    listed = rows(refquant("recipes").out)
+    assert sorted(listed) == sorted(catalog())
+    groups = [library for library, _ in itertools.groupby(row[0] for row in listed.values())]
+    assert groups[0] == "refquant" and len(groups) == len(set(groups))
     (tmp_path / "copy.toml").write_text(refquant("recipes", "nvfp4@te-2.20").out)
     assert rq.get_recipe(tmp_path / "copy.toml") == rq.get_recipe("nvfp4@te-2.20")
+
+
+@pytest.mark.parametrize(
+    ("options", "names"),
+    [
+        (["--library", "GGML", "--element", "uint4"], ["q4_0@ggml-0.21", "q4_1@ggml-0.21"]),
+        (["--library", "te", "--search", "hadamard"], ["nvfp4@te-2.20-rht"]),
+        (["--evidence", "source"], ["fp8_1x128@sglang-1.0-cuda"]),
+        (["--search", "int8", "--search", "vllm"], ["int8_row@vllm-0.35"]),
+    ],
+)
+def test_recipes_are_filtered(refquant, options, names):
+    assert list(rows(refquant("recipes", *options).out)) == names
+
+
+def test_the_page_of_recipes_is_up_to_date():
+    tool = runpy.run_path(str(ROOT / "tools" / "recipe_table.py"))
+    assert tool["PAGE"].read_text("utf-8") == tool["page"]()
+
+
+def test_formats_of_p3109_and_tables(refquant):
+    listed = rows(refquant("formats", "--p3109").out)
+    assert (len(listed), listed["binary8p3se"][5:8]) == (120, ["49152", "80", "7F"])
+    assert rows(refquant("formats").out)["nf4"][:6] == ["4", "-", "-", "-", "0.0795802996", "1"]
 
 
 def test_backends(refquant):
@@ -47,6 +77,10 @@ def test_backends(refquant):
     ("arguments", "words"),
     [
         (["recipes", "nvpf4"], "did you mean nvfp4"),
+        (["recipes", "--library", "vlm"], "choose from bitsandbytes"),
+        (["recipes", "--library", "ggml", "--element", "e4m3"], "no recipe matches"),
+        (["recipes", "mxfp4", "--search", "x"], "--search has no use"),
+        (["formats", "binary8p8se"], "did you mean binary8p"),
         (["formats", "--colour"], "--colour"),
         (["quantise"], "did you mean quantize"),
         (["quantize"], "Missing argument"),

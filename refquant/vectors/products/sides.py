@@ -17,6 +17,7 @@ from ...formats import FORMATS, ML_DTYPES_NAMES, OTHER_ML_DTYPES, Cast, Format
 from ...multiply import Multiplicand, element_of
 from ...quantized import QuantizedTensor, scale_dtype
 from ...recipes import Recipe, get_scheme
+from ...recipes.expressions import functions, parse
 from ...reference.casts import encode
 from ...reference.dot import tensor_factor
 from ...reference.matmul import as_results, element_values
@@ -90,6 +91,20 @@ class Side:
     scheme: Multiplied
     lanes: int
     block: int
+
+    def __post_init__(self) -> None:
+        recipe, element = self.recipe, self.element
+        lacking = {
+            "a table": isinstance(element, Format) and element.table,
+            "a zero point": recipe and (recipe.zero_point or functions(parse(recipe.decode)) & {"+", "-"}),
+            "16-bit scales": recipe and isinstance(recipe.scale_format, str),
+            "scales with no NaN": recipe and not recipe.marks_not_finite,
+            "a g for each row": recipe and recipe.has_row_global,
+            "a transform": recipe and recipe.transform,
+        }
+        for feature in filter(lacking.get, lacking):
+            name = recipe.name if recipe else element_name(element)
+            raise InvalidValueError(f"{show(name)} has {feature}, which vectors of products do not cover")
 
     @property
     def recipe(self) -> Recipe | None:
