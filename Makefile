@@ -58,6 +58,7 @@ $(PEERS)/.ready: tools/peers-requirements.txt pyproject.toml
 peers: $(PEERS)/.ready
 	$(PEERS)/bin/python tools/field_report.py
 	$(PEERS)/bin/python benchmarks/peers/speed.py
+	$(PEERS)/bin/python benchmarks/peers/quantizers.py
 	$(PEERS)/bin/python benchmarks/peers/calibration.py
 	$(PEERS)/bin/python benchmarks/peers/golden.py
 	PATH="$(abspath $(PEERS))/bin:$$PATH" $(PEERS)/bin/python benchmarks/peers/matmul.py

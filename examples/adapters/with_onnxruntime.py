@@ -1,4 +1,4 @@
-"""onnxruntime's Cast operator on the CPU.
+"""onnxruntime's Cast and DynamicQuantizeLinear operators on the CPU.
 
 refquant conform with_onnxruntime.py:e4m3_unsaturated --scheme e4m3 --no-saturate
 """
@@ -10,6 +10,11 @@ import onnxruntime
 from onnx import TensorProto, helper
 
 
+def _session(graph):
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)], ir_version=10)
+    return onnxruntime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
+
+
 def _cast(to, saturate):
     graph = helper.make_graph(
         [helper.make_node("Cast", ["x"], ["y"], to=to, saturate=saturate)],
@@ -17,8 +22,7 @@ def _cast(to, saturate):
         [helper.make_tensor_value_info("x", TensorProto.FLOAT, [None])],
         [helper.make_tensor_value_info("y", to, [None])],
     )
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)], ir_version=10)
-    session = onnxruntime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
+    session = _session(graph)
 
     def encode(x):
         (y,) = session.run_with_ort_values(["y"], {"x": onnxruntime.OrtValue.ortvalue_from_numpy(x)})
@@ -31,3 +35,17 @@ e4m3 = _cast(TensorProto.FLOAT8E4M3FN, 1)
 e5m2 = _cast(TensorProto.FLOAT8E5M2, 1)
 e4m3_unsaturated = _cast(TensorProto.FLOAT8E4M3FN, 0)
 e5m2_unsaturated = _cast(TensorProto.FLOAT8E5M2, 0)
+
+_OUTPUTS = {"y": TensorProto.UINT8, "scale": TensorProto.FLOAT, "zero_point": TensorProto.UINT8}
+_DYNAMIC = _session(
+    helper.make_graph(
+        [helper.make_node("DynamicQuantizeLinear", ["x"], list(_OUTPUTS))],
+        "quantize",
+        [helper.make_tensor_value_info("x", TensorProto.FLOAT, None)],
+        [helper.make_tensor_value_info(name, kind, None) for name, kind in _OUTPUTS.items()],
+    )
+)
+
+
+def uint8_tensor(x):
+    return tuple(_DYNAMIC.run(None, {"x": x}))
