@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from .errors import RefquantError
 from .formats import Format, get_format
-from .layout import pack, swizzle, unpack, unswizzle
+from .layout import Layout, get_layout, pack, swizzle, unpack, unswizzle
 from .ops import decode, dequantize, encode, exact_dot, fake_quantize, quantize
 from .quantized import QuantizedTensor
 from .recipes import Recipe, get_recipe
@@ -58,6 +58,7 @@ __all__ = [
     "DynamicQuantize",
     "Format",
     "HistogramCalibrator",
+    "Layout",
     "MaxCalibrator",
     "MinMaxObserver",
     "MovingAverageMinMaxObserver",
@@ -77,6 +78,7 @@ __all__ = [
     "fake_tensor_quant",
     "get_accumulator",
     "get_format",
+    "get_layout",
     "get_recipe",
     "golden_vectors",
     "identify",

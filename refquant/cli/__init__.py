@@ -29,6 +29,7 @@ COMMANDS = (
     "formats",
     "recipes",
     "accumulators",
+    "layouts",
     "backends",
 )
 

@@ -10,7 +10,13 @@ import typer
 from ..compare.waivers import read_waivers
 from ..conformance.calling import Convention
 from ..conformance.run import conform
-from ..conformance.selection import choose_rules, choose_signatures, default_jobs, observed_types
+from ..conformance.selection import (
+    choose_rules,
+    choose_signatures,
+    default_jobs,
+    observed_types,
+    place_layouts,
+)
 from ..conformance.targets import FunctionTarget, find_target
 from ..errors import InvalidValueError, check_integer, refuse_options
 from ..executors import open_executor
@@ -45,6 +51,7 @@ from .options import (
 from .reports import check_reports, discard_old_reports, write_behaviour, write_reports
 
 _CLUSTER_WINDOW = 256  # tasks under way at once
+_LAYOUT = "That of --op swizzle, or of a function's codes or scales; may be given once for each."
 _OPS = ", ".join(name for name, op in OPERATIONS.items() if op.callable)
 
 
@@ -79,6 +86,7 @@ def command(
     arrays: ArraysOption = "auto",
     packed: Annotated[bool, flag("--packed", "The function takes packed codes.")] = False,
     swizzled: Annotated[bool, flag("--swizzled", "The function's scales are swizzled.")] = False,
+    layout: Annotated[list[str] | None, option("--layout", "LAYOUT", _LAYOUT)] = None,
     pass_global_scale: Annotated[bool, flag("--pass-global-scale", "Call the function as f(x, g).")] = False,
     stream: Annotated[int, option("--stream", "N", STREAM_HELP)] = STREAM,
     seed: Annotated[int, option("--seed", "N", "Chooses the random vectors.")] = 0,
@@ -100,11 +108,16 @@ def command(
     convention = Convention(arrays, packed, swizzled, pass_global_scale)
     if convention != Convention() and not isinstance(found, FunctionTarget):
         raise InvalidValueError("only a function takes --arrays, --packed, --swizzled or --pass-global-scale")
+    tested, convention = place_layouts(layout or (), op or (), convention)
+    if convention != Convention() and not isinstance(found, FunctionTarget):
+        raise InvalidValueError("only a function takes --layout without --op swizzle")
     found = dataclasses.replace(found, convention=convention)
     saturate = False if no_saturate else None
     cast = {"rounding": rounding, "saturate": saturate, "nan": nan, "random_width": random_width}
     product = {"accumulator": accumulator, "second": second, "output": output}
-    signatures = choose_signatures(found, scheme or (), op or (), input_type or (), level, product, **cast)
+    signatures = choose_signatures(
+        found, scheme or (), op or (), input_type or (), level, product, tested, **cast
+    )
     if any(signature.op.multiplies for signature in signatures):
         refuse_options("with a product; its result's type is --output", {"--input": input_type})
     known = tuple(read_waivers(waivers)) if waivers else ()
@@ -118,7 +131,7 @@ def command(
     inputs = [
         *filter(None, [waivers]),
         *found.files,
-        *map(Path, filter(is_toml_path, [*(scheme or ()), accumulator or "", second or ""])),
+        *map(Path, filter(is_toml_path, [*(scheme or ()), *(layout or ()), accumulator or "", second or ""])),
     ]
     check_reports(json, junit, write_recipe, force=force, inputs=inputs)
 

@@ -43,6 +43,7 @@ from .options import (
 
 _LANES = "Elements in a vector; by default 1, or a block. A dot product may have several blocks."
 _TININESS = "Judge the underflow flag before (default) or after rounding."
+_LAYOUT = "That of --op swizzle: a name that `refquant layouts` lists, or a file."
 _EXCLUDE = "Leave out the vectors with this tag; may be repeated."
 
 
@@ -83,6 +84,7 @@ def command(
     tensor: TensorOption = None,
     dtype: DtypeOption = None,
     shape: ShapeOption = None,
+    layout: Annotated[str | None, option("--layout", "LAYOUT", _LAYOUT)] = None,
     backend: Annotated[str, option("--backend", "NAME", "Compute here, not on the reference.")] = "numpy",
     reverse_lanes: Annotated[bool, flag("--reverse-lanes", "Put lane 0 in the highest bits.")] = False,
     element_per_line: Annotated[bool, flag("--element-per-line", "Write one lane on each line.")] = False,
@@ -127,7 +129,7 @@ def command(
     cast |= {"random_width": random_width, "tininess": tininess}
     cast["matrix"] = parse_shape(shape) if shape and source is None else None
     cast |= {"second": second, "accumulator": accumulator, "output": output}
-    cast |= {"sum_bits": sum_bits, "addend": not no_addend}
+    cast |= {"sum_bits": sum_bits, "addend": not no_addend, "layout": layout}
     signature = golden_signature(scheme, op=op, dtype=input_type, lanes=lanes, **cast)
     fields = signature.chosen_fields(flags, intermediates)
     excluded = check_tags(exclude_tag or ())

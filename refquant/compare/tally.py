@@ -147,6 +147,9 @@ class Tally:
         unknown: for a field with x or z digits, a mask shaped vectors x lanes.
         """
         outputs, masks, start = checked_outputs(batch, actual), dict(unknown or {}), self.checked
+        for name, lanes in batch.signature.op.unjudged(batch.signature).items():
+            outputs[name] = np.where(lanes, batch.data[name], outputs[name])
+            masks |= {name: masks[name] & ~lanes} if name in masks else {}
         batch = batch.settled(outputs)
         judged = judge(batch, outputs, masks, self.rules)
         waived = self.waive(batch, judged.verdicts > 0)

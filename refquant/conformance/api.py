@@ -9,11 +9,12 @@ from ..accumulators import AccumulatorLike
 from ..compare.waivers import read_waivers
 from ..errors import InvalidTypeError, RefquantError, check_flag, show
 from ..formats import Format
+from ..layout import LayoutLike
 from ..recipes.catalog import RecipeLike
 from ..vectors.stream import STREAM
 from .calling import Convention
 from .run import conform
-from .selection import choose_rules, choose_signatures
+from .selection import choose_rules, choose_signatures, place_layouts
 from .targets import CallableTarget
 
 
@@ -43,6 +44,7 @@ def assert_conforms(
     arrays: str = "auto",
     packed: bool = False,
     swizzled: bool = False,
+    layout: LayoutLike | Sequence[LayoutLike] | None = None,
     accumulator: AccumulatorLike | None = None,
     second: RecipeLike | Format | None = None,
     bound: int | None = None,
@@ -58,12 +60,16 @@ def assert_conforms(
     if not isinstance(waivers, str | os.PathLike | None):
         raise InvalidTypeError(f"waivers must be the path of a waiver file, not {show(waivers)}")
     flags = {"packed": packed, "swizzled": swizzled, "pass_global_scale": pass_global_scale}
-    convention = Convention(arrays, **{name: check_flag(name, value) for name, value in flags.items()})
+    checked: dict[str, Any] = {name: check_flag(name, value) for name, value in flags.items()}
+    convention = Convention(arrays, **checked)
+    ops: list[str] = [] if op is None else [op]
+    named: Any = layout if isinstance(layout, list | tuple) else [] if layout is None else [layout]
+    tested, convention = place_layouts(named, ops, convention)
     target = CallableTarget(getattr(function, "__name__", "the function"), 0, function, convention=convention)
     cast: dict[str, Any] = {"rounding": rounding, "saturate": saturate, "nan": nan}
     cast["random_width"] = random_width
     cast["product"] = {"accumulator": accumulator, "second": second}
-    signatures = choose_signatures(target, [scheme], [] if op is None else [op], [dtype], **cast)
+    signatures = choose_signatures(target, [scheme], ops, [dtype], layout=tested, **cast)
     known = () if waivers is None else tuple(read_waivers(Path(waivers)))
     strict = check_flag("strict", strict)
     rules = choose_rules(target, strict=strict, accept=accept, standard=standard, waivers=known, bound=bound)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import importlib
+import math
 import sys
 import traceback
 from collections.abc import Callable, Iterator
@@ -14,13 +15,14 @@ import numpy as np
 from ..compare.verdicts import TargetFailure
 from ..errors import InvalidValueError, RefquantError, check_choice, show
 from ..floats import FLOAT32, Array, Arrays, bits_of
-from ..layout import pack_bits, swizzle, unpack_bits
+from ..layout import PACKING, SWIZZLE, Layout, get_layout, swizzle
+from ..layout.packing import pack_rows, unpack_rows
 from ..quantized import as_scalar
 from ..vectors.batch import Batch
 from ..vectors.signature import Field, Signature
 from ..vectors.stream import batches
 from .grid import Grid
-from .results import as_patterns, host_array, in_shape, is_packed, is_swizzled
+from .results import as_packed, as_patterns, host_array, in_shape, is_packed, is_swizzled, without_words
 
 ARRAYS = ("auto", "numpy", "torch", "torch-cuda")
 
@@ -35,15 +37,40 @@ VIEWS: dict[str, Callable[[Array], Array]] = {
 
 @dataclass(frozen=True)
 class Convention:
-    """How a function takes its arguments and gives its results, where its op leaves that open."""
+    """How a function takes its arguments and gives its results, where its op leaves that open.
+
+    code_layout, scale_layout: those that the user named, which its results must then be in.
+    """
 
     arrays: str = "auto"
     packed: bool = False
     swizzled: bool = False
     pass_global_scale: bool = False
+    code_layout: Layout | None = None
+    scale_layout: Layout | None = None
 
     def __post_init__(self) -> None:
         check_choice("kind of array", self.arrays, ARRAYS)
+
+    def in_layouts(self, codes: Layout | None, scales: Layout | None) -> "Convention":
+        flags: dict[str, Any] = {
+            "packed": self.packed or bool(codes),
+            "swizzled": self.swizzled or bool(scales),
+        }
+        return dataclasses.replace(self, code_layout=codes, scale_layout=scales, **flags)
+
+    @property
+    def packing(self) -> Layout:
+        return get_layout(self.code_layout or PACKING)
+
+    @property
+    def swizzling(self) -> Layout:
+        return get_layout(self.scale_layout or SWIZZLE)
+
+    @property
+    def code_run(self) -> int | None:
+        """What the length of a row must be a multiple of, if its codes are packed."""
+        return self.packing.tile[1] if self.packed else None
 
     def arguments(self, signature: Signature) -> tuple[Field, ...]:
         wanted = [field.name for field in signature.op.arguments(signature)]
@@ -58,12 +85,17 @@ class Convention:
         scale_bytes = plain and any(f.per == "block" and f.bits <= 8 for f in fields)
         uses = {
             "--pass-global-scale": (self.pass_global_scale, "global" in signature.fields),
+            "a layout of codes": (bool(self.code_layout), narrow_codes and not signature.op.multiplies),
+            "a layout of scales": (bool(self.scale_layout), scale_bytes),
             "--packed": (self.packed, narrow_codes),
             "--swizzled": (self.swizzled, scale_bytes),
         }
         for name, (given, has_use) in uses.items():
             if given and not has_use:
                 raise InvalidValueError(f"{name} has no use with {signature.describe()}")
+        if self.code_layout:  # a call may be of one vector
+            length = self.code_layout.tile[1] if signature.is_flat else signature.shape[-1]
+            self.code_layout.check_row(length, signature.fields["codes"].bits)
 
 
 def as_torch(array: Array, arrays: str) -> Any:
@@ -82,7 +114,7 @@ def as_torch(array: Array, arrays: str) -> Any:
 def _argument(batch: Batch, field: Field, grid: Grid, convention: Convention) -> Any:
     lanes = batch.typed(field.name)
     if convention.packed and field.name == "codes":
-        array = pack_bits(grid.tensor(field, lanes), field.bits)
+        array = pack_rows(grid.tensor(field, lanes), field.bits, convention.packing)
     elif convention.arrays.startswith("torch") and field.kind is None and field.bits > 8:
         array = grid.tensor(
             field, lanes.astype(np.int64)
@@ -90,7 +122,7 @@ def _argument(batch: Batch, field: Field, grid: Grid, convention: Convention) ->
     else:
         array = grid.tensor(field, lanes)
     if convention.swizzled and field.per == "block":
-        array = swizzle(array)
+        array = swizzle(array, layout=convention.swizzling)
     elif grid.view and field.per != "tensor":
         array = VIEWS[grid.view](array)
     return as_torch(np.asarray(array), convention.arrays) if convention.arrays.startswith("torch") else array
@@ -163,10 +195,17 @@ def _lanes(array: Array, batch: Batch, field: Field, grid: Grid, untyped: bool) 
 def _result(value: object, batch: Batch, field: Field, grid: Grid, convention: Convention) -> Array:
     """Each lane of a result, from the first repeat in which it is not as expected."""
     array, found = host_array(value, field.name), batch.data[field.name]
-    array, packed = in_shape(array, field, grid.shape(field), convention.packed, convention.swizzled)
+    shape, swizzled = grid.shape(field), convention.swizzling if convention.swizzled else None
+    if batch.signature.layout:
+        array = without_words(value, array, batch.signature.layout, batch.signature.shape)
+    elif swizzled and field.per == "block":
+        array = without_words(value, array, swizzled, shape)
+    elif convention.code_layout and field.name == "codes":
+        array = as_packed(array, field, shape)
+    array, packed = in_shape(array, field, shape, convention.packed, swizzled)
     length = dataclasses.replace(grid, repeats=1).shape(field)[-1]
     for part in grid.periods(field, array):
-        plain = unpack_bits(part.view(np.uint8), field.bits, length) if packed else part
+        plain = unpack_rows(part.view(np.uint8), field.bits, length, convention.packing) if packed else part
         lanes = _lanes(plain, batch, field, grid, untyped=not hasattr(value, "dtype"))
         found = np.where(found == batch.data[field.name], lanes, found)
     return found
@@ -180,8 +219,9 @@ def answer(
     if not signature.stacks and count > 1 and grid is None:
         each = [answer(function, batch.take(slice(row, row + 1)), convention) for row in range(count)]
         return {k: np.concatenate([one[k] for one in each]) for k in each[0] if all(k in one for one in each)}
-    if convention.packed and signature.is_flat and count % 8 and grid is None:  # codes fill whole bytes
-        padded = answer(function, batch.take(np.arange(count + -count % 8) % count), convention)
+    unit = math.lcm(8, convention.code_run or 1)  # codes fill whole bytes, and whole runs
+    if convention.packed and signature.is_flat and count % unit and grid is None:
+        padded = answer(function, batch.take(np.arange(count + -count % unit) % count), convention)
         return {name: patterns[:count] for name, patterns in padded.items()}
     grid = grid or Grid.square(signature, count)
     values = _call(function, batch, grid, convention)
@@ -209,6 +249,7 @@ def find_convention(
     If the call fails, the run's own calls say why.
     """
     down, across = (3, 5) if signature.has_closed_block and not signature.is_cast else (16, 1)
+    down = math.lcm(down, given.code_run or 1) if signature.is_flat else down
     grid = Grid(signature, down, across) if signature.stacks else Grid(signature, 1)
     first = next(batch for batch in batches(signature, "smoke") if not batch.tagged("nan", "infinity").any())
     batch, likeliest = first.take(np.arange(grid.down * grid.across) % len(first)), None

@@ -36,13 +36,13 @@ Ask: TypeAlias = Callable[[Batch, Grid | None], Answer]
 class Contexts:
     """The further calls for one signature whose vectors have all passed. They end at the first failure.
 
-    tried: the kinds of shape that it came to. fed_global, packed, prepared: the target's own.
+    tried: the kinds of shape that it came to. fed_global, code_run, prepared: the target's own.
     """
 
     signature: Signature
     rules: Rules
     fed_global: bool
-    packed: bool
+    code_run: int | None
     prepared: Callable[[Batch], Batch]
     problems: list[str] = field(default_factory=list)
     diagnosis: list[str] = field(default_factory=list)
@@ -79,7 +79,7 @@ class Contexts:
         self, ask: Ask, kind: str, level: str, telling: list[Batch], directed: list[Batch]
     ) -> None:
         self.tried.append(kind)
-        for grid in shapes.grids(self.signature, kind, level, self.packed):
+        for grid in shapes.grids(self.signature, kind, level, self.code_run):
             calls = fillings(grid, telling, directed, SWEPT_ELEMENTS[level] if kind == "large" else 0)
             context = f"in {shapes.describe(grid)}"
             for filling in itertools.islice(calls, 1 if kind == "huge" else None):

@@ -11,7 +11,8 @@ from ..compare.verdicts import TargetFailure
 from ..errors import RefquantError
 from ..floats import Array, DType, bits_of, float_name, widen
 from ..formats import Format
-from ..layout import packed_length, swizzle, swizzled_shape, unswizzle
+from ..layout import SWIZZLE, Layout, get_layout, packed_length, swizzle, unswizzle
+from ..layout.swizzling import bytes_of_words, is_words, open_places
 from ..reference.casts import code_values
 from ..tiling import Shape, without_ones
 from ..vectors.signature import Field
@@ -46,7 +47,36 @@ def is_swizzled(array: Array, field: Field, shape: Shape) -> bool:
     """Whether `array` has the size of swizzled scales (§4.2), and not that of plain ones."""
     if field.per != "block" or len(shape) != 2:
         return False
-    return math.prod(shape) != array.size == math.prod(swizzled_shape(shape))
+    return math.prod(shape) != array.size == math.prod(get_layout(SWIZZLE).padded_shape(shape))
+
+
+def as_packed(array: Array, field: Field, shape: Shape) -> Array:
+    """The bytes of codes that must be packed. Libraries give them in many shapes."""
+    wanted = packed_shape(array, field, shape)
+    if wanted is None or array.size != math.prod(wanted):
+        size, found = (
+            math.prod(shape[:-1]) * packed_length(shape[-1], field.bits),
+            f"{array.shape} {array.dtype}",
+        )
+        raise TargetFailure(
+            f"returned a wrong shape or dtype: {shape} packed codes take {size} bytes, not {found}"
+        )
+    return array.reshape(wanted)
+
+
+def without_words(value: Any, array: Array, layout: Layout, shape: Shape) -> Array:
+    """`array`, the host's copy of `value`, as bytes if it is a layout's words (§4.9)."""
+    if not is_words(array, layout) or not hasattr(value, "dtype"):
+        return array
+    # A copy from a device loses the gaps between its columns.
+    is_torch = callable(getattr(value, "stride", None))
+    strides = (
+        [n * layout.word for n in value.stride()] if is_torch else getattr(value, "strides", array.strides)
+    )
+    try:
+        return bytes_of_words(array, strides, layout, shape)
+    except RefquantError as error:
+        raise TargetFailure(f"returned a wrong shape: {error}") from None
 
 
 def _codes_of_values(array: Array, fmt: Format) -> tuple[Array, Array]:
@@ -97,25 +127,29 @@ def _check_shape(field: Field, found: Shape, wanted: Shape) -> None:
         raise TargetFailure(f"returned a wrong shape: {field.name} must be {wanted}, not {found}{hint}")
 
 
-def _unswizzled(array: Array, shape: Shape) -> Array:
-    """Scales of any type, which must have zeros for padding."""
-    size = math.prod(swizzled_shape(shape))
+def _unswizzled(array: Array, shape: Shape, layout: Layout) -> Array:
+    """Scales of any type, which must have zeros for any padding that is not open."""
+    size = math.prod(layout.padded_shape(shape))
     if array.size != size:
         wanted = f"{shape} swizzled scales take {size} elements"
         raise TargetFailure(f"returned a wrong shape: {wanted}, not {array.shape}")
     planes = np.ascontiguousarray(array).view(np.uint8).reshape(size, array.itemsize).T
-    matrices = [unswizzle(plane, shape) for plane in planes]
-    if any((swizzle(matrix) != plane).any() for matrix, plane in zip(matrices, planes, strict=True)):
-        raise TargetFailure("returned swizzled scales whose padding is not all zero, as §4.2 requires")
+    matrices = [unswizzle(plane, shape, layout=layout) for plane in planes]
+    again = np.stack([swizzle(matrix, layout=layout) for matrix in matrices])
+    if ((again != planes) & ~open_places(layout, shape)).any():
+        rule = "§4.2" if layout == get_layout(SWIZZLE) else f"layout {layout.name}"
+        raise TargetFailure(f"returned swizzled scales whose padding is not all zero, as {rule} requires")
     return np.stack(matrices, axis=-1).view(array.dtype)[..., 0]
 
 
-def in_shape(array: Array, field: Field, shape: Shape, packed: bool, swizzled: bool) -> tuple[Array, bool]:
+def in_shape(
+    array: Array, field: Field, shape: Shape, packed: bool, swizzled: Layout | None
+) -> tuple[Array, bool]:
     """One result in `shape`, but that its codes may still be packed, and whether they are."""
     if is_packed(array, field, shape) or (packed and array.shape == packed_shape(array, field, shape)):
         return array, True
     if swizzled and field.per == "block":
-        array = _unswizzled(array, shape)
+        array = _unswizzled(array, shape, swizzled)
     _check_shape(field, array.shape, shape)
     return array.reshape(shape), False
 

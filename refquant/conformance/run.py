@@ -124,7 +124,7 @@ def _run_contexts(options: RunOptions, signature: Signature) -> Contexts | Whole
         with options.workers.borrow() as worker:
             ask = partial(target.call, worker, target.multiply)
             return WholeProducts(signature, rules).run(ask, options.level, options.shapes)
-    contexts = Contexts(signature, rules, target.is_fed_global, target.convention.packed, target.prepared)
+    contexts = Contexts(signature, rules, target.is_fed_global, target.convention.code_run, target.prepared)
     small = not isinstance(target, ProgramTarget)
     with options.workers.borrow() as worker:
         return contexts.run(partial(target.answer, worker), options.level, options.shapes, small=small)

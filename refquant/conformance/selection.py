@@ -8,12 +8,14 @@ from ..compare.verdicts import LENIENT, Rules
 from ..errors import InvalidValueError
 from ..executors import cores
 from ..formats import DETERMINISTIC_ROUNDINGS, FORMATS, Cast, Format
+from ..layout import Layout, LayoutLike, get_layout, scale_layout
 from ..recipes import catalog, get_scheme
 from ..recipes.catalog import RecipeLike
 from ..registry import get_backend
 from ..vectors.operation import Operation
 from ..vectors.operations import choose_operation, get_operation, make_signature, operations_of
 from ..vectors.signature import DTYPES, Signature
+from .calling import Convention
 from .shapes import KINDS, check_kinds, check_memory
 from .targets import BackendTarget, ProgramTarget, Target
 
@@ -52,11 +54,12 @@ def choose_signatures(
     dtypes: Sequence[object] = (),
     level: str = "standard",
     product: Mapping[str, Any] | None = None,
+    layout: Layout | None = None,
     **cast: Any,
 ) -> list[Signature]:
     """A backend gets everything that is not narrowed down. Another target gets one op of the scheme named.
 
-    product: the options of `make_signature` that only a product has.
+    product: the options of `make_signature` that only a product has. layout: that of a swizzle.
     """
     product = {name: value for name, value in (product or {}).items() if value is not None}
     is_backend = isinstance(target, BackendTarget)
@@ -70,6 +73,7 @@ def choose_signatures(
             )
         if is_backend and not op.on_backends:
             raise op.lacks("form that a backend offers")
+    cast |= {"layout": layout} if layout else {}
     implied = [choose_operation(s, None, product.get("accumulator"), calls=True) for s in schemes if not ops]
     if product or any(op.multiplies for op in asked or implied):
         return _products(target, schemes, asked or implied, dtypes, product | cast)
@@ -82,7 +86,7 @@ def choose_signatures(
         for op in ([op for op in asked if op in own] if asked else usual) or (asked if schemes else ()):
             types = dtypes or (DTYPES if is_backend else ["float32"])
             for dtype in op.dtypes if is_backend and len(op.dtypes) == 1 else types:
-                for matrix in op.matrices or [None]:
+                for matrix in op.matrices_in(layout) or [None]:
                     signatures.append(make_signature(scheme, op=op.name, dtype=dtype, matrix=matrix, **cast))
             every_cast = is_backend and level == "standard" and not options and "float32" in types
             if every_cast and op.rounds and isinstance(scheme, Format):
@@ -90,6 +94,19 @@ def choose_signatures(
     if is_backend and any(signature.draws_its_own for signature in signatures):
         raise InvalidValueError("a backend has no generator of its own: give --random-width")
     return list(dict.fromkeys(signatures))
+
+
+def place_layouts(
+    given: Sequence[LayoutLike], ops: Sequence[str], convention: Convention
+) -> tuple[Layout | None, Convention]:
+    """A user's layouts: the one that a swizzle is tested for, or else those of a function's arrays."""
+    found = list(map(get_layout, given))
+    by_kind = {layout.holds: layout for layout in found}
+    if len(by_kind) < len(found):
+        raise InvalidValueError("give at most one layout of codes, and one of scales")
+    if any(get_operation(op).matrices for op in ops):
+        return next(iter([scale_layout(layout) for layout in found]), None), convention
+    return None, convention.in_layouts(by_kind.get("codes"), by_kind.get("scales"))
 
 
 def choose_rules(target: Target, *, strict: bool = False, accept: Sequence[str] = (), **others: Any) -> Rules:

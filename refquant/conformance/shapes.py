@@ -48,8 +48,9 @@ def check_memory(signature: Signature) -> None:
         raise InvalidValueError(f"the huge shape needs {needed:.0f} GB, and this machine has {total:.0f} GB")
 
 
-def _grid(signature: Signature, rows: int, columns: int) -> Grid:
+def _grid(signature: Signature, rows: int, columns: int, run: int | None = None) -> Grid:
     """At least that many rows and columns. A block that covers a whole axis is fitted to them."""
+    columns += -columns % (run or 1)
     if signature.is_flat:
         return Grid(signature, rows * columns)
     block = signature.recipe.block or (-1, -1)
@@ -65,9 +66,9 @@ def _grid(signature: Signature, rows: int, columns: int) -> Grid:
     return Grid(signature, count(rows, shape[0] if len(shape) > 1 else 1), count(columns, shape[-1]))
 
 
-def _ragged(signature: Signature, packed: bool) -> Iterator[Grid]:
+def _ragged(signature: Signature, run: int | None) -> Iterator[Grid]:
     """On each blocked axis, alone and together: a last block of one element, of half, and of all but one."""
-    least = 8 // math.gcd(signature.cast.format.bits, 8) if packed else 1  # packed rows are whole bytes
+    least = math.lcm(8 // math.gcd(signature.cast.format.bits, 8), run) if run else 1  # whole bytes and runs
     if signature.is_flat or not signature.has_closed_block:
         for rows, columns in ((1, 1), (5, 127), (3, 129), (259, 4099)):
             yield _grid(signature, rows, columns * least)
@@ -84,25 +85,27 @@ def _ragged(signature: Signature, packed: bool) -> Iterator[Grid]:
                 yield dataclasses.replace(_grid(signature, *shape), short=short)
 
 
-def _huge(signature: Signature) -> Grid:
+def _huge(signature: Signature, run: int | None) -> Grid:
     """One pattern many times. Its length divides no power of two, so an index that wraps reads others."""
-    period = _grid(signature, *_PERIOD)
+    period = _grid(signature, *_PERIOD, run)
     if not signature.is_flat:
         period = dataclasses.replace(period, down=period.down | 1)
     elements = period.down * period.across * period.signature.lanes
     return dataclasses.replace(period, repeats=HUGE_ELEMENTS // elements + 1)
 
 
-def grids(signature: Signature, kind: str, level: str, packed: bool) -> list[Grid]:
-    """The shapes of one kind. There are none if it means nothing for this signature."""
+def grids(signature: Signature, kind: str, level: str, run: int | None) -> list[Grid]:
+    """The shapes of one kind, if it means anything here. `run`: packed codes come in runs of so many."""
     if kind == "large":
-        found = [_grid(signature, *shape) for shape in (_LARGE_AT_SMOKE if level == "smoke" else _LARGE)]
+        found = [_grid(signature, *shape, run) for shape in (_LARGE_AT_SMOKE if level == "smoke" else _LARGE)]
     elif kind == "ragged":
-        found = list(_ragged(signature, packed))
+        found = list(_ragged(signature, run))
     elif kind == "strided":
-        found = [dataclasses.replace(_grid(signature, *s), view=view) for s in _STRIDED for view in VIEWS]
+        found = [
+            dataclasses.replace(_grid(signature, *s, run), view=view) for s in _STRIDED for view in VIEWS
+        ]
     else:
-        found = [_huge(signature)]
+        found = [_huge(signature, run)]
     return list(dict.fromkeys(found))
 
 

@@ -106,15 +106,16 @@ def _not_finite(diagnosis: Diagnosis, live: bool) -> None:
 
 def _moved_bytes(diagnosis: Diagnosis) -> None:
     """For a matrix whose bytes are only moved. Its padding is where no vector has anything but 0."""
-    sample = diagnosis.sample
+    sample, signature = diagnosis.sample, diagnosis.sample.batch.signature
     [field] = fields_of(sample)
     actual, due = sample.actual[field.name], sample.batch.data[field.name]
     wrong, padding = actual != due, ~due.any(axis=0)
-    if not wrong[:, ~padding].any() and len(held := np.unique(actual[:, padding])) == 1:
+    judged = padding & ~signature.op.unjudged(signature).get(field.name, np.False_)
+    if not wrong[:, ~padding].any() and len(held := np.unique(actual[:, judged])) == 1:
         diagnosis.add(f"the padding is {held[0]:02X}, not 00", wrong.any(axis=1))
         return
-    matrices = sample.batch.data["scales"].reshape(-1, *sample.batch.signature.shape)
-    if words := other_tiling(matrices, actual):
+    matrices = sample.batch.data["scales"].reshape(-1, *signature.shape)
+    if signature.layout is None and (words := other_tiling(matrices, actual)):
         diagnosis.add(words, wrong.any(axis=1))
         return
     moved = (np.sort(actual, axis=1) == np.sort(due, axis=1)).all()

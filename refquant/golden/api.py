@@ -7,6 +7,7 @@ from ..accumulators import AccumulatorLike
 from ..errors import InvalidValueError, check_flag
 from ..files.dtypes import check_shape
 from ..formats import Format
+from ..layout import LayoutLike
 from ..recipes.catalog import RecipeLike
 from ..vectors.batch import Batch
 from ..vectors.operations import make_signature
@@ -66,6 +67,7 @@ def golden_vectors(
     tininess: str = "before",
     random_width: int | None = None,
     shape: Sequence[int] | None = None,
+    layout: LayoutLike | None = None,
 ) -> Iterator[dict[str, Any]]:
     """The vectors that `refquant vectors` writes, each as a dict of plain Python values.
 
@@ -76,10 +78,10 @@ def golden_vectors(
     """
     options: dict[str, Any] = {"rounding": rounding, "saturate": saturate, "nan": nan, "tininess": tininess}
     options |= {"random_width": random_width, "accumulator": accumulator, "output": output}
-    options |= {"sum_bits": sum_bits, "addend": addend}
+    options |= {"sum_bits": sum_bits, "addend": addend, "layout": layout}
     options["matrix"] = None if shape is None else check_shape(shape, "shape")
     signature = golden_signature(scheme, op=op, dtype=dtype, lanes=lanes, second=second, **options)
     fields = signature.chosen_fields(check_flag("flags", flags), check_flag("intermediates", intermediates))
-    layout = check_flag("reverse_lanes", reverse_lanes), check_flag("packed", packed)
+    form = check_flag("reverse_lanes", reverse_lanes), check_flag("packed", packed)
     found = batches(signature, level, seed, count=count, stream=stream, exclude=exclude_tags)
-    return (vector for batch in found for vector in _vectors(batch, fields, *layout))
+    return (vector for batch in found for vector in _vectors(batch, fields, *form))

@@ -11,10 +11,9 @@ from ..vectors.signature import Field, Signature
 from ..vectors.tags import listed_tags, tag_names
 from .dumps import HexLayout
 from .hex import format_lines, hex_strings
-from .manifest import NUMBERS, TAG_MASKS, field_data, signature_data
+from .manifest import NUMBERS, TAG_MASKS, field_data, needed_version, signature_data
 
 JSON_KIND = "refquant vectors"
-JSON_VERSION = 1
 _NOTICE = "// Written by `refquant vectors`. manifest.json describes the set."
 
 
@@ -142,7 +141,7 @@ def _json(contents: Contents) -> Export:
         )
         return ",\n".join(json.dumps(vector, separators=(",", ":")) for vector in vectors).encode()
 
-    data = {"format": JSON_KIND, "format_version": JSON_VERSION} | signature_data(signature)
+    data = {"format": JSON_KIND, "format_version": needed_version(signature)} | signature_data(signature)
     # The files of stream 1 are as they were released, before streams had versions.
     data |= {key: value for key, value in contents.origin.items() if (key, value) != ("stream", 1)}
     data |= {"tags": contents.tags, "fields": {f.name: field_data(signature, f) for f in fields}}

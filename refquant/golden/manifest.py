@@ -10,6 +10,7 @@ from typing import Any
 from ..errors import InvalidValueError, check_integer, show
 from ..files.dtypes import check_shape
 from ..formats import FORMATS, Cast, Format, get_format
+from ..layout import Layout, scale_layout
 from ..recipes import Recipe, catalog
 from ..records import check_version, naming, parse_json, read_limited, typed_field
 from ..vectors.cases import BATCH_ELEMENTS
@@ -20,7 +21,7 @@ from .dumps import HexLayout
 
 MANIFEST = "manifest.json"
 KIND = "refquant golden set"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # the latest
 
 MAX_MANIFEST_BYTES = 2**26
 MAX_FILES = 64
@@ -56,6 +57,11 @@ class Manifest:
         return sum(entry.count for entry in self.batches)
 
 
+def needed_version(signature: Signature) -> int:
+    """The earliest format of manifests and of vectors.json that can describe a signature."""
+    return 2 if signature.layout else 1
+
+
 def signature_data(signature: Signature) -> dict[str, Any]:
     """A signature as plain data, with the whole of its recipe or cast."""
     scheme = signature.scheme
@@ -63,6 +69,7 @@ def signature_data(signature: Signature) -> dict[str, Any]:
     data |= {"lanes": signature.lanes, "shape": list(signature.shape)}
     data |= {"random_width": signature.random_width} if signature.random_width else {}
     data |= {"tininess": signature.tininess} if signature.tininess != "before" else {}
+    data |= {"scale_layout": signature.layout.to_dict()} if signature.layout else {}
     if isinstance(signature, DotSignature):
         return data | signature.to_data()
     if isinstance(scheme, Cast):
@@ -80,7 +87,7 @@ def field_data(signature: Signature, field: Field) -> dict[str, Any]:
 
 def manifest_text(manifest: Manifest) -> str:
     signature = manifest.signature
-    data = {"format": KIND, "format_version": FORMAT_VERSION} | signature_data(signature)
+    data = {"format": KIND, "format_version": needed_version(signature)} | signature_data(signature)
     data |= {"count": manifest.count} | manifest.notes | {"layout": vars(manifest.layout)}
     data["fields"] = {field.name: field_data(signature, field) for field in manifest.fields}
     data["files"] = {name: {"sha256": digest} for name, digest in manifest.files.items()}
@@ -123,7 +130,10 @@ def _signature(data: dict[str, Any]) -> Signature:
     if matrix is not None and (len(matrix) != 2 or math.prod(matrix) != lanes):
         raise InvalidValueError(f"its shape {show(matrix)} is no matrix of {lanes} lanes")
     width, tininess = data.get("random_width"), data.get("tininess", "before")
-    return Signature(scheme, op, dtype, lanes, width, tininess, matrix=matrix)
+    placed = (
+        scale_layout(Layout.from_dict(data["scale_layout"])) if matrix and "scale_layout" in data else None
+    )
+    return Signature(scheme, op, dtype, lanes, width, tininess, matrix=matrix, layout=placed)
 
 
 def _entry(data: object, signature: Signature) -> BatchEntry:
@@ -149,7 +159,7 @@ def _files(data: dict[str, Any]) -> dict[str, str]:
 def _parse(data: dict[str, Any]) -> Manifest:
     if data.get("format") != KIND:
         raise InvalidValueError("it is not the manifest of a golden set")
-    check_version(typed_field(data, "format_version", int), "it")
+    check_version(typed_field(data, "format_version", int), "it", latest=FORMAT_VERSION)
     signature, listed, files = _signature(data), typed_field(data, "fields", dict), _files(data)
     fields = tuple(f for f in signature.fields.values() if f.name in listed or f not in signature.extras)
     if listed != {field.name: field_data(signature, field) for field in fields}:

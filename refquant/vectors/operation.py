@@ -11,6 +11,7 @@ from ..backend import Backend
 from ..errors import InvalidValueError
 from ..floats import Array, Arrays
 from ..formats import Cast, Format
+from ..layout import Layout
 from ..recipes import Recipe
 from ..tiling import Shape
 from .batch import Batch
@@ -90,7 +91,15 @@ class Operation(ABC):
         """The vectors in which `actual` passes, whatever its bits. `bound` is that of §7.12."""
         return np.zeros(len(batch), bool)
 
+    def unjudged(self, signature: Signature) -> Arrays:
+        """For each result that has some, the lanes that may hold anything, even x or z digits."""
+        return {}
+
     # Stimulus, tags and coverage
+
+    def matrices_in(self, layout: Layout | None) -> tuple[Shape, ...]:
+        """`matrices`, and any others that it takes to test this layout."""
+        return self.matrices
 
     @abstractmethod
     def directed(self, signature: Signature, level: str) -> dict[str, Maker]:

@@ -10,6 +10,7 @@ import numpy as np
 from ..errors import InvalidValueError, check_choice, check_integer, show
 from ..floats import FLOAT32, FLOAT_TYPES, Array, DType, float_dtype
 from ..formats import Cast, Format
+from ..layout import Layout
 from ..recipes import Recipe
 from ..reference.casts import decode
 from ..reference.flags import TININESS
@@ -120,6 +121,7 @@ class Signature:
     tininess: whether the underflow flag is judged before or after rounding (§6.1).
     output: the type of the values that come out, if it is not `dtype`.
     matrix: the shape of a vector, if the scheme's block does not fix it.
+    layout: that of a matrix's result, if it is not the swizzle of §4.2.
     """
 
     scheme: Cast | Recipe
@@ -130,6 +132,7 @@ class Signature:
     tininess: str = "before"
     output: str | None = None
     matrix: Shape | None = None
+    layout: Layout | None = None
 
     def __post_init__(self) -> None:
         op, is_cast = self.op, self.is_cast

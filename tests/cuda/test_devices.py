@@ -15,6 +15,7 @@ from refquant.errors import BackendError
 from refquant_backends.cuda.device import upload
 from tests.cuda.machine import Misuse, catch_up
 from tests.helpers import BF16, assert_same_bits, assert_same_tensor
+from tests.oracle.layout import CODE_LAYOUTS, SCALE_LAYOUTS
 from tests.reference.stimulus import noise
 
 X = noise((6, 64), BF16, np.random.default_rng(0))
@@ -44,6 +45,19 @@ def test_layout_on_the_device(cupy):
     assert_same_bits(rq.unpack(q.data, "e2m1").get(), Q.codes)
     assert_same_bits(rq.swizzle(q.scales).get(), rq.swizzle(Q.scales))
     assert_same_bits(rq.unswizzle(rq.swizzle(q.scales), Q.scales.shape).get(), Q.scales)
+
+
+def test_other_layouts_on_the_device(cupy):
+    """§4.3, §4.9."""
+    for name, twin in CODE_LAYOUTS.items():
+        data = np.uint8([list(twin(row)) for row in Q.codes.tolist()])
+        assert_same_bits(rq.pack(upload(Q.codes), "e2m1", layout=name).get(), data)
+        assert_same_bits(rq.unpack(upload(data), "e2m1", layout=name).get(), Q.codes)
+    for name, twin in SCALE_LAYOUTS.items():
+        data = np.uint8([byte or 0 for byte in twin(Q.scales.tolist())])
+        assert_same_bits(rq.swizzle(upload(Q.scales), layout=name).get(), data)
+        stored = upload(data.view(f"<u{rq.get_layout(name).word}"))
+        assert_same_bits(rq.unswizzle(stored, Q.scales.shape, layout=name).get(), Q.scales)
 
 
 def test_stored_parts_may_lie_anywhere_and_anyhow(cupy):

@@ -9,6 +9,7 @@ from ...accumulators import AccumulatorLike
 from ...arrays import as_float_dtype
 from ...errors import InvalidValueError, check_choice, check_integer, show
 from ...formats import Cast, Format
+from ...layout import SWIZZLE, LayoutLike, scale_layout
 from ...recipes import Recipe, get_scheme
 from ...recipes.catalog import RecipeLike
 from ...tiling import Shape
@@ -69,10 +70,15 @@ def make_signature(
     random_width: int | None = None,
     tininess: str = "before",
     matrix: Shape | None = None,
+    layout: LayoutLike | None = None,
     **cast: Any,
 ) -> Signature:
     """The signature for a user's arguments. `cast` is as for `with_cast`."""
     operation, name = choose_operation(scheme, op, accumulator), as_float_dtype(dtype, "the input type").name
+    if layout is not None and not operation.matrices:
+        raise operation.lacks("use for a layout")
+    placed = None if layout is None else scale_layout(layout)
+    placed = None if placed is None or placed.is_like(scale_layout(SWIZZLE)) else placed
     product: dict[str, Any] = {"second": second, "accumulator": accumulator, "output": output}
     product |= {"sum_bits": sum_bits}
     if operation.multiplies:
@@ -102,7 +108,7 @@ def make_signature(
     elif isinstance(found, Recipe):
         lanes = math.prod(vector_shape(found.block, None)) if lanes is None else lanes
     count = 1 if lanes is None else check_integer("lanes", lanes, 1, MAX_LANES)
-    return Signature(found, operation, name, count, random_width, tininess, matrix=matrix)
+    return Signature(found, operation, name, count, random_width, tininess, matrix=matrix, layout=placed)
 
 
 def output_names() -> list[str]:

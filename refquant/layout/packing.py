@@ -1,15 +1,17 @@
-"""Where codes and scales lie in memory: packing and the scale swizzle (spec chapter 4)."""
+"""Codes packed into bytes along the last axis (§4.1), in the order of a layout (§4.3)."""
 
 import math
-from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
 
-from .arrays import as_array, as_bytes, as_codes, namespace, working_on
-from .errors import InvalidTypeError, InvalidValueError, check_integer, show
-from .floats import Array
-from .formats import FormatLike, get_format
+from ..arrays import as_bytes, as_codes, namespace, working_on
+from ..errors import InvalidValueError, check_integer
+from ..floats import Array
+from ..formats import FormatLike, get_format
+from .catalog import PACKING, LayoutLike, code_layout
+from .digits import dense, from_memory_order, to_memory_order
+from .record import Layout
 
 
 def packed_length(count: int, bits: int) -> int:
@@ -85,56 +87,38 @@ def _with_rows(array: Array, name: str) -> Array:
     return array
 
 
-def pack(codes: object, fmt: FormatLike) -> Array:
-    """Pack codes along the last axis: first code in the lowest bits, rows padded to whole bytes (§4.1)."""
+def _rows(array: Array) -> tuple[int, int]:
+    return math.prod(array.shape[:-1]), array.shape[-1]
+
+
+def pack_rows(codes: Array, bits: int, layout: Layout) -> Array:
+    """`pack_bits`, with the codes of each row in a layout's order (§4.3)."""
+    layout.check_row(codes.shape[-1], bits)
+    if len(layout.order) > 1:
+        with working_on(codes):
+            codes = to_memory_order(codes.reshape(_rows(codes)), layout).reshape(codes.shape)
+    return pack_bits(codes, bits)
+
+
+def unpack_rows(data: Array, bits: int, count: int, layout: Layout) -> Array:
+    """The first `count` codes of each row that `pack_rows` packed."""
+    layout.check_row(count, bits)
+    codes = unpack_bits(data, bits, count)
+    if len(layout.order) > 1:
+        with working_on(codes):
+            codes = dense(from_memory_order(codes, layout, _rows(codes))).reshape(codes.shape)
+    return codes
+
+
+def pack(codes: object, fmt: FormatLike, *, layout: LayoutLike = PACKING) -> Array:
+    """Pack codes along the last axis, each row in whole bytes; by default the first code lowest (§4.1)."""
     fmt = get_format(fmt)
-    return pack_bits(_with_rows(as_codes(codes, fmt), "codes"), fmt.bits)
+    return pack_rows(_with_rows(as_codes(codes, fmt), "codes"), fmt.bits, code_layout(layout))
 
 
-def unpack(data: object, fmt: FormatLike, *, count: int | None = None) -> Array:
+def unpack(data: object, fmt: FormatLike, *, count: int | None = None, layout: LayoutLike = PACKING) -> Array:
     """The inverse of `pack`. `count` is the number of codes in a row; by default, as many as fit."""
-    bits = get_format(fmt).bits
+    bits, found = get_format(fmt).bits, code_layout(layout)
     packed = _with_rows(as_bytes(data, 8, "data"), "data")
     room = packed.shape[-1] * 8 // bits
-    return unpack_bits(packed, bits, room if count is None else check_integer("count", count, 0, room))
-
-
-def _scale_bytes(scales: object, name: str) -> Array:
-    array = as_array(scales, name)
-    if array.dtype.name.startswith("float8"):
-        return array.view(np.uint8)
-    return as_bytes(array, 8, name)
-
-
-def swizzled_shape(shape: Sequence[int]) -> tuple[int, int]:
-    """A matrix's shape once it is padded to whole tiles."""
-    return shape[0] + -shape[0] % 128, shape[1] + -shape[1] % 4
-
-
-def swizzle(scales: object) -> Array:
-    """A matrix of one-byte scales as the flat, zero-padded 128 x 4 tiles that tensor cores read (§4.2)."""
-    matrix = _scale_bytes(scales, "scales")
-    if matrix.ndim != 2:
-        raise InvalidValueError(f"scales must be a matrix, not of shape {matrix.shape}")
-    rows, columns = matrix.shape
-    down, across = -(-rows // 128), -(-columns // 4)
-    with working_on(matrix):
-        padded: Array = namespace(matrix).zeros((down * 128, across * 4), np.uint8)
-        padded[:rows, :columns] = matrix
-        return padded.reshape(down, 4, 32, across, 4).transpose(0, 3, 2, 1, 4).reshape(-1)
-
-
-def unswizzle(data: object, shape: Sequence[int]) -> Array:
-    """The inverse of `swizzle`, for a matrix of the given shape."""
-    if not isinstance(shape, Sequence) or len(shape) != 2:
-        raise InvalidTypeError(f"shape must be (rows, columns), not {show(shape)}")
-    rows, columns = (check_integer("each extent of shape", extent, 0) for extent in shape)
-    down, across = -(-rows // 128), -(-columns // 4)
-    tiles = _scale_bytes(data, "data")
-    if tiles.size != down * across * 512:
-        raise InvalidValueError(
-            f"{rows} x {columns} swizzled scales take {down * across * 512} bytes, not {tiles.size}"
-        )
-    with working_on(tiles):
-        padded = tiles.reshape(down, across, 32, 4, 4).transpose(0, 3, 2, 1, 4)
-        return padded.reshape(down * 128, across * 4)[:rows, :columns].copy()
+    return unpack_rows(packed, bits, room if count is None else check_integer("count", count, 0, room), found)
