@@ -127,7 +127,7 @@ def test_a_set_that_was_changed_is_refused(verify, golden, name):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format_version": 2}, "format_version 2"),
+        ({"format_version": 3}, "format_version 3"),
         ({"count": 23}, "its count is 23"),
         ({"files": {"../dump.hex": {"sha256": ""}}}, "own folder"),
         ({"files": {f"f{i}": {"sha256": ""} for i in range(65)}}, "at most 64"),

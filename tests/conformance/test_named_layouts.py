@@ -72,6 +72,23 @@ def test_a_swizzle(layout, function, passes):
     assert (not report(function, "mxfp4", op="swizzle", layout=layout, strict=True)) == passes
 
 
+def test_words_are_judged_by_the_strides_that_they_had_before_a_copy():
+    """As when torch brings a tensor from a GPU, which closes the gaps between its columns."""
+
+    class Tensor:
+        def __init__(self, words):
+            self.dtype, self.words = words.dtype, words
+
+        def stride(self):
+            return tuple(step // 4 for step in self.words.strides)
+
+        def __array__(self, *_, **__):
+            return self.words.copy("F")
+
+    assert not report(lambda s: Tensor(deepgemm(s)), "mxfp4", op="swizzle", layout="deepgemm")
+    assert report(lambda s: Tensor(deepgemm(s).copy("F")), "mxfp4", op="swizzle", layout="deepgemm")
+
+
 def test_a_large_tile_is_tried_several_times_each_way():
     def tiles(scales, axes):
         padded = np.pad(scales, [(0, -n % unit) for n, unit in zip(scales.shape, (1024, 4), strict=True)])
