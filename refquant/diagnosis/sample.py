@@ -218,7 +218,7 @@ def run_model(sample: Sample, faults: Sequence[Fault]) -> Trace:
     if isinstance(scheme, Cast) and scheme.refuses_nan:  # a model must answer whatever it is given
         scheme = dataclasses.replace(scheme, nan="zero")
     if not signature.op.traced:
-        return Trace(scheme)
+        return Trace(scheme, facts=sample.facts)
     given: dict[str, Any] = (
         {"g": None} if "A" in sample.given and isinstance(scheme, Recipe) and scheme.global_scale else {}
     )
