@@ -80,7 +80,7 @@ class Target:
         raise NotImplementedError
 
     def call(self, worker: Worker, function: Callable[..., _Result], *arguments: object) -> _Result:
-        """GemmCall one of our functions in the process where this target runs."""
+        """Call one of our functions in the process where this target runs."""
         return worker.call(self.timeout, function, *arguments) if self.isolated else function(*arguments)
 
     def answer(self, worker: Worker, batch: Batch, grid: Grid | None = None) -> Answer:
