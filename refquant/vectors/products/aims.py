@@ -6,7 +6,7 @@ import numpy as np
 
 from ...floats import FLOAT_TYPES, Array
 from ..cases import PartPlan
-from .drafts import Draft, dot_of, product_range
+from .drafts import ROUGH, Draft, dot_of, product_range
 
 _WIDEST = 72  # the distances tried for a unit with no window
 
@@ -92,3 +92,10 @@ class Aim:
         """Exponents of products that lie `distances` below another term, which may be c."""
         under_c = np.minimum(self.tops(draft), self.emax - 2 - distances)
         return np.where(in_c, under_c, self.tops(draft, distances + 1) - distances)
+
+    def ordinary(self, smoke: int, standard: int, spread: int = 4) -> Draft:
+        draft = self.draft(smoke, standard)
+        tops = self.tops(draft, spread) - 2
+        draft.fill(tops[:, None] - self.sizes(draft, spread))
+        draft.put(draft.lanes, tops + 2 - draft.below(spread), ROUGH)
+        return draft

@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from ...floats import FLOAT_TYPES, Array, Arrays
+from ...floats import FLOAT_TYPES, Array, Arrays, float_dtype
 from ...formats import Format
+from ...reference.casts import code_values
 from ..cases import PartPlan
 from ..code_cases import global_scales, random_global
 from ..draws import Draws
+from ..patterns import Patterns
 from .sides import Side, exponent_range, truncated
 from .signature import DotSignature
 
@@ -40,6 +42,22 @@ def part_globals(plan: PartPlan, rough: bool) -> dict[str, int]:
         if side.recipe and (g := random_global(side.recipe, plan.draws)) is not None:
             found[side.g] = g if rough else global_scales(side.recipe, True).get("unit", g)
     return found
+
+
+def telling_codes(side: Side) -> tuple[Array, Array]:
+    """An element's finite patterns, or of a wide type each bit alone and the ends; then the others."""
+    if isinstance(side.element, Format):
+        finite = np.isfinite(code_values(side.element))
+        return np.flatnonzero(finite), np.flatnonzero(~finite)
+    grid = Patterns(float_dtype(side.element))
+    bits = 1 << np.arange(grid.precision)
+    sizes = np.concatenate([[0, grid.normal - 1, grid.top], grid.binades(), grid.nearest(1.0) | bits])
+    return grid.signed(sizes), grid.specials()
+
+
+def set_scales(side: Side, operands: Arrays, value: float) -> None:
+    if side.recipe:
+        operands[side.scales][:] = truncated(np.array([value]), side.scale_format or "float32")
 
 
 def _fraction(words: Array, shift: int) -> Array:
@@ -149,6 +167,7 @@ class Draft:
         total, share = self.exponents[:, :-1] - of_scales, _fraction(words, 40)
         # Beside a zero stands any factor, which must not move the window.
         total = np.where(absent, whole[0][1] + whole[1][1] - self.draws.below(8, *total.shape), total)
+        # Now and then, by its word's low bits, a product has a subnormal factor that it could do without.
         subnormal = (total < normal[0][0] + normal[1][0]) | (words % np.uint64(8) == 0)
         exponents = np.where(subnormal, _split(total, whole, share), _split(total, normal, share))
 

@@ -6,16 +6,26 @@ from functools import partial
 
 import numpy as np
 
-from ...floats import Array, Arrays, float_dtype
-from ...formats import Format
-from ...reference.casts import code_values
 from ..cases import Cases, Maker, PartPlan
 from ..code_cases import finite_scales, nan_scale
 from ..patterns import Patterns, thin
-from . import results
+from . import extremes, results
 from .aims import Aim
-from .drafts import ABSENT, FULL, HALF, ONES, POWER, ROUGH, Draft, dot_of, part_globals, product_range
-from .sides import Side, exponent_range, truncated
+from .drafts import (
+    ABSENT,
+    FULL,
+    HALF,
+    ONES,
+    POWER,
+    ROUGH,
+    Draft,
+    dot_of,
+    part_globals,
+    product_range,
+    set_scales,
+    telling_codes,
+)
+from .sides import exponent_range, truncated
 
 
 def _window(aim: Aim) -> Iterator[Cases]:
@@ -107,7 +117,7 @@ def _steps(aim: Aim) -> Iterator[Cases]:
             )
         yield Cases(draft.operands(), ("step",))
     for spread in (12, 24):  # in a sum that is rounded often, any change of order shows
-        yield Cases(_ordinary(aim, 16, 128, spread).operands(), ("step",))
+        yield Cases(aim.ordinary(16, 128, spread).operands(), ("step",))
 
 
 def _rounding(aim: Aim) -> Iterator[Cases]:
@@ -200,32 +210,8 @@ def _headroom(aim: Aim) -> Iterator[Cases]:
         high, choice = exponent_range(side.element)[1], draft.rows >> 2 * number
         sizes = np.where(choice & 2, 2.0**1000, np.ldexp(2 - 2.0**-40, high - draft.rows // 16))
         operands[side.codes][:] = truncated(np.where(choice & 1, -sizes, sizes), side.element)[:, None]
-        _set_scales(side, operands, 1.0)
+        set_scales(side, operands, 1.0)
     yield Cases(operands, ("binade",))
-
-
-def _ordinary(aim: Aim, smoke: int, standard: int, spread: int = 4) -> Draft:
-    draft = aim.draft(smoke, standard)
-    tops = aim.tops(draft, spread) - 2
-    draft.fill(tops[:, None] - aim.sizes(draft, spread))
-    draft.put(draft.lanes, tops + 2 - draft.below(spread), ROUGH)
-    return draft
-
-
-def _telling_codes(side: Side) -> tuple[Array, Array]:
-    """An element's finite patterns, or of a wide type each bit alone and the ends; then the others."""
-    if isinstance(side.element, Format):
-        finite = np.isfinite(code_values(side.element))
-        return np.flatnonzero(finite), np.flatnonzero(~finite)
-    grid = Patterns(float_dtype(side.element))
-    bits = 1 << np.arange(grid.precision)
-    sizes = np.concatenate([[0, grid.normal - 1, grid.top], grid.binades(), grid.nearest(1.0) | bits])
-    return grid.signed(sizes), grid.specials()
-
-
-def _set_scales(side: Side, operands: Arrays, value: float) -> None:
-    if side.recipe:
-        operands[side.scales][:] = truncated(np.array([value]), side.scale_format or "float32")
 
 
 def _lanes(aim: Aim) -> Iterator[Cases]:
@@ -237,7 +223,7 @@ def _lanes(aim: Aim) -> Iterator[Cases]:
         draft.put(lanes, aim.tops(draft, 4), ROUGH, negative)
         yield Cases(draft.operands(), ("lane",))
     for side, other in (sides, sides[::-1]):
-        codes = plan.some(_telling_codes(side)[0], 48, 2**12)
+        codes = plan.some(telling_codes(side)[0], 48, 2**12)
         draft = Draft(plan, len(codes), aim.globals)
         operands, at = draft.operands(), (draft.rows, draft.below(plan.lanes))
         sizes = np.abs(side.elements({side.codes: codes.astype(operands[side.codes].dtype)}))
@@ -245,7 +231,7 @@ def _lanes(aim: Aim) -> Iterator[Cases]:
         balance = np.ldexp(1.0 + draft.below(4) / 4, (-np.frexp(sizes)[1]).clip(min(low + 2, high), high))
         operands[side.codes][at], operands[other.codes][at] = codes, truncated(balance, other.element)
         for each in sides:
-            _set_scales(each, operands, 1.0)
+            set_scales(each, operands, 1.0)
         yield Cases(operands, ("code",))
         if side.recipe:
             scales = plan.some(finite_scales(side.recipe), 24, 2**12)
@@ -256,7 +242,7 @@ def _lanes(aim: Aim) -> Iterator[Cases]:
             operands = draft.operands()
             operands[side.scales][draft.rows, draft.below(side.blocks)] = scales
             yield Cases(operands, ("code",))
-    yield Cases(_ordinary(aim, 32, 256).operands(), ("lane",))
+    yield Cases(aim.ordinary(32, 256).operands(), ("lane",))
 
 
 def _specials(aim: Aim) -> Iterator[Cases]:
@@ -264,11 +250,11 @@ def _specials(aim: Aim) -> Iterator[Cases]:
     signature = dot_of(aim.plan)
     addends = Patterns(signature.float_dtype).specials()
     if signature.has_addend:
-        operands = _ordinary(aim, len(addends), len(addends)).operands()
+        operands = aim.ordinary(len(addends), len(addends)).operands()
         yield Cases(operands | {"addend": np.resize(addends, (len(operands["addend"]), 1))}, ())
     for side, other in (signature.sides, signature.sides[::-1]):
-        if len(odd := _telling_codes(side)[1]):
-            draft = _ordinary(aim, 32, 256)
+        if len(odd := telling_codes(side)[1]):
+            draft = aim.ordinary(32, 256)
             operands, rows, lanes = draft.operands(), draft.rows, draft.below(draft.lanes)
             operands[side.codes][rows, lanes] = np.resize(odd, draft.count)
             operands[side.codes][rows[::3], draft.below(draft.lanes)[::3]] = odd[0]
@@ -277,7 +263,7 @@ def _specials(aim: Aim) -> Iterator[Cases]:
                 operands["addend"][::7, 0] = addends[rows[::7] // 7 % 2]
             yield Cases(operands, ())
         if side.recipe:
-            draft = _ordinary(aim, 4, 32)
+            draft = aim.ordinary(4, 32)
             operands = draft.operands()
             operands[side.scales][draft.rows, draft.rows % side.blocks] = nan_scale(side.recipe)
             operands[side.codes][1::4] = 0
@@ -287,14 +273,14 @@ def _specials(aim: Aim) -> Iterator[Cases]:
 def random_terms(aim: Aim) -> Iterator[Cases]:
     """Dense vectors of a narrow and a wide spread, sparse ones, and random bits."""
     for spread in (3, 12, 40):
-        yield Cases(_ordinary(aim, 16, 384, spread).operands(), ("random",))
+        yield Cases(aim.ordinary(16, 384, spread).operands(), ("random",))
     draft = aim.draft(32, 768)
     tops = aim.tops(draft) + draft.below(2) * (draft.below(60) - 50)
     for _ in range(4):
         draft.put(draft.below(1 + draft.below(draft.lanes)), tops - draft.below(1 << draft.below(6)))
     draft.put(draft.lanes, tops + 30 - draft.below(60))
     yield Cases(draft.operands(), ("random",))
-    draft = _ordinary(aim, 8, 128)
+    draft = aim.ordinary(8, 128)
     operands = draft.operands()
     for side in draft.signature.sides:
         codes = draft.draws.below(2 ** side.fields[0].bits, draft.count, draft.lanes).astype(
@@ -318,6 +304,10 @@ def directed() -> dict[str, Maker]:
         "overflow": _overflow,
         "not-finite": _specials,
         "headroom": _headroom,
+        "addends": extremes.addends,
+        "far": extremes.far_apart,
+        "odd-lanes": extremes.odd_lanes,
+        "odd-pairs": extremes.odd_pairs,
     }
     return {
         f"unit-{name}": partial(make, build, name in ("lanes", "cancelling"))
