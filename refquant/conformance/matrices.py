@@ -14,14 +14,15 @@ from ..diagnosis.causes import diagnose
 from ..floats import Array, Arrays, bits_of, float_dtype, narrow, widen
 from ..multiply import Multiplicand, plan_product
 from ..reference.matmul import matmul
+from ..reference.units import is_live
 from ..vectors.batch import Batch, solve
-from ..vectors.cases import PartPlan
+from ..vectors.cases import PartPlan, measured_tags
 from ..vectors.draws import Draws
 from ..vectors.patterns import thin
 from ..vectors.products.drafts import part_globals
 from ..vectors.products.sides import Side, exponent_range, truncated
 from ..vectors.products.signature import DotSignature
-from ..vectors.tags import tag_mask
+from ..vectors.stream import parts
 from .calling import VIEWS
 from .gemm import GemmCall, share_scales
 
@@ -32,6 +33,7 @@ _SHAPES = {
     "ragged": ((1, 1, 1), (5, 7, 33), (1, 130, 200), (129, 1, 127), (131, 259, 65), (3, 2, 4099)),
     "strided": ((48, 80, 128),),
 }
+_HARD = (256, 256, 64)
 _ELEMENTS_AT_ONCE = 2**18
 
 
@@ -62,6 +64,23 @@ def make_call(signature: DotSignature, shape: tuple[int, int, int], view: str = 
     return GemmCall(signature, rows, truncated(c + 0.0, signature.dtype), view)
 
 
+def make_hard_call(signature: DotSignature, shape: tuple[int, int, int]) -> GemmCall:
+    """Directed vectors as the rows, for the kernel of large products may treat their values otherwise."""
+    call, count = make_call(signature, shape), shape[0]
+    pieces = [Batch.join(found) for part in parts(call.signature, "smoke") if (found := list(part.batches()))]
+    vectors = Batch.join([piece.take(thin(len(piece), -(-count // len(pieces)))) for piece in pieces])
+    rows, index = dict(call.rows), np.arange(count)
+    chosen = np.resize(thin(len(vectors), count), count)
+    for side in call.signature.sides:
+        rows |= {f.name: vectors.data[f.name][chosen] for f in side.fields if f.name != side.g}
+        rows |= share_scales(side, rows, count)
+    # Each vector has its own c on the diagonal.
+    places = chosen[(2 * index[:, None] - index) % count]
+    return GemmCall(
+        call.signature, rows, vectors.data["addend"][places, 0] if signature.has_addend else call.c
+    )
+
+
 def _entries(call: GemmCall, flat: Array) -> Batch:
     """Entries of the result, by their flat index, as vectors."""
     signature, places = call.signature, np.unravel_index(flat, call.c.shape)
@@ -71,10 +90,12 @@ def _entries(call: GemmCall, flat: Array) -> Batch:
         for f in side.fields
     }
     operands |= {"addend": call.c[places][:, None]} if signature.has_addend else {}
-    return Batch(signature, "entry", flat, np.full(len(flat), tag_mask("random")), solve(signature, operands))
+    return Batch(
+        signature, "entry", flat, measured_tags(signature, operands, None), solve(signature, operands)
+    )
 
 
-def _expected(call: GemmCall) -> Array:
+def expected_bits(call: GemmCall) -> Array:
     """The bits of the signature's unit, with the epilogue of §7.9 if there is one."""
     signature, operands = call.signature, []
     for side in signature.sides:
@@ -102,21 +123,27 @@ class WholeProducts:
     diagnosis: list[str] = field(default_factory=list)
     tried: list[str] = field(default_factory=list)
 
-    def _calls(self, kind: str, level: str) -> Iterator[GemmCall]:
+    def _calls(self, kind: str, level: str) -> Iterator[tuple[GemmCall, str]]:
+        """Each call, with what is special about it."""
         recipes = filter(None, (side.recipe for side in self.signature.sides))
         whole = 1 if kind == "ragged" else math.lcm(*(max(r.block[-1], 1) for r in recipes if r.block))
         for m, n, k in _AT_SMOKE if (kind, level) == ("large", "smoke") else _SHAPES[kind]:
             for view in VIEWS if kind == "strided" else [""]:
-                yield make_call(self.signature, (m, n, -(-k // whole) * whole), view)
+                yield make_call(self.signature, (m, n, -(-k // whole) * whole), view), view
+        # A waiver names vectors, and cannot follow their values into other entries.
+        if kind == "large" and not self.rules.waivers:
+            m, n, k = _HARD
+            yield make_hard_call(self.signature, (m, n, -(-k // whole) * whole)), "of hard values"
 
     def _failing(self, call: GemmCall, actual: Array) -> Array:
         """The flat index of each entry that fails."""
         signature, flat = call.signature, actual.reshape(-1, 1)
         suspects = np.arange(actual.size)
         if signature.accumulator or not signature.has_epilogue:
-            suspects = np.flatnonzero(actual != _expected(call))
-        if not self.rules.ulps and not self.rules.bound and len(suspects) > 4096 and signature.accumulator:
-            return suspects  # ordinary operands give no zero or NaN in such numbers
+            suspects = np.flatnonzero(actual != expected_bits(call))
+        bitwise = signature.accumulator and not self.rules.ulps and not self.rules.bound
+        if bitwise and len(suspects) > 4096 and is_live(signature.results[0].values(flat[suspects])).all():
+            return suspects  # only a zero or a NaN can be the same value in other bits
         failing, size = [suspects[:0]], max(_ELEMENTS_AT_ONCE // signature.lanes, 1)
         for some in (suspects[at : at + size] for at in range(0, len(suspects), size)):
             verdicts = Tally(signature, self.rules).add(_entries(call, some), {"values": flat[some]})
@@ -142,9 +169,9 @@ class WholeProducts:
     def run(self, ask: Callable[[GemmCall], Array], level: str, kinds: Sequence[str]) -> "WholeProducts":
         for kind in kinds:
             self.tried.append(kind)
-            for call in self._calls(kind, level):
+            for call, special in self._calls(kind, level):
                 context = "in a call with M, N, K = {}, {}, {}".format(*call.c.shape, call.signature.lanes)
-                context += f", {call.view}" * bool(call.view)
+                context += f", {special}" * bool(special)
                 try:
                     actual = ask(call)
                 except TargetFailure as failure:

@@ -28,6 +28,8 @@ from ..vectors.products import stimulus
 from ..vectors.products.signature import DotSignature
 from ..vectors.stream import Part
 from .calling import Convention
+from .gemm import CALL_ROWS
+from .matrices import expected_bits, make_call
 from .targets import CallableTarget, ProgramTarget, Target, check_timeout
 from .workers import Worker
 
@@ -175,6 +177,21 @@ class _Prober:
         aimed = dataclasses.replace(signature, accumulator=unit)
         self._require(unit, pool := self._ask(aimed, self._fresh(aimed, ["random"], smoke=False)))
         self.confirmed += len(pool)
+        if not isinstance(self.target, ProgramTarget):
+            self._check_whole(aimed)
+
+    def _check_whole(self, aimed: DotSignature) -> None:
+        """The vectors have shown only the diagonals of the results."""
+        call = make_call(aimed, (CALL_ROWS, CALL_ROWS, aimed.lanes))
+        actual, again = (self.target.call(self.worker, self.target.multiply, call) for _ in range(2))
+        if (actual != again).any():
+            raise ProbeError(f"{self.target.label} answered differently twice. No record describes that")
+        if len(places := np.argwhere(actual != expected_bits(call))):
+            raise ProbeError(
+                f"{self.target.label} is outside the family of spec chapter 7: a record gives the diagonals "
+                f"of its results, but not {len(places)} of the {actual.size} entries of one result, such as "
+                f"{tuple(places[0].tolist())}. Entry (i, j) must be row i of a by row j of b, plus c[i, j]"
+            )
 
     def notes(self, unit: Accumulator) -> Iterator[str]:
         """What the answers show, and what they leave open."""

@@ -68,6 +68,10 @@ def test_a_function_may_lack_c_narrow_its_result_or_write_into_c():
     )
 
 
+def test_other_bits_of_a_nan_pass_in_a_whole_product_too():
+    rq.assert_conforms(gemm(H100.replace(nan="quiet")), "float16", accumulator="h100", level="smoke")
+
+
 @pytest.mark.long
 def test_numpys_product_meets_a_bound_and_a_wrong_one_does_not():
     def product(a, b, c):
@@ -92,18 +96,23 @@ def padded(a, b, c):
     return gemm()(*(np.pad(x, ((0, 0), (0, -x.shape[1] % 16)), "edge") for x in (a, b)), c)
 
 
-@pytest.mark.matrix(short=lambda function: function in (last_tile, padded))
+def flushing_when_large(a, b, c):
+    return gemm()(np.where(abs(a) < 2.0**-14, np.float16(0), a) if len(a) > 16 else a, b, c)
+
+
+@pytest.mark.matrix(short=lambda function: function in (last_tile, padded, flushing_when_large))
 @pytest.mark.parametrize(
     ("function", "shapes", "words"),
     [
         (lambda a, b, c: gemm()(a, b, c).T, [], "M, N, K = 128, 128, 128, 16256 of 16384 results fail"),
         (last_tile, [], "in 128 rows from 256 to 383 and 16 columns from 32 to 47"),
         (split_k, [], "each 2048 products are summed from zero, and then added to c (explains"),
+        (flushing_when_large, [], "M, N, K = 256, 256, 64, of hard values"),
         (padded, ["none", "ragged"], "M, N, K = 1, 1, 1"),
         (lambda a, b, c: gemm()(a.ravel("K").reshape(a.shape), b, c), ["none", "strided"], "transposed"),
         (lambda a, b, c: gemm()(np.negative(a, a), -b, c), [], "changed its input"),
     ],
-    ids=["transposed", "tile", "split", "padded", "strides", "input"],
+    ids=["transposed", "tile", "split", "flush", "padded", "strides", "input"],
 )
 def test_a_fault_that_the_vectors_cannot_show_fails(function, shapes, words):
     assert words in report(function, shapes=shapes)

@@ -66,6 +66,13 @@ def test_a_unit_outside_the_family_is_reported_as_that():
         rq.probe(backwards, "float16")
 
 
+def test_a_function_that_is_right_on_the_diagonal_only_gets_no_record():
+    with pytest.raises(
+        rq.ProbeError, match=r"but not \d+ of the 256 entries of one result, such as \(0, 1\)"
+    ):
+        rq.probe(lambda a, b, c: box("h100")(a, b, c).T, "e4m3", k=8)
+
+
 def test_a_function_that_does_not_answer_is_reported_as_that():
     calls, stop = itertools.count(), threading.Event()
     functions = {
