@@ -51,7 +51,9 @@ def causes(lines):
         ({"rounding": "ties_even"}, "results are rounded ties_even, not toward_zero"),
         ({"zero": "exact"}, "an exact zero is +0, and underflow keeps its sign"),
         ({"nan": "quiet"}, "a NaN has only its quiet bit set"),
+        ({"promote": 64}, "each 64 or more products are summed from zero, and then added to c"),
         ({"flush": True}, "subnormal operands and results are flushed to zero"),
+        ({"bits": 24, "floor": None}, "24 bits are kept, not 25; the window has no floor at exponent -133"),
         ({"bits": None, "floor": None}, "no term is cut to a window of 25 bits"),
         ({"bits": 13, "keep": 13}, "13 bits are kept, not 25; results have 13 fraction bits, not 23"),
     ],
@@ -77,7 +79,19 @@ def without(lanes, unit=B200):
     return target
 
 
+def block(data, number, addend):
+    """The operands of one of the two steps."""
+    lanes, one = np.s_[:, 32 * number : 32 * number + 32], np.s_[:, number : number + 1]
+    found = {name: data[name][lanes if "codes" in name else one] for name in data if name[1] == "_"}
+    return found | {"addend": addend.reshape(-1, 1)}
+
+
+def backwards(data):
+    return computed(block(data, 0, computed(block(data, 1, data["addend"]))))
+
+
 FAULTS = {
+    "the steps are taken from the last to the first": backwards,
     "lane 31 is left out": without([31]),
     "lanes 48 to 63 are left out": without(range(48, 64)),
     "lane 5 is left out; 24 bits are kept, not 25": without([5], B200.replace(bits=24)),
@@ -113,8 +127,25 @@ def narrower_when_c_is_odd(data):
     return np.where(data["addend"][:, 0] & 1, computed(data, B200.replace(bits=24)), computed(data))
 
 
-@pytest.mark.matrix(short=lambda target: target is only_when_negative)
-@pytest.mark.parametrize("target", [only_when_negative, narrower_when_c_is_odd])
+def zero_when_small(data):
+    """No flush of subnormals, though it gives that fault's zeros."""
+    found = computed(data)
+    return np.where(found & 0x7FFFFFFF < 0x10000000, 0, found)
+
+
+def addend_in_a_step_of_its_own(data):
+    sums = computed(data | {"addend": 0 * data["addend"]}).view(np.float32)[:, None, None]
+    unit, c = B200.table[0].replace(inputs=[], scales=[]), data["addend"].view(np.float32)[:, None]
+    return (
+        rq.matmul(sums, np.ones((1, 1), np.float32), unit, addend=c, backend="numpy").view(np.uint32).ravel()
+    )
+
+
+LIKE_KNOWN = [only_when_negative, narrower_when_c_is_odd, zero_when_small, addend_in_a_step_of_its_own]
+
+
+@pytest.mark.matrix(short=lambda target: target in (only_when_negative, zero_when_small))
+@pytest.mark.parametrize("target", LIKE_KNOWN)
 def test_a_fault_that_is_only_like_a_known_one_gets_no_cause(target):
     lines = diagnosis(target)
     assert causes(lines) == [] and lines[0].startswith("cause not found") and "smallest case" in lines[-1]

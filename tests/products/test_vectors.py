@@ -158,6 +158,25 @@ def test_a_sum_is_not_compared_under_its_flag_but_the_flag_is(refquant, tmp_path
     assert done.status == 2 and "an integer sum has one right answer" in done.err
 
 
+def test_a_manifest_with_another_unit_is_not_blamed_on_the_design(refquant, tmp_path):
+    folder = write(refquant, tmp_path / "set", "float16", "--accumulator", "h100")
+    manifest = json.loads((folder / "manifest.json").read_text())
+    data = smoke("float16", {"accumulator": "h100"})[1].data
+    a, b = (data[name][:, None].view(np.float16) for name in ("a_codes", "b_codes"))
+    c = data["addend"][:, None].view(np.float32)
+    found = rq.matmul(a, b, rq.get_accumulator("h100").replace(bits=24), addend=c, backend="numpy")
+    (tmp_path / "dump").write_text("".join(f"{word:08x}\n" for word in found.view(np.uint32).ravel()))
+    for change, status, words in (
+        ({"bits": 20}, 1, "not what its manifest describes"),
+        ({"rows": [{"bits": 20}]}, 2, "must be one row"),
+        ({"inputs": ["mine.toml"]}, 2, "only built-in formats"),
+    ):
+        edited = manifest | {"accumulator": manifest["accumulator"] | change}
+        (folder / "manifest.json").write_text(json.dumps(edited))
+        done = refquant("verify", folder, "--values", tmp_path / "dump")
+        assert done.status == status and words in done.out + done.err and "explains" not in done.out
+
+
 def test_a_bound_passes_a_window_that_no_distance_in_ulps_does(refquant, tmp_path):
     folder = write(refquant, tmp_path / "set", "mxfp8_e4m3")
     signature, batch = smoke("mxfp8_e4m3", {})

@@ -14,6 +14,7 @@ from ...compare.verdicts import Verdict, ordinals
 from ...floats import Array, bits_of
 from ...reference.flags import FLAG_NAMES
 from ...reference.matmul import as_results
+from ...reference.units import is_live
 from ...vectors.batch import Batch
 from ...vectors.patterns import thin
 from ...vectors.products import results
@@ -162,11 +163,21 @@ def _models(pool: Observed, of_length: bool) -> Iterator[Model]:
         yield wired.pop()
     for each in [None, *(model.fault for model in wired)] if not signature.sum_bits else ():
         search = fitting.Search(Model(unit, each).seen(pool), effort=3e6, thorough=False)
-        found, misses = search.run([unit, *fitting.listed_rows(signature)])
+        found, misses = search.run([unit, *fitting.neighbours(unit, signature)])
         if not misses.any():
-            fits = fitting.fits_all([search.pool])
-            yield Model(fitting.simplest(found, fitting.fields_of(unit), signature, fits), each)
+            found = _least_changed(found, search.pool)
+            # The record may have no place for the fault, as one with no window has none for another cut.
+            yield Model(found, each if pool.misses(found).any() else None)
     yield from wired
+
+
+def _least_changed(unit: Accumulator, pool: Observed) -> Accumulator:
+    """Each field as it is due if the answers allow; a window or a floor that nothing reaches is none."""
+    signature, fits = pool.signature, fitting.fits_all([pool])
+    due = fitting.fields_of(signature.unit)
+    found = fitting.fields_of(unit := fitting.simplest(unit, due, signature, fits))
+    without = {name: None for name in ("bits", "floor") if found[name] != due[name]}
+    return fitting.simplest(unit, found | without, signature, fits)
 
 
 def _unit_in_words(unit: Accumulator, pool: Observed) -> str:
@@ -176,9 +187,8 @@ def _unit_in_words(unit: Accumulator, pool: Observed) -> str:
     for name in ("bits", "floor", "keep", "step", "promote"):
         if found[name] not in (None, due[name]):
             low, high = fitting.fitting_range(unit, name, signature, fits)
-            found[name] = low if low == high else f"{low} to {high}"
-    if found["promote"] == signature.lanes != due["promote"]:
-        found["promote"] = f"{signature.lanes} or more"
+            endless = name in ("step", "promote") and high >= signature.lanes
+            found[name] = f"{low} or more" if endless else low if low == high else f"{low} to {high}"
     return differences(found, due, signature.unit_output)
 
 
@@ -233,17 +243,18 @@ class DotDiagnosis:
             return False
         if misses.any():
             acts = dataclasses.replace(pool, answers=due).differs(predicted)
+            # Many faults give a zero, an infinity or a NaN, so those alone show none beside another.
+            telling = True if signature.sum_bits else is_live(signature.results[0].values(pool.answers))
             if (
                 model.unit != signature.unit
+                or (wrong & ~misses & fresh & telling).sum() < _LEAST
                 or not _near(pool, predicted)[acts].all()
                 or misses[acts].mean() > 0.1
             ):
                 return False
         words = [model.fault.words] if model.fault else []
         if model.unit != signature.unit:
-            unit = fitting.simplest(
-                model.unit, fitting.fields_of(signature.unit), signature, fitting.fits_all([seen])
-            )
+            unit = _least_changed(model.unit, seen)
             if rival := _rival(unit, seen):
                 both = (_unit_in_words(each, seen) for each in (unit, rival))
                 self.lines.append("these vectors cannot tell two causes apart: {}; or {}".format(*both))
@@ -340,7 +351,9 @@ class DotDiagnosis:
         return None
 
     def study(self) -> list[str]:
-        if self.findings.failing[self.rows].any():
+        if (self.pool.predict() != self.findings.batch.data[self.name][self.rows, 0]).any():
+            self.lines.append("no cause is sought, as the set's results are not what its manifest describes")
+        elif self.findings.failing[self.rows].any():
             self._of_results()
         return self.lines if self.is_misplaced else [*self.lines, *self._measure()]
 

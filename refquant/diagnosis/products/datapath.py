@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from ...floats import Array
-from ...reference.units import NO_EXPONENT, Unit, is_live, round_at
+from ...reference.units import NO_EXPONENT, Unit, exponent, is_live, round_at
 from ...vectors.products.signature import DotSignature
 
 _CUTS = {
@@ -23,6 +23,8 @@ class _OtherCut(Unit):
     mode: str = "toward_zero"
 
     def cut(self, what: str, x: Array, place: Array, rounding: str = "toward_zero") -> Array:
+        if what != "term":
+            return super().cut(what, x, place, rounding)
         if self.mode != "sticky":
             return round_at(x, place, self.mode)
         steps = np.ldexp(x, -place)
@@ -32,7 +34,29 @@ class _OtherCut(Unit):
 
 class _WholeC(Unit):
     def cut(self, what: str, x: Array, place: Array, rounding: str = "toward_zero") -> Array:
+        if what != "term":
+            return super().cut(what, x, place, rounding)
         return np.concatenate([round_at(x[:-1], place, rounding), x[-1:]])
+
+
+@dataclass(frozen=True)
+class _ShortShift(Unit):
+    width: int = 8
+
+    def fused(self, products: Array, exponents: Array, c: Array) -> Array:
+        own = np.concatenate([exponents, np.where(is_live(c), exponent(c, self.emin), NO_EXPONENT)[None]])
+        top = np.maximum(own.max(axis=0), NO_EXPONENT if self.record.floor is None else self.record.floor)
+        lost = np.where(own == NO_EXPONENT, 0, top - own >> self.width << self.width)
+        return super().fused(np.ldexp(products, lost[:-1]), exponents + lost[:-1], np.ldexp(c, lost[-1]))
+
+
+class _LastStepFirst(Unit):
+    def chain(self, products: Array, exponents: Array, positions: Array, c: Array) -> Array:
+        step = self.record.step or len(products)
+        for start in range(0, len(products), step)[::-1]:
+            k = np.s_[start : start + step]
+            c = super().chain(products[k], exponents[k], positions[k], c)
+        return c
 
 
 class _FlushedResults(Unit):
@@ -52,6 +76,10 @@ class _OtherProducts(Unit):
 
 def _renormalised(products: Array, exponents: Array) -> tuple[Array, Array]:
     return products, np.where(is_live(products), np.frexp(products)[1] - 1, NO_EXPONENT)
+
+
+def _carried(products: Array, exponents: Array) -> tuple[Array, Array]:
+    return products, np.maximum(exponents, _renormalised(products, exponents)[1])
 
 
 def _scaled(power: int, products: Array, exponents: Array) -> tuple[Array, Array]:
@@ -77,6 +105,13 @@ def other_datapaths(signature: DotSignature) -> Iterator[tuple[str, Callable[...
         yield "c is not cut to the window", _WholeC
         words = "the window follows each product's own leading bit, not the sum of its factors' exponents"
         yield words, partial(_OtherProducts, change=_renormalised)
+        if signature.unit.group == 1:
+            words = "a product whose significand reaches 2 is renormalised before it is aligned"
+            yield words, partial(_OtherProducts, change=_carried)
+        for width in range(signature.unit.bits.bit_length(), 10):
+            yield f"the alignment's shift count wraps at {width} bits", partial(_ShortShift, width=width)
+    if (signature.unit.step or signature.lanes) < signature.lanes:
+        yield "the steps are taken from the last to the first", _LastStepFirst
     yield "subnormal results are flushed to zero", _FlushedResults
     for power in (1, -1, 2, -2):
         yield (

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ...accumulators import OUTPUTS, Accumulator, AccumulatorLike, get_accumulator
-from ...accumulators.inputs import element_data, get_element, least_value
+from ...accumulators.inputs import TF32, element_data, get_element, least_value
 from ...errors import InvalidValueError, check_choice, check_flag, check_integer, refuse_options, show
 from ...formats import DETERMINISTIC_ROUNDINGS, FORMATS, Cast, Format
 from ...multiply import choose_row
@@ -158,13 +158,21 @@ class DotSignature(Signature):
                 raise InvalidValueError(f"its {prefix}element is {show(element)}, which is no format")
             return get_element(element)
 
+        def row() -> Accumulator:
+            fields = typed_field(data, "accumulator", dict)
+            inputs, known = fields.get("inputs"), (*OUTPUTS, TF32, *FORMATS)
+            names = inputs if isinstance(inputs, list) else [inputs]
+            if fields.get("rows") or any(isinstance(name, str) and name not in known for name in names):
+                raise InvalidValueError("its accumulator must be one row, and name only built-in formats")
+            return Accumulator.from_dict(fields)
+
         return cls(
             scheme(""),
             op,
             typed_field(data, "dtype", str),
             typed_field(data, "lanes", int),
             second=scheme("second_"),
-            accumulator=Accumulator.from_dict(data["accumulator"]) if "accumulator" in data else None,
+            accumulator=row() if "accumulator" in data else None,
             rounding=data.get("rounding", "ties_even"),
             has_addend=check_flag("addend", data.get("addend", True)),
             sum_bits=data.get("sum_bits"),
