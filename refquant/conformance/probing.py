@@ -130,7 +130,11 @@ class _Prober:
         )
 
     def _refit(self, unit: Accumulator, pool: Observed, is_longer: bool) -> tuple[Accumulator, Array]:
-        starts = [unit] if is_longer else [unit, *fitting.listed_rows(pool.signature)]
+        # With a longer K the promotion is the likeliest news. Another step may fit a little better by chance.
+        fields, signature = fitting.fields_of(unit), pool.signature
+        lengths = fitting.other_values("promote", fields, signature)
+        promoted = filter(None, (fitting.as_unit(fields | {"promote": n}, signature) for n in lengths))
+        starts = [unit, *(promoted if is_longer else fitting.listed_rows(signature))]
         spare = starts
         for names in [_OF_LENGTH] * is_longer + [fitting.FITTED] * (1 + is_longer):
             unit, misses = fitting.Search(pool, names, effort=2e7).run(starts)
