@@ -8,30 +8,40 @@ lists with a shape beside them. `dtype` is "float32", "bfloat16", "float16" or "
     decode(0x7E, "e4m3")                              0x43E00000
     q = quantize([0x417FFFFF], "mxfp4")               q.codes == [7], q.scales == [0x80]
     dequantize(q.codes, q.scales, "mxfp4")            [0x41400000]
-    multiply(u, v), divide(u, v), convert(word, "float32", "bfloat16")
+    general.quantize(words, fields)                   any recipe, given as the fields of its file
+    add(u, v), multiply(u, v), divide(u, v), convert(word, "float32", "bfloat16")
     pack([1, 7], 4), unpack(b"\\x71", 4, 2), swizzle([[1], [2]])
 """
 
-from .casts import MODES, decode, encode
-from .formats import FORMATS, Format
-from .ieee import convert, divide, multiply
+from . import general
+from .casts import ALL_MODES, MODES, decode, encode
+from .formats import FORMATS, P3109, TABLES, Format, Table, get_format
+from .ieee import add, convert, divide, multiply, subtract
 from .layout import pack, swizzle, unpack
 from .recipes import RECIPES, Quantized, dequantize, quantize
 
 __all__ = [
+    "ALL_MODES",
     "FORMATS",
     "MODES",
+    "P3109",
     "RECIPES",
+    "TABLES",
     "Format",
     "Quantized",
+    "Table",
+    "add",
     "convert",
     "decode",
     "dequantize",
     "divide",
     "encode",
+    "general",
+    "get_format",
     "multiply",
     "pack",
     "quantize",
+    "subtract",
     "swizzle",
     "unpack",
 ]

@@ -1,5 +1,6 @@
 """IEEE 754 binary floats as exact fractions, and the float32 arithmetic of §3.1."""
 
+import struct
 from fractions import Fraction
 from functools import cache, lru_cache
 from typing import NamedTuple
@@ -10,6 +11,8 @@ FIELDS = {"float16": (5, 10), "bfloat16": (8, 7), "float32": (8, 23), "float64":
 ONE = 0x3F800000
 NAN = 0x7FC00000
 SIGN = 0x80000000
+INFINITY = 0x7F800000
+FLT_MAX = 0x7F7FFFFF
 
 # Fractions are slow, and tests meet the same numbers again and again.
 remembered = lru_cache(maxsize=2**15)
@@ -25,6 +28,12 @@ class Number(NamedTuple):
     @property
     def is_zero(self):
         return self.kind == "finite" and self.magnitude == 0
+
+    @property
+    def signed(self):
+        """The value of a number that is not NaN, for sums and comparisons. Only an infinity is a float."""
+        size = self.magnitude if self.kind == "finite" else float("inf")
+        return -size if self.negative else size
 
 
 @cache
@@ -70,14 +79,58 @@ def to_bits(number, dtype="float32"):
     return sign + min((exponent + bias - 1) * 2**m + steps, infinity)
 
 
+def is_nan(word):
+    return word & ~SIGN > INFINITY
+
+
+def is_finite(word):
+    return word & ~SIGN < INFINITY
+
+
+def is_zero(word):
+    return word & ~SIGN == 0
+
+
+def rank(word):
+    """Sorts float32 numbers by value, with -0 below +0."""
+    number = from_bits(word)
+    return number.signed, not number.negative
+
+
+def below(left, right):
+    """IEEE 754's <, which is false for a NaN and for two zeros."""
+    return not is_nan(left) and not is_nan(right) and from_bits(left).signed < from_bits(right).signed
+
+
 def from_fraction(value, dtype="float32"):
     return to_bits(Number(value < 0, abs(Fraction(value))), dtype)
+
+
+def from_float(value):
+    """The float32 nearest to a Python number."""
+    return convert(int.from_bytes(struct.pack(">d", value)), "float64", "float32")
 
 
 @remembered
 def convert(word, source, target):
     """The nearest `target` to a `source`."""
     return to_bits(from_bits(word, source), target)
+
+
+@remembered
+def add(left, right):
+    """One float32 sum. Every NaN is the positive one, and only -0 + -0 is -0."""
+    u, v = from_bits(left), from_bits(right)
+    if "nan" in (u.kind, v.kind) or (u.kind == v.kind == "infinity" and u.negative != v.negative):
+        return NAN
+    if "infinity" in (u.kind, v.kind):
+        return left if u.kind == "infinity" else right
+    total = u.signed + v.signed
+    return from_fraction(total) if total else left & right & SIGN
+
+
+def subtract(left, right):
+    return add(left, right ^ SIGN)
 
 
 @remembered

@@ -77,9 +77,9 @@ def quantize(
     """Quantize a tensor, by default a single row. `block` replaces the recipe's and covers trailing axes."""
     recipe = RECIPES[recipe]
     xs = [convert(word, dtype, "float32") for word in words]  # §3.1
-    scales_shape, blocks = _blocks(len(xs), shape, block or recipe.block)
+    scales_shape, blocks = tile(len(xs), shape, block or recipe.block)
     if recipe.rule == "nvfp4" and global_scale is None:
-        amax = _amax(xs) if amax is None else amax
+        amax = finite_amax(xs) if amax is None else amax
         global_scale = divide(amax, from_fraction(2688)) or ONE
 
     codes, stored = [0] * len(xs), []
@@ -88,7 +88,7 @@ def quantize(
         if any(from_bits(x).kind != "finite" for x in values):  # §3.3
             stored.append(NAN_SCALE[recipe.scale_format])
             continue
-        stored.append(_scale(recipe, _amax(values), global_scale) if scales is None else scales[number])
+        stored.append(_scale(recipe, finite_amax(values), global_scale) if scales is None else scales[number])
         divisor = _factor(recipe, stored[-1], global_scale)
         if from_bits(divisor).kind == "nan":  # §3.11
             continue
@@ -102,7 +102,7 @@ def quantize(
 def dequantize(codes, scales, recipe, *, shape=None, block=None, global_scale=None, dtype="float32"):
     """The bits of each value, as `dtype` (§3.9)."""
     recipe = RECIPES[recipe]
-    _, blocks = _blocks(len(codes), shape, block or recipe.block)
+    _, blocks = tile(len(codes), shape, block or recipe.block)
     words = [0] * len(codes)
     for scale, members in zip(scales, blocks, strict=True):
         factor = _factor(recipe, scale, global_scale)
@@ -111,7 +111,7 @@ def dequantize(codes, scales, recipe, *, shape=None, block=None, global_scale=No
     return words
 
 
-def _blocks(size, shape, block):
+def tile(size, shape, block):
     """The shape of the scales, and the flat indices of each block's elements (§3.2)."""
     shape = (size,) if shape is None else tuple(shape)
     block = (-1,) * len(shape) if block is None else (1,) * (len(shape) - len(block)) + tuple(block)
@@ -127,7 +127,7 @@ def _blocks(size, shape, block):
     return counts, list(members.values())
 
 
-def _amax(words):
+def finite_amax(words):
     finite = [x.magnitude for x in map(from_bits, words) if x.kind == "finite"]
     return from_fraction(max(finite, default=0))
 

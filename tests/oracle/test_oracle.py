@@ -18,7 +18,15 @@ def words_of(x):
     return bits(np.where(np.isnan(x), x.dtype.type("nan"), x)).tolist()
 
 
-@pytest.mark.parametrize(("exact", "hardware"), [(oracle.multiply, np.multiply), (oracle.divide, np.divide)])
+@pytest.mark.parametrize(
+    ("exact", "hardware"),
+    [
+        (oracle.multiply, np.multiply),
+        (oracle.divide, np.divide),
+        (oracle.add, np.add),
+        (oracle.subtract, np.subtract),
+    ],
+)
 def test_arithmetic_is_binary32(exact, hardware):
     """§3.1."""
     pairs = np.random.default_rng(1).integers(0, 2**32, (5000, 2)).tolist()
