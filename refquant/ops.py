@@ -11,7 +11,7 @@ import numpy as np
 from .arrays import as_codes, as_float_dtype, as_floats, on_device, to_host
 from .backend import Backend, NumpyBackend
 from .errors import BackendError, InvalidTypeError, InvalidValueError, show
-from .floats import Array, require_ieee_arithmetic, widen
+from .floats import Array, DType, require_ieee_arithmetic, widen
 from .formats import Cast, FormatLike, get_format
 from .options import check_finite, check_job, check_noise
 from .quantized import Job, QuantizedTensor
@@ -38,6 +38,10 @@ class StochasticBackend(NumpyBackend):
 
     def quantize(self, x: Array, job: Job) -> QuantizedTensor:
         return tensors.quantize(x, job, self.noise)
+
+    def fake_quantize(self, x: Array, job: Job, dtype: DType) -> Array:
+        """In one pass, as a slab would take the first slab's random numbers for its own."""
+        return self.dequantize(self.quantize(x, job), dtype)
 
 
 def run_on(
