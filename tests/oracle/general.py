@@ -35,13 +35,17 @@ from .recipes import finite_amax, tile
 
 DEFAULTS = {
     "scale_rounding": "ties_even",
-    "element_input": "x / S",
+    "element_input": "x / nonzero(S, inf)",
     "rounding": "ties_even",
     "saturate": True,
     "zero_sign": "keep",
     "decode": "q * S",
 }
 ROOT_HALF = 0x3F3504F3
+
+
+class NotFiniteError(ValueError):
+    """A block holds a NaN or an infinity, and the scale format has no NaN (§3.14)."""
 
 
 class Result(NamedTuple):
@@ -94,8 +98,6 @@ def quantize(
     if fields.get("global_scale") and global_scale is None:
         amax = amax or [finite_amax(xs[row * span : (row + 1) * span]) for row in range(count)]
         global_scale = [recipe.global_scale(top) for top in amax]
-    elif global_scale is not None and fields.get("amax_from_global"):  # §3.11
-        amax = [recipe.value("amax_from_global", {"g": g}) for g in global_scale]
 
     scales_shape, blocks = tile(len(xs), shape, block or recipe.block)
     codes, outcomes = [0] * len(xs), []
@@ -103,7 +105,7 @@ def quantize(
         outcome = recipe.quantize_block(
             [xs[i] for i in members],
             [None if random_bits is None else Fraction(random_bits[i], 2**random_width) for i in members],
-            _globals(amax, global_scale, members[0] // span),
+            recipe.global_symbols(amax, global_scale, members[0] // span),
             None if scales is None else scales[number],
             None if zero_points is None else zero_points[number],
         )
@@ -121,7 +123,7 @@ def dequantize(q, fields, *, shape=None, block=None, input_dtype="float32", dtyp
     _, span = recipe.global_spans(shape)
     words = [0] * len(q.codes)
     for number, members in enumerate(tile(len(words), shape, block or recipe.block)[1]):
-        symbols = _globals(q.amax, q.global_scale, members[0] // span)
+        symbols = recipe.global_symbols(q.amax, q.global_scale, members[0] // span)
         symbols["S"] = _load(q.scales[number], recipe.scale_type)
         if q.zero_points is not None:
             symbols["z"] = _load(q.zero_points[number], recipe.zero_point_type)
@@ -157,10 +159,6 @@ def statistics(xs):
     a = finite_amax(xs)
     m = next(x for x in xs if x & ~SIGN == a) if a else 0
     return {"a": a, "lo": min(xs, key=rank), "hi": max(xs, key=rank), "m": m}
-
-
-def _globals(amax, global_scale, row):
-    return {name: words[row] for name, words in (("A", amax), ("g", global_scale)) if words is not None}
 
 
 def _store(word, kind, rounding="ties_even"):
@@ -200,10 +198,17 @@ class _Recipe:
             return math.prod(shape[:-1]), shape[-1]
         return 1, math.prod(shape)
 
+    def global_symbols(self, amax, global_scale, row):
+        """g and A. Where the caller gave g, A comes from it (§3.11)."""
+        symbols = {name: words[row] for name, words in (("A", amax), ("g", global_scale)) if words}
+        if not amax and self.fields.get("amax_from_global"):
+            symbols["A"] = self.value("amax_from_global", symbols)
+        return symbols
+
     def global_scale(self, amax):
         """Step 1."""
         g = self.value("global_scale", {"A": amax})
-        return g if is_finite(g) and not is_zero(g) else ONE
+        return g if is_finite(g) and below(0, g) else ONE
 
     def quantize_block(self, xs, noises, symbols, scale, zero_point):
         """`scale` and `zero_point` are the caller's, or None."""
@@ -226,9 +231,11 @@ class _Recipe:
         return best
 
     def _nan_scale(self):
-        """§3.3. A format with no NaN raises ValueError (§3.14)."""
+        """§3.3."""
         if isinstance(self.scale_type, str):
             return convert(NAN, "float32", self.scale_type)
+        if self.scale_type.specials == "none":
+            raise NotFiniteError
         return cast(from_bits(NAN), self.scale_type)
 
     def _scale(self, tree, symbols):

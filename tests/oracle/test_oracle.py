@@ -8,6 +8,8 @@ import pytest
 
 from tests import oracle
 from tests.helpers import BF16, ROOT, bits, f32
+from tests.reference import exact, stimulus
+from tests.reference.any_recipe import catalog_fields
 
 EDGES = [0, 1, 2, 3, 0x007FFFFF, 0x00800000, 0x3F000000, 0x3F800000, 0x3FC00000, 0x7F7FFFFF, 0x7F800000]
 EDGES += [0x7FC00000] + [word | 0x80000000 for word in EDGES]
@@ -57,3 +59,16 @@ def test_the_oracle_imports_only_the_standard_library():
                 imported.add(node.module)
     assert "fractions" in imported
     assert imported <= sys.stdlib_module_names
+
+
+@pytest.mark.parametrize("name", oracle.RECIPES)
+def test_the_general_recipe_agrees_with_each_plain_one(name):
+    """The two are written from different clauses."""
+    x = exact.words(
+        stimulus.hard_tensor((3, 18), np.dtype(np.float32), np.random.default_rng(list(name.encode())))
+    )
+    plain = oracle.quantize(x, name, shape=(3, 18))
+    q = oracle.general.quantize(x, catalog_fields(name), shape=(3, 18))
+    assert (q.codes, q.scales, q.scales_shape) == (plain.codes, plain.scales, plain.scales_shape)
+    expected = oracle.dequantize(q.codes, q.scales, name, shape=(3, 18), global_scale=plain.global_scale)
+    assert oracle.general.dequantize(q, catalog_fields(name), shape=(3, 18)) == expected

@@ -1,6 +1,5 @@
 """The oracle on numpy arrays, and the comparison of the product with it."""
 
-import dataclasses
 from functools import cache
 
 import numpy as np
@@ -8,15 +7,16 @@ import numpy as np
 import refquant as rq
 from tests import oracle
 from tests.helpers import assert_same_bits, bits
-from tests.reference.stimulus import OTHER_FORMATS, unsigned
+from tests.reference.stimulus import fields_of, unsigned
 
 # Each backend is asked the same questions, and the oracle is slow.
 _quantize, _dequantize = cache(oracle.quantize), cache(oracle.dequantize)
 
 
 def product_format(name):
-    """What to pass to refquant for a name in ALL_FORMATS."""
-    return rq.Format(name, **dataclasses.asdict(OTHER_FORMATS[name])) if name in OTHER_FORMATS else name
+    """What to pass to refquant for a name in ALL_FORMATS or OTHER_TABLES."""
+    fields = fields_of(name)
+    return fields if isinstance(fields, str) else rq.Format.from_dict(fields)
 
 
 def words(x):

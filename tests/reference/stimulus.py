@@ -1,5 +1,7 @@
 """Inputs aimed at boundaries. They are built from the oracle's tables, never from the product's."""
 
+import dataclasses
+
 import numpy as np
 
 from tests import oracle
@@ -23,8 +25,27 @@ OTHER_FORMATS = {
     "unsigned_fn": oracle.Format(4, 3, 7, "fn", signed=False),
     "widest_exponent": oracle.Format(8, 0, 128, signed=False),
     "small_scale": oracle.Format(3, 0, 2, "fn", signed=False, has_zero=False),
+    "p3109_without_mantissa": oracle.Format(2, 0, 1, "p3109"),
+    "unsigned_p3109": oracle.Format(3, 2, 2, "p3109", signed=False),
 }
 ALL_FORMATS = oracle.FORMATS | OTHER_FORMATS
+
+# User-defined tables at the edges of §1.9.
+OTHER_TABLES = {
+    "table_without_zero": [0.1, 0.3, 0.7, 5.0],
+    "table_with_negative_zero": [-3.0, -1.0, -0.0, 0.25, 0.5, 1.0, 2.0, 6.0],
+    "table_with_a_threshold_at_zero": [-2.0, -0.3, 0.3, 2.0],
+    "tiny_table": [k * 2.0**-149 for k in (-7, -2, 0, 1, 4, 5, 8, 11)],
+    "huge_table": [-(2.0**126), 1e-30, 1.5 * 2.0**125, 2.0**126],
+    "longest_table": [((k - 100) / 37) ** 3 for k in range(256)],
+}
+
+
+def fields_of(name):
+    """A format as a recipe's file gives it: a name that is built in, or else its fields."""
+    if name in OTHER_TABLES:
+        return {"name": name, "table": OTHER_TABLES[name]}
+    return {"name": name} | dataclasses.asdict(OTHER_FORMATS[name]) if name in OTHER_FORMATS else name
 
 
 def narrow(x, dtype):
@@ -49,6 +70,8 @@ def random_words(rng, shape, dtype):
 
 def grid(fmt):
     """Every magnitude of a format and every midpoint, continuing past the largest, as float64."""
+    if isinstance(fmt, oracle.Table):
+        return np.unique(np.abs([*np.uint32(fmt.words).view(F32), *map(float, fmt.thresholds)], dtype=float))
     values = np.array([float(value) for value in fmt.ladder])
     return np.sort(np.concatenate([values, (values[:-1] + values[1:]) / 2]))
 
@@ -138,3 +161,46 @@ def noise(shape, dtype, rng):
     """Finite numbers whose size varies from row to row and from column to column."""
     spread = rng.integers(-5, 5, shape[-1]) + rng.integers(-6, 6, (*shape[:-1], 1))
     return narrow(np.ldexp(rng.standard_normal(shape), spread), dtype)
+
+
+def hard_row(length, dtype, rng, level):
+    """One of several kinds of row, most of them of about 2^level."""
+    signs, top = rng.choice([-1.0, 1.0], length), with_neighbours(narrow([np.inf], dtype))[0]
+    binades = exponents(F32 if dtype == np.float64 else dtype)
+    match rng.integers(12):
+        case 0:  # few significant bits, and so exact ties, and a largest magnitude with both signs
+            row = np.ldexp(
+                rng.integers(-16, 17, length).clip(-(k := rng.choice([6, 7, 8, 14, 15])), k), level
+            )
+        case 1:
+            row = np.ldexp(rng.uniform(0.5, 2, length), level) * signs[0]
+        case 2:
+            row = np.full(length, np.ldexp(rng.standard_normal(), level))
+        case 3:
+            row = 0 * rng.choice([signs, signs, np.abs(signs), -np.abs(signs)])
+        case 4:  # zeros of both signs are its least or its greatest
+            row = np.where(
+                rng.random(length) < 0.6, 0 * signs, np.ldexp(rng.random(length), level) * signs[0]
+            )
+        case 5:
+            row = np.ldexp(rng.integers(-9, 10, length), binades[rng.choice([0, 0, 3, 10])])
+        case 6:
+            row = signs * min(float(top), 3.4028234e38) * rng.choice([1, 1, 0.75, 0.5, 0.01], length)
+        case 7:
+            row = np.ldexp(rng.uniform(1, 1.99, length) * signs, rng.choice(binades, length))
+        case _:
+            row = np.ldexp(rng.standard_normal(length), level + rng.integers(-3, 3))
+    return narrow(row, dtype)
+
+
+def hard_tensor(shape, dtype, rng):
+    """Rows of many kinds. Some tensors hold a NaN or an infinity, or a float64 that becomes one."""
+    level = int(
+        rng.choice([0, 0, 0, -3, 4, -12, 9, *rng.choice(exponents(F32 if dtype == np.float64 else dtype), 2)])
+    )
+    x = np.array([hard_row(shape[-1], dtype, rng, level) for _ in np.ndindex(shape[:-1])]).reshape(shape)
+    if rng.random() < 0.5:  # An extreme row would decide A, and every block that spans rows.
+        x = np.where(np.abs(narrow(x, float)) > 2.0 ** (level + 6), narrow(0, dtype), x)
+    for _ in range(rng.choice([0, 0, 0, 1, 2])):
+        x.flat[rng.integers(x.size)] = narrow(rng.choice([np.nan, -np.nan, np.inf, -np.inf, 1e39]), dtype)
+    return x

@@ -1,4 +1,4 @@
-"""encode and decode against the oracle (§1.1, §1.2, §1.4 to §1.7, §2.1 to §2.7)."""
+"""encode and decode against the oracle (§1.1, §1.2, §1.4 to §1.9, §2.1 to §2.8)."""
 
 import itertools
 
@@ -9,7 +9,16 @@ import refquant as rq
 from tests import oracle
 from tests.helpers import INPUT_DTYPES, assert_same_bits, f32
 from tests.reference import exact
-from tests.reference.stimulus import ALL_FORMATS, OTHER_FORMATS, cast_inputs, grid, narrow, without_nan
+from tests.reference.stimulus import (
+    ALL_FORMATS,
+    OTHER_FORMATS,
+    OTHER_TABLES,
+    cast_inputs,
+    fields_of,
+    grid,
+    narrow,
+    without_nan,
+)
 
 WITHOUT_NAN = [name for name, fmt in ALL_FORMATS.items() if fmt.specials == "none"]
 COMMON = ["e2m1", "e4m3", "e8m0"]
@@ -39,7 +48,7 @@ def test_every_boundary_in_every_mode(name, dtype):
     """§2.1 to §2.6. A float64 neighbour of a midpoint would become a tie if it were narrowed first."""
     x = cast_inputs(ALL_FORMATS[name], dtype)
     policies = itertools.cycle(["zero", "max", "error"] if name in WITHOUT_NAN else ["error"])
-    for rounding, saturate in itertools.product(oracle.MODES, [True, False]):
+    for rounding, saturate in itertools.product(oracle.ALL_MODES, [True, False]):
         check(x, name, "numpy", rounding=rounding, saturate=saturate, nan=next(policies))
 
 
@@ -58,11 +67,41 @@ def test_other_modes_and_inputs_on_every_backend(number, name, backend):
     check(x, name, backend, rounding=oracle.MODES[number % 6], saturate=number % 5 in (0, 2), nan=nan)
 
 
+@pytest.mark.parametrize("bits", range(3, 9))
+@pytest.mark.matrix(short=lambda bits: bits == 3)
+def test_p3109_in_the_modes_that_gfloat_lacks(bits):
+    """§1.8, and negative input to its unsigned formats (§2.6). test_cast_peers.py has the other modes."""
+    names = [name for name, fmt in oracle.P3109.items() if fmt.bits == bits]
+    for number, name in enumerate(names):
+        x = cast_inputs(oracle.P3109[name], np.float32)
+        for rounding, saturate in [("to_odd", False), (["ties_zero", "to_odd"][number // 2 % 2], True)]:
+            options = {"rounding": rounding, "saturate": saturate}
+            actual = rq.encode(x, name, backend="numpy", **options)
+            exact.assert_same_codes(actual, exact.encode(x, name, **options), x, f"{name} {options}")
+
+
+@pytest.mark.parametrize("name", ["nf4", *OTHER_TABLES])
+def test_tables(name):
+    """§1.9, §2.8. A float64 beside a threshold would lie on it if it were narrowed first."""
+    fmt, table = exact.product_format(name), oracle.get_format(fields_of(name))
+    codes = np.arange(2**table.bits, dtype=np.uint8)
+    assert_same_bits(rq.decode(codes, fmt, backend="numpy"), exact.decode(codes, table))
+    for dtype, nan in zip([*INPUT_DTYPES, np.float64], ["zero", "max", "zero", "max"], strict=True):
+        x = cast_inputs(table, dtype)
+        actual = rq.encode(x, fmt, nan=nan, saturate=nan == "zero", backend="numpy")
+        exact.assert_same_codes(actual, exact.encode(x, table, nan=nan), x)
+    with pytest.raises(rq.RefquantError, match="NaN"):
+        rq.encode(NANS, fmt, backend="numpy")
+    for rounding in oracle.ALL_MODES[1:]:
+        with pytest.raises(rq.RefquantError, match="no use with"):
+            rq.encode(NANS[:0], fmt, rounding=rounding)
+
+
 @pytest.mark.parametrize("name", WITHOUT_NAN)
 def test_nan_policies(name):
     """§2.5."""
     fmt = exact.product_format(name)
-    for rounding, saturate in itertools.product(oracle.MODES, [True, False]):
+    for rounding, saturate in itertools.product(oracle.ALL_MODES, [True, False]):
         for nan in ("zero", "max"):
             check(NANS, name, "numpy", rounding=rounding, saturate=saturate, nan=nan)
         with pytest.raises(rq.RefquantError, match="NaN"):

@@ -23,7 +23,14 @@ def scale_of(expression, a, dtype=np.float32):
 
 @pytest.mark.parametrize(
     ("expression", "amax", "g"),
-    [("A / 4", 2, 0.5), ("A / 4", 0, 1), ("4 / A", 0, 1), ("A / A", 0, 1), ("A * 4", 3e38, 1)],
+    [
+        ("A / 4", 2, 0.5),
+        ("A / 4", 0, 1),
+        ("4 / A", 0, 1),
+        ("A / A", 0, 1),
+        ("A * 4", 3e38, 1),
+        ("A - 4", 2, 1),
+    ],
 )
 def test_step_1_replaces_a_useless_global_scale(expression, amax, g):
     fields = {"scale_input": "a / g", "element_input": "x / (S * g)", "decode": "q * (S * g)"}
@@ -36,9 +43,10 @@ def test_step_2_takes_nan_as_zero():
 
 def test_step_3_limits_a_float32_scale():
     assert scale_of("a * 4", 3e38) == 0x7F7FFFFF
+    assert scale_of("a * -4", 3e38) == 0xFF7FFFFF
 
 
-@pytest.mark.parametrize("mode", oracle.MODES)
+@pytest.mark.parametrize("mode", oracle.ALL_MODES)
 @pytest.mark.parametrize("fmt", ["e4m3", "e5m2", "e8m0"])
 def test_step_3_is_a_saturating_cast(fmt, mode):
     a = np.abs(stimulus.finite(stimulus.cast_inputs(oracle.FORMATS[fmt], np.float32)))[::5, None]
@@ -108,6 +116,16 @@ def test_step_8_decodes_in_the_order_written():
         ("a / 2 * 4", 3, 6),
         ("a / (2 * 4)", 3, 0.375),
         ("a * Q / P", 2, 3),
+        ("a - 1 - 1 + 2 * L", 3, -11),
+        ("-a + 5", 3, 2),
+        ("a / -2 * 4", 3, -6),
+        ("a + 1e8 - 1e8", 3, 0),
+        ("-a", 0, -0.0),
+        ("min(a, -a)", 0, -0.0),
+        ("max(-a, a)", 0, 0),
+        ("flush(-a, 3)", 3, -3),
+        ("flush(-a, 4)", 3, 0),
+        ("abs(1 - a) + square(1 - a)", 3, 6),
         ("a * 0.1", 1, 0.1),
         ("min(a, 2)", 3, 2),
         ("max(a, 2)", 3, 3),
@@ -179,12 +197,18 @@ def test_a_supplied_global_scale_stands_in_for_the_amax():
         {"scale_input": "exact(a / Q)", "scale_format": "e8m0", "scale_rounding": "ties_even"},
         {"scale_input": "exact(a / Q) * 2", "scale_format": "e8m0", "scale_rounding": "toward_zero"},
         {"scale_input": "exact(a / 0)", "scale_format": "e8m0", "scale_rounding": "toward_zero"},
-        {"scale_input": "a + 1"},
+        {"scale_input": "a % 2"},
+        {"scale_input": "a / t"},
+        {"scale_input": "a + z"},
         {"element_input": "x * x / S"},
         {"element_input": "S / x"},
+        {"element_input": "S - x"},
+        {"element_input": "abs(x) / S"},
+        {"element_input": "x / 2"},
         {"element_input": "min(x, 1) / S"},
         {"element_input": "S"},
         {"decode": "q * q"},
+        {"decode": "q * t"},
         {"decode": "S / q"},
         {"decode": "w(q) * S"},
     ],

@@ -27,7 +27,7 @@ def test_every_stage_of_nvfp4():
         "codes": np.uint8([[7, 0], [7, 0xA]]),
         "values": F32([[5376, 0], [22.5, -3.75]]),
     }
-    assert list(expected) == list(RECIPE_STAGES)
+    assert list(expected) == [stage for stage in RECIPE_STAGES if stage in expected]
     run = Trace(NVFP4, X)
     for stage, value in expected.items():
         assert_same_bits(run[stage], value)
@@ -50,6 +50,29 @@ def test_every_stage_of_nvfp4():
 def test_a_hook_alters_its_stage_and_what_follows(stage, change, scale, codes):
     run = Trace(NVFP4, X, hooks=[(stage, lambda value, _: change(value))])
     assert (run["scale"][1, 0], run["codes"][1].tolist()) == (scale, codes)
+
+
+def test_the_stages_of_a_transform_a_search_and_a_zero_point():
+    """By hand from §3.13, §3.15, §3.16 and §3.18. S = 4 gives 0, 8, 4 and -4, which are off by 4 in all."""
+    recipe = rq.get_recipe("uint4_g128").replace(
+        transform="++++", scale_input=["4", "(hi - lo) / 11"], error="abs((q - z) * S - x)"
+    )
+    expected = {
+        "raw": F32([[4, 2, 3, -8]]),
+        "x": F32([[0.5, 6.5, 5.5, -4.5]]),
+        "lo": F32([[-4.5]]),
+        "hi": F32([[6.5]]),
+        "m": F32([[6.5]]),
+        "errors": F32([[[4]], [[2]]]),
+        "choice": np.uint8([[1]]),
+        "t": F32([[1]]),
+        "zero_point": np.uint8([[4]]),
+        "z": F32([[4]]),
+        "codes": np.uint8([[4, 10, 10, 0]]),
+    }
+    run = Trace(recipe, expected["raw"])
+    for stage, value in expected.items():
+        assert_same_bits(run[stage], value)
 
 
 def test_only_the_stages_that_are_needed_are_worked_out():
