@@ -8,7 +8,7 @@ import pytest
 
 from tests import oracle
 from tests.faulty import FAULTS, correct
-from tests.faulty.sound import RECIPES
+from tests.faulty.sound import FLOATS, INTEGERS, RECIPES
 from tests.helpers import INPUT_DTYPES, ROOT, assert_same_bits
 from tests.reference import exact, stimulus
 
@@ -78,7 +78,7 @@ def ordinary_arguments(fault):
     return inputs if fault.op == "quantize" else [correct(fault.scheme, "quantize")(*x) for x in inputs]
 
 
-@pytest.mark.parametrize("name", oracle.FORMATS)
+@pytest.mark.parametrize("name", [*FLOATS, *INTEGERS])
 def test_sound_casts_equal_the_oracle(name):
     for dtype in [*INPUT_DTYPES, np.float64]:
         x = cast_inputs(name, dtype)

@@ -127,6 +127,13 @@ def test_y_is_rounded_without_limit_before_z_is_added(element, rounding, rng):
     assert check(x, fields, scales=np.float32([[1], [1], [1], [0]]), zero_points=zero_points, **options)
 
 
+def test_in_a_float_format_the_sum_with_z_decides_the_sign_of_zero():
+    """§3.15: every y is below zero, but only the last y + z is."""
+    fields = changed("uint8_row", element="e2m1", zero_sign="below_zero")
+    q = check(np.float32([-0.875, -1, -1.125]), fields, scales=np.float32([1]), zero_points=np.uint8([2]))
+    assert q.codes.tolist() == [0, 0, 8]
+
+
 @pytest.mark.parametrize(
     ("error", "scale"),
     [

@@ -64,7 +64,7 @@ def test_other_modes_and_inputs_on_every_backend(number, name, backend):
     """One combination a format, because a compiled backend builds a kernel for each."""
     x = cast_inputs(ALL_FORMATS[name], [*INPUT_DTYPES, np.float64][number % 4], seed=2)
     nan = ["zero", "max"][number % 2] if name in WITHOUT_NAN else "error"
-    check(x, name, backend, rounding=oracle.MODES[number % 6], saturate=number % 5 in (0, 2), nan=nan)
+    check(x, name, backend, rounding=oracle.ALL_MODES[number % 7], saturate=number % 5 in (0, 2), nan=nan)
 
 
 @pytest.mark.parametrize("bits", range(3, 9))
