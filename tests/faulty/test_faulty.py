@@ -78,7 +78,7 @@ def ordinary_arguments(fault):
     return inputs if fault.op == "quantize" else [correct(fault.scheme, "quantize")(*x) for x in inputs]
 
 
-@pytest.mark.parametrize("name", [*FLOATS, *INTEGERS])
+@pytest.mark.parametrize("name", [*FLOATS, "e8m0", *INTEGERS])
 def test_sound_casts_equal_the_oracle(name):
     for dtype in [*INPUT_DTYPES, np.float64]:
         x = cast_inputs(name, dtype)

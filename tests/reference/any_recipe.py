@@ -72,7 +72,9 @@ def check(x, fields, *, output=np.float32, backend="numpy", **options):
         expected, values = ask_oracle(x, fields, **options)
     except general.NotFiniteError:
         for function in (rq.quantize, rq.fake_quantize):
-            with pytest.raises(rq.RefquantError, match="no NaN to mark"):
+            # A caller's g is checked first.
+            cause = "no NaN to mark" + "|overflow" * ("global_scale" in options)
+            with pytest.raises(rq.RefquantError, match=cause):
                 function(x, recipe, backend=backend, **options)
         return None
 
