@@ -40,7 +40,7 @@ def place_blocks(recipe: Recipe, shape: Shape, axis: object = -1, block: object 
             f"the {field} of recipe {show(recipe.name)} runs along the last axis, "
             f"so axis={axis} cannot be used; transpose the tensor first"
         )
-    _check_blocks(recipe, shape, placed)
+    check_blocks(recipe, shape, placed)
     if recipe.error and (size := math.prod(map(min, placed, shape))) > MAX_SEARCHED_BLOCK:
         raise InvalidValueError(
             f"recipe {show(recipe.name)} has an error to search by, "
@@ -49,7 +49,8 @@ def place_blocks(recipe: Recipe, shape: Shape, axis: object = -1, block: object 
     return placed
 
 
-def _check_blocks(recipe: Recipe, shape: Shape, block: Shape) -> None:
+def check_blocks(recipe: Recipe, shape: Shape, block: Shape) -> None:
+    """Refuse a placed block, or a row, that the recipe's g or transform cannot have."""
     if recipe.has_row_global and any(min(pair) > 1 for pair in zip(block[:-1], shape, strict=False)):
         raise InvalidValueError(f"global_block='row' needs a block that lies along one row, not {block}")
     if recipe.transform and shape[-1] % len(recipe.transform):
@@ -213,7 +214,7 @@ class QuantizedTensor:
         if not self.shape or len(self.block) != len(self.shape):
             raise InvalidValueError(f"block {self.block} does not have the axes of shape {self.shape}")
         self._check("data", np.dtype(np.uint8), packed_shape(self.shape, self.recipe))
-        _check_blocks(self.recipe, self.shape, self.block)
+        check_blocks(self.recipe, self.shape, self.block)
         blocks = scale_shape(self.shape, self.block)
         self._check("scales", self.recipe.scale_dtype(_input_type(self.scales)), blocks)
         if self.zero_points is not None and not self.recipe.zero_point:
