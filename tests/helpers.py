@@ -48,7 +48,7 @@ def assert_same_tensor(actual, expected):
     assert (actual.shape, actual.block) == (expected.shape, expected.block)
     assert_same_bits(actual.scales, expected.scales)
     assert_same_bits(actual.data, expected.data)
-    for name in ("global_scale", "amax"):
+    for name in ("global_scale", "amax", "zero_points"):
         got, wanted = getattr(actual, name), getattr(expected, name)
         assert (got is None) == (wanted is None)
         if wanted is not None:

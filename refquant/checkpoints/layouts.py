@@ -13,6 +13,7 @@ from ..quantized import as_scalar
 from ..recipes import Recipe
 from ..tiling import Shape, place_block, scale_shape
 
+OWN_LAYOUT = "refquant"
 NO_SCALES = "its scales are missing"
 
 _BYTES = np.dtype(np.uint8)
@@ -35,6 +36,9 @@ class Packed:
     scales: LazyTensor
     global_scale: np.float32 | None = None
     amax: np.float32 | None = None
+    zero_points: LazyTensor | None = None
+    row_global_scale: LazyTensor | None = None  # these two replace the numbers, if each row has its own
+    row_amax: LazyTensor | None = None
 
 
 @dataclass(frozen=True)
@@ -56,11 +60,15 @@ def _scalar(tensor: LazyTensor | None) -> np.float32 | None:
 
 
 def own_layout(name: str, stored: LazyQuantized) -> Found:
-    about, parts = stored.description, stored.parts
-    arrays = parts["data"].anchored(), parts["scales"].anchored()
-    numbers = _scalar(parts.get("global_scale")), _scalar(parts.get("amax"))
-    packed = Packed(about.recipe, about.shape, about.block, *arrays, *numbers)
-    return Found(name, "refquant", tuple(parts.values()), packed)
+    about, parts = stored.description, {part: tensor.anchored() for part, tensor in stored.parts.items()}
+    g, amax = parts.get("global_scale"), parts.get("amax")
+    arrays = parts["data"], parts["scales"]
+    packed = Packed(about.recipe, about.shape, about.block, *arrays, zero_points=parts.get("zero_points"))
+    if about.recipe.has_row_global:
+        packed = replace(packed, row_global_scale=g, row_amax=amax)
+    else:
+        packed = replace(packed, global_scale=_scalar(g), amax=_scalar(amax))
+    return Found(name, OWN_LAYOUT, tuple(stored.parts.values()), packed)
 
 
 def _formats(data: LazyTensor, scales: LazyTensor) -> tuple[Format, Format | None]:

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -64,12 +65,19 @@ def measure(x: Array, y: Array) -> Error:
         )
 
 
+def _block_arrays(q: QuantizedTensor) -> dict[str, Array]:
+    return {"scales": q.scales} | ({} if q.zero_points is None else {"zero_points": q.zero_points})
+
+
 def _sample_rows(x: Array, q: QuantizedTensor, axis: int) -> tuple[Array, QuantizedTensor]:
     rows = np.arange(0, x.shape[axis], SAMPLE_STEP)
     x = x.take(rows, axis)
     block = (*q.block[:axis], 1, *q.block[axis + 1 :])
-    data, scales = q.data.take(rows, axis), q.scales.take(rows // q.block[axis], axis)
-    return x, dataclasses.replace(q, shape=x.shape, block=block, data=data, scales=scales)
+    arrays: dict[str, Any] = {"data": q.data.take(rows, axis)}
+    arrays |= {name: array.take(rows // q.block[axis], axis) for name, array in _block_arrays(q).items()}
+    if q.recipe.has_row_global:
+        arrays |= {"global_scale": q.global_scale.take(rows, axis), "amax": q.amax.take(rows, axis)}
+    return x, dataclasses.replace(q, shape=x.shape, block=block, **arrays)
 
 
 def sample(x: Array, q: QuantizedTensor) -> tuple[Array, QuantizedTensor]:
@@ -78,6 +86,7 @@ def sample(x: Array, q: QuantizedTensor) -> tuple[Array, QuantizedTensor]:
         if x.shape[axis] >= SAMPLE_STEP:
             return _sample_rows(x, q, axis)
     length = -(-x.shape[-1] // SAMPLE_STEP)
-    data = q.data[..., : packed_length(length, q.recipe.element.bits)]
-    scales = q.scales[..., : -(-length // q.block[-1])]
-    return x[..., :length], dataclasses.replace(q, shape=(*x.shape[:-1], length), data=data, scales=scales)
+    length += -length % len(q.recipe.transform or "+")
+    arrays: dict[str, Any] = {"data": q.data[..., : packed_length(length, q.recipe.element.bits)]}
+    arrays |= {name: array[..., : -(-length // q.block[-1])] for name, array in _block_arrays(q).items()}
+    return x[..., :length], dataclasses.replace(q, shape=(*x.shape[:-1], length), **arrays)

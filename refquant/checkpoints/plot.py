@@ -25,6 +25,7 @@ class Point(NamedTuple):
     name: str
     error: float
     flagged: bool = False
+    transformed: bool = False  # the error is against the input after a transform
 
 
 # The places of one kind of tensor along the horizontal axis.
@@ -61,7 +62,8 @@ def _scale(axes: "Axes", points: Sequence[Point]) -> None:
     errors = [_percent(point) for point in points if _percent(point) > 0]
     if errors and max(errors) > _WIDE_RANGE * min(errors):
         axes.set_yscale("log")
-    axes.set_ylabel("relative RMS error, %")
+    after = ", after any transform" if any(point.transformed for point in points) else ""
+    axes.set_ylabel(f"relative RMS error{after}, %")
     axes.grid(alpha=0.3)
 
 

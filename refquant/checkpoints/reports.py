@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..files.staging import staged_file
+from ..recipes import Recipe
 from ..tiling import Shape
 from ..version import __version__
 from .audit.findings import COPIED, MATCH, Finding
@@ -14,8 +15,6 @@ from .audit.job import Audit
 from .measure import SAMPLE_STEP, Error
 from .quantize.job import Outcome
 from .quantize.shards import Quantized
-
-FORMAT_VERSION = 1
 
 QUANTIZE_COLUMNS = ("tensor", "shape", "dtype", "bits", "error", "SQNR dB", "max error")
 AUDIT_COLUMNS = ("tensor", "verdict", "recipe", "codes off", "scales off", "error", "notes")
@@ -51,26 +50,33 @@ def quantize_row(row: Quantized) -> list[str]:
     return [row.name, _shape(row.shape), row.dtype, bits, *("~" * row.sampled + text for text in figures)]
 
 
-def quantize_summary(outcome: Outcome, recipe: str, out: Path) -> list[str]:
+def quantize_summary(outcome: Outcome, recipe: Recipe, out: Path) -> list[str]:
     rows = outcome.tensors
     before, after = sum(row.bytes_before for row in rows), sum(row.bytes_after for row in rows)
     lines = [
-        f"Wrote {out}: {_plural(len(rows), 'tensor')} in {recipe}, {_size(before)} to {_size(after)}; "
+        f"Wrote {out}: {_plural(len(rows), 'tensor')} in {recipe.name}, {_size(before)} to {_size(after)}; "
         f"{outcome.copied} copied unchanged."
     ]
     if outcome.resumed:
         lines.append(f"Kept {_plural(outcome.resumed, 'finished shard')} from an earlier run.")
+    if recipe.transform:
+        lines.append("Errors are against the transformed input: decoding does not undo the transform.")
     if any(row.sampled for row in rows):
         lines.append(f"~ measured on one element in {SAMPLE_STEP}; --exact-error measures all.")
     return lines
 
 
-def quantize_warnings(outcome: Outcome, out: Path) -> list[str]:
-    lines = [
-        f"{row.name} has a NaN or an infinity in {_plural(row.nan_blocks, 'block')}, which will decode to NaN"
-        for row in outcome.tensors
-        if row.nan_blocks
-    ]
+def quantize_warnings(outcome: Outcome, recipe: Recipe, out: Path) -> list[str]:
+    lines, when = [], " after the transform" if recipe.transform else ""
+    for row in outcome.tensors:
+        if row.nan_blocks:
+            blocks = _plural(row.nan_blocks, "block")
+            lines.append(f"{row.name} has a NaN or an infinity in {blocks}{when}, which will decode to NaN")
+        if row.overflowed_blocks:
+            lines.append(
+                f"{row.name} has {_plural(row.overflowed_blocks, 'block')} whose scale or zero point "
+                "overflows its 16 bits, and so will not decode to finite values"
+            )
     if out.suffix.lower() in (".npy", ".npz"):
         lines.append(f"{out} is safetensors, whatever its name; read it with refquant.load, not with numpy")
     return lines
@@ -81,6 +87,12 @@ def _audit_row(finding: Finding) -> list[str]:
     recipe = ("tied: " if len(names) > 1 else "") + ", ".join(names)
     counts = ["-" if count is None else str(count) for count in (finding.codes, finding.scales)]
     notes = list(finding.notes)
+    if finding.zero_points:
+        notes.append(f"zero points off: {finding.zero_points}")
+    if finding.rows:
+        notes.append(f"rows whose global scale or amax is off: {finding.rows}")
+    if finding.transform:
+        notes.append("error against the transformed original")
     if finding.first is not None:
         notes.append(f"first code off at {list(finding.first)}")
     return [finding.name, finding.verdict, recipe or "-", *counts, _percent(finding.error), "; ".join(notes)]
@@ -107,6 +119,15 @@ def _finite(number: float) -> float | None:
     return number if math.isfinite(number) else None
 
 
+def _later_fields(finding: Finding) -> dict[str, Any]:
+    """What version 2 of the report adds. A report in which all of it would be null stays at version 1."""
+    return {
+        "zero_points_differing": finding.zero_points,
+        "row_globals_differing": finding.rows,
+        "transform": finding.transform,
+    }
+
+
 def _record(finding: Finding) -> dict[str, Any]:
     error = finding.error
     return {
@@ -127,14 +148,15 @@ def _record(finding: Finding) -> dict[str, Any]:
 
 def write_audit(path: Path, audit: Audit, original: Path, quantized: Path, *, force: bool) -> None:
     """The audit as JSON. A figure that is not finite is null."""
+    later = any(value is not None for finding in audit.findings for value in _later_fields(finding).values())
     report = {
-        "format_version": FORMAT_VERSION,
+        "format_version": 2 if later else 1,
         "refquant": __version__,
         "original": str(original),
         "quantized": str(quantized),
         "recipe": audit.asked.name if audit.asked else None,
         "passed": audit.passed,
-        "tensors": [_record(finding) for finding in audit.findings],
+        "tensors": [_record(f) | (_later_fields(f) if later else {}) for f in audit.findings],
     }
     with staged_file(path, force=force) as file:
         file.write(json.dumps(report, indent=2, allow_nan=False).encode() + b"\n")

@@ -66,7 +66,11 @@ def command(
     if json:
         reports.write_audit(json, audit, original, quantized, force=force)
     if plot:
-        points = [Point(f.name, f.error.relative, f.verdict == DAMAGED) for f in audit.findings if f.layout]
+        points = [
+            Point(f.name, f.error.relative, f.verdict == DAMAGED, bool(f.transform))
+            for f in audit.findings
+            if f.layout
+        ]
         title = f"{quantized.absolute().name} against {original.absolute().name}"
         plot_errors(plot, points, title, force=force)
     print_table(reports.AUDIT_COLUMNS, reports.audit_rows(audit), right=reports.NUMERIC_COLUMNS)

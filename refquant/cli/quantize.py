@@ -68,11 +68,12 @@ def command(
     with progress("Quantizing") as update:
         outcome = quantize_checkpoint(source, out, settings, update)
     if plot:
-        points = [Point(row.name, row.error.relative) for row in outcome.tensors]
+        transformed = found.transform is not None
+        points = [Point(row.name, row.error.relative, transformed=transformed) for row in outcome.tensors]
         plot_errors(plot, points, f"{file.absolute().name} in {found.name}", force=force)
     rows = map(reports.quantize_row, outcome.tensors)
     print_table(reports.QUANTIZE_COLUMNS, rows, right=reports.NUMERIC_COLUMNS)
-    for line in reports.quantize_summary(outcome, found.name, out):
+    for line in reports.quantize_summary(outcome, found, out):
         print(printable(line))
-    for line in reports.quantize_warnings(outcome, out):
+    for line in reports.quantize_warnings(outcome, found, out):
         warnings.warn(line, stacklevel=1)

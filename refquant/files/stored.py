@@ -11,8 +11,9 @@ import numpy as np
 
 from ..arrays import as_array, as_codes, to_host
 from ..errors import InvalidTypeError, InvalidValueError, show
-from ..floats import FLOAT32, Array
-from ..quantized import QuantizedTensor, packed_shape, scale_dtype
+from ..floats import FLOAT32, Array, DType, float_name
+from ..formats import Format
+from ..quantized import QuantizedTensor, check_blocks, packed_shape
 from ..recipes import Recipe
 from ..records import check_version, naming, parse_json, typed_field
 from ..tiling import Shape, check_block, regions, scale_shape
@@ -22,7 +23,7 @@ from .reader import Tensors, as_path, open_tensors
 from .safetensors import METADATA, FilePlan, Slot, check_metadata, is_unicode
 from .staging import staged_file
 
-FORMAT_VERSION = 1
+LATEST_VERSION = 2
 KEY = "refquant"
 
 
@@ -34,18 +35,33 @@ class Description:
     shape: Shape
     block: Shape
     has_amax: bool
+    # The input's type, as far as the scales and the zero points each keep it (§3.14).
+    input_types: tuple[DType, DType]
 
     def slots(self) -> dict[str, Slot]:
         """Its arrays, by their names in `QuantizedTensor`."""
+        recipe, blocks = self.recipe, scale_shape(self.shape, self.block)
         slots = {
-            "data": Slot(np.dtype(np.uint8), packed_shape(self.shape, self.recipe)),
-            "scales": Slot(scale_dtype(self.recipe), scale_shape(self.shape, self.block)),
+            "data": Slot(np.dtype(np.uint8), packed_shape(self.shape, recipe)),
+            "scales": Slot(recipe.scale_dtype(self.input_types[0]), blocks),
         }
-        if self.recipe.global_scale:
-            slots["global_scale"] = Slot(FLOAT32, ())
+        if recipe.zero_point:
+            slots["zero_points"] = Slot(recipe.zero_point_dtype(self.input_types[1]), blocks)
+        if recipe.global_scale:
+            slots["global_scale"] = Slot(FLOAT32, (*self.shape[:-1], 1) if recipe.has_row_global else ())
             if self.has_amax:
-                slots["amax"] = Slot(FLOAT32, ())
+                slots["amax"] = slots["global_scale"]
         return slots
+
+
+def _input_types(
+    scales: Array | LazyTensor | None, zero_points: Array | LazyTensor | None
+) -> tuple[DType, DType]:
+    first, second = (
+        array.dtype if array is not None and float_name(array.dtype) else FLOAT32
+        for array in (scales, zero_points)
+    )
+    return first, second
 
 
 @dataclass(frozen=True)
@@ -59,6 +75,14 @@ class LazyQuantized:
         arrays = {part: tensor.read() for part, tensor in self.parts.items()}
         about = self.description
         return QuantizedTensor(recipe=about.recipe, shape=about.shape, block=about.block, **arrays)
+
+
+def code_formats(recipe: Recipe) -> dict[str, Format]:
+    """The format of each array that has a code in each byte. A damaged byte may be none of its codes."""
+    formats = {"scales": recipe.narrow_scale} if recipe.narrow_scale else {}
+    if recipe.zero_point and not recipe.zero_point_format:
+        formats["zero_points"] = recipe.element
+    return formats
 
 
 def assign_keys(names: Iterable[str], quantized: Mapping[str, Description]) -> dict[str, dict[str, str]]:
@@ -105,7 +129,7 @@ def plan_file(
             "arrays": keys[name],
         }
     record = {
-        "format_version": FORMAT_VERSION,
+        "format_version": max((recipe.format_version for recipe in recipes), default=1),
         "recipes": [recipe.to_dict() for recipe in recipes],
         "tensors": tensors,
         "renamed": renamed,
@@ -127,18 +151,20 @@ def _quantized(entry: object, recipes: list[Recipe], unclaimed: dict[str, LazyTe
     block = check_block(typed_field(entry, "block", list))
     if not shape or len(block) != len(shape) or -1 in block:
         raise InvalidValueError(f"block {show(block)} does not fit shape {shape}")
-    description = Description(recipes[number], shape, block, "amax" in keys)
+    check_blocks(recipes[number], shape, block)
+    parts = {part: _claim(unclaimed, key) for part, key in keys.items()}
+    types = _input_types(parts.get("scales"), parts.get("zero_points"))
+    description = Description(recipes[number], shape, block, "amax" in keys, types)
     slots = description.slots()
     if keys.keys() != slots.keys():
         raise InvalidValueError(f"it needs the arrays {', '.join(slots)}, not {show(list(keys))}")
-    parts = {part: _claim(unclaimed, keys[part]) for part in slots}
     for part, slot in slots.items():
         found = parts[part]
         if Slot(found.dtype, found.shape, found.packed_as) != slot:
             raise InvalidValueError(
                 f"its {part} must be {slot.dtype} of shape {slot.shape}, not {found.dtype} of {found.shape}"
             )
-    return LazyQuantized(description, parts)
+    return LazyQuantized(description, {part: parts[part] for part in slots})
 
 
 def _shard_contents(shard: Shard) -> dict[str, LazyQuantized | LazyTensor]:
@@ -146,7 +172,7 @@ def _shard_contents(shard: Shard) -> dict[str, LazyQuantized | LazyTensor]:
     if KEY not in shard.metadata:
         return dict(unclaimed)
     record = parse_json(shard.metadata[KEY], "its refquant metadata")
-    check_version(typed_field(record, "format_version", int), "it")
+    check_version(typed_field(record, "format_version", int), "it", latest=LATEST_VERSION)
     recipes = [Recipe.from_dict(fields) for fields in typed_field(record, "recipes", list)]
     by_key: dict[str, tuple[str, LazyQuantized | LazyTensor]] = {}
     for name, entry in typed_field(record, "tensors", dict).items():
@@ -187,7 +213,8 @@ def _checked(name: object, value: object) -> QuantizedTensor | Array:
 
 def _describe(value: QuantizedTensor | Array) -> Description | Slot:
     if isinstance(value, QuantizedTensor):
-        return Description(value.recipe, value.shape, value.block, value.amax is not None)
+        types = _input_types(value.scales, value.zero_points)
+        return Description(value.recipe, value.shape, value.block, value.amax is not None, types)
     return Slot(value.dtype if value.dtype.isnative else value.dtype.newbyteorder("="), value.shape)
 
 
@@ -223,9 +250,10 @@ def save(
 
 def _read(path: Path, name: str, content: LazyQuantized | LazyTensor) -> QuantizedTensor | Array:
     value = content.read()
-    if isinstance(value, QuantizedTensor) and value.recipe.narrow_scale is not None:
+    if isinstance(value, QuantizedTensor):
         with naming(path):
-            as_codes(value.scales, value.recipe.narrow_scale, f"tensor {show(name)}: scales")
+            for part, fmt in code_formats(value.recipe).items():
+                as_codes(getattr(value, part), fmt, f"tensor {show(name)}: {part}")
     return value
 
 

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 import refquant as rq
-from refquant.checkpoints.audit.job import AuditOptions, audit_checkpoint
-from refquant.files import LazyTensor, open_tensors
+from refquant.files import LazyTensor
 from refquant.recipes import catalog
 from tests.checkpoints.support import ORIGINAL, PEERS, peer, weights
 from tests.helpers import BF16
@@ -23,20 +22,6 @@ MADE_BY = {
 }
 FP4 = [name for name in MADE_BY if name.endswith("fp4")]
 GLOBALS = {"compressed-tensors-nvfp4": "_global_scale", "modelopt-nvfp4": "_scale_2"}
-
-
-@pytest.fixture(params=[2**22, 1024], ids=["whole", "chunked"])
-def audit(request, tmp_path):
-    def run(quantized, original=ORIGINAL, recipe=None, **options):
-        paths = []
-        for name, given in (("original", original), ("quantized", quantized)):
-            paths.append(tmp_path / f"{name}.safetensors" if isinstance(given, dict) else given)
-            if isinstance(given, dict):
-                rq.save(paths[-1], given)
-        settings = AuditOptions(recipe and rq.get_recipe(recipe), chunk=request.param, **options)
-        return audit_checkpoint(*map(open_tensors, paths), settings)
-
-    return run
 
 
 def finding(result, name=UP):
@@ -92,7 +77,7 @@ def test_recipes_that_cannot_be_told_apart_are_tied(audit):
 def test_our_own_layout_in_every_recipe(audit):
     x = weights((20, 150))
     x[3, 3] = np.nan
-    made = {name: rq.quantize(x, name) for name in catalog()}
+    made = {name: rq.quantize(x, name) for name, recipe in catalog().items() if recipe.format_version == 1}
     made["axis"] = rq.quantize(x, "nvfp4", axis=0)
     made["amax"] = rq.quantize(x, "nvfp4@te-2.20", amax=0.05)
     made["g"] = rq.quantize(x, "nvfp4", global_scale=0.001)
@@ -297,11 +282,11 @@ def test_outliers_may_be_clipped_on_one_side_only(audit):
     assert (found.verdict, found.codes) == ("no recipe matches", 1)
 
 
-def test_a_checkpoint_that_no_recipe_models(audit):
+def test_a_checkpoint_with_16_bit_scales(audit):
     """compressed-tensors computes FP8 scales, and divides by them, in bfloat16."""
     result = audit(peer("compressed-tensors-fp8"))
-    assert {f.verdict for f in result.findings if f.layout} == {"no recipe matches"}
-    assert result.passed
+    assert {f.verdict for f in result.findings if f.layout} == {"match"}
+    assert result.common_recipes == ["fp8_row@compressed-tensors-0.21"]
 
 
 def test_differences_are_counted_against_the_recipe_asked_for(audit):

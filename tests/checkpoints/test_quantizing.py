@@ -14,7 +14,16 @@ from refquant.checkpoints.quantize import folders, shards
 from refquant.checkpoints.quantize.job import QuantizeOptions, quantize_checkpoint
 from refquant.files import LazyTensor, open_tensors
 from refquant.recipes import catalog
-from tests.checkpoints.support import PEERS, folder_bytes, make_model, weights
+from tests.checkpoints.support import (
+    FEATURES,
+    MIXES,
+    PEERS,
+    folder_bytes,
+    hadamard,
+    make_model,
+    recipe_named,
+    weights,
+)
 from tests.files.support import safetensors_bytes, split_safetensors
 from tests.helpers import BF16, assert_same_bits, assert_same_tensor
 
@@ -35,25 +44,51 @@ def check_chunks(tmp_path, x, recipe, chunk, backend="numpy"):
     whole = rq.quantize(x, recipe, backend="numpy")
     assert_same_tensor(rq.load(tmp_path / "out")["x"], whole)
     (row,) = outcome.tensors
-    values = rq.dequantize(whole).astype(np.float64)
+    values, signs = rq.dequantize(whole).astype(np.float64), whole.recipe.transform
     finite = np.isfinite(values)
-    errors = (values[finite] - x[finite].astype(np.float64)) ** 2
-    assert (row.error.count, row.error.noise) == (finite.sum(), pytest.approx(errors.sum(), rel=1e-12))
-    scales = (
-        whole.scales
-        if whole.recipe.scale_format is None
-        else rq.decode(whole.scales, whole.recipe.scale_format)
-    )
-    assert row.nan_blocks == np.isnan(scales).sum()
+    noise = ((values[finite] - hadamard(x, signs)[finite]) ** 2).sum()
+    assert row.error.count == finite.sum()
+    assert row.error.noise == pytest.approx(noise, rel=1e-4 if signs else 1e-12)
+    fmt = whole.recipe.narrow_scale
+    assert row.nan_blocks == np.isnan(rq.decode(whole.scales, fmt) if fmt else whole.scales).sum()
+    assert row.bytes_after == whole.nbytes + (0 if whole.amax is None else whole.amax.nbytes)
+    return row
 
 
-@pytest.mark.parametrize("recipe", catalog())
-@pytest.mark.parametrize("chunk", [200, 2048])
-@pytest.mark.matrix(short=lambda recipe: recipe in ("mxfp4", "nvfp4", "nvfp4_2d", "fp8_tensor"))
-def test_chunks_give_the_bits_of_the_whole_tensor(tmp_path, recipe, chunk):
-    x = weights((37, 150))
-    x[30, 140] = -3
-    check_chunks(tmp_path, x, recipe, chunk)
+@pytest.mark.parametrize("recipe", [*catalog(), *MIXES])
+@pytest.mark.matrix(short=lambda recipe: recipe in ("mxfp4", "nvfp4", "nvfp4_2d", "fp8_tensor", *FEATURES))
+def test_chunks_give_the_bits_of_the_whole_tensor(tmp_path, recipe):
+    recipe = recipe_named(recipe)
+    x = weights((19, 144 if recipe.transform else 150))
+    x[17, 140] = -3
+    for chunk in (136, 2048):
+        check_chunks(tmp_path, x, recipe, chunk)
+
+
+@pytest.mark.parametrize("recipe", FEATURES)
+@pytest.mark.matrix(short=lambda backend: backend == "numpy")
+def test_any_feature_block_type_and_chunk(tmp_path, recipe, backend):
+    """§3.13 to §3.18 hold across chunks. Few values, so that a block's largest magnitude has both signs."""
+    rng, recipe = np.random.default_rng(2), recipe_named(recipe)
+    for case in range(8 if backend == "numpy" else 2):
+        shape = [*rng.integers(1, [3, 6])[rng.integers(3) :].tolist(), int(rng.integers(1, 70))]
+        shape[-1] += -shape[-1] % len(recipe.transform or "+")
+        block = [int(rng.choice([-1, 1, 3, 7, 16, 100])) for _ in shape][-1 if recipe.has_row_global else 0 :]
+        x = (rng.integers(-9, 10, shape) * 0.37).astype(
+            [BF16, "f2", "f4", "f8"][case % 4 * (backend == "numpy")]
+        )
+        x.flat[rng.integers(x.size)] = rng.choice(
+            [-0.0, -9, np.nan, -np.inf][: 2 + 2 * recipe.marks_not_finite]
+        )
+        check_chunks(tmp_path, x, recipe.replace(block=block), int(rng.choice([8, 50, 200])), backend)
+
+
+def test_a_cut_block_whose_scale_or_zero_point_overflows(tmp_path):
+    """§3.14."""
+    x = weights((3, 64), dtype=np.float32)
+    x[1, 5], x[2, 40] = 1e7, -1e5
+    recipe = rq.get_recipe("q4_1@ggml-0.21").replace(element_input="(x - z) / S")
+    assert check_chunks(tmp_path, x, recipe, 16).overflowed_blocks == 2
 
 
 @pytest.mark.parametrize("recipe", ["nvfp4", "mxfp6_e3m2", "fp8_tensor"])
@@ -72,11 +107,14 @@ def test_any_block_type_and_chunk(tmp_path, recipe, backend):
 
 
 @pytest.mark.parametrize("shape", [(0, 32), (4, 0), (0,)])
-def test_an_empty_tensor(tmp_path, shape):
-    check_chunks(tmp_path, weights(shape), "nvfp4", 100)
+@pytest.mark.parametrize("recipe", ["nvfp4", "uint8_row", "rows"])
+def test_an_empty_tensor(tmp_path, shape, recipe):
+    check_chunks(tmp_path, weights(shape), recipe_named(recipe), 100)
 
 
-@pytest.mark.parametrize("recipe", ["nvfp4", "fp8_tensor", "fp8_row", "fp8_128x128"])
+@pytest.mark.parametrize(
+    "recipe", ["nvfp4", "fp8_tensor", "fp8_row", "fp8_128x128", "uint8_tensor", "int8_row@vllm-0.35", "rows"]
+)
 def test_no_read_is_larger_than_a_chunk(tmp_path, monkeypatch, recipe):
     sizes, read = [], LazyTensor._read
 
@@ -85,8 +123,8 @@ def test_no_read_is_larger_than_a_chunk(tmp_path, monkeypatch, recipe):
         return array
 
     monkeypatch.setattr(LazyTensor, "_read", watched)
-    save_file({"x": weights((3, 5000)), "ids": np.arange(9000)}, tmp_path / "in.safetensors")
-    run(tmp_path / "in.safetensors", tmp_path / "out", recipe, chunk=1024)
+    save_file({"x": weights((3, 5008)), "ids": np.arange(9000)}, tmp_path / "in.safetensors")
+    run(tmp_path / "in.safetensors", tmp_path / "out", recipe_named(recipe), chunk=1024)
     assert 0 < max(sizes) <= 1024
 
 
@@ -101,6 +139,52 @@ def test_a_large_tensor_has_its_error_sampled(tmp_path, shape, recipe):
     assert sampled.error.count < exact.error.count / 50
     assert sampled.error.relative == pytest.approx(exact.error.relative, rel=0.05)
     assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
+
+
+@pytest.mark.parametrize("shape", [(130, 96), (2, 9008)])
+@pytest.mark.parametrize("recipe", ["searched", "rows"])
+def test_a_sample_keeps_its_zero_points_rows_and_runs(tmp_path, monkeypatch, shape, recipe):
+    monkeypatch.setattr(shards, "MEASURED_WHOLE", 100)
+    x, recipe = weights(shape), MIXES[recipe]
+    save_file({"x": x}, tmp_path / "in.safetensors")
+    (row,) = run(tmp_path / "in.safetensors", tmp_path / "out", recipe).tensors
+    errors = rq.fake_quantize(x, recipe) - hadamard(x, recipe.transform)
+    errors = errors[::61] if len(x) > 61 else errors[:, : 160 if recipe.transform else 148]
+    assert (row.error.count, row.error.noise) == (errors.size, pytest.approx((errors**2).sum(), rel=1e-4))
+
+
+@pytest.mark.parametrize(
+    ("recipe", "message"),
+    [
+        (
+            MIXES["rows"].replace(transform="+" * 128),
+            "'layers.0.weight': .* runs of 128, which do not divide a row of 64",
+        ),
+        (MIXES["searched"].replace(block=-1), "'long': .* at most 65536 elements, not 65664"),
+    ],
+)
+def test_a_tensor_that_the_recipe_cannot_take_is_refused_unread(tmp_path, monkeypatch, recipe, message):
+    tensors = {"long": np.zeros((1, 2**16 + 128), BF16), "layers.0.weight": weights((2, 64))}
+    save_file(tensors, tmp_path / "in.safetensors")
+    monkeypatch.delattr(LazyTensor, "_read")
+    with pytest.raises(rq.RefquantError, match=f"{message}; --exclude"):
+        run(tmp_path / "in.safetensors", tmp_path / "out", recipe)
+    assert listing(tmp_path) == {"in.safetensors"}
+
+
+@pytest.mark.parametrize("chunk", [8, 2**22])
+def test_a_nan_that_no_scale_can_mark_stops_the_run_and_keeps_its_shards(tmp_path, monkeypatch, chunk):
+    """§3.14."""
+    monkeypatch.setattr("refquant.executors.MAX_THREADS", 1)
+    model, recipe, x = tmp_path / "model", "sbfp12_16@dmx-0.1.11", weights((2, 32))
+    model.mkdir()
+    save_file({"a": x}, model / "1.safetensors")
+    x[1, 30] = np.nan
+    save_file({"b": x}, model / "2.safetensors")
+    with pytest.raises(rq.RefquantError, match="tensor 'b': the input holds a NaN .*--exclude"):
+        run(model, tmp_path / "out", recipe, chunk=chunk)
+    assert not (tmp_path / "out").exists()
+    assert run(model, tmp_path / "out", recipe, exclude=["b"]).resumed == 1
 
 
 def quantized_names(path):
@@ -202,6 +286,22 @@ def check_resumed(model, kept, **options):
 
 def test_an_interrupted_run_resumes(interrupted):
     check_resumed(interrupted, kept=2)
+
+
+@pytest.mark.parametrize(("factor", "version"), [(1, None), (1e9, 2)])
+def test_a_record_has_version_2_only_for_blocks_that_overflowed(tmp_path, monkeypatch, factor, version):
+    make_model(tmp_path / "model", shards=1)
+    save_file({"w": weights((2, 32), dtype="f4") * factor}, tmp_path / "model" / "w.safetensors")
+    (tmp_path / "model" / "model.safetensors.index.json").unlink()
+    with monkeypatch.context() as patch:
+        patch.setattr("refquant.checkpoints.quantize.job.shutil.copyfileobj", None)  # after the last shard
+        with pytest.raises(TypeError):
+            run(tmp_path / "model", tmp_path / "out", "q8_0@ggml-0.21")
+    records = [json.loads(path.read_text()) for path in (tmp_path / "out.partial").glob("*.receipt")]
+    assert {record.get("format_version") for record in records} == {None, version}
+    for record in records:
+        assert ("overflowed_blocks" in record["tensors"][0]) == ("format_version" in record)
+    check_resumed(tmp_path / "model", kept=2, recipe="q8_0@ggml-0.21")
 
 
 @pytest.mark.parametrize(

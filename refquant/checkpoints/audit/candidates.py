@@ -1,23 +1,27 @@
-"""The recipes that could have made a stored tensor, each with the global scale that it would have used."""
+"""The recipes that could have made a stored tensor, and the count of what each fails to reproduce."""
 
 import enum
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
 
 from ...diagnosis.naming import known_recipes
-from ...floats import FLOAT32
-from ...quantized import Job
+from ...errors import InvalidValueError
+from ...floats import FLOAT32, Array, DType, bits_of, widen
+from ...layout import unpack_bits
+from ...quantized import Job, place_blocks
 from ...recipes import Recipe
+from ...recipes.expressions import names_in
 from ...reference.blocks import Steps
-from ...tiling import Shape, place_block
-from ..chunked import Chunked
-from ..layouts import Packed
+from ...tiling import Region, Shape, place_block
+from ..chunked import Chunked, Piece
+from ..layouts import OWN_LAYOUT, Packed
 
-# A reciprocal, or the reciprocal of one, lies this close to the exact value.
-_RECIPROCAL = 2.0**-22
+# Another order of operations, even in bfloat16, moves a quotient by less than this part of itself.
+TOLERANCE = 2.0**-7
+# A recipe is near a stored tensor if no more than one in this many of the codes differ.
+NEAR = 200
 
 
 class Origin(enum.IntEnum):
@@ -26,6 +30,19 @@ class Origin(enum.IntEnum):
     AMAX = 0  # the amax of this tensor or of those fused with it; also where there is no global scale
     GIVEN = 1  # unknown, and the codes were made with it
     WRONG = 2  # unknown, and the codes were made with the one that this tensor's amax gives
+
+
+def differing(ours: Array, theirs: Array) -> Array:
+    """Where two arrays of codes, or of floats of any width, have other bits."""
+    if ours.dtype != theirs.dtype:
+        ours, theirs = widen(ours), widen(theirs)
+    found: Array = bits_of(ours) != bits_of(theirs)
+    return found
+
+
+def is_usable_global(g: Array) -> Array:
+    usable: Array = (g > 0) & (g < np.inf)
+    return usable
 
 
 @dataclass
@@ -37,98 +54,115 @@ class Candidate:
     notes: tuple[str, ...] = ()
     codes: int = 0
     scales: int = 0
+    zero_points: int = 0
     first: Shape | None = None  # the index of the first code that differs
+    # Where each row has a g of its own: the rows with another g or A, and those beyond TOLERANCE.
+    rows: int = 0
+    far_rows: int = 0
+    first_far_row: Shape | None = None
 
     @property
     def differences(self) -> int:
-        return self.codes + self.scales + (self.origin is Origin.WRONG)
+        return self.codes + self.scales + self.zero_points + self.rows + (self.origin is Origin.WRONG)
+
+    def is_near(self, size: int) -> bool:
+        """Whether it nearly reproduces a tensor of this many elements, whatever the global scale."""
+        return self.codes + self.scales + self.zero_points <= size // NEAR
+
+    def job_for(self, stored: Piece) -> Job:
+        """The job for a region, with any A or g that the candidate takes from the file's rows."""
+        if not self.job.recipe.has_row_global or self.origin is Origin.AMAX:
+            return self.job
+        if stored.amax is not None:
+            return replace(self.job, amax=np.where(is_usable_global(stored.amax), stored.amax, np.float32(0)))
+        g = stored.global_scale
+        return replace(self.job, global_scale=np.where(is_usable_global(g), g, np.float32(1)))
+
+    def compare(self, source: Chunked, region: Region, x: Array, stored: Piece) -> None:
+        """Count what differs in one more region."""
+        made = source.quantize(self.job_for(stored), region, x)
+        blocks = source.first_seen(region)
+        self.scales += int(np.count_nonzero(differing(made.scales, stored.scales)[blocks]))
+        if made.zero_points is not None and stored.zero_points is not None:
+            self.zero_points += int(np.count_nonzero(differing(made.zero_points, stored.zero_points)[blocks]))
+        if self.job.recipe.has_row_global and region[-1].start == 0:
+            self._compare_rows(region, made, stored)
+        changed = made.data ^ stored.data
+        if changed.any():
+            codes = unpack_bits(changed, self.job.recipe.element.bits, x.shape[-1])
+            self.codes += int(np.count_nonzero(codes))
+            self.first = self.first or _first(codes, region)
+
+    def _compare_rows(self, region: Region, made: Piece, stored: Piece) -> None:
+        pairs = [(made.global_scale, stored.global_scale)]
+        if stored.amax is not None and "A" in names_in(self.job.recipe.decode):
+            pairs.append((made.amax, stored.amax))
+        self.rows += int(np.count_nonzero(np.any([differing(*pair) for pair in pairs], axis=0)))
+        far = ~np.all([abs(theirs - ours) <= ours * TOLERANCE for ours, theirs in pairs], axis=0)
+        self.far_rows += int(np.count_nonzero(far))
+        self.first_far_row = self.first_far_row or _first(far, region)
 
 
-def fits(recipe: Recipe, packed: Packed) -> bool:
-    """Whether a recipe gives arrays of the stored formats and shapes."""
-    stored, shape = packed.recipe, packed.shape
-    if recipe == stored:  # it may have been given another axis or block
-        return True
-    if (recipe.element, recipe.narrow_scale) != (stored.element, stored.scale_format):
-        return False
-    if len(recipe.block) > len(shape):
-        return False
-    block = place_block(recipe.block, shape)
-    return list(map(min, block, shape)) == list(map(min, packed.block, shape))
-
-
-def recipes_to_try(packed: Packed, layout: str, asked: Recipe | None) -> list[Recipe]:
-    """The recipe asked for, then the file's own, then the catalog with the layout's library first."""
-    named = [asked] if asked else []
-    named += [packed.recipe] if layout == "refquant" else []
-    return known_recipes(lambda recipe: fits(recipe, packed), named, layout)
+def _first(flags: Array, region: Region) -> Shape | None:
+    """The index in the tensor of the first of a region's flags that is set."""
+    if not flags.any():
+        return None
+    index = np.unravel_index(np.argmax(flags != 0), flags.shape)
+    return tuple(int(i) + span.start for i, span in zip(index, region, strict=True))
 
 
 @lru_cache(maxsize=256)
-def _divides(recipe: Recipe) -> bool:
-    """Whether a larger g decodes to a smaller value."""
+def divides(recipe: Recipe) -> bool:
+    """Whether a larger g decodes to a smaller magnitude."""
     if not recipe.global_scale:
         return False
     one = np.ones(1, np.float32)
-    small, large = (
-        Steps(recipe, FLOAT32, g).value(recipe.decode, q=one, S=one) for g in (one[0], 2 * one[0])
+    symbols = {"q": one * np.float32(1.1), "S": one, "z": 0 * one}  # no offset in a decode cancels this q
+    small, large = (Steps(recipe, FLOAT32, g).value(recipe.decode, **symbols) for g in (one[0], 2 * one[0]))
+    return bool(abs(large[0]) < abs(small[0]))
+
+
+def _has_stored_formats(recipe: Recipe, packed: Packed, layout: str, dtype: DType) -> bool:
+    stored = packed.recipe
+    if (recipe.element, recipe.narrow_scale) != (stored.element, stored.narrow_scale):
+        return False
+    if recipe.has_row_global != stored.has_row_global:
+        return False
+    if recipe.has_row_global and divides(recipe) != divides(stored):
+        return False
+    # Not `==` on the types themselves, as numpy takes None for float64.
+    zero_points = recipe.zero_point_dtype(dtype).name if recipe.zero_point else None
+    if zero_points != (packed.zero_points.dtype.name if packed.zero_points else None):
+        return False
+    ours, theirs = recipe.scale_dtype(dtype), packed.scales.dtype
+    # Another tool may store float scales wider or narrower than it computed them.
+    return ours == theirs or (layout != OWN_LAYOUT and max(ours.itemsize, theirs.itemsize) > 2)
+
+
+def gives_arrays(recipe: Recipe, packed: Packed, layout: str, dtype: DType) -> bool:
+    """Whether a recipe, given the stored block, makes such arrays from an original of type `dtype`."""
+    if recipe != packed.recipe and not _has_stored_formats(recipe, packed, layout, dtype):
+        return False
+    try:
+        place_blocks(recipe, packed.shape, block=packed.block)
+    except InvalidValueError:  # such as a row that its transform does not divide
+        return False
+    return True
+
+
+def _has_stored_block(recipe: Recipe, packed: Packed) -> bool:
+    shape = packed.shape
+    if recipe == packed.recipe:  # it may have been given another axis or block
+        return True
+    if len(recipe.block) > len(shape):
+        return False
+    return list(map(min, place_block(recipe.block, shape), shape)) == list(map(min, packed.block, shape))
+
+
+def recipes_to_try(packed: Packed, layout: str, dtype: DType, asked: Recipe | None) -> list[Recipe]:
+    """The recipe asked for, then the file's own, then the catalog with the layout's library first."""
+    named = [asked] if asked else []
+    named += [packed.recipe] if layout == OWN_LAYOUT else []
+    return known_recipes(
+        lambda r: gives_arrays(r, packed, layout, dtype) and _has_stored_block(r, packed), named, layout
     )
-    return bool(large[0] < small[0])
-
-
-@dataclass(frozen=True)
-class Globals:
-    """The stored global scale, and the tensors that may explain it."""
-
-    packed: Packed
-    source: Chunked
-    fused: Sequence[Chunked]  # the neighbours that store the same global scale
-    inverted: bool
-
-    @property
-    def stored(self) -> np.float32:
-        return np.float32(1) if self.packed.global_scale is None else self.packed.global_scale
-
-    def _amaxes(self) -> Iterator[tuple[np.float32, tuple[str, ...]]]:
-        yield self.source.amax, ()
-        if self.fused:
-            largest = max(self.fused, key=lambda other: other.amax)
-            if largest.amax > self.source.amax:
-                yield largest.amax, (f"global scale shared with {largest.tensor.name}",)
-        if self.packed.amax is not None and 0 <= self.packed.amax < np.inf:
-            yield self.packed.amax, (f"global scale from a given amax, {self.packed.amax}",)
-
-    def is_reciprocal(self, recipe: Recipe) -> bool:
-        """Whether the file holds 1 / g, for the recipe's own g."""
-        return (_divides(recipe) != _divides(self.packed.recipe)) != self.inverted
-
-    def stored_for(self, recipe: Recipe) -> np.float32:
-        """The stored global scale in the recipe's sense."""
-        return 1 / self.stored if self.is_reciprocal(recipe) else self.stored
-
-    def candidates(self, recipes: Sequence[Recipe]) -> list[Candidate]:
-        """The neighbours are read only if the tensor's own amax explains nothing."""
-        alone = replace(self, fused=())
-        found = [candidate for recipe in recipes for candidate in alone._candidates(recipe)]
-        if not self.fused or any(candidate.origin is Origin.AMAX for candidate in found):
-            return found
-        return [candidate for recipe in recipes for candidate in self._candidates(recipe)]
-
-    def _candidates(self, recipe: Recipe) -> list[Candidate]:
-        block = self.packed.block
-        if not recipe.global_scale:
-            return [Candidate(Job(recipe, block), Origin.AMAX if self.stored == 1 else Origin.WRONG)]
-        g, reciprocal = self.stored_for(recipe), self.is_reciprocal(recipe)
-        form: tuple[str, ...] = ()
-        if reciprocal and not self.inverted:
-            form = ("global scale stored as the reciprocal of the recipe's",)
-        for amax, notes in self._amaxes():
-            job = Job(recipe, block, amax)
-            own = float(self.source.trace(job)["g"])
-            if abs(own - float(g)) <= (own * _RECIPROCAL if reciprocal else 0):
-                return [Candidate(job, Origin.AMAX, form + notes)]
-        found = [Candidate(Job(recipe, block, amax), Origin.WRONG) for amax, _ in self._amaxes()]
-        if 0 < g < np.inf and self.packed.global_scale is not None:
-            notes = (*form, "global scale taken as stored: the recipe does not get it from the amax")
-            found.append(Candidate(Job(recipe, block, None, g), Origin.GIVEN, notes))
-        return found

@@ -1,24 +1,22 @@
 """The task of `audit`: holding one quantized tensor against its original, and against each recipe."""
 
 import itertools
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from ...diagnosis.naming import name_change, nearest
 from ...files import LazyTensor
-from ...floats import Array, bits_of
-from ...layout import unpack_bits
 from ...recipes import Recipe
-from ...tiling import Region, Shape
-from ..chunked import Chunked, Piece
-from ..layouts import Packed
-from ..measure import Error, measure
+from ...tiling import Shape
+from ..chunked import Chunked
+from ..layouts import OWN_LAYOUT, Packed
+from ..measure import Error
 from ..progress import Advance
-from .candidates import Candidate, Globals, Origin, recipes_to_try
-from .damage import NEAR, TOLERANCE, count_unusable, find_damage
+from .candidates import Candidate, Origin, gives_arrays, recipes_to_try
+from .damage import count_unusable, find_damage
 from .findings import DAMAGED, DIFFERS, MATCH, NO_MATCH, Finding
+from .global_scales import Globals, RowGlobals
 from .reading import Reading, best_reading
 
 # From this relative error on, the stored values say next to nothing about the original.
@@ -41,20 +39,6 @@ class PackedTask:
         return self.originals[0]
 
 
-def _compare(candidate: Candidate, source: Chunked, region: Region, x: Array, stored: Piece) -> None:
-    made = source.quantize(candidate.job, region, x)
-    scales = bits_of(made.scales) != bits_of(stored.scales)
-    candidate.scales += int(np.count_nonzero(scales[source.first_seen(region)]))
-    changed = made.data ^ stored.data
-    if not changed.any():
-        return
-    codes = unpack_bits(changed, candidate.job.recipe.element.bits, x.shape[-1])
-    candidate.codes += int(np.count_nonzero(codes))
-    if candidate.codes and candidate.first is None:
-        index = np.unravel_index(np.argmax(codes != 0), codes.shape)
-        candidate.first = tuple(int(i) + span.start for i, span in zip(index, region, strict=True))
-
-
 def _survivors(candidates: list[Candidate], asked: Recipe | None) -> list[Candidate]:
     """Those not far behind the best. One that has been exact so far always stays."""
     least = min((candidate.differences for candidate in candidates), default=0)
@@ -66,27 +50,25 @@ def _shortlist(reading: Reading, candidates: list[Candidate], asked: Recipe | No
     for region, x in reading.source.sample:
         stored = reading.repaired(reading.stored(region))
         for trial in trials:
-            _compare(trial, reading.source, region, x, stored)
-    return [replace(trial, codes=0, scales=0, first=None) for trial in _survivors(trials, asked)]
+            trial.compare(reading.source, region, x, stored)
+    return [Candidate(trial.job, trial.origin, trial.notes) for trial in _survivors(trials, asked)]
 
 
 def _scan(
     reading: Reading, candidates: list[Candidate], asked: Recipe | None, advance: Advance
 ) -> tuple[list[Candidate], Error, list[str]]:
     """One pass over the tensor: the candidates that are left, the error, and values that cannot be used."""
-    error, bad_scales, bad_codes = Error(), 0, 0
+    error, unusable = Error(), Counter[str]()
     for region, x in reading.source.chunks():
         piece = reading.stored(region)
-        error += measure(x, reading.values(region, piece))
+        error += reading.error(region, x, piece)
         piece = reading.repaired(piece)
-        scales, codes = count_unusable(reading, region, x, piece)
-        bad_scales, bad_codes = bad_scales + scales, bad_codes + codes
+        unusable.update(count_unusable(reading, region, x, piece))
         for candidate in candidates:
-            _compare(candidate, reading.source, region, x, piece)
+            candidate.compare(reading.source, region, x, piece)
         candidates = _survivors(candidates, asked)
         advance(x.nbytes)
-    counts = {"NaN, infinite or negative scales": bad_scales, "NaN or infinite codes": bad_codes}
-    return candidates, error, [f"{what}: {count}" for what, count in counts.items() if count]
+    return candidates, error, [f"{what}: {count}" for what, count in unusable.items() if count]
 
 
 def _closest(candidates: list[Candidate]) -> list[Candidate]:
@@ -94,27 +76,13 @@ def _closest(candidates: list[Candidate]) -> list[Candidate]:
     return nearest(candidates, lambda c: (c.differences, c.origin, c.codes))
 
 
-def _global_fault(globals_: Globals, best: Candidate | None) -> str | None:
-    stored = globals_.stored
-    if not 0 < stored < np.inf:
-        return f"the global scale is {stored}"
-    if best is None or best.origin is not Origin.WRONG:
-        return None
-    source, recipe = globals_.source, best.job.recipe
-    g = float(source.trace(best.job)["g"]) if recipe.global_scale else 1.0
-    near = best.codes + best.scales <= source.tensor.size // NEAR
-    if not near or abs(float(globals_.stored_for(recipe)) / g - 1) <= TOLERANCE:
-        return None
-    found = "missing" if globals_.packed.global_scale is None else f"{stored:.6g}"
-    wanted = 1 / g if globals_.is_reciprocal(recipe) else g
-    return f"the global scale is {found}, but the codes were made with {wanted:.6g}"
-
-
-def _faults(reading: Reading, globals_: Globals, best: Candidate | None, unusable: list[str]) -> list[str]:
+def _faults(
+    reading: Reading, globals_: Globals | RowGlobals, best: Candidate | None, unusable: list[str]
+) -> list[str]:
     faults = ["nibbles are swapped"] if reading.swapped else []
     if reading.inverted:
         faults.append("the global scale is inverted: the layout needs its reciprocal")
-    if fault := _global_fault(globals_, best):
+    if fault := globals_.fault(best):
         faults.append(fault)
     if best is not None and not best.differences:
         return faults  # whatever is not finite, the recipe put there
@@ -149,11 +117,20 @@ def _finding(task: PackedTask, candidates: list[Candidate], error: Error, faults
     # How a recipe that does not fit would get its global scale says nothing about the tensor.
     notes = (*faults, *(best.notes if faults or verdict == MATCH else ()), *notes)
     return replace(
-        finding, recipes=_names(shown), codes=best.codes, scales=best.scales, first=best.first, notes=notes
+        finding,
+        recipes=_names(shown),
+        codes=best.codes,
+        scales=best.scales,
+        zero_points=best.zero_points if task.packed.zero_points else None,
+        rows=best.rows if task.packed.row_global_scale else None,
+        first=best.first,
+        notes=notes,
     )
 
 
-def _exact_test(reading: Reading, globals_: Globals, first: Shape | None) -> Callable[[Recipe], bool]:
+def _exact_test(
+    task: PackedTask, reading: Reading, globals_: Globals | RowGlobals, first: Shape | None
+) -> Callable[[Recipe], bool]:
     """Whether a recipe gives the whole stored tensor. Most fail at once, in the block of the code `first`."""
     source, small = reading.source, list(reading.source.sample)
     if first is not None:
@@ -164,11 +141,15 @@ def _exact_test(reading: Reading, globals_: Globals, first: Shape | None) -> Cal
     probes = [(uncompiled, region, x, reading.stored(region)) for region, x in small]
 
     def reproduces(recipe: Recipe) -> bool:
+        if not source.suits(recipe) or not gives_arrays(
+            recipe, task.packed, task.layout, task.original.dtype
+        ):
+            return False
         trials = [c for c in globals_.candidates([recipe]) if c.origin is not Origin.WRONG]
         whole = ((source, region, x, reading.stored(region)) for region, x in source.chunks())
         for probe in itertools.chain(probes, whole):
             for trial in trials:
-                _compare(trial, *probe)
+                trial.compare(*probe)
             if not (trials := [trial for trial in trials if not trial.differences]):
                 return False
         return True
@@ -178,17 +159,25 @@ def _exact_test(reading: Reading, globals_: Globals, first: Shape | None) -> Cal
 
 def audit_packed(task: PackedTask, advance: Advance) -> Finding:
     packed = task.packed
-    sources = [Chunked(tensor, packed.block, task.backend, task.chunk) for tensor in task.originals]
-    reading = best_reading(packed, sources)
-    fused = [Chunked(tensor, packed.block, limit=task.chunk) for tensor in task.fused]
-    globals_ = Globals(packed, reading.source, fused, reading.inverted)
-    recipes = recipes_to_try(packed, task.layout, task.asked)
+    recipes = recipes_to_try(packed, task.layout, task.original.dtype, task.asked)
+    sources = [
+        Chunked.for_recipes(tensor, packed.block, [packed.recipe, *recipes], task.backend, task.chunk)
+        for tensor in task.originals
+    ]
+    # Only our own layout says whether there was a transform.
+    possible = (r.transform for r in recipes if r.transform and task.layout != OWN_LAYOUT)
+    reading = best_reading(packed, sources, list(dict.fromkeys(possible)))
+    recipes = [recipe for recipe in recipes if recipe.transform == reading.transform or recipe == task.asked]
+    globals_: Globals | RowGlobals = RowGlobals(packed, reading.source)
+    if not packed.recipe.has_row_global:
+        fused = [Chunked(tensor, packed.block, limit=task.chunk) for tensor in task.fused]
+        globals_ = Globals(packed, reading.source, fused, reading.inverted)
     candidates = _shortlist(reading, globals_.candidates(recipes), task.asked)
     candidates, error, unusable = _scan(reading, candidates, task.asked, advance)
     faults = _faults(reading, globals_, next(iter(_closest(candidates)), None), unusable)
-    finding = _finding(task, candidates, error, faults)
+    finding = replace(_finding(task, candidates, error, faults), transform=reading.transform)
     if faults or not (closest := _closest(candidates)) or not closest[0].differences:
         return finding
-    reproduces = _exact_test(reading, globals_, closest[0].first)
+    reproduces = _exact_test(task, reading, globals_, closest[0].first)
     cause = name_change(recipes, [candidate.job.recipe for candidate in closest], reproduces)
     return replace(finding, notes=(cause, *finding.notes)) if cause else finding

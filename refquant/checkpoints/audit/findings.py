@@ -29,3 +29,6 @@ class Finding:
     first: Shape | None = None
     error: Error = field(default_factory=Error)
     notes: tuple[str, ...] = ()
+    zero_points: int | None = None  # how many differ, if it has any
+    rows: int | None = None  # how many have another g or A, if each has its own
+    transform: str | None = None  # the error is against the original after this

@@ -14,14 +14,14 @@ from ...files.reader import match_names, natural_order
 from ...files.safetensors import Slot
 from ...files.staging import check_output, staged_file
 from ...files.stored import Description, LazyQuantized, assign_keys, plan_file, read_contents
+from ...quantized import place_blocks
 from ...recipes import Recipe
 from ...registry import check_backend
-from ...tiling import place_block
 from ..layouts import quantized_keys
 from ..progress import Progress, ignore, run_all
 from .folders import check_folder, staged_model
 from .resume import finished, stage, write_staged
-from .shards import Conversion, Quantized, ShardTask, write_shard
+from .shards import Conversion, Quantized, ShardTask, refusing, write_shard
 
 Contents = Mapping[str, LazyQuantized | LazyTensor]
 
@@ -64,11 +64,12 @@ def _choose(source: Tensors, contents: Contents, settings: QuantizeOptions) -> d
         axes = max(axes, 2)
     names = set(match_names(contents, settings.include, source.path) if settings.include else contents)
     names -= set(match_names(contents, settings.exclude, source.path))
-    chosen = {
-        name: Description(recipe, t.shape, place_block(recipe.block, t.shape), has_amax=True)
-        for name, t in floats.items()
-        if name in names and len(t.shape) >= axes
-    }
+    chosen = {}
+    for name, tensor in floats.items():
+        if name in names and len(tensor.shape) >= axes:
+            with refusing(name):
+                block = place_blocks(recipe, tensor.shape)
+            chosen[name] = Description(recipe, tensor.shape, block, True, (tensor.dtype, tensor.dtype))
     if not chosen:
         raise InvalidValueError(
             f"nothing to quantize in {source.path}: {show(recipe.name)} needs a float32, bfloat16, float16 "

@@ -46,20 +46,30 @@ def finished(staged: StagedTask) -> list[Quantized] | None:
     """The results of an earlier run, if it wrote this very shard. Anything doubtful is simply done again."""
     try:
         record = json.loads(staged.record.read_bytes())
-        if record["seal"] != _proof(staged):
+        if record.get("format_version", 1) not in (1, 2) or record["seal"] != _proof(staged):
             return None
         return [
             Quantized(**row | {"shape": tuple(row["shape"]), "error": Error(**row["error"])})
             for row in record["tensors"]
         ]
-    except (OSError, ValueError, TypeError, KeyError, RecursionError):
+    except (OSError, ValueError, TypeError, KeyError, AttributeError, RecursionError):
         return None
+
+
+def _record(seal: list[object], rows: list[Quantized]) -> dict[str, object]:
+    """Version 2 counts the blocks that overflowed. Version 1, which has no number, serves where none did."""
+    tensors = [dataclasses.asdict(row) for row in rows]
+    if any(row.overflowed_blocks for row in rows):
+        return {"format_version": 2, "seal": seal, "tensors": tensors}
+    for fields in tensors:
+        del fields["overflowed_blocks"]
+    return {"seal": seal, "tensors": tensors}
 
 
 def write_staged(staged: StagedTask, *, advance: Advance) -> list[Quantized]:
     staged.record.unlink(missing_ok=True)
     rows = write_shard(staged.task, advance=advance)
-    record = {"seal": _proof(staged), "tensors": [dataclasses.asdict(row) for row in rows]}
+    record = _record(_proof(staged), rows)
     with staged_file(staged.record, force=True) as file:
         file.write(json.dumps(record).encode())
     return rows

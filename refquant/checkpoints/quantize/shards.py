@@ -1,21 +1,27 @@
 """The task of `quantize`: writing one output file from tensors that stay in theirs."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
 
-from ...files.lazy import LazyTensor
+from ...errors import InvalidValueError, show
+from ...files.lazy import LazyTensor, extents
 from ...files.safetensors import FilePlan
 from ...files.staging import staged_file
 from ...files.stored import Description
-from ...floats import Array
+from ...floats import Array, widen
+from ...options import check_finite
 from ...recipes import Recipe
-from ...tiling import Shape, blocks_of
-from ..chunked import Chunked, packed_region
+from ...reference.trace import Trace
+from ...tiling import Region, Shape, blocks_of, regions
+from ..chunked import Chunked, Piece, packed_region, rows_of
 from ..measure import Error, measure, sample
 from ..progress import Advance
+from ..statistics import transformed
 
 # Up to this many elements, a tensor's error is measured on all of them. Measuring takes several times as long
 # as quantizing, so larger tensors are sampled.
@@ -34,6 +40,7 @@ class Quantized:
     error: Error
     sampled: bool
     nan_blocks: int
+    overflowed_blocks: int = 0  # their 16-bit scale or zero point is infinite (§3.14)
 
 
 @dataclass(frozen=True)
@@ -62,34 +69,66 @@ class ShardTask:
         return [conversion.tensor for conversion in self.conversions] + list(self.copies.values())
 
 
+@contextmanager
+def refusing(name: str) -> Iterator[None]:
+    """Say which tensor the recipe cannot take, and how to do without it."""
+    try:
+        yield
+    except InvalidValueError as error:
+        raise InvalidValueError(f"tensor {show(name)}: {error}; --exclude would copy it unchanged") from None
+
+
 def _count_nan(scales: Array, recipe: Recipe) -> int:
-    fmt = recipe.narrow_scale
-    return int(np.count_nonzero(np.isnan(scales) if fmt is None else scales == fmt.nan_code))
+    if (fmt := recipe.narrow_scale) is None:
+        return int(np.count_nonzero(np.isnan(widen(scales))))
+    return int(np.count_nonzero(scales == fmt.nan_code)) if recipe.marks_not_finite else 0
+
+
+def _count_overflowed(piece: Piece, blocks: Region) -> int:
+    narrow = [a[blocks] for a in (piece.scales, piece.zero_points) if a is not None and a.itemsize == 2]
+    return int(np.count_nonzero(np.any([np.isinf(widen(array)) for array in narrow], axis=0)))
+
+
+def _write_piece(
+    task: ShardTask, conversion: Conversion, file: BinaryIO, region: Region, piece: Piece
+) -> None:
+    recipe, blocks = conversion.description.recipe, blocks_of(region, conversion.description.block)
+    rows = rows_of(region) if recipe.has_row_global else ()
+    places = {"data": packed_region(region, recipe.element.bits), "scales": blocks, "zero_points": blocks}
+    for part, key in conversion.keys.items():
+        task.plan.write(file, key, places.get(part, rows), getattr(piece, part))
+
+
+def _write_empty(task: ShardTask, conversion: Conversion, file: BinaryIO) -> None:
+    """A tensor with no elements has no chunks, but has the g of an A of 0, perhaps for each row."""
+    run = Trace(conversion.description.recipe, np.empty(0, conversion.tensor.dtype), A=np.float32(0))
+    for part, stage in (("global_scale", "g"), ("amax", "A")):
+        if (key := conversion.keys.get(part)) is not None:
+            for region in regions(task.plan.slots[key].shape):
+                task.plan.write(file, key, region, np.full(extents(region), run[stage]))
 
 
 def _convert(task: ShardTask, conversion: Conversion, file: BinaryIO, advance: Advance) -> Quantized:
-    tensor, keys, recipe = conversion.tensor, conversion.keys, conversion.description.recipe
-    source = Chunked(tensor, conversion.description.block, task.backend, task.chunk)
+    name, tensor, recipe = conversion.name, conversion.tensor, conversion.description.recipe
+    source = Chunked.for_recipes(tensor, conversion.description.block, [recipe], task.backend, task.chunk)
     job = source.job(recipe)
     sampled = not task.exact_error and tensor.size > MEASURED_WHOLE
-    error, nan_blocks = Error(), 0
-    piece = None
+    error, nan_blocks, overflowed = Error(), 0, 0
     for region, x in source.chunks():
         piece = source.quantize(job, region, x)
-        task.plan.write(file, keys["data"], packed_region(region, recipe.element.bits), piece.data)
-        task.plan.write(file, keys["scales"], blocks_of(region, source.block), piece.scales)
+        with refusing(name):
+            check_finite(x, recipe, piece.scales)
+        _write_piece(task, conversion, file, region, piece)
         nan_blocks += _count_nan(piece.scales[source.first_seen(region)], recipe)
+        overflowed += _count_overflowed(piece, source.first_seen(region))
         q = source.as_tensor(recipe, region, piece)
         measured, q = sample(x, q) if sampled else (x, q)
-        error += measure(measured, source.values(q))
+        error += measure(transformed(measured, recipe.transform), source.values(q))
         advance(x.nbytes)
-    if recipe.global_scale:
-        g, amax = (piece.global_scale, piece.amax) if piece else (source.trace(job)["g"], job.amax)
-        task.plan.write(file, keys["global_scale"], (), np.asarray(g))
-        task.plan.write(file, keys["amax"], (), np.asarray(amax))
-    after = sum(task.plan.slots[key].nbytes for key in keys.values())
-    name, dtype = conversion.name, str(tensor.dtype)
-    return Quantized(name, tensor.shape, dtype, tensor.nbytes, after, error, sampled, nan_blocks)
+    if not tensor.size:
+        _write_empty(task, conversion, file)
+    sizes = tensor.nbytes, sum(task.plan.slots[key].nbytes for key in conversion.keys.values())
+    return Quantized(name, tensor.shape, str(tensor.dtype), *sizes, error, sampled, nan_blocks, overflowed)
 
 
 def write_shard(task: ShardTask, *, advance: Advance) -> list[Quantized]:
