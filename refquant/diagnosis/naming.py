@@ -13,8 +13,10 @@ from .variations import describe, relatives, variations
 
 _Item = TypeVar("_Item")
 
-# A stored tensor states its element format, so that is not in question.
-_STORED_FIELDS = tuple(field for field in get_operation("quantize").scheme_fields if field != "element")
+# A stored tensor states its formats, so those are not in question.
+_STORED_FIELDS = tuple(
+    field for field in get_operation("quantize").scheme_fields if field not in ("element", "scale_format")
+)
 _MAX_ALIKE = 3
 
 
@@ -53,14 +55,17 @@ def nearest(items: Iterable[_Item], distance: Callable[[_Item], Any]) -> list[_I
 
 
 def name_change(
-    fitting: Sequence[Recipe], closest: Sequence[Recipe], reproduces: Callable[[Recipe], bool]
+    fitting: Sequence[Recipe],
+    closest: Sequence[Recipe],
+    reproduces: Callable[[Recipe], bool],
+    also: tuple[str, ...] = (),
 ) -> str | None:
     """For data that no known recipe gives: one that gives every bit of it after one change, in words.
 
-    The plain recipes among `fitting` are tried first, and then the `closest`.
+    The plain recipes among `fitting` are tried first, and then the `closest`. `also`: more fields to change.
     """
     for recipe in dict.fromkeys([*(recipe for recipe in fitting if not recipe.library), *closest]):
-        others = other_schemes(recipe, _STORED_FIELDS, listed=False)
+        others = other_schemes(recipe, (*_STORED_FIELDS, *also), listed=False)
         if found := [words for words, other in others if isinstance(other, Recipe) and reproduces(other)]:
             return f"{recipe.name} gives it with one change: {', or '.join(found[:_MAX_ALIKE])}"
     return None

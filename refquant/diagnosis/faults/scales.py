@@ -12,8 +12,9 @@ from ...floats import Array, bits_of
 from ...recipes.expressions import Call, Constant, Symbol, exact_divisor, parse, unparse, walk
 from ...reference.blocks import evaluate
 from ...reference.trace import Trace
+from ..rewrites import replaced
 from ..sample import RESULT, Fault
-from ..variations import describe, replaced
+from ..variations import describe
 from .casts import factor_range
 from .measuring import Measurements, commonest, number, simplest
 

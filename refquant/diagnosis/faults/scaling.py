@@ -13,8 +13,9 @@ from ...recipes.expressions import Call, Constant, Tree, exact_divisor, parse, u
 from ...reference.blocks import evaluate
 from ...reference.casts import decode, encode
 from ...reference.trace import Hook, Trace
+from ..rewrites import guarded, unguarded
 from ..sample import Fault, Stage
-from ..variations import EXPRESSION_WORDS, guarded, unguarded
+from ..variations import EXPRESSION_WORDS
 from .precision import (
     SMALLEST_NORMAL,
     flushed,
