@@ -19,7 +19,7 @@ from ..reference.tensors import recipe_amax, whole_runs
 from ..tiling import Region, Shape, blocks_of, place_block, regions, scale_shape, without_ones
 from .naming import known_recipes, name_change, nearest
 
-_CORNER = 2**12  # elements
+_CORNER, _PIECE = 2**12, 2**15  # elements
 
 
 @dataclass(frozen=True)
@@ -101,6 +101,7 @@ class _Data:
         zero_points = stored["zero_points"]
         self.zero_points = None if zero_points is None else _Given(zero_points, "zero_points")
         self._amaxes: dict[object, Any] = {}
+        self._telling: dict[Shape, list[Region]] = {}
 
     def _takes_amax(self, recipe: Recipe) -> bool:
         """A caller's one A is the tensor's, and several are the rows'."""
@@ -140,12 +141,10 @@ class _Data:
             self._amaxes[key] = recipe_amax(to_host(self.x), recipe) if given is None else given
         return self._amaxes[key]
 
-    def misses(
-        self, recipe: Recipe, backend: str = "numpy", limit: int | None = None
-    ) -> tuple[int, int, int]:
-        """The codes, scales and zero points that differ, in a corner of whole blocks of about `limit`."""
+    def misses(self, recipe: Recipe, backend: str = "numpy", part: Region = ()) -> tuple[int, int, int]:
+        """The codes, the scales and the zero points that differ: in all, or in a part of whole blocks."""
         x, block = self.x, place_block(recipe.block, self.x.shape, self.axis)
-        part = next(regions(x.shape, whole_runs(recipe, block), limit or x.size))
+        part = part or tuple(slice(0, length) for length in x.shape)
         amax = of_rows(self._amax_for(recipe), part)
         q = quantize(x[part], recipe, axis=self.axis, amax=amax, backend=backend).to_host()
         blocks = scale_shape(x.shape, block), blocks_of(part, block)
@@ -154,6 +153,19 @@ class _Data:
             zero_points = self.zero_points.misses(q.zero_points, _zero_point_format(recipe), *blocks)
         codes = self.codes.misses(q.codes, recipe.element, x.shape, part)
         return codes, self.scales.misses(q.scales, recipe.narrow_scale, *blocks), zero_points
+
+    def is_from(self, recipe: Recipe) -> bool:
+        """Whether a recipe gives every bit. A corner rules out most, and what ruled out one, many more."""
+        shape = self.x.shape
+        unit = whole_runs(recipe, place_block(recipe.block, shape, self.axis))
+        telling = self._telling.setdefault(unit, [next(regions(shape, unit, _CORNER))])
+        if any(any(self.misses(recipe, part=part)) for part in telling):
+            return False
+        for part in regions(shape, unit, _PIECE):
+            if any(self.misses(recipe, part=part)):
+                telling.append(part)
+                return False
+        return True
 
     def check_shapes(self) -> None:
         codes, scales = self.codes.array, self.scales.array
@@ -201,12 +213,8 @@ def identify(
         raise data.fits_nothing()
     counts = {recipe: data.misses(recipe, backend) for recipe in fitting}
     totals = {recipe: sum(each) for recipe, each in counts.items()}
-
-    def reproduces(recipe: Recipe) -> bool:  # a corner rules out nearly every change, at a small cost
-        return not any(data.misses(recipe, limit=_CORNER)) and not any(data.misses(recipe))
-
     closest = nearest(fitting, totals.get)
-    cause = name_change(fitting, closest, reproduces, ("scale_format",)) if totals[closest[0]] else None
+    cause = name_change(fitting, closest, data.is_from, ("scale_format",)) if totals[closest[0]] else None
     matches = []
     for recipe, total in totals.items():
         rank = 1 + sum(other < total for other in totals.values())

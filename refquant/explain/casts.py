@@ -11,6 +11,7 @@ from ..floats import Array, bits_of, widen
 from ..formats import NEAREST_ROUNDINGS, Cast, Format
 from ..reference.casts import code_value, encode, round_magnitude
 from ..reference.flags import FLAG_NAMES
+from .values import Value
 
 _TIES = {
     "ties_even": "the even code",
@@ -51,6 +52,11 @@ def code_text(code: Any, fmt: Format) -> str:
     return f"{code:0{-(-fmt.bits // 4)}X}"
 
 
+def input_step(value: Value) -> Line:
+    how = "given as bits" if value.is_bits else f"the number {value.text} as {value.x.dtype.name}"
+    return Line("", "x", f"{with_bits(value.x)}, {how}")
+
+
 def flag_steps(flags: Array, clause: str) -> list[Line]:
     names = [name for bit, name in FLAG_NAMES.items() if flags[0] & bit]
     return [Line(clause, "flags", ", ".join(names))] if names else []
@@ -73,6 +79,8 @@ def _decision(f: Fraction, rounding: str, negative: bool) -> str:
         if f == Fraction(1, 2):
             return f"a tie, and {rounding} takes {_TIES[rounding]}"
         return f"{'above' if 2 * f > 1 else 'below'} the midpoint, so the nearer one"
+    if rounding == "to_odd":
+        return "inexact, so to_odd takes the odd code"
     return f"{rounding}, for a {'negative' if negative else 'positive'} value"
 
 
@@ -91,6 +99,8 @@ def _overflow(what: str, result: float, cast: Cast) -> Line:
         outcome = "gives NaN, as the cast does not saturate and the format has no infinity"
     elif cast.format.nan_code is None:
         outcome = f"gives the limit, {number(result)}, as the format has neither infinity nor NaN"
+    elif cast.rounding == "to_odd":
+        outcome = f"gives the limit, {number(result)}, as its code is odd and to_odd keeps to that"
     else:
         outcome = f"gives the limit, {number(result)}, as {cast.rounding} rounds this sign toward zero"
     return Line("§2.3", "decision", f"{what} {outcome}")
@@ -104,8 +114,12 @@ def _special(value: float, result: float, cast: Cast) -> Line | None:
             return Line(
                 "§2.5", "decision", f"the format has no NaN, and --nan {cast.nan} gives {number(result)}"
             )
+        if fmt.specials == "p3109":
+            return Line("§2.5", "decision", "any NaN gives P3109's one NaN, which has no sign")
         kept = "keeps its sign and " if fmt.has_negative_zero else ""
         return Line("§2.5", "decision", f"a NaN {kept}loses its payload")
+    if fmt.table:
+        return None
     if not fmt.signed and value < 0:
         return Line(
             "§2.6", "decision", f"the format has no sign, and a negative value gives {number(result)}"
@@ -139,6 +153,38 @@ def _rounding(x: Array, result: float, cast: Cast, name: str) -> Iterator[Line]:
         yield _overflow("overflow", result, cast)
 
 
+def _look_up(x: Array, cast: Cast, name: str) -> Iterator[Line]:
+    """The thresholds on either side of a value, and the entry between them (§2.8)."""
+    fmt, code = cast.format, int(encode(x, cast)[0])
+
+    def threshold(lower: int) -> str:
+        pair = " and ".join(number(np.float32(value)) for value in fmt.table[lower : lower + 2])
+        return f"{with_bits(np.float32(fmt.thresholds[lower]))}, between {pair}"
+
+    last = code == len(fmt.thresholds)
+    if code:
+        yield Line("§2.8", "threshold", f"{name} is above {threshold(code - 1)}")
+    is_tie = not last and x[0] == fmt.thresholds[code]
+    if not last:
+        yield Line("§2.8", "threshold", f"{name} is {'on' if is_tie else 'below'} {threshold(code)}")
+    below = f"{code} of the {len(fmt.thresholds)} thresholds {'lies' if code == 1 else 'lie'} below it"
+    entry = number(np.float32(fmt.table[code]))
+    yield Line("§2.8", "decision", f"{'a tie goes down, so ' * bool(is_tie)}{below}: {entry}")
+
+
+def whole_steps(y: Array, rounded: Array, cast: Cast) -> Line:
+    """Why y, which is no NaN, is `rounded` to that whole number of an integer format's steps (§3.15)."""
+    fmt = cast.format
+    steps = abs(float(y[0])) * 2.0**fmt.bias
+    if steps >= 2**fmt.bits:
+        return Line(
+            "§3.15", "rounded", f"y is beyond the limit whatever z is, so {number(rounded)} stands for it"
+        )
+    f = Fraction(steps) % 1
+    decision = _decision(f, cast.rounding, bool(y[0] < 0)).replace(" code", " number of steps")
+    return Line("§3.15", "rounded", f"y alone, with no limit; {_fraction(f)}; {decision}: {number(rounded)}")
+
+
 def _sign(result: float, fmt: Format) -> Iterator[Line]:
     """What becomes of a negative value's sign."""
     if result == 0:
@@ -157,6 +203,8 @@ def cast_steps(x: Array, cast: Cast, name: str, *, with_sign: bool = True) -> It
     result = code_value(int(encode(x, cast)[0]), cast.format)
     if special := _special(float(x[0]), result, cast):
         yield special
+    elif cast.format.table:
+        yield from _look_up(x, cast, name)
     else:
         yield from _rounding(x, result, cast, name)
     if with_sign and cast.format.signed and np.signbit(x[0]) and not np.isnan(x[0]):

@@ -2,34 +2,26 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
 from ..arrays import as_float_dtype
 from ..errors import InvalidValueError, refuse_options, show
-from ..floats import FLOAT32, FLT_MAX, Array, require_ieee_arithmetic, widen
+from ..floats import FLOAT32, require_ieee_arithmetic, widen
 from ..formats import Cast, Format
-from ..options import check_job
+from ..options import check_finite, check_job
 from ..quantized import Job
 from ..recipes import Recipe, get_scheme
-from ..recipes.catalog import RecipeLike, plain_recipes
-from ..recipes.checks import NOTES
-from ..recipes.expressions import Call, Constant, Tree, parse, symbols, unparse
-from ..reference import casts
-from ..reference.blocks import evaluate, magnitudes
-from ..reference.flags import cast_flags, element_flags
+from ..recipes.catalog import RecipeLike
+from ..reference.flags import cast_flags
 from ..reference.trace import Trace
+from ..reference.transform import transform
 from ..vectors.operations import operations_of, with_cast
-from .casts import Line, cast_steps, code_text, flag_steps, number, with_bits
+from .blocks import Block
+from .casts import Line, cast_steps, code_text, flag_steps, input_step, with_bits
 from .values import Value, read_value, read_values
 
 Section = tuple[str, list[Line]]
-
-
-def _input_step(value: Value) -> Line:
-    how = "given as bits" if value.is_bits else f"the number {value.text} as {value.x.dtype.name}"
-    return Line("", "x", f"{with_bits(value.x)}, {how}")
 
 
 def _cast_sections(cast: Cast, values: Sequence[Value]) -> Iterator[Section]:
@@ -40,165 +32,58 @@ def _cast_sections(cast: Cast, values: Sequence[Value]) -> Iterator[Section]:
                 "pass --nan zero or --nan max to give it a code"
             )
         run = Trace(cast, value.x)
-        steps = [_input_step(value), *cast_steps(value.x, cast, "x")]
+        steps = [input_step(value), *cast_steps(value.x, cast, "x")]
         steps.append(Line("", "code", code_text(run["codes"][0], cast.format)))
-        steps.append(Line("§1.6", "decodes to", with_bits(run["values"])))
+        steps.append(Line("§1.9" if cast.format.table else "§1.6", "decodes to", with_bits(run["values"])))
         yield f"Lane {lane}", steps + flag_steps(cast_flags(value.x, cast), "§6.1")
 
 
-def _own_clause(recipe: Recipe) -> str:
-    """The clause of the plain recipe that has this arithmetic, or else that of the general recipe."""
-    aside = {name: getattr(recipe, name) for name in (*NOTES, "block")}
-    if not any(plain.replace(**aside) == recipe for plain in plain_recipes().values()):
-        return "§3.10"
-    if recipe.narrow_scale is None:
-        return "§3.8"
-    if recipe.global_scale:
-        return "§3.7"
-    return "§3.5" if recipe.scale_rounding == "toward_zero" else "§3.6"
-
-
-def _operations(tree: Tree) -> list[Call]:
-    """The operations of an expression in the order that they are done, each once."""
-    if not isinstance(tree, Call):
-        return []
-    if tree.function == "exact":
-        return [tree]
-    return list(dict.fromkeys([*(call for part in tree.arguments for call in _operations(part)), tree]))
-
-
-class _Block:
-    """One block on its way through a recipe (§3.10)."""
-
-    def __init__(self, job: Job, values: Sequence[Value]) -> None:
-        self.job, self.recipe, self.values = job, job.recipe, values
-        raw = np.concatenate([value.x for value in values])
-        self.run, self.clause = (
-            Trace(job.recipe, raw, A=job.amax, g=job.global_scale),
-            _own_clause(job.recipe),
-        )
-        self.x, self.a, self.scale, self.S = (self.run[stage] for stage in ("x", "a", "scale", "S"))
-        self.steps = self.run.steps
-
-    def _value(self, tree: Tree, known: dict[str, Array]) -> Any:
-        with np.errstate(all="ignore"):
-            return evaluate(tree, self.steps.symbols | known, self.steps.dtype)
-
-    def _operation(self, call: Call, known: dict[str, Array], name: str, clause: str) -> Line:
-        result = self._value(call, known)
-        if call.function == "exact":
-            return Line(clause, name, f"{unparse(call)} = {number(result)}, not rounded")
-        text = f"{unparse(call)} = {with_bits(result)}"
-        if call.function == "nonzero" and self._value(call.arguments[0], known) == 0:
-            text += f", as {unparse(call.arguments[0])} is 0"
-            clause = "§3.4" if call.arguments[1] == Constant(math.inf) else clause
-        return Line(clause, name, text)
-
-    def _expression(
-        self, name: str, expression: str, only: str = "", clause: str = "", **known: Array
-    ) -> list[Line]:
-        """Each operation of an expression, or those that depend on the symbol `only`. The last is `name`."""
-        tree, clause = parse(expression), clause or self.clause
-        calls = [call for call in _operations(tree) if not only or only in symbols(call)]
-        if not calls:
-            return [Line(clause, name, f"{unparse(tree)} = {with_bits(self._value(tree, known))}")]
-        return [self._operation(call, known, name if call == tree else "", clause) for call in calls]
-
-    def tensor(self) -> list[Line]:
-        """How A and g come about: step 1, or the caller's (§3.11)."""
-        recipe, job, steps = self.recipe, self.job, self.steps
-        assert recipe.global_scale
-        if job.global_scale is not None:
-            implied = (
-                self._expression("A", recipe.amax_from_global, clause="§3.11")
-                if recipe.amax_from_global
-                else []
-            )
-            return [Line("§3.11", "g", f"{with_bits(steps.g)}, as given"), *implied]
-        if job.amax is None:
-            origin = "the largest finite magnitude, taking this block as the whole tensor"
-            found = [Line("§3.3", "A", f"{with_bits(self.run['A'])}, {origin}")]
-        else:
-            found = [Line("§3.11", "A", f"{with_bits(self.run['A'])}, as given")]
-        if steps.value(recipe.global_scale) == steps.g:
-            return found + self._expression("g", recipe.global_scale)
-        fallback = Line("§3.10", "g", f"{with_bits(steps.g)}, in place of 0, infinity or NaN")
-        return [*found, *self._expression("", recipe.global_scale), fallback]
-
-    def _scale_rounding(self) -> Iterator[Line]:
-        """How a finite block's amax becomes its scale: steps 2 to 4."""
-        recipe, t = self.recipe, self.run["t"]
-        if self.a[0] == 0:
-            yield Line("§3.4", "", "a block of zeros gets no special treatment")
-        yield from self._expression("t", recipe.candidates[0], a=self.a)
-        if np.isnan(self.steps.value(recipe.candidates[0], a=self.a)).any():
-            yield Line("§3.10", "t", "0, in place of NaN")
-        if recipe.scale_cast is None:
-            limited = ", limited to the largest float32" if t[0] > FLT_MAX else ""
-            yield Line("§3.10", "decision", f"a float32 scale is t itself{limited}")
-            return
-        yield from cast_steps(t, recipe.scale_cast, "t")
-        if casts.encode(t, recipe.scale_cast)[0] != self.scale[0]:
-            yield Line("§3.10", "decision", f"the recipe replaces a zero scale with {number(self.S)}")
-
-    def block(self) -> list[Line]:
-        """The block's amax and scale (steps 2 to 5), and the part of step 6 that all elements share."""
-        recipe, fmt, lane = self.recipe, self.recipe.narrow_scale, magnitudes(self.x).argmax()
-        found = [Line("§3.2", "a", f"{with_bits(self.a)}, the largest magnitude, in lane {lane}")]
-        if np.isfinite(self.a[0]):
-            found += self._scale_rounding()
-        else:
-            found.append(Line("§3.3", "decision", "a block with a NaN or an infinity gets the NaN scale"))
-        stored = f"{self.scale.view(np.uint32)[0]:08X}" if fmt is None else code_text(self.scale[0], fmt)
-        power = f" = 2^{int(self.scale[0]) + fmt.emin}" if fmt and not fmt.has_zero and self.S[0] > 0 else ""
-        found += [Line("", "scale", stored), Line("§1.6" if fmt else "", "S", with_bits(self.S) + power)]
-        if np.isnan(self.S[0]):
-            return found
-        shared = (call for call in _operations(parse(recipe.element_input)) if "x" not in symbols(call))
-        return found + [self._operation(call, {"S": self.S}, "", self.clause) for call in shared]
-
-    def _element_rounding(self, x: Array, y: Array, code: Array) -> Iterator[Line]:
-        """How one element becomes its code: steps 6 and 7."""
-        recipe, cast = self.recipe, self.recipe.element_cast
-        if np.isnan(self.S[0]):
-            yield Line("§3.3", "decision", "every code of a block with the NaN scale is zero")
-            return
-        yield from self._expression("y", recipe.element_input, "x", x=x, S=self.S)
-        if np.isnan(y[0]):
-            yield Line("§3.10", "decision", "where y is NaN, the code is zero")
-            return
-        by_recipe = recipe.zero_sign != "keep" and int(code[0]) & ~cast.format.sign_bit == 0
-        yield from cast_steps(y, cast, "y", with_sign=not by_recipe)
-        if by_recipe:
-            sign = "negative" if code[0] else "positive"
-            yield Line("§3.10", "sign", f"with zero_sign = {recipe.zero_sign}, this zero is {sign}")
-
-    def lane(self, lane: int) -> list[Line]:
-        recipe, value = self.recipe, self.values[lane]
-        x, y, code, decoded = (self.run[stage][lane : lane + 1] for stage in ("x", "y", "codes", "values"))
-        found = [_input_step(value)]
-        if value.x.itemsize == 8:
-            found.append(Line("§3.1", "x", f"{with_bits(x)}, rounded to float32"))
-        found += [*self._element_rounding(x, y, code), Line("", "code", code_text(code[0], recipe.element))]
-        q, formula = casts.decode(code, recipe.element), unparse(parse(recipe.decode))
-        found.append(Line("§3.9", "decodes to", f"{formula} = {with_bits(decoded)}, with q = {number(q)}"))
-        return found + flag_steps(element_flags(y, recipe.element_cast), "§6.2")
+def _transform(recipe: Recipe, run: Trace) -> list[Line]:
+    """What each lane holds after the transform (§3.18)."""
+    assert recipe.transform
+    size, halvings = len(recipe.transform), len(recipe.transform).bit_length() - 1
+    factor = f", times {with_bits(np.sqrt(np.float32(0.5)))}" * (halvings % 2)
+    formula = f"the exact sum of x[i] * s[i] * (-1)^popcount(i AND j), over {2 ** (halvings // 2)}{factor}"
+    found = [
+        Line("§3.18", "s", f"{recipe.transform}, for each run of {size}"),
+        Line("§3.18", "x'[j]", formula),
+    ]
+    for lane, (wide, x) in enumerate(
+        zip(transform(run["raw"], recipe.transform, FLOAT32), run["x"], strict=True)
+    ):
+        text = with_bits(x) + ", as its run has a NaN or an infinity" * bool(np.isnan(x))
+        by_w = f"{with_bits(wide)}, which w rounds to " * bool(wide != x and not np.isnan(x))
+        found.append(Line("§3.18", f"x'[{lane}]", by_w + text))
+    return found
 
 
 def _recipe_sections(job: Job, values: Sequence[Value]) -> Iterator[Section]:
-    block, element = _Block(job, values), job.recipe.element
-    constants = f"Q = {number(element.max)} and P = {number(2.0**element.emax)} for {element.name} elements"
-    if job.recipe.global_scale:
-        yield "Tensor", block.tensor()
-    yield "Block", [Line("§1.5" if element.is_integer else "§1.1", "", constants), *block.block()]
-    for lane in range(len(values)):
-        yield f"Lane {lane}", block.lane(lane)
+    """One block, or as many as a run of the recipe's transform takes."""
+    recipe, size, raw = job.recipe, job.block[0], np.concatenate([value.x for value in values])
+    check_finite(raw, recipe)
+    whole = Trace(recipe, raw, A=job.amax, g=job.global_scale)
+    if recipe.transform:
+        yield "Transform", _transform(recipe, whole)
+    for start in range(0, len(values), size):
+        lanes = slice(start, start + size)
+        run = Trace(recipe, raw[lanes], x=whole["x"][lanes], A=whole["A"], g=job.global_scale)
+        block = Block(run, values[lanes], start)
+        if recipe.global_scale and not start:
+            yield "Row" if recipe.has_row_global else "Tensor", block.tensor(job, len(values) > size)
+        yield f"Block {start // size}" if len(values) > size else "Block", block.shared()
+        for lane in range(len(block.values)):
+            yield f"Lane {start + lane}", block.lane(lane)
 
 
 def _job(recipe: Recipe, count: int, amax: str | None, global_scale: str | None) -> Job:
     size = math.prod(recipe.block) if recipe.block and -1 not in recipe.block else count
-    if count > size:
+    if count > math.lcm(size, len(recipe.transform or "+")):
         raise InvalidValueError(f"a block of {show(recipe.name)} holds {size} values, not {count}")
+    if recipe.transform and count % len(recipe.transform):
+        raise InvalidValueError(
+            f"the transform of {show(recipe.name)} takes runs of {len(recipe.transform)} values, "
+            f"so it cannot take {count}"
+        )
     given = {"amax": amax, "global_scale": global_scale}
     numbers = {name: read_value(text, FLOAT32).x.item() for name, text in given.items() if text is not None}
     if numbers and not recipe.global_scale:
@@ -207,7 +92,11 @@ def _job(recipe: Recipe, count: int, amax: str | None, global_scale: str | None)
             {"--amax": amax, "--global-scale": global_scale},
         )
     return check_job(
-        (count,), recipe, block=count, amax=numbers.get("amax"), global_scale=numbers.get("global_scale")
+        (count,),
+        recipe,
+        block=min(count, size),
+        amax=numbers.get("amax"),
+        global_scale=numbers.get("global_scale"),
     )
 
 
