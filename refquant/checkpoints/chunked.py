@@ -20,7 +20,7 @@ from ..recipes.checks import STATISTICS
 from ..recipes.expressions import names_in
 from ..reference.blocks import block_amax, row_amax
 from ..reference.trace import Trace
-from ..tiling import Region, Shape, blocks_of, pieces, regions
+from ..tiling import Region, Shape, blocks_of, regions
 from .statistics import along_rows, block_statistics, chunk_amax, transformed
 
 # Elements in the sample on which an audit tries mistakes and recipes first.
@@ -134,11 +134,10 @@ class Chunked:
         """A for some rows. Only the last answer is kept, as the regions of a row follow each other."""
         if self._measured.get(("rows", signs), [None])[0] != rows:
             amax = np.zeros((*extents(rows), 1), np.float32)
-            limit = max(self.limit // 16, amax.size * self.run)
-            unit = (*extents(rows), self.run)
+            shape, unit = ((*extents(rows), n) for n in (self.tensor.shape[-1], self.run))
             with self.tensor.reading() as read:
-                for part in pieces((*rows, slice(0, self.tensor.shape[-1])), limit, unit):
-                    amax = np.maximum(amax, row_amax(widen(transformed(read(part), signs))))
+                for *_, columns in regions(shape, unit, self.limit // 16):
+                    amax = np.maximum(amax, row_amax(widen(transformed(read((*rows, columns)), signs))))
             self._measured["rows", signs] = rows, amax
         return self._measured["rows", signs][1]  # type: ignore[no-any-return]
 

@@ -61,7 +61,7 @@ def test_one_flipped_code(found, name):
 @pytest.mark.parametrize("name", FEATURES)
 def test_one_flipped_scale(found, name):
     q = quantized(name)
-    q.scales.view(bits(q.scales).dtype)[7, 0] ^= {1: 1, 2: 1 << 6, 4: 1 << 22}[q.scales.itemsize]
+    q.scales.view(bits(q.scales).dtype)[7, 0] ^= {1: 2, 2: 1 << 6, 4: 1 << 22}[q.scales.itemsize]
     result = found(q)
     assert (result.verdict, result.codes, result.scales) == ("damaged", 0, 1)
     assert result.notes == ("isolated values that no rounding gives",)
@@ -120,7 +120,7 @@ def test_rows_that_were_calibrated(found, part, note):
     q = quantized(ROWS, **{part: getattr(quantized(ROWS), part) * np.linspace(0.5, 2, 12)[:, None]})
     result = found(q)
     assert (result.verdict, result.notes) == ("match", (f"global scales {note}",))
-    q.global_scale[5] *= 4
+    q.global_scale[5] /= 4
     assert found(q).verdict == "damaged"
 
 

@@ -181,7 +181,7 @@ def test_a_nan_that_no_scale_can_mark_stops_the_run_and_keeps_its_shards(tmp_pat
     save_file({"a": x}, model / "1.safetensors")
     x[1, 30] = np.nan
     save_file({"b": x}, model / "2.safetensors")
-    with pytest.raises(rq.RefquantError, match="tensor 'b': the input holds a NaN .*--exclude"):
+    with pytest.raises(rq.RefquantError, match=r"tensor 'b': the input holds a NaN .*--exclude"):
         run(model, tmp_path / "out", recipe, chunk=chunk)
     assert not (tmp_path / "out").exists()
     assert run(model, tmp_path / "out", recipe, exclude=["b"]).resumed == 1

@@ -195,7 +195,7 @@ def test_a_zero_point_outside_its_format(path):
     q = rq.quantize(X, "uint4_g128")
     q.zero_points[1, 2] = 16
     rq.save(path, {"w": q})
-    with pytest.raises(rq.RefquantError, match="tensor 'w': zero_points of uint4 .*16"):
+    with pytest.raises(rq.RefquantError, match=r"tensor 'w': zero_points of uint4 .*16"):
         rq.load(path)
 
 
