@@ -47,6 +47,7 @@ def test_the_bits_name_the_recipe_whatever_the_file_says(found):
 
 
 @pytest.mark.parametrize("name", FEATURES)
+@pytest.mark.matrix(short=lambda name: name in MIXES)
 def test_one_flipped_code(found, name):
     q = quantized(name)
     width = q.recipe.element.bits
@@ -59,6 +60,7 @@ def test_one_flipped_code(found, name):
 
 
 @pytest.mark.parametrize("name", FEATURES)
+@pytest.mark.matrix(short=lambda name: name in MIXES)
 def test_one_flipped_scale(found, name):
     q = quantized(name)
     q.scales.view(bits(q.scales).dtype)[7, 0] ^= {1: 2, 2: 1 << 6, 4: 1 << 22}[q.scales.itemsize]
@@ -169,7 +171,7 @@ def test_another_recipe_than_the_one_asked_for(found, made, asked, counted):
 
 
 @pytest.mark.parametrize("name", FEATURES)
-@pytest.mark.matrix(short=lambda name: name in ("q4_1@ggml-0.21", "rows"))
+@pytest.mark.matrix(short=lambda name: name == "q4_1@ggml-0.21")
 def test_honest_differences_are_not_damage(found, name):
     """Weights that were tuned a little, pruned, and those of another model."""
     x = X.astype(np.float32)

@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 
 import refquant as rq
-from tests.checkpoints.support import ORIGINAL, PEERS, folder_bytes, make_model, peer
+from tests.checkpoints.support import ORIGINAL, PEERS, folder_bytes, make_model, peer, weights
 
 MODELOPT = PEERS / "modelopt-nvfp4.safetensors"
 UP = "model.layers.0.mlp.up_proj.weight"
+LATER_FIELDS = ("zero_points_differing", "row_globals_differing", "transform")
 
 
 def test_a_sound_checkpoint(refquant):
@@ -45,8 +46,33 @@ def test_the_report_keeps_the_fields_of_format_1(refquant, tmp_path):
     report, sample = (json.loads(path.read_text()) for path in (tmp_path / "r.json", PEERS / "report-1.json"))
     assert report.keys() >= sample.keys()
     assert report["format_version"] == sample["format_version"] == 1
+    assert report["tensors"][0].keys().isdisjoint(LATER_FIELDS)
     for key, value in sample["tensors"][0].items():
         assert report["tensors"][0][key] == (pytest.approx(value) if isinstance(value, float) else value)
+
+
+def test_the_report_has_format_2_where_it_needs_it(refquant, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    x = weights((8, 128))
+    recipes = {"rows": "nvfp4@te-2.20-row", "transform": "nvfp4@te-2.20-rht", "zero points": "uint4_g128"}
+    tensors = {name: rq.quantize(x, recipe) for name, recipe in recipes.items()}
+    tensors["rows"].global_scale[3] *= 2
+    tensors["zero points"].zero_points[2] += 1
+    rq.save("quantized", tensors)
+    rq.save("original", dict.fromkeys(tensors, x))
+    result = refquant("audit", "original", "quantized", "--json", "r.json")
+    assert result.status == 1
+    for words in ("amax is off: 1", "against the transformed original", "zero points off: 1"):
+        assert words in result.out
+    report, sample = (json.loads(path.read_text()) for path in (tmp_path / "r.json", PEERS / "report-2.json"))
+    assert report["format_version"] == sample["format_version"] == 2
+    later = [[row[key] for key in LATER_FIELDS] for row in report["tensors"]]
+    assert later == [[None, 1, None], [None, None, "+++-+------+-+--"], [1, None, None]]
+    for row, kept in zip(report["tensors"], sample["tensors"], strict=True):
+        assert row.keys() >= kept.keys()
+        assert [row[key] for key in ("verdict", *LATER_FIELDS)] == [
+            kept[key] for key in ("verdict", *LATER_FIELDS)
+        ]
 
 
 def test_what_quantize_wrote(refquant, tmp_path, monkeypatch):

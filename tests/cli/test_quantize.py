@@ -37,6 +37,32 @@ def test_the_table_of_errors(refquant, tmp_path):
     assert "1 tensor in mxfp4, 256 bytes to 34 bytes; 0 copied" in summary
 
 
+def test_sizes_count_zero_points(refquant, tmp_path):
+    """§3.19: 0 and 15 are exact. Each row has 64 bytes of codes, 4 of scale and 1 of zero point."""
+    np.save(tmp_path / "x.npy", np.tile(np.float32([0, 15]), (2, 64)))
+    result = refquant("quantize", tmp_path / "x.npy", "--recipe", "uint4_g128", "--out", tmp_path / "q")
+    assert result.out.splitlines()[1].split()[3:5] == ["4.31", "0.00%"]
+    assert "to 138 bytes" in result.out
+
+
+def test_errors_are_against_the_transformed_input(refquant, tmp_path):
+    """§3.18: one 4 becomes sixteen ones, which NVFP4 holds exactly."""
+    np.save(tmp_path / "x.npy", 4 * np.eye(16, dtype=np.float32))
+    options = "--recipe", "nvfp4@te-2.20-rht", "--out", tmp_path / "q", "--plot", tmp_path / "p.svg"
+    result = refquant("quantize", tmp_path / "x.npy", *options)
+    assert result.out.splitlines()[1].split()[4] == "0.00%"
+    assert "Errors are against the transformed input" in result.out
+    assert "after any transform" in (tmp_path / "p.svg").read_text()
+
+
+def test_a_scale_that_overflows_is_reported(refquant, tmp_path):
+    """§3.14."""
+    (tmp_path / "v.txt").write_text("1 1e8 3")
+    result = refquant("quantize", tmp_path / "v.txt", "--recipe", "q8_0@ggml-0.21", "--out", tmp_path / "q")
+    assert result.status == 0
+    assert "v has 1 block whose scale or zero point overflows" in result.err
+
+
 @pytest.mark.parametrize("name", ["v.npy", "v.txt", "v.bin"])
 def test_a_lone_vector_is_quantized(refquant, tmp_path, name):
     x = weights(40, dtype=np.float32)
@@ -81,6 +107,11 @@ def test_names_stay_text(refquant, tmp_path, names):
         ("x.npy --out q --recipe nvfp5", "did you mean nvfp4"),
         ("x.npy --out q --recipe nvfp4_2d", "2 or more axes"),
         ("x.npy --out q --recipe random.toml", "stochastic rounding needs random_bits"),
+        ("x.npy --out q --recipe nvfp4@te-2.20-rht", "tensor 'x': the transform"),
+        (
+            "nan.npy --out mine.png --force --recipe sbfp12_16@dmx-0.1.11",
+            "tensor 'nan': the input holds a NaN",
+        ),
         ("x.npy --out q --backend nmupy", "did you mean numpy"),
         ("x.npy --out q --tensor y*", "matches 'y*'"),
         ("x.npy --out q --exclude x", "none is chosen"),
@@ -91,6 +122,7 @@ def test_names_stay_text(refquant, tmp_path, names):
 def test_bad_usage_changes_nothing(refquant, tmp_path, monkeypatch, arguments, message):
     monkeypatch.chdir(tmp_path)
     np.save("x.npy", np.ones(4))
+    np.save("nan.npy", np.array([1, np.nan]))
     np.save("ids.npy", np.arange(4))
     (tmp_path / "mine.png").write_text("mine")
     (tmp_path / "random.toml").write_text('base = "nvfp4"\nrounding = "stochastic"')
