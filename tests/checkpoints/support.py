@@ -21,7 +21,14 @@ MIXES = {
     recipe.name: recipe
     for recipe in (
         _mix("extreme", "q4_0@ggml-0.21", scale_format="bfloat16", transform="+--+"),
-        _mix("minimum", "q4_1@ggml-0.21", scale_format="input", zero_point_format="input", element="uint2"),
+        _mix(
+            "minimum",
+            "q4_1@ggml-0.21",
+            scale_format="input",
+            zero_point_format="input",
+            element="uint2",
+            scale_input="(hi - lo) / 3",
+        ),
         _mix(
             "searched",
             "uint4_g128",

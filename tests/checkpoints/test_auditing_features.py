@@ -26,7 +26,7 @@ def quantized(name, x=X, **options):
 
 
 @pytest.mark.parametrize("name", [*LATER, *MIXES])
-@pytest.mark.matrix(short=lambda name: name in FEATURES)
+@pytest.mark.matrix(short=lambda name: name in (*MIXES, SEARCH))
 def test_the_recipe_is_found(found, name):
     x, recipe = X.copy(), recipe_named(name)
     x[3, 3] = np.nan if recipe.marks_not_finite else 0
@@ -171,7 +171,8 @@ def test_another_recipe_than_the_one_asked_for(found, made, asked, counted):
 
 
 @pytest.mark.parametrize("name", FEATURES)
-@pytest.mark.matrix(short=lambda name: name == "q4_1@ggml-0.21")
+@pytest.mark.parametrize("audit", [2**22], indirect=True)
+@pytest.mark.matrix(short=lambda name: name == "minimum")
 def test_honest_differences_are_not_damage(found, name):
     """Weights that were tuned a little, pruned, and those of another model."""
     x = X.astype(np.float32)
@@ -186,6 +187,7 @@ def test_honest_differences_are_not_damage(found, name):
     ("name", "element_input"),
     [("q4_1@ggml-0.21", "(x - z) / S + 0.5"), ("q4_0@ggml-0.21", "x / S + 8.5"), ("q8_0@ggml-0.21", "x / S")],
 )
+@pytest.mark.parametrize("audit", [2**22], indirect=True)
 def test_rounding_for_the_stored_scale_is_not_damage(found, name, element_input):
     x, recipe = weights((24, 256), dtype=np.float32), rq.get_recipe(name)
     q = rq.quantize(x, recipe.replace(element_input=element_input))

@@ -66,21 +66,23 @@ def test_chunks_give_the_bits_of_the_whole_tensor(tmp_path, recipe):
 
 
 @pytest.mark.parametrize("recipe", FEATURES)
-@pytest.mark.matrix(short=lambda backend: backend == "numpy")
-def test_any_feature_block_type_and_chunk(tmp_path, recipe, backend):
+def test_any_feature_block_type_and_chunk(tmp_path, recipe):
     """§3.13 to §3.18 hold across chunks. Few values, so that a block's largest magnitude has both signs."""
     rng, recipe = np.random.default_rng(2), recipe_named(recipe)
-    for case in range(8 if backend == "numpy" else 2):
+    for case in range(8):
         shape = [*rng.integers(1, [3, 6])[rng.integers(3) :].tolist(), int(rng.integers(1, 70))]
         shape[-1] += -shape[-1] % len(recipe.transform or "+")
         block = [int(rng.choice([-1, 1, 3, 7, 16, 100])) for _ in shape][-1 if recipe.has_row_global else 0 :]
-        x = (rng.integers(-9, 10, shape) * 0.37).astype(
-            [BF16, "f2", "f4", "f8"][case % 4 * (backend == "numpy")]
-        )
+        x = (rng.integers(-9, 10, shape) * 0.37).astype([BF16, "f2", "f4", "f8"][case % 4])
         x.flat[rng.integers(x.size)] = rng.choice(
             [-0.0, -9, np.nan, -np.inf][: 2 + 2 * recipe.marks_not_finite]
         )
-        check_chunks(tmp_path, x, recipe.replace(block=block), int(rng.choice([8, 50, 200])), backend)
+        check_chunks(tmp_path, x, recipe.replace(block=block), int(rng.choice([8, 50, 200])))
+
+
+@pytest.mark.matrix(short=lambda backend: backend == "numpy")
+def test_a_backend_takes_the_scales_zero_points_and_rows_of_cut_blocks(tmp_path, backend):
+    check_chunks(tmp_path, weights((3, 208)), MIXES["rows"].replace(block=100), 64, backend)
 
 
 def test_a_cut_block_whose_scale_or_zero_point_overflows(tmp_path):
