@@ -26,7 +26,7 @@ def assemble(rendered: str, *files: str, **defines: str | int) -> str:
     return "\n".join([render.source("arithmetic.h"), rendered, *macros, *map(_file, ("runs.cuh", *files))])
 
 
-def _input(dtype: DType, *, for_cast: bool = False) -> str:
+def _input(dtype: DType, *, for_cast: Cast | None = None) -> str:
     return render.render_input(dtype, for_cast=for_cast) + f"#define RQ_FLOAT16 {dtype == FLOAT16:d}\n"
 
 
@@ -53,7 +53,7 @@ def uses_reciprocal(recipe: Recipe, dtype: DType) -> bool:
 
 
 def encoder(cast: Cast, dtype: DType) -> str:
-    rendered = _input(dtype, for_cast=True) + render.render_encode(cast)
+    rendered = _input(dtype, for_cast=cast) + render.render_encode(cast)
     return assemble(rendered, *_READING, "encode.cu", RQ_ENCODER=fast_encoder(cast))
 
 
@@ -63,7 +63,7 @@ def decoder(fmt: Format) -> str:
 
 def _quantizer(recipe: Recipe, dtype: DType, file: str, **defines: int) -> str:
     return assemble(
-        _input(dtype) + render.render_recipe(recipe),
+        _input(dtype) + render.render_recipe(recipe, dtype),
         *_READING,
         *("globals.cuh", "elements.cuh", file),
         RQ_ENCODER=fast_encoder(recipe.element_cast, recipe.zero_sign),
@@ -81,7 +81,8 @@ def general_quantizer(recipe: Recipe, dtype: DType) -> str:
 
 
 def dequantizer(recipe: Recipe, dtype: DType) -> str:
-    rendered = render.render_input(FLOAT32) + render.render_output(dtype) + render.render_recipe(recipe)
+    rendered = render.render_input(FLOAT32) + render.render_output(dtype)
+    rendered += render.render_recipe(recipe, FLOAT32)
     return assemble(rendered, "walk.cuh", "globals.cuh", "dequantize.cu")
 
 

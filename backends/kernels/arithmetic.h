@@ -75,12 +75,14 @@ RQ_FN rq_i32 rq_size(rq_u32 x) { return (rq_i32)(x & RQ_MAGNITUDE); }
 RQ_FN int rq_is_nan(rq_u32 x) { return rq_size(x) > (rq_i32)RQ_INFINITY; }
 RQ_FN int rq_is_finite(rq_u32 x) { return rq_size(x) < (rq_i32)RQ_INFINITY; }
 RQ_FN rq_i32 rq_finite_size(rq_u32 x) { return rq_is_finite(x) ? rq_size(x) : 0; }
+/* x as an integer that orders like its value, with both zeros at 0. */
+RQ_FN rq_i32 rq_rank(rq_u32 x) { return x & RQ_SIGN ? -rq_size(x) : rq_size(x); }
 RQ_FN rq_u32 rq_power_of_two(int e) { return e >= -126 ? (rq_u32)(e + 127) << 23 : 1u << (e + 149); }
 
 /* ---- Formats and casts: spec chapters 1 and 2 ---- */
 
-enum { RQ_NONE, RQ_FN_NAN, RQ_IEEE, RQ_FNUZ, RQ_INTEGER, RQ_NO_ZERO };
-enum { RQ_TIES_EVEN, RQ_TIES_AWAY, RQ_TIES_ZERO, RQ_TOWARD_ZERO, RQ_TOWARD_POSITIVE, RQ_TOWARD_NEGATIVE };
+enum { RQ_NONE, RQ_FN_NAN, RQ_IEEE, RQ_FNUZ, RQ_INTEGER, RQ_NO_ZERO, RQ_SIGNED_P3109 };
+enum { RQ_TIES_EVEN, RQ_TIES_AWAY, RQ_TIES_ZERO, RQ_TOWARD_ZERO, RQ_TOWARD_POSITIVE, RQ_TOWARD_NEGATIVE, RQ_TO_ODD };
 enum { RQ_KEEP, RQ_BELOW_ZERO, RQ_NOT_ABOVE_ZERO, RQ_POSITIVE };
 
 typedef struct {
@@ -111,6 +113,7 @@ RQ_FN rq_u32 rq_decode(rq_u32 code, const rq_format f) {
   /* The subnormals and the first binade are whole multiples of one step. */
   size = c < 2 << m ? rq_mul(rq_bits((float)c), step) : ((rq_u32)c << (23 - m)) + ((rq_u32)(f.emin + 126) << 23);
   if (f.kind == RQ_FNUZ) return sign && !c ? RQ_NAN : size | sign;
+  if (f.kind == RQ_SIGNED_P3109) return sign && !c ? RQ_NAN : (c > f.max_code ? RQ_INFINITY : size) | sign;
   if (f.kind == RQ_FN_NAN) size = c > f.max_code ? RQ_NAN : size;
   if (f.kind == RQ_IEEE) size = c > f.max_code + 1 ? RQ_NAN : c > f.max_code ? RQ_INFINITY : size;
   return size | sign;
@@ -130,6 +133,7 @@ RQ_FN rq_i32 rq_round(rq_i32 size, int negative, const rq_cast c) {
     case RQ_TIES_ZERO: return lower + (rest > half);
     case RQ_TOWARD_POSITIVE: return lower + ((rest > 0) & !negative);
     case RQ_TOWARD_NEGATIVE: return lower + ((rest > 0) & negative);
+    case RQ_TO_ODD: return lower | (rest > 0);
     default: return lower;
   }
 }
@@ -160,7 +164,8 @@ RQ_FN rq_u32 rq_encode(rq_u32 x, const rq_cast c) {
 
   /* The code after the limit is the infinity or NaN that overflow gives (2.3). */
   if (!c.saturate) {
-    const int inward = c.rounding == RQ_TOWARD_ZERO || c.rounding == (negative ? RQ_TOWARD_POSITIVE : RQ_TOWARD_NEGATIVE);
+    const int inward = c.rounding == RQ_TOWARD_ZERO || c.rounding == (negative ? RQ_TOWARD_POSITIVE : RQ_TOWARD_NEGATIVE) ||
+                       (c.rounding == RQ_TO_ODD && f.max_code % 2);
     code = inward && rq_is_finite(x) ? rq_imin(code, f.max_code) : code;
   }
   if (f.kind == RQ_NO_ZERO) {
@@ -210,6 +215,15 @@ RQ_FN rq_u32 rq_narrow_float64(rq_u64 raw, int to_odd) {
 RQ_FN rq_u32 rq_from_float64(rq_u64 raw) { return rq_narrow_float64(raw, 0); }
 RQ_FN rq_u32 rq_from_float64_to_odd(rq_u64 raw) { return rq_narrow_float64(raw, 1); }
 
+/* Rounded toward +infinity. That is above a float32, such as a table's threshold, exactly when the float64 is (2.8). */
+RQ_FN rq_u32 rq_from_float64_upward(rq_u64 raw) {
+  const rq_u32 odd = rq_narrow_float64(raw, 1);
+  const rq_i32 field = (rq_i32)(raw >> 52) & 0x7FF, shift = rq_imin(rq_imax(926 - field, 29), 54);
+  const rq_u64 significand = (raw & 0xFFFFFFFFFFFFFull) | (rq_u64)rq_imin(field, 1) << 52;
+  const rq_u32 truncated = (odd & ~1u) | ((rq_u32)(significand >> shift) & 1);
+  return field > 1150 ? odd : truncated + (!(odd & RQ_SIGN) && significand << (64 - shift));
+}
+
 /* A finite size above 0, with subnormals normalised: their exponent field then falls below 1. */
 RQ_FN rq_i32 rq_normalise(rq_i32 size) { return size < 0x800000 ? (rq_i32)rq_bits((float)size) - (149 << 23) : size; }
 
@@ -219,13 +233,15 @@ RQ_FN rq_u64 rq_to_float64(rq_u32 x) {
   return (rq_size(v) ? (rq_u64)wide << 29 : 0) | (rq_u64)(v & RQ_SIGN) << 32;
 }
 
-/* ---- The functions of a recipe (3.10). Their arguments are never negative, though a NaN may have any sign ---- */
+/* ---- The functions of a recipe (3.10). scaling.h has more ---- */
 
+/* For arguments that are never negative, though a NaN may have any sign. */
 RQ_FN rq_u32 rq_max(rq_u32 u, rq_u32 v) { return (rq_u32)rq_imax(rq_size(u), rq_size(v)); }
 RQ_FN rq_u32 rq_min(rq_u32 u, rq_u32 v) { return rq_is_nan(rq_max(u, v)) ? RQ_NAN : (rq_u32)rq_imin(rq_size(u), rq_size(v)); }
+
 RQ_FN rq_u32 rq_nonzero(rq_u32 u, rq_u32 v) { return rq_size(u) ? u : v; }
 RQ_FN rq_u32 rq_nan_to_zero(rq_u32 t) { return rq_is_nan(t) ? 0 : t; }
-RQ_FN rq_u32 rq_usable_or_one(rq_u32 g) { return rq_finite_size(g) ? g : RQ_ONE; }
+RQ_FN rq_u32 rq_usable_or_one(rq_u32 g) { return g && g < RQ_INFINITY ? g : RQ_ONE; }
 
 /* 1 / S for a power of two from 2^-127 to 2^127. It is exact, so x * (1 / S) has the bits of x / S. */
 RQ_FN rq_u32 rq_inverse_of_power(rq_u32 S) { return S == 0x7F000000u ? 0x00400000u : 0x7F000000u - (S & RQ_INFINITY); }

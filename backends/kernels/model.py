@@ -69,9 +69,9 @@ def _arithmetic() -> str:
 
 def _steps(scheme: Cast | Recipe, dtype: DType) -> str:
     if isinstance(scheme, Recipe):
-        return render_input(dtype) + render_output(dtype) + render_recipe(scheme)
+        return render_input(dtype) + render_output(dtype) + render_recipe(scheme, dtype)
     # Both define RQ_BITS, and alike, which C allows.
-    return render_input(dtype, for_cast=True) + render_encode(scheme) + render_decode(scheme.format)
+    return render_input(dtype, for_cast=scheme) + render_encode(scheme) + render_decode(scheme.format)
 
 
 def c_table(name: str, rows: Array) -> str:

@@ -6,6 +6,7 @@ last, and calls run(kernel, host array, ...). The result may lie on a GPU.
 """
 
 import dataclasses
+import math
 from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
@@ -22,7 +23,7 @@ from refquant.reference import statistics, tensors
 from refquant.reference.blocks import block_amax, magnitudes
 from refquant.reference.casts import code_values
 from refquant.reference.statistics import Bins, Scaling
-from refquant.tiling import scale_shape
+from refquant.tiling import Shape, scale_shape
 
 Run = Callable[..., Any]
 Rounding = Literal["integer", "e4m3", "none"]
@@ -56,6 +57,9 @@ def _cast_inputs(dtype: DType) -> Array:
 
 def check_encode(run: Run, cast: Cast, dtype: DType, kernel: object) -> None:
     x = _cast_inputs(dtype)
+    if cast.format.table:
+        near = bits_of(np.array(cast.format.thresholds, FLOAT32).astype(dtype))
+        x = np.concatenate([x, np.concatenate([near - 1, near, near + 1]).view(dtype)])
     if cast.refuses_nan:
         x = x[~np.isnan(widen(x))]
     require_same("codes", run(kernel, x, cast), tensors.encode(x, cast))
@@ -66,9 +70,9 @@ def check_decode(run: Run, fmt: Format, kernel: object) -> None:
     require_same("values", run(kernel, codes), code_values(fmt)[codes])
 
 
-def _block_inputs(dtype: DType) -> Array:
+def _block_inputs(dtype: DType, columns: int = 160) -> Array:
     """Rows from subnormal to huge, with short significands (so many ties), zeros, an infinity and a NaN."""
-    rows, columns = 64, 160
+    rows = 64
     noise = scramble(rows * columns).reshape(rows, columns)
     exponents = np.r_[0, 2, 5, 9, 14, 20, 250, 254, 40:240:25, 96:144].astype(np.int64)[:, None]
     fields = np.maximum(exponents - (noise & 7), 0).astype(np.uint32)
@@ -78,39 +82,74 @@ def _block_inputs(dtype: DType) -> Array:
     return narrow(x, dtype)
 
 
-def _jobs(recipe: Recipe) -> Iterator[Job]:
-    for block in ((1, 16), (1, 32), (16, 16), (32, 1), (3, 7), (64, 160)):
+def _recipe_inputs(recipe: Recipe, dtype: DType) -> Array:
+    """More rows for what came after §3.10: of one sign, of few values, and of every size at once."""
+    x = _block_inputs(dtype, 256 if len(recipe.transform or "") > 32 else 160)
+    if recipe.format_version == 1:
+        return x
+    noise = scramble(16 * x.shape[1]).reshape(16, -1)
+    steps = (noise % 33).astype(FLOAT32) - 16
+    # Under a scale that is no power of two, these lie on ties that a fused product and sum would move.
+    ties = steps * (1 + np.arange(1, 17, dtype=FLOAT32)[:, None] / 32)
+    wide = (noise[:2] & 0xBFFFFFFF).view(FLOAT32)
+    more = [ties, np.abs(widen(x[44:46])), -np.abs(widen(x[46:48])), wide]
+    return np.concatenate([x, narrow(np.concatenate(more), dtype)])
+
+
+def _globals(recipe: Recipe, shape: Shape, value: float) -> Any:
+    """An A or a g. Where each row has its own, they differ."""
+    if not recipe.has_row_global:
+        return np.float32(value)
+    return (value * (1 + np.arange(shape[0]) / 64)).astype(FLOAT32)[:, None]
+
+
+def _blocks(recipe: Recipe, *blocks: Shape) -> list[Shape]:
+    return [(1, block[1]) if recipe.has_row_global else block for block in blocks]
+
+
+def _jobs(recipe: Recipe, shape: Shape) -> Iterator[Job]:
+    for block in _blocks(recipe, (1, 16), (1, 32), (16, 16), (32, 1), (3, 7), shape):
         job = Job(recipe, block)
-        if recipe.global_scale and block != (3, 7):
-            yield dataclasses.replace(job, amax=np.float32(2688 if block == (1, 16) else 11.3))
+        if recipe.global_scale and block[1] != 7:
+            yield dataclasses.replace(job, amax=_globals(recipe, shape, 2688 if block == (1, 16) else 11.3))
         if recipe.global_scale and block == (1, 16):
-            yield dataclasses.replace(job, global_scale=np.float32(2.0**-130))
-        if not recipe.global_scale or block == (3, 7):
+            yield dataclasses.replace(job, global_scale=_globals(recipe, shape, 2.0**-130))
+        if not recipe.global_scale or block[1] == 7:
             yield job
 
 
 def check_quantize(run: Run, recipe: Recipe, dtype: DType, kernel: object) -> None:
-    x = _block_inputs(dtype)
-    for job in _jobs(recipe):
+    x = _recipe_inputs(recipe, dtype)
+    for job in _jobs(recipe, x.shape):
         actual, expected = run(kernel, x, job).to_host(), tensors.quantize(x, job)
-        for field in ("amax", "global_scale", "scales", "data"):
+        for field in ("amax", "global_scale", "scales", "zero_points", "data"):
             require_same(field, getattr(actual, field), getattr(expected, field))
 
 
-def check_dequantize(run: Run, recipe: Recipe, dtype: DType, kernel: object) -> None:
-    shape, bits = (64, 160), recipe.element.bits
-    data = pack_bits((scramble(64 * 160) >> (32 - bits)).astype(np.uint8).reshape(shape), bits)
-    for block, g in (((1, 16), 0.37), ((1, 32), 2.0**-130), ((3, 7), 1e30)):
+def _stored(grid: Shape, fmt: Format | None, dtype: DType, step: int = 1) -> Array:
+    """Scales or zero points: every code, or floats of every sign and exponent."""
+    index = np.arange(math.prod(grid), dtype=np.uint32).reshape(grid) * np.uint32(step)
+    if fmt is not None:
+        return (index % 2**fmt.bits).astype(np.uint8)
+    bits = (index << 23) | (scramble(index.size).reshape(grid) >> 9)
+    return (bits if dtype.itemsize == 4 else (bits >> 16).astype(np.uint16)).view(dtype)
+
+
+def check_dequantize(
+    run: Run, recipe: Recipe, dtype: DType, kernel: object, stored: tuple[DType, DType] = (FLOAT32, FLOAT32)
+) -> None:
+    """`stored` are the types of the scales and the zero points, where the recipe leaves them to the input."""
+    shape, bits = (64, 256 if len(recipe.transform or "") > 32 else 160), recipe.element.bits
+    data = pack_bits((scramble(math.prod(shape)) >> (32 - bits)).astype(np.uint8).reshape(shape), bits)
+    for block, g in zip(_blocks(recipe, (1, 16), (1, 32), (3, 7)), (0.37, 2.0**-130, 1e30), strict=True):
         grid = scale_shape(shape, block)
-        index = np.arange(grid[0] * grid[1], dtype=np.uint32).reshape(grid)
-        if recipe.narrow_scale is None:
-            scales = ((index << 23) | (scramble(index.size).reshape(grid) >> 9)).view(FLOAT32)
-        else:
-            scales = (index % 2**recipe.narrow_scale.bits).astype(np.uint8)
-        global_scale = np.float32(g) if recipe.global_scale else None
-        q = QuantizedTensor(
-            recipe=recipe, shape=shape, block=block, data=data, scales=scales, global_scale=global_scale
-        )
+        arrays = {"data": data, "scales": _stored(grid, recipe.narrow_scale, recipe.scale_dtype(stored[0]))}
+        if recipe.zero_point:
+            fmt = None if recipe.zero_point_format else recipe.element
+            arrays["zero_points"] = _stored(grid, fmt, recipe.zero_point_dtype(stored[1]), 129)
+        if recipe.global_scale:
+            arrays["global_scale"] = _globals(recipe, shape, g)
+        q = QuantizedTensor(recipe=recipe, shape=shape, block=block, **arrays)
         require_same("values", run(kernel, q, dtype), tensors.dequantize(q, dtype))
 
 

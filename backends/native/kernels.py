@@ -18,7 +18,7 @@ def _files(*names: str) -> str:
 
 @lru_cache(maxsize=512)
 def encoder(cast: Cast, dtype: DType) -> Library:
-    text = render_input(dtype, for_cast=True) + render_encode(cast) + _files("lanes.h", "encode.c")
+    text = render_input(dtype, for_cast=cast) + render_encode(cast) + _files("lanes.h", "encode.c")
     return load(text, partial(selfcheck.check_encode, operations.encode, cast, dtype))
 
 
@@ -30,12 +30,12 @@ def decoder(fmt: Format) -> Library:
 
 @lru_cache(maxsize=512)
 def quantizer(recipe: Recipe, dtype: DType) -> Library:
-    text = render_input(dtype) + render_recipe(recipe) + _files("lanes.h", "blocks.h", "quantize.c")
+    text = render_input(dtype) + render_recipe(recipe, dtype) + _files("lanes.h", "blocks.h", "quantize.c")
     return load(text, partial(selfcheck.check_quantize, operations.quantize, recipe, dtype))
 
 
 @lru_cache(maxsize=512)
 def dequantizer(recipe: Recipe, dtype: DType) -> Library:
-    steps = render_input(FLOAT32) + render_output(dtype) + render_recipe(recipe)
+    steps = render_input(FLOAT32) + render_output(dtype) + render_recipe(recipe, FLOAT32)
     text = steps + _files("lanes.h", "blocks.h", "dequantize.c")
     return load(text, partial(selfcheck.check_dequantize, operations.dequantize, recipe, dtype))
