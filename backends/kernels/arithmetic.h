@@ -138,20 +138,35 @@ RQ_FN rq_i32 rq_round(rq_i32 size, int negative, const rq_cast c) {
   }
 }
 
-/* The same for ties_even, in fewer steps. Adding a power of two whose ulp is the format's step makes the float32
- * adder do the rounding, and leaves the number of steps in the low bits. That power must be finite, and the
- * parity of the steps must be the code's. */
+/* The same in fewer steps. Adding a power of two whose ulp is the format's step makes the float32 adder round to
+ * nearest even, and leaves the number of steps in the low bits. That power must be finite, and the parity of the
+ * steps must be the code's. */
 RQ_FN int rq_can_round_by_adding(const rq_cast c) {
-  return c.rounding == RQ_TIES_EVEN && c.format.mantissa_bits > 0 && c.format.emin > -100 &&
-         c.format.emin < 100 && c.ceiling < (rq_i32)rq_power_of_two(100);
+  return c.rounding != RQ_TO_ODD && c.format.mantissa_bits > 0 && c.format.emin > -100 && c.format.emin < 100 &&
+         c.ceiling < (rq_i32)rq_power_of_two(100);
 }
 
-RQ_FN rq_i32 rq_round_by_adding(rq_i32 size, const rq_format f) {
-  const int drop = 23 - f.mantissa_bits;
+RQ_FN rq_u32 rq_anchor(rq_i32 size, const rq_format f) {
   const rq_i32 lowest = (rq_i32)rq_power_of_two(f.emin);
-  const rq_i32 binade = rq_imax(size & (rq_i32)RQ_INFINITY, lowest);
-  const rq_u32 anchor = (rq_u32)binade + ((rq_u32)drop << 23);
-  return (rq_i32)(rq_add((rq_u32)size, anchor) - anchor) + ((binade - lowest) >> drop);
+  const rq_i32 binade = f.kind == RQ_INTEGER ? lowest : rq_imax(size & (rq_i32)RQ_INFINITY, lowest);
+  return (rq_u32)binade + ((rq_u32)(23 - f.mantissa_bits) << 23);
+}
+
+/* Other modes are at most one code from the nearest. Every sum after the first is exact. */
+RQ_FN rq_i32 rq_round_by_adding(rq_i32 size, int negative, const rq_cast c) {
+  const rq_u32 anchor = rq_anchor(size, c.format), sum = rq_add((rq_u32)size, anchor), half = anchor - (24u << 23);
+  const rq_i32 code = (rq_i32)(sum - anchor) + (rq_i32)((anchor - rq_anchor(0, c.format)) >> (23 - c.format.mantissa_bits));
+  rq_u32 nearest;
+  if (c.rounding == RQ_TIES_EVEN) return code;
+  nearest = rq_add(sum, anchor | RQ_SIGN);
+  if (c.rounding == RQ_TIES_AWAY) return code + (rq_add(nearest, half) == (rq_u32)size);
+  if (c.rounding == RQ_TIES_ZERO) return code - (rq_add(nearest, half | RQ_SIGN) == (rq_u32)size);
+  if (c.rounding == (negative ? RQ_TOWARD_NEGATIVE : RQ_TOWARD_POSITIVE)) return code + ((rq_i32)nearest < size);
+  return code - ((rq_i32)nearest > size);
+}
+
+RQ_FN rq_i32 rq_round_quickly(rq_i32 size, int negative, const rq_cast c) {
+  return rq_can_round_by_adding(c) ? rq_round_by_adding(size, negative, c) : rq_round(size, negative, c);
 }
 
 /* The code of a number (chapter 2), with the sign of a zero code as in 3.10, step 7. */
@@ -159,7 +174,7 @@ RQ_FN rq_u32 rq_encode(rq_u32 x, const rq_cast c) {
   const rq_format f = c.format;
   const int negative = (int)(x >> 31), sign_shift = f.bits - 1;
   const rq_i32 size = rq_size(x), held = rq_imin(size, negative ? c.negative_ceiling : c.ceiling);
-  rq_i32 code = rq_can_round_by_adding(c) ? rq_round_by_adding(held, f) : rq_round(held, negative, c);
+  rq_i32 code = rq_round_quickly(held, negative, c);
   int sign = negative;
 
   /* The code after the limit is the infinity or NaN that overflow gives (2.3). */

@@ -12,7 +12,7 @@ class Axis(NamedTuple):
     block: int
 
 
-def merge_axes(x: Array, block: Shape, bits: int) -> list[Axis]:
+def merge_axes(x: Array, block: Shape, bits: int, keep_rows: bool = False) -> list[Axis]:
     """As few axes as give the same order of elements, scales and packed `bits`-bit codes, the last first."""
     axes: list[Axis] = []
     for extent, stride, size in zip(x.shape[::-1], x.strides[::-1], block[::-1], strict=True):
@@ -20,9 +20,10 @@ def merge_axes(x: Array, block: Shape, bits: int) -> list[Axis]:
             axes.append(Axis(extent, stride if extent > 1 else x.itemsize, min(size, extent)))
         elif extent > 1:
             inner, size = axes[-1], min(size, extent)
-            padded = len(axes) == 1 and inner.extent * bits % 8  # rows of codes do not join up (§4.1)
+            # Rows of codes that end inside a byte do not join up (§4.1).
+            apart = len(axes) == 1 and (keep_rows or inner.extent * bits % 8)
             blocks_join = inner.block == inner.extent or (size == 1 and inner.extent % inner.block == 0)
-            if stride == inner.extent * inner.stride and blocks_join and not padded:
+            if stride == inner.extent * inner.stride and blocks_join and not apart:
                 axes[-1] = Axis(extent * inner.extent, inner.stride, size * inner.block)
             else:
                 axes.append(Axis(extent, stride, size))

@@ -28,8 +28,7 @@ RQ_FN rq_i32 rq_steps_of(rq_u32 code, const rq_format f) {
 /* The code of y rounded to whole steps, plus `zero` steps (3.15). The cast's ceiling is at 2^bits steps. */
 RQ_FN rq_u32 rq_encode_from(rq_u32 y, rq_i32 zero, const int least, const rq_cast c) {
   const int negative = (int)(y >> 31);
-  const rq_i32 held = rq_imin(rq_size(y), c.ceiling);
-  const rq_i32 steps = rq_can_round_by_adding(c) ? rq_round_by_adding(held, c.format) : rq_round(held, negative, c);
+  const rq_i32 steps = rq_round_quickly(rq_imin(rq_size(y), c.ceiling), negative, c);
   const rq_i32 sum = rq_imin(rq_imax(zero + (negative ? -steps : steps), least), c.format.max_code);
   return rq_is_nan(y) ? 0 : (rq_u32)sum & ((1u << c.format.bits) - 1);
 }

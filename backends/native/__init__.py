@@ -35,7 +35,8 @@ class NativeBackend(NativeStatistics):
         return operations.quantize(kernels.quantizer(job.recipe, native_order(x.dtype)), x, job)
 
     def dequantize(self, q: QuantizedTensor, dtype: DType) -> Array:
-        return operations.dequantize(kernels.dequantizer(q.recipe, dtype), q, dtype)
+        stored = q.scales.dtype, (q.scales if q.zero_points is None else q.zero_points).dtype
+        return operations.dequantize(kernels.dequantizer(q.recipe, dtype, stored), q, dtype)
 
     def matmul(self, job: "Product") -> Array:
         from .products import matmul  # few programs need it

@@ -14,8 +14,8 @@ static rq_blocks rq_find_blocks(const rq_geometry *t, rq_item item) {
   return b;
 }
 
-/* Whether the tile starts on a block, of one of the two sizes that have loops of their own. */
-RQ_FN int rq_is_common(rq_blocks b) { return (b.size == 16 || b.size == 32) && !b.head; }
+/* The place of the tile's first block among all the scales. */
+RQ_FN rq_i64 rq_first_block(rq_blocks b, rq_row row) { return row.scale_row * b.per_row + b.first; }
 
 /* The end, within a tile of `count` columns, of its block `i`. */
 RQ_FN int rq_block_end(rq_blocks b, int i, int count) { return (int)rq_least((i + 1) * b.size - b.head, count); }
@@ -23,8 +23,9 @@ RQ_FN int rq_block_end(rq_blocks b, int i, int count) { return (int)rq_least((i 
 /* One value a block becomes one a column, so that the loop over elements is flat. */
 RQ_LOOP void rq_spread(const rq_u32 *restrict from, rq_u32 *restrict to, rq_blocks b, int count) {
   if (b.size == 1) RQ_COPY(to, from, 4 * (rq_u64)count);
-  else if (rq_is_common(b) && b.size == 16) rq_repeat(from, to, b.count, 16);
-  else if (rq_is_common(b)) rq_repeat(from, to, b.count, 32);
+  else if (b.size == 16 && !b.head) rq_repeat(from, to, b.count, 16);
+  else if (b.size == 32 && !b.head) rq_repeat(from, to, b.count, 32);
+  else if (b.size == 64 && !b.head) rq_repeat(from, to, b.count, 64);
   else
     for (int i = 0, j = 0; i < b.count; i++)
       for (const int end = rq_block_end(b, i, count); j < end; j++) to[j] = from[i];

@@ -2,7 +2,7 @@
 
 from functools import lru_cache, partial
 
-from refquant.floats import FLOAT32, DType
+from refquant.floats import FLOAT32, DType, float_name
 from refquant.formats import Cast, Format
 from refquant.recipes import Recipe
 
@@ -30,12 +30,18 @@ def decoder(fmt: Format) -> Library:
 
 @lru_cache(maxsize=512)
 def quantizer(recipe: Recipe, dtype: DType) -> Library:
-    text = render_input(dtype) + render_recipe(recipe, dtype) + _files("lanes.h", "blocks.h", "quantize.c")
+    candidates = " ".join(f"RQ_CANDIDATE({number})" for number in range(len(recipe.candidates)))
+    macros = f"#define RQ_TO_INPUT rq_to_{float_name(dtype)}\n#define RQ_EACH_CANDIDATE {candidates}\n"
+    files = _files("lanes.h", "blocks.h", "reader.h", "measure.h", "scales.h", "search.h", "quantize.c")
+    text = render_input(dtype) + render_recipe(recipe, dtype) + macros + files
     return load(text, partial(selfcheck.check_quantize, operations.quantize, recipe, dtype))
 
 
 @lru_cache(maxsize=512)
-def dequantizer(recipe: Recipe, dtype: DType) -> Library:
-    steps = render_input(FLOAT32) + render_output(dtype) + render_recipe(recipe, FLOAT32)
+def dequantizer(recipe: Recipe, dtype: DType, stored: tuple[DType, DType]) -> Library:
+    """`stored` are the types of the scales and of the zero points."""
+    steps = render_input(FLOAT32) + render_output(dtype) + render_recipe(recipe, *stored)
     text = steps + _files("lanes.h", "blocks.h", "dequantize.c")
-    return load(text, partial(selfcheck.check_dequantize, operations.dequantize, recipe, dtype))
+    return load(
+        text, partial(selfcheck.check_dequantize, operations.dequantize, recipe, dtype, stored=stored)
+    )

@@ -1,4 +1,4 @@
-/* The steps that move data between vector lanes, which compilers do badly: packing, the amax of short groups, and
+/* The steps that move data between vector lanes, which compilers do badly: packing, and
  * repeating a value. Each has a portable form and an AVX2 form. None of them rounds anything. */
 
 /* Elements that are coded, then packed, at a time. */
@@ -22,22 +22,9 @@ RQ_FN void rq_pack(rq_u32 *restrict codes, rq_u8 *restrict data, const int count
   }
 }
 
-/* The size of element i of `from`, which holds `raw` inputs or else sizes. */
-RQ_FN rq_i32 rq_size_at(const void *from, const int raw, int i) {
-  return raw ? rq_size(rq_load(((const rq_input *)from)[i])) : ((const rq_i32 *)from)[i];
-}
-
 #ifndef __AVX2__
 
 RQ_FN void rq_pack_run(rq_u32 *codes, rq_u8 *data, const int bits) { rq_pack(codes, data, RQ_RUN, bits); }
-
-RQ_FN void rq_fold_groups(const void *from, const int raw, rq_i32 *restrict amax, int groups, const int size) {
-  for (int i = 0; i < groups; i++) {
-    rq_i32 largest = 0;
-    for (int j = 0; j < size; j++) largest = rq_imax(largest, rq_size_at(from, raw, i * size + j));
-    amax[i] = largest;
-  }
-}
 
 RQ_FN void rq_repeat(const rq_u32 *restrict from, rq_u32 *restrict to, int groups, const int size) {
   for (int i = 0; i < groups; i++)
@@ -70,44 +57,6 @@ RQ_FN void rq_pack_run(rq_u32 *codes, rq_u8 *data, const int bits) {
   } else {
     rq_pack(codes, data, RQ_RUN, bits);
   }
-}
-
-/* Eight lanes whose maximum stands for that of one group. Within a type, bit patterns without their sign order
- * like their values, so 16-bit inputs are compared as they are and widened afterwards. */
-RQ_FN __m256i rq_group_lanes(const void *group, const int width, const int size) {
-  const __m256i mask = width == 2 ? _mm256_set1_epi16(0x7FFF) : _mm256_set1_epi32(0x7FFFFFFF);
-  __m256i largest = _mm256_and_si256(rq_load8(group), mask);
-  for (int at = 32; at < size * width; at += 32) {
-    const __m256i next = _mm256_and_si256(rq_load8((const char *)group + at), mask);
-    largest = width == 2 ? _mm256_max_epi16(largest, next) : _mm256_max_epi32(largest, next);
-  }
-  /* The larger of each pair goes to the upper half, which decides a 32-bit comparison. */
-  return width == 2 ? _mm256_max_epi16(largest, _mm256_slli_epi32(largest, 16)) : largest;
-}
-
-RQ_FN __m256i rq_merge32(__m256i a, __m256i b) { return _mm256_max_epi32(_mm256_unpacklo_epi32(a, b), _mm256_unpackhi_epi32(a, b)); }
-RQ_FN __m256i rq_merge64(__m256i a, __m256i b) { return _mm256_max_epi32(_mm256_unpacklo_epi64(a, b), _mm256_unpackhi_epi64(a, b)); }
-
-/* Eight groups at a time: a transposition that takes the maximum at each of its three steps. */
-RQ_FN void rq_fold_groups(const void *from, const int raw, rq_i32 *restrict amax, int groups, const int size) {
-  const int width = raw ? (int)sizeof(rq_input) : 4;
-  if (width == 8) {
-    for (int i = 0; i < groups; i++) {
-      amax[i] = 0;
-      for (int j = 0; j < size; j++) amax[i] = rq_imax(amax[i], rq_size_at(from, raw, i * size + j));
-    }
-    return;
-  }
-  for (int i = 0; i < groups; i += 8) {
-    __m256i v[8];
-    for (int j = 0; j < 8; j++) v[j] = rq_group_lanes((const char *)from + (i + j) * size * width, width, size);
-    const __m256i low = rq_merge64(rq_merge32(v[0], v[1]), rq_merge32(v[2], v[3]));
-    const __m256i high = rq_merge64(rq_merge32(v[4], v[5]), rq_merge32(v[6], v[7]));
-    const __m256i all = _mm256_max_epi32(_mm256_permute2x128_si256(low, high, 0x20), _mm256_permute2x128_si256(low, high, 0x31));
-    _mm256_storeu_si256((__m256i *)(amax + i), all);
-  }
-  if (width == 2)
-    for (int i = 0; i < groups; i++) amax[i] = (rq_i32)rq_load((rq_input)((rq_u32)amax[i] >> 16));
 }
 
 RQ_FN void rq_repeat(const rq_u32 *restrict from, rq_u32 *restrict to, int groups, const int size) {

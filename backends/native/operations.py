@@ -1,22 +1,40 @@
 """The Python half of each kernel: allocate the outputs, cut the work, and call C."""
 
+from typing import Any
+
 import numpy as np
 
 from refquant.floats import Array, DType
 from refquant.formats import Cast
-from refquant.quantized import Job, QuantizedTensor, packed_shape, scale_dtype
-from refquant.tiling import scale_shape
+from refquant.quantized import Job, QuantizedTensor, packed_shape
+from refquant.recipes import Recipe
+from refquant.tiling import Shape, scale_shape
 
-from .geometry import plan
+from .geometry import Geometry, plan
 from .library import Library
 
+# An rq_measured of measure.h, before any element.
+_UNMEASURED = np.array(((-(2**31),) * 2, -(2**63), 0), [("keys", "i4", 2), ("first", "i8"), ("t", "u8")])
 
-def _c_array(array: Array) -> Array:
-    return np.require(array, requirements=("C", "A"))
+
+def _c_array(array: Array | None) -> Array | None:
+    return None if array is None else np.require(array, requirements=("C", "A"))
 
 
-def _globals(g: np.float32 | None, amax: np.float32 | None) -> Array:
-    return np.array([0 if g is None else g, 0 if amax is None else amax], np.float32)
+def _plan(recipe: Recipe, x: Array, block: Shape | None = None, uncut: bool = False) -> Geometry:
+    bits, run = recipe.element.bits if block else 8, len(recipe.transform or "+")
+    return plan(x, block, bits, run=run, keep_rows=recipe.has_row_global, uncut=uncut)
+
+
+def _rows(recipe: Recipe, shape: Shape) -> Shape:
+    """The shape of A and of g."""
+    return (*shape[:-1], 1) if recipe.has_row_global else ()
+
+
+def _pairs(rows: Shape, g: Any, amax: Any) -> Array:
+    pairs = np.empty((*rows, 2), np.float32)
+    pairs[..., 0], pairs[..., 1] = 0 if g is None else g, 0 if amax is None else amax
+    return pairs
 
 
 def encode(library: Library, x: Array, cast: Cast) -> Array:
@@ -33,34 +51,47 @@ def decode(library: Library, codes: Array) -> Array:
     return values
 
 
+def _measure(library: Library, x: Array, job: Job, geometry: Geometry, pairs: Array) -> Array:
+    """What the items have to know of blocks that they do not hold whole."""
+    recipe = job.recipe
+    measured = np.full(scale_shape(x.shape, job.block), _UNMEASURED)
+    for again in range(1 + ("m" in recipe.quantizing_names)):
+        library.run("rq_measure_items", geometry, x, measured, again)
+    if recipe.error and job.scales is None:
+        uncut = _plan(recipe, x, job.block, uncut=True)
+        library.run("rq_search_items", uncut, x, pairs, measured, _c_array(job.zero_points))
+    return measured
+
+
 def quantize(library: Library, x: Array, job: Job) -> QuantizedTensor:
-    recipe, g, amax = job.recipe, job.global_scale, job.amax
+    recipe, g, amax, rows = job.recipe, job.global_scale, job.amax, _rows(job.recipe, x.shape)
     if recipe.global_scale and g is None and amax is None:
-        largest = max(library.run("rq_amax_items", plan(x), x)) if x.size else 0
-        amax = np.uint32(largest).view(np.float32)
-    pair = _globals(g, amax)
+        amax = np.zeros(rows, np.float32)
+        if x.size:
+            library.run("rq_amax_items", _plan(recipe, x), x, amax)
+        amax = amax[()]
+    pairs = _pairs(rows, g, amax)
     if recipe.global_scale:
-        library.call("rq_complete_globals", pair, (g is not None) + 2 * (amax is not None))
-        g = pair[0]
+        library.call("rq_complete_globals", pairs, pairs.size // 2, (g is not None) + 2 * (amax is not None))
+        g = pairs[..., 0].copy()[()]
 
     data = np.empty(packed_shape(x.shape, recipe), np.uint8)
-    scales = np.empty(scale_shape(x.shape, job.block), scale_dtype(recipe))
+    scales = np.empty(scale_shape(x.shape, job.block), recipe.scale_dtype(x.dtype))
+    zero_points = np.empty(scales.shape, recipe.zero_point_dtype(x.dtype)) if recipe.zero_point else None
     if x.size:
-        geometry, measured = plan(x, job.block, recipe.element.bits), None
-        if not geometry.whole_blocks:
-            measured = np.zeros(scales.shape, np.int32)
-            library.run("rq_measure_items", geometry, x, measured)
-        given = None if job.scales is None else _c_array(job.scales)
-        library.run("rq_quantize_items", geometry, x, pair, measured, given, scales, data)
-    return QuantizedTensor(
-        recipe=recipe, shape=x.shape, block=job.block, data=data, scales=scales, global_scale=g, amax=amax
-    )
+        geometry = _plan(recipe, x, job.block)
+        measured = None if geometry.whole_blocks else _measure(library, x, job, geometry, pairs)
+        given = _c_array(job.scales), _c_array(job.zero_points)
+        library.run("rq_quantize_items", geometry, x, pairs, measured, *given, scales, zero_points, data)
+    arrays = {"data": data, "scales": scales, "zero_points": zero_points, "global_scale": g, "amax": amax}
+    return QuantizedTensor(recipe=recipe, shape=x.shape, block=job.block, **arrays)
 
 
 def dequantize(library: Library, q: QuantizedTensor, dtype: DType) -> Array:
     values = np.empty(q.shape, dtype)
     if values.size:
-        geometry = plan(values, q.block, q.recipe.element.bits)
-        data, scales, pair = _c_array(q.data), _c_array(q.scales), _globals(q.global_scale, q.amax)
-        library.run("rq_dequantize_items", geometry, data, scales, pair, int(q.amax is not None), values)
+        geometry = plan(values, q.block, q.recipe.element.bits, keep_rows=q.recipe.has_row_global)
+        arrays = map(_c_array, (q.data, q.scales, q.zero_points))
+        pairs = _pairs(_rows(q.recipe, q.shape), q.global_scale, q.amax)
+        library.run("rq_dequantize_items", geometry, *arrays, pairs, int(q.amax is not None), values)
     return values
