@@ -16,8 +16,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from tests.mutants import library_samples, library_units, samples
 from tests.mutants import units as default_units
-from tests.mutants.samples import RECIPES, Stream, code_values, inputs
+from tests.mutants.samples import RECIPES, Stream, code_values
 
 __all__ = ["KINDS", "Mutant", "correct", "differs", "inputs", "mutants", "survey"]
 
@@ -55,6 +56,11 @@ class Mutant:
     witness: tuple = field(compare=False, repr=False)
     strict_only: bool
     kind: str
+
+
+def inputs(scheme, op, seed):
+    """Yield argument tuples for a unit, the smallest first."""
+    return (library_samples if (scheme, op) in library_units.UNITS else samples).inputs(scheme, op, seed)
 
 
 def correct(scheme, op, units=default_units):
@@ -359,6 +365,8 @@ def _judge(unit, function, cases):
 def _well_formed(scheme, op, got, expected):
     if [(a.shape, a.dtype) for a in got] != [(a.shape, a.dtype) for a in expected]:
         return False
+    if (scheme, op) in library_units.UNITS:
+        return library_samples.fits(scheme, op, got)
     if op in ("encode", "quantize"):
         return int(got[0].max()) < len(code_values(RECIPES[scheme][0] if op == "quantize" else scheme))
     return True
@@ -379,6 +387,8 @@ def _scale_values(scheme, scales):
 @_quiet
 def _leniently_equal(scheme, op, arguments, got, expected):
     """Whether two results differ at most in the ways that `Mutant.strict_only` lists."""
+    if (scheme, op) in library_units.UNITS:
+        return library_samples.leniently_equal(scheme, op, arguments, got, expected)
     if op in ("decode", "dequantize"):
         return _same_value(got, expected).all()
     if op == "encode":

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import refquant
-from tests.mutants import fifth_units, fourth_units, other_units, third_units, units
+from tests.mutants import fifth_units, fourth_units, library_units, other_units, third_units, units
 from tests.mutants.mutate import KINDS, correct, differs, inputs, mutants
 
 
@@ -18,7 +18,11 @@ def reference(scheme, op, arguments):
         return refquant.decode(*arguments, scheme, backend="numpy")
     if op == "quantize":
         q = refquant.quantize(*arguments, scheme, backend="numpy")
-        return (q.codes, q.scales, q.global_scale) if scheme == "nvfp4" else (q.codes, q.scales)
+        return tuple(part for part in (q.codes, q.scales, q.zero_points, q.global_scale) if part is not None)
+    if (scheme, op) in library_units.UNITS:
+        codes, scales, *more = arguments
+        q = refquant.QuantizedTensor.from_codes(codes, scales, scheme, zero_points=more[0] if more else None)
+        return refquant.dequantize(q, backend="numpy")
     codes, scales, *g = arguments
     blank = refquant.quantize(np.zeros(codes.shape, np.float32), scheme, backend="numpy")
     packed = codes[:, 0::2] | codes[:, 1::2] << 4
@@ -31,26 +35,30 @@ def describe(result):
     return [(part.shape, part.dtype) for part in parts]
 
 
-@pytest.fixture(
-    scope="module",
-    params=[units, other_units, third_units, fourth_units, fifth_units],
-    ids=["units", "other_units", "third_units", "fourth_units", "fifth_units"],
-)
+ALIKE = [units, other_units, third_units, fourth_units, fifth_units]
+MODULES = {module.__name__.rpartition(".")[2]: module for module in (*ALIKE, library_units)}
+
+
+@pytest.fixture(scope="module", params=MODULES)
 def module(request):
-    return request.param
+    return MODULES[request.param]
 
 
-@pytest.mark.parametrize(("scheme", "op"), units.UNITS)
-def test_unit_equals_the_reference(module, scheme, op):
+@pytest.mark.parametrize(
+    ("name", "scheme", "op"), [(name, *unit) for name, module in MODULES.items() for unit in module.UNITS]
+)
+def test_unit_equals_the_reference(name, scheme, op):
+    module = MODULES[name]
     for arguments in inputs(scheme, op, 0):
         got, expected = correct(scheme, op, module)(*arguments), reference(scheme, op, arguments)
         assert describe(got) == describe(expected)
         assert not differs(got, expected)
 
 
-def test_all_modules_have_the_same_units_and_stages(module):
-    assert list(module.UNITS) == list(units.UNITS)
-    assert list(module.STAGES) == list(units.STAGES)
+def test_the_modules_of_the_plain_recipes_have_the_same_units_and_stages():
+    for module in ALIKE:
+        assert list(module.UNITS) == list(units.UNITS)
+        assert list(module.STAGES) == list(units.STAGES)
 
 
 def test_each_function_has_one_stage(module):
