@@ -1,49 +1,53 @@
 """The diagnosis of a tally: the causes that are confirmed, what was measured, and the smallest case."""
 
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 import numpy as np
 
 from ..compare.tally import Tally
 from ..compare.verdicts import TargetFailure
-from ..errors import RefquantError
 from ..formats import Cast
 from ..recipes import Recipe
 from ..recipes.recipe import FIELDS
 from ..vectors.batch import Batch
+from ..vectors.signature import Signature
+from .faults import unmeasured
 from .naming import other_schemes
 from .places.tiles import other_tiling
 from .probes import LiveTarget, ask_again
 from .products.causes import dot_lines
-from .sample import Fault, Sample, Stage, take_sample
+from .sample import Fault, Sample, Stage, fields_of, take_sample
 from .smallest import smallest_case
-from .stages import Diagnosis, fields_of, split_by_stage
+from .stages import Diagnosis, split_by_stage, subject, unseen, with_hooks
+from .together import LEAST_FAILING, gives_all, one_cause
+from .transforms import early_faults
 
 
-def _gives_all(sample: Sample, changes: dict[str, object]) -> bool:
-    """Whether the scheme with these changes gives every answer. A few vectors rule out nearly all."""
-    fault = Fault("", 0, changes=changes)
-    for some in (sample.take(np.flatnonzero(sample.facts["failing"])[::64]), sample):
-        for stage in (Stage(some, each) for each in fields_of(some)):
-            if stage.differ(stage.predict([fault])[1], stage.actual).any():
-                return False
-    return True
+def _stores_alike(signature: Signature, other: Cast | Recipe) -> bool:
+    """Whether another scheme's fields have the same types."""
+    theirs = dataclasses.replace(signature, scheme=other).fields
+    return all(theirs[name].kind == field.kind for name, field in signature.fields.items() if name in theirs)
 
 
 def _listed_recipe(diagnosis: Diagnosis, live: LiveTarget | None) -> bool:
     """Name a recipe of the catalog, if the target passes it, and has its signs of zero too."""
     sample, signature = diagnosis.sample, diagnosis.sample.batch.signature
     failing = sample.facts["failing"]
-    if not signature.op.traced or (failing & ~sample.facts["usable"]).any() or failing.sum() < 8:
+    if not signature.op.traced or (failing & ~sample.facts["usable"]).any() or failing.sum() < LEAST_FAILING:
         return False
     accept = tuple(kind for kind in sample.rules.accept if kind != "same-value")
     exactly = dataclasses.replace(sample, rules=dataclasses.replace(sample.rules, accept=accept))
     for words, other in other_schemes(signature.scheme, signature.op.scheme_fields, listed=True):
         if not words.startswith("matches"):
             break
-        if _gives_all(exactly, {n: getattr(other, n) for n in FIELDS}) and (not live or live.follows(other)):
+        as_fault = Fault("", 0, changes={name: getattr(other, name) for name in FIELDS})
+        if (
+            _stores_alike(signature, other)
+            and gives_all(exactly, as_fault)
+            and (not live or live.follows(other))
+        ):
             # Without a run on that recipe's own vectors, the claim is for this set alone.
             claim = "matches" if live else "on every vector of this set, gives the results of"
             diagnosis.add(words.replace("matches", claim, 1), failing)
@@ -52,17 +56,49 @@ def _listed_recipe(diagnosis: Diagnosis, live: LiveTarget | None) -> bool:
     return False
 
 
+def _from_one_cause(sample: Sample, faults: Iterable[Fault]) -> Diagnosis | None:
+    """The diagnosis, if one of these faults gives the wrong results of all the stages."""
+    if (cause := one_cause(sample, faults)) is None:
+        return None
+    diagnosis, stages = Diagnosis(sample), [Stage(sample, field) for field in fields_of(sample)]
+    diagnosis.add(cause.words, np.any([stage.wrong.any(axis=1) for stage in stages], axis=0))
+    diagnosis.stages.append((stages[-1], [cause]))
+    if len(stages) > 1:
+        verdicts = (f"{subject(stage.field)} {'wrong' if stage.wrong.any() else 'right'}" for stage in stages)
+        diagnosis.notes.append(f"by stage: {'; '.join(verdicts)}; that one cause gives all of it")
+    return diagnosis
+
+
+def _with_causes(sample: Sample, live: bool) -> Diagnosis:
+    """Stage by stage, unless the stages share what no field shows, and one fault in that gives them all."""
+    signature = sample.batch.signature
+    coupled = not signature.is_cast and "input" in sample.batch.data and signature.op.traced
+    coupled = coupled and not signature.draws_its_own
+    if coupled and (found := _from_one_cause(sample, early_faults(sample))):
+        return found
+    split_by_stage(diagnosis := Diagnosis(sample), live)
+    fields = fields_of(sample)
+    coupled = coupled and (bool(signature.recipe.error) or any(unseen(sample, field) for field in fields[1:]))
+    if (
+        coupled
+        and len(fields) > 1
+        and not diagnosis.misplaced
+        and (len(diagnosis.explained) > 1 or not diagnosis.whole)
+    ):
+        stages = (with_hooks(sample, field) for field in fields if field in signature.results)
+        faults = {(fault.words, fault.cost): fault for stage in stages for fault in unmeasured(stage)}
+        return _from_one_cause(sample, faults.values()) or diagnosis
+    return diagnosis
+
+
 def _as_a_scheme(diagnosis: Diagnosis, live: LiveTarget | None) -> Cast | Recipe | None:
     """The scheme that has all the causes, if they are changes to one and it gives every answer."""
     sample, scheme = diagnosis.sample, diagnosis.sample.batch.signature.scheme
-    causes = [cause for _, found in diagnosis.stages for cause in found]
+    causes = diagnosis.causes
     changes = {n: v for cause in causes for n, v in (cause.fault.changes or cause.fault.as_changes).items()}
     if not changes or (sample.facts["failing"] & ~sample.facts["usable"]).any():
         return None
-    try:
-        if not _gives_all(sample, changes):
-            return None
-    except RefquantError:  # no recipe can say that
+    if not gives_all(sample, Fault("", 0, changes=changes)):
         return None
     if isinstance(scheme, Recipe):
         changes |= {
@@ -143,7 +179,7 @@ def study(
         elif (facts["failing"] & facts["usable"] & ~facts["asked"]).any() and not _listed_recipe(
             diagnosis, live
         ):
-            split_by_stage(diagnosis, live is not None)
+            diagnosis = _with_causes(diagnosis.sample, live is not None)
             diagnosis.follows = _as_a_scheme(diagnosis, live)
         _not_finite(diagnosis, live is not None)
     diagnosis.notes += _unknown_digits(tally)

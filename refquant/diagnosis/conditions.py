@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
@@ -12,7 +12,7 @@ from ..floats import Array, bits_of, widen
 from ..formats import Format
 from ..reference.casts import round_magnitude
 from ..vectors.patterns import Patterns
-from .sample import Stage
+from .sample import Stage, plain_name
 
 _FEW = 4
 ORDINARY = "in vectors away from the ends of float32's range"
@@ -42,11 +42,15 @@ class Condition:
 
 
 def cast_of(stage: Stage) -> tuple[str, Format] | None:
-    """The stage that is rounded to give this field, and the format, if a narrow cast gives it."""
-    run, kind = stage.reference[0], stage.field.kind
-    if stage.field.per == "element" and run.input is not None:
-        return "y", stage.sample.batch.signature.cast.format
-    return ("t", kind) if stage.field.per == "block" and isinstance(kind, Format) and "t" in run else None
+    """The stage that is rounded to give this field, and the format, if the rounding of §2.2 gives it."""
+    run, kind, fmt = stage.reference[0], stage.field.kind, stage.sample.batch.signature.cast.format
+    if _is_from_y(stage):
+        return None if fmt.table or getattr(run.scheme, "adds_zero_point", False) else ("y", fmt)
+    return ("t", kind) if stage.field.name == "scales" and isinstance(kind, Format) and "t" in run else None
+
+
+def _is_from_y(stage: Stage) -> bool:
+    return stage.field.per == "element" and stage.reference[0].input is not None
 
 
 def _sizes(name: str, values: Array, cost: float = 2) -> Feature:
@@ -65,6 +69,8 @@ def _of_a_number(y: Array, fmt: Format, name: str) -> Iterator[Feature]:
     if not fmt.is_integer:
         yield Feature(f"for {name}s below the smallest normal, {2.0**fmt.emin:g}", size < 2.0**fmt.emin)
         yield Feature(f"for {name}s from the smallest normal, {2.0**fmt.emin:g}, on", size >= 2.0**fmt.emin)
+    elif not fmt.signed:
+        yield Feature(f"for {name}s below zero", y < 0)
     yield Feature(f"for {name}s beyond {fmt.max:g}", size > fmt.max)
     yield Feature(f"for {name}s up to {fmt.max:g}", size <= fmt.max, 1.2)
     yield Feature(
@@ -99,6 +105,12 @@ def _of_the_input(stage: Stage) -> Iterator[Feature]:
         yield Feature("for blocks that are not all zero", a != 0, 0.6)
         yield Feature("where amax is subnormal", (a < smallest) & (a != 0), 1.2)
         yield Feature("where the largest element is negative", np.signbit(np.take_along_axis(x, top, 1)), 1.2)
+        if run.scheme.quantizing_names & {"lo", "hi", "m"}:
+            least, most = x.min(axis=1, keepdims=True), x.max(axis=1, keepdims=True)
+            yield Feature("for a block with no negative element", least >= 0)
+            yield Feature("for a block with no positive element", most <= 0)
+            yield Feature("for a block whose elements have one sign", (least >= 0) | (most <= 0), 1.05)
+            yield Feature("for a block of equal elements", least == most, 0.8)
         yield Feature("with the largest element in lane", top, 2, str, ordered=False)
         yield _sizes("for an amax", a, 1.8)
     else:
@@ -111,21 +123,24 @@ def _features(stage: Stage) -> Iterator[Feature]:
     (run, expected), field, sample = stage.reference, stage.field, stage.sample
     signature = sample.batch.signature
     if run.input is not None:
-        yield from _of_the_input(stage)
+        noun = "transformed input" if getattr(run.scheme, "transform", None) else "input"
+        yield from (replace(each, name=each.name.replace("input", noun)) for each in _of_the_input(stage))
     if cast := cast_of(stage):
         name = "unrounded scale" if cast[0] == "t" else "input" if signature.is_cast else "scaled element"
         yield from _of_a_number(run[cast[0]], cast[1], name)
         yield _sizes(f"for {name}s of size", run[cast[0]])
+    elif _is_from_y(stage):
+        yield _sizes(f"for {'input' if signature.is_cast else 'scaled element'}s of size", run["y"])
     if "codes" in run.given and field.per == "element":
         fmt = signature.cast.format
         sizes = np.abs(signature.fields["codes"].values(run["codes"]))
         yield Feature("for negative codes", run["codes"] & fmt.sign_bit != 0)
         yield Feature("for positive codes", run["codes"] & fmt.sign_bit == 0)
-        if not fmt.is_integer:
+        if fmt.exponent_bits:
             yield Feature("for subnormal codes", sizes < 2.0**fmt.emin)
             yield Feature("for normal codes", (sizes >= 2.0**fmt.emin) & np.isfinite(sizes))
         yield Feature(
-            "for codes of either sign, of magnitude",
+            "for codes of either sign, of magnitude" if fmt.signed or not fmt.has_zero else "for codes",
             run["codes"] & ~np.uint8(fmt.sign_bit),
             1.5,
             "{:02X}".format,
@@ -139,7 +154,7 @@ def _features(stage: Stage) -> Iterator[Feature]:
         yield _sizes("where the result's size should be", values, 2.2)
     elif field.kind is not None and "codes" not in run.given:
         yield Feature(
-            f"where the {field.name} should be",
+            f"where the {plain_name(field)} should be",
             expected,
             1.9,
             lambda code: as_hex(field, code),
@@ -152,6 +167,8 @@ def _features(stage: Stage) -> Iterator[Feature]:
             if scale.dtype == np.uint8
             else _sizes("at scale", widen(scale), 1.5)
         )
+    if "zero_point" in run and field.per == "element" and run["zero_point"].dtype == np.uint8:
+        yield Feature("at zero point", run["zero_point"], 1.3, "{:02X}".format)
     if field.lanes > 1:
         yield Feature("in lane", np.arange(field.lanes), 1.4, str, ordered=False)
         yield Feature("in even lanes", np.arange(field.lanes) % 2 == 0, 1.3)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..compare.tally import Evidence
-from ..compare.verdicts import Rules
+from ..compare.verdicts import Rules, in_step_order
 from ..floats import Array, Arrays, bits_of, widen
 from ..formats import Cast, Format
 from ..recipes import Recipe
@@ -72,6 +72,7 @@ class Sample:
     there as an open choice; and `amax of <neighbours>`.
     given: stages of the trace that are known, such as A where the target derived g from it.
     everything: the operands and the right results of all the vectors, of which these may be a few.
+    carried: the faults of earlier stages, which every model of these vectors has.
     """
 
     batch: Batch
@@ -81,6 +82,7 @@ class Sample:
     rules: Rules
     everything: Arrays
     calls: Calls | None = None
+    carried: tuple[Fault, ...] = ()
 
     def __len__(self) -> int:
         return len(self.batch)
@@ -92,7 +94,16 @@ class Sample:
         actual, facts, given = (
             {k: v[rows] for k, v in arrays.items()} for arrays in (self.actual, self.facts, self.given)
         )
-        return Sample(self.batch.take(rows), actual, facts, given, self.rules, self.everything, self.calls)
+        return dataclasses.replace(self, batch=self.batch.take(rows), actual=actual, facts=facts, given=given)
+
+
+def fields_of(sample: Sample) -> list[Field]:
+    """Those that the target gave, in the order that they are worked out."""
+    return [sample.batch.signature.fields[name] for name in in_step_order(sample.actual)]
+
+
+def plain_name(field: Field) -> str:
+    return "global scale" if field.name == "global" else field.name.replace("_", " ")
 
 
 def _facts(found: Evidence, rules: Rules, call: int, start: int, across: int, asked: bool) -> Arrays:
@@ -212,7 +223,7 @@ def canonical(patterns: Array, field: Field) -> Array:
 
 def run_model(sample: Sample, faults: Sequence[Fault]) -> Trace:
     """The trace of the sample's operands under these faults. Nothing is in it if the op has no stages."""
-    signature = sample.batch.signature
+    signature, faults = sample.batch.signature, (*sample.carried, *faults)
     changes = {name: value for fault in faults for name, value in fault.changes.items()}
     scheme = dataclasses.replace(signature.scheme, **changes) if changes else signature.scheme
     if isinstance(scheme, Cast) and scheme.refuses_nan:  # a model must answer whatever it is given
@@ -223,6 +234,8 @@ def run_model(sample: Sample, faults: Sequence[Fault]) -> Trace:
         {"g": None} if "A" in sample.given and isinstance(scheme, Recipe) and scheme.global_scale else {}
     )
     hooks = [(fault.stage, fault.hook) for fault in faults if fault.hook]
+    if isinstance(scheme, Recipe) and not scheme.marks_not_finite:
+        hooks.append(("t", lambda t, _: np.where(np.isnan(t), t.dtype.type(0), t)))
     return sample.batch.trace(scheme, hooks, facts=sample.facts, **given | sample.given)
 
 

@@ -1,5 +1,6 @@
 """Splitting a target by stage: is g right, is the scale right given g, and are the codes right under both?"""
 
+import contextlib
 import dataclasses
 from dataclasses import dataclass, field
 
@@ -9,25 +10,33 @@ from ..compare.verdicts import in_step_order
 from ..floats import Array, bits_of
 from ..formats import Cast
 from ..recipes import Recipe
+from ..recipes.checks import STATISTICS
+from ..recipes.expressions import names_in
 from ..vectors.batch import STAGES
 from ..vectors.signature import Field
 from .faults.measuring import commonest
 from .places.alignment import Misplacement, align
-from .sample import Sample, Stage, Trait
+from .sample import RESULT, Fault, Sample, Stage, Trait, fields_of, plain_name
 from .search import Cause, acts, find_causes, predict
-from .symptoms import symptoms
+from .symptoms import symptoms, takes_a_candidate
 
 # The stages of the trace at which a fault can alter each field, unless the target gave them. A fault in the
 # input is looked for only where elements show it, since a scale cannot tell it from one in amax.
+_TO_THE_SCALE = (*STATISTICS, "errors", "choice", "t", "scale")
 _HOOKED = {
     "global": ("A", "g"),
     "amax": ("a",),
-    "scales": ("A", "g", "a", "t", "scale"),
-    "scaled": ("x", "g", "S", "y"),
-    "codes": ("x", "g", "S", "y", "codes"),
-    "values": ("x", "A", "g", "a", "t", "scale", "S", "y", "codes", "values"),
+    "scales": ("A", "g", *_TO_THE_SCALE),
+    "zero_points": ("lo", "hi", "m", "zero_point"),
+    "scaled": ("x", "g", "S", "z", "y"),
+    "codes": ("x", "g", "S", "z", "y", "codes"),
+    "values": ("x", "A", "g", *_TO_THE_SCALE, "S", "zero_point", "z", "y", "codes", "values"),
 }
-_GIVEN_BY = {"global": ("A", "g"), "scales": ("a", "t", "scale")}
+_GIVEN_BY = {
+    "global": ("A", "g"),
+    "scales": ("a", "errors", "choice", "t", "scale"),
+    "zero_points": ("zero_point",),
+}
 
 
 @dataclass
@@ -49,9 +58,13 @@ class Diagnosis:
         self.explained[words] = rows | self.explained.get(words, False)
 
     @property
+    def causes(self) -> list[Cause]:
+        return [cause for _, found in self.stages for cause in found]
+
+    @property
     def by_itself(self) -> bool:
         """Whether the causes say that a vector fails whatever the others are."""
-        traits = (cause.fault.traits for _, causes in self.stages for cause in causes)
+        traits = (cause.fault.traits for cause in self.causes)
         return self.whole and bool(self.explained) and not any(Trait.NOT_ALONE in each for each in traits)
 
     def lines(self) -> list[str]:
@@ -63,16 +76,25 @@ class Diagnosis:
         ] + self.notes
 
 
-def fields_of(sample: Sample) -> list[Field]:
-    return [sample.batch.signature.fields[name] for name in in_step_order(sample.actual)]
+def unseen(sample: Sample, field: Field) -> list[str]:
+    """What a field shares with the scale or with g, and the target does not show."""
+    signature = sample.batch.signature
+    if signature.is_cast or "input" not in sample.batch.data or not signature.op.traced:
+        return []
+    recipe = signature.recipe
+    own = {"scales": recipe.error, "zero_points": recipe.zero_point}.get(field.name, recipe.element_input)
+    shared = {"A"} & {*sample.given} | (set() if field.name == "scales" else {"t", *STATISTICS})
+    return sorted(names_in(own or "x") & shared) + ["the transform"] * bool(recipe.transform)
 
 
-def _stage(sample: Sample, field: Field) -> Stage:
+def with_hooks(sample: Sample, field: Field) -> Stage:
+    """A field, with the stages at which a fault can alter it."""
     hooked = _HOOKED.get(field.name, ()) if sample.batch.signature.op.traced else ()
     if "input" not in sample.batch.data:
-        hooked = tuple(stage for stage in hooked if stage in ("g", "S", "codes", "values"))
-    if field.name == "scales":  # the scale that the elements met is no part of the one that is stored
-        sample = dataclasses.replace(sample, given={k: v for k, v in sample.given.items() if k != "scale"})
+        hooked = tuple(stage for stage in hooked if stage in ("g", "S", "z", "codes", "values"))
+    if field.name in ("scales", "zero_points"):  # what the elements met is no part of what is stored
+        given = {name: value for name, value in sample.given.items() if name != STAGES[field.name]}
+        sample = dataclasses.replace(sample, given=given)
     return Stage(sample, field, hooked)
 
 
@@ -88,13 +110,16 @@ def _upstream(stage: Stage, answered: Sample) -> tuple[Stage, dict[str, str]]:
         own, right = answered.actual[name], Stage(stage.sample, fields[name]).reference[1]
         differs = (own != right) & stage.sample.facts["usable"][:, None]
         options = {"own": own, "right": right} if differs.any() else {"own": own}
-        if differs.any() and own.dtype == np.uint8:
+        if differs.any() and name == "scales" and fields[name].bits == 8:
             offset = commonest((right.astype(int) - own)[differs])[0]
             moved = (own.astype(int) + offset).clip(0, 254).astype(np.uint8)
             options[f"{offset:+d}"] = np.where(own == 255, own, moved)
         stages, hooked = {}, tuple(hook for hook in stage.hooked if hook not in _GIVEN_BY[name])
         for which, patterns in options.items():
             given = stage.sample.given | {STAGES[name]: fields[name].typed(np.ascontiguousarray(patterns))}
+            if name == "scales" and fields[name].bits == 32 and "t" in unseen(stage.sample, stage.field):
+                t = Stage(stage.sample, fields[name]).reference[0]["t"]  # a float32 scale shows it
+                given["t"] = np.where(patterns == right, t, given["scale"])
             stages[which] = Stage(dataclasses.replace(stage.sample, given=given), stage.field, hooked)
         counts = {which: int(each.wrong.sum()) for which, each in stages.items()}
         best = min(counts, key=counts.__getitem__)
@@ -105,19 +130,41 @@ def _upstream(stage: Stage, answered: Sample) -> tuple[Stage, dict[str, str]]:
     return stage, used
 
 
+def _with_earlier_causes(stage: Stage, diagnosis: Diagnosis) -> tuple[Stage, str]:
+    """The stage under the faults of earlier ones, if they reach it by what the target does not show.
+
+    If that may be so, but is not known, it also gives what they share, in words.
+    """
+    shared = [
+        name for name in unseen(stage.sample, stage.field) if name not in stage.sample.given or name == "A"
+    ]
+    if not shared or not diagnosis.stages or not stage.wrong.any():
+        return stage, ""
+    known = diagnosis.whole and not any(c.conditions or c.fault.stage == RESULT for c in diagnosis.causes)
+    faults: list[Fault] = [cause.fault for cause in diagnosis.causes if not cause.conditions]
+    carried = tuple(f for f in faults if f.stage == "A" or f.stage not in (RESULT, *stage.sample.given))
+    other = dataclasses.replace(stage, sample=dataclasses.replace(stage.sample, carried=carried))
+    with contextlib.suppress(ValueError):  # two changes that no one scheme can have
+        stage = other if carried and other.wrong.sum() < stage.wrong.sum() else stage
+    return stage, "" if known or not stage.wrong.any() else " and ".join(shared)
+
+
 def _without_the_unreachable(stage: Stage, answered: Sample) -> tuple[Stage, int]:
     """Leave out the vectors that go wrong where a wrong g or scale takes a stage beyond what right ones can.
 
     No unit needs to handle those numbers, so they show no second fault. Also gives how many they are.
     """
     (run, _), sample, right = stage.reference, stage.sample, answered.batch
-    earlier = [name for name in _GIVEN_BY if name in answered.actual and STAGES[name] in sample.given]
+    earlier = [
+        name for name in ("global", "scales") if name in answered.actual and STAGES[name] in sample.given
+    ]
     if not earlier or not stage.wrong.any():
         return stage, 0
     moved = np.any([bits_of(sample.given[STAGES[n]]) != right.data[n] for n in earlier], axis=0)[:, 0]
-    factor = (1 if run["g"] is None else run["g"]) * (1 if stage.field.per == "block" else run["S"])
+    factor = (1 if run["g"] is None else run["g"]) * (1 if stage.field.name == "scales" else run["S"])
+    factor = np.abs(factor) if sample.batch.signature.recipe.has_signed_scales else factor
     beyond = ~((factor > 0) & (factor < np.inf))
-    if "y" in run:
+    if "y" in run and stage.field.per == "element":
         beyond = beyond | ~(np.abs(run["y"]) < 2.0 ** (np.frexp(sample.batch.signature.cast.format.max)[1]))
     rows = moved & (beyond & stage.wrong).any(axis=1)
     kept = dataclasses.replace(stage, sample=sample.using(sample.facts["usable"] & ~rows))
@@ -146,7 +193,7 @@ def _study(diagnosis: Diagnosis, stage: Stage, live: bool, under: str) -> None:
     diagnosis.stages.append((stage, causes))
     if left.any():
         count, diagnosis.whole = int((left.any(axis=1) & ~facts["asked"]).sum()), False
-        what = "global scale" if stage.field.name == "global" else stage.field.name
+        what = plain_name(stage.field)
         which = f"{count} {'more ' * bool(causes)}vectors" if count else "some further vectors"
         measured = "".join(f"; {fact}" for fact in symptoms(stage, predicted, left))
         diagnosis.notes.append(f"cause not found for the {what} of {which}{under}{measured}")
@@ -165,23 +212,33 @@ def _misplaced(diagnosis: Diagnosis) -> tuple[Sample, list[str]]:
     sample, moved = align(diagnosis.sample, fields)
     together = len(moved) == len(fields) and len({(m.words, m.read) for m, _ in moved}) == 1
     for each, rows in moved:
-        name = "output" if together and each.field in results and not each.read else each.field.name
-        subject = (
-            "the elements meet scales" if each.read and each.field in results else name + " read" * each.read
+        name = "output" if together and each.field in results and not each.read else plain_name(each.field)
+        what = (
+            f"the elements meet {name}" if each.read and each.field in results else name + " read" * each.read
         )
-        subject = {"both": "elements read and written", "amax": "amax is taken from the input"}.get(
-            each.way, subject
+        what = {"both": "elements read and written", "amax": "amax is taken from the input"}.get(
+            each.way, what
         )
-        diagnosis.add(f"{subject} {each.words}", rows)
+        diagnosis.add(f"{what} {each.words}", rows)
         diagnosis.misplaced.append(each)
     alone = [(m.field.name, m.read) for m in diagnosis.misplaced] == [("scales", False)]
     return sample, list(diagnosis.explained) if alone else []
 
 
+def subject(field: Field) -> str:
+    name = plain_name(field)
+    return "g is" if field.name == "global" else f"the {name} {'are' if name.endswith('s') else 'is'}"
+
+
 def _verdict(diagnosis: Diagnosis, stage: Stage, under: str, unreachable: int) -> str:
     """Whether one field is right, for the line `by stage:`."""
-    name = stage.field.name
-    what = "g is" if name == "global" else f"the {name} {'are' if name.endswith('s') else 'is'}"
+    what = subject(stage.field)
+    if stage.field.name == "scales" and stage.hooked and stage.sample.batch.signature.recipe.error:
+        if not stage.wrong.any():
+            what = "the scales and the choice among them are"
+        elif takes_a_candidate(stage).all():
+            what = "each scale is that of a candidate, but the choice is"
+    under += f" {'and' if under else 'under'} the cause above" * bool(stage.sample.carried)
     placed = " once in place" * any(m.field == stage.field or m.read for m in diagnosis.misplaced)
     aside = f", leaving out {unreachable} vectors in which that takes a number out of range"
     return f"{what} {'wrong' if stage.wrong.any() else 'right'}{under}{placed}{aside * bool(unreachable)}"
@@ -202,16 +259,29 @@ def split_by_stage(diagnosis: Diagnosis, live: bool) -> None:
     sample, of_the_scale = _misplaced(diagnosis)
     upstream = answered if of_the_scale else sample  # a misplaced scale may be the one that the elements met
     for each in fields_of(answered):
-        stage, used = _upstream(_stage(sample, each), upstream)
+        stage, used = _upstream(with_hooks(sample, each), upstream)
+        stage, shared = _with_earlier_causes(stage, diagnosis)
         stage, unreachable = _without_the_unreachable(stage, answered)
-        own = [{"global": "g", "scales": "scales"}[name] for name, which in used.items() if which == "own"]
+        own = [
+            {"global": "g"}.get(name, name.replace("_", " "))
+            for name, which in used.items()
+            if which == "own"
+        ]
         under = f" under the target's own {' and '.join(own)}" * bool(own)
         verdicts.append(_verdict(diagnosis, stage, under, unreachable))
-        if stage.wrong.any():
+        if shared:
+            verdicts[-1] += f", which may follow from that, as they too depend on {shared}"
+            count = (stage.wrong.any(axis=1) & ~stage.sample.facts["asked"]).sum()
+            words = f"cause not found for the {plain_name(each)} of {count} vectors"
+            diagnosis.notes.append(f"{words}; none was looked for, since an earlier stage is wrong")
+            diagnosis.whole = False
+        elif stage.wrong.any():
             known = len(diagnosis.explained)
             _study(diagnosis, stage, live, under)
             of_the_scale += list(diagnosis.explained)[known:] if each.name == "scales" else []
-        elif each.name == "codes" and "scales" in used and len(of_the_scale) == 1:
+        elif (
+            each.name == "codes" and "scales" in used and len(of_the_scale) == 1 and not stage.sample.carried
+        ):
             _say_how_used(diagnosis, sample, of_the_scale[0], used["scales"])
     if len(verdicts) > 1:
         diagnosis.notes.append(f"by stage: {'; '.join(verdicts)}")

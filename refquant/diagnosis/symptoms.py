@@ -26,6 +26,8 @@ def _few(patterns: Array, field: Field) -> str | None:
 def _dependence(stage: Stage, wrong: Array) -> Iterator[str]:
     """Whether a result follows from the one number that should decide it, and if so a few of its values."""
     run, cast, signature = stage.reference[0], cast_of(stage), stage.sample.batch.signature
+    if signature.cast.format.table and stage.field.name == "codes" and "z" not in run:
+        cast = "y", signature.cast.format
     if cast:
         keys = bits_of(widen(run[cast[0]]))
         name = (
@@ -54,6 +56,16 @@ def _dependence(stage: Stage, wrong: Array) -> Iterator[str]:
     yield f"in these vectors the result follows from {name} alone, as in: {', and '.join(cases)}"
 
 
+def takes_a_candidate(stage: Stage) -> Array:
+    """Where the target's scale is that of some candidate of a search (§3.16), or is not judged."""
+    run = stage.reference[0]
+    each = (run.candidate(n)["scale"] for n in range(len(run.scheme.candidates) if run.scheme.error else 0))
+    found = np.zeros(stage.actual.shape, bool)
+    for scales in each:
+        found |= ~stage.differ(bits_of(scales), stage.actual)
+    return found
+
+
 def symptoms(stage: Stage, predicted: Array, wrong: Array) -> Iterator[str]:
     """Plain facts about the lanes in which the target differs from the best model."""
     field, given, due = stage.field, stage.actual[wrong], predicted[wrong]
@@ -64,6 +76,8 @@ def symptoms(stage: Stage, predicted: Array, wrong: Array) -> Iterator[str]:
             yield "they differ in bits, not in value"
         elif steps in ([1], [-1], [-1, 1]) and np.isfinite([ours, theirs]).all():
             yield f"each is {'one code' if isinstance(field.kind, Format) else 'one ulp'} off"
+    if field.name == "scales" and stage.hooked and takes_a_candidate(stage)[wrong].all():
+        yield "each is the scale of another candidate of the search"
     if got := _few(given, field):
         yield f"the target gives {got}"
     if wanted := _few(due, field):

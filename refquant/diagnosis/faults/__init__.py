@@ -8,8 +8,20 @@ from ...formats import FORMATS, Format
 from ...recipes import Recipe
 from ..naming import other_schemes
 from ..sample import RESULT, Fault, Stage, Trait
-from ..variations import EXPRESSION_WORDS
-from . import applied, arithmetic, assembly, casts, decoding, maxima, neighbours, patterns, scales, slipped
+from ..variations import EXPRESSION_WORDS, describe
+from . import (
+    applied,
+    arithmetic,
+    assembly,
+    casts,
+    decoding,
+    lookups,
+    maxima,
+    neighbours,
+    patterns,
+    scales,
+    slipped,
+)
 from .measuring import Measurements
 
 # The stage of the trace at which each field of a scheme acts.
@@ -18,11 +30,14 @@ _ACTS_AT = {
     "scale_input": "t",
     "scale_rounding": "t",
     "zero_scale": "t",
+    "scale_format": "scale",
+    "error": "errors",
+    "zero_point": "zero_point",
     "decode": "values",
 }
 _MEASURED = [
     measure
-    for kind in (casts, assembly, scales, maxima, neighbours, decoding, applied, slipped, patterns)
+    for kind in (casts, lookups, assembly, scales, maxima, neighbours, decoding, applied, slipped, patterns)
     for measure in kind.MEASURED
 ]
 # What all the faults of one measurement share.
@@ -45,10 +60,12 @@ def _changed_schemes(stage: Stage) -> Iterator[Fault]:
     fields = tuple(
         f for f in signature.op.scheme_fields if anywhere or _ACTS_AT.get(f, "codes") in stage.hooked
     )
+    if "scales" in signature.fields:  # the field has the type that it has
+        fields = tuple(field for field in fields if field != "scale_format")
     for words, other in other_schemes(signature.scheme, fields, listed=False):
         changes = {
             field: value
-            for field in fields
+            for field in (each.name for each in dataclasses.fields(other))
             if (value := getattr(other, field)) != getattr(signature.scheme, field)
         }
         own, fmt = signature.cast.format, changes.get("format") or changes.get("element")
@@ -65,6 +82,8 @@ def _changed_schemes(stage: Stage) -> Iterator[Fault]:
             30 if isinstance(value, Format) else len(str(value)) * (" " in str(value))
             for value in changes.values()
         )
+        if fmt is None and words not in map(describe, changes, changes.values()):
+            length = len(words) // 16  # a mistake with a name goes before a formula
         rare = bool(fmt and Trait.OTHER_SPECIALS in traits and fmt.specials == "ieee")
         yield Fault(words, 1 + length / 200 + 0.3 * rare, changes=changes, traits=traits)
 
@@ -77,11 +96,22 @@ def hypotheses(
     only: the families to keep.
     """
     seen = Measurements(stage, *stage.predict(base), wrong)
+    return _wanted(seen, _known(stage), _MEASURED, only)
+
+
+def _known(stage: Stage) -> list[Fault]:
     faults = list(_changed_schemes(stage))
     for fault in arithmetic.known_faults(stage):
         traits = Trait.NONE if fault.stage in ("codes", "scale") else Trait.MECHANISM
         faults.append(dataclasses.replace(fault, traits=traits))
-    return _wanted(seen, faults, _MEASURED, only)
+    return faults
+
+
+def unmeasured(stage: Stage) -> list[Fault]:
+    """The faults that have no numbers to fit."""
+    seen = Measurements(stage, *stage.reference, stage.wrong)
+    faults = _wanted(seen, _known(stage), [maxima.block_statistics] * bool(stage.wrong.any()), None)
+    return [fault for fault in faults if fault.cost < 2]
 
 
 def slips(stage: Stage, only: Collection[str] | None) -> list[Fault]:
@@ -103,4 +133,7 @@ def _wanted(
                     dataclasses.replace(fault, family=f"{measure.__name__}:{fault.family}", traits=traits)
                 )
     wanted = (fault for fault in faults if only is None or (fault.family or fault.words) in only)
-    return [fault for fault in wanted if fault.changes or fault.stage in (RESULT, *seen.stage.hooked)]
+    found = [fault for fault in wanted if fault.changes or fault.stage in (RESULT, *seen.stage.hooked)]
+    if getattr(seen.run.scheme, "transform", None):  # a fault in the input comes before it
+        return [dataclasses.replace(fault, stage="raw") if fault.stage == "x" else fault for fault in found]
+    return found

@@ -12,7 +12,7 @@ from ...reference.trace import Hook, Trace
 from ..sample import RESULT, Fault, Stage, Trait
 from .casts import levels_of
 from .measuring import Measurements, commonest, number, simplest
-from .precision import has_zero_scale
+from .precision import divides_by_its_scale, has_zero_scale
 
 _SLACK = 2.0**-22  # for the roundings of a product and a quotient
 _TIGHT = 1.001
@@ -94,6 +94,8 @@ def applied_scales(seen: Measurements) -> Iterator[Fault]:
     recipe = signature.recipe
     if not recipe.narrow_scale or recipe.element.is_integer or recipe.rounding != "ties_even":
         return
+    if not divides_by_its_scale(recipe) or recipe.has_signed_scales or not recipe.element.signed:
+        return
     if (found := _measured(seen.stage.source or seen.stage)) is None or not len(found[1]):
         return
     (table, pinned), right = found, code_values(recipe.narrow_scale)
@@ -110,8 +112,11 @@ def applied_scales(seen: Measurements) -> Iterator[Fault]:
 
 
 def _with_epsilon(epsilon: float, floor: bool, y: Array, run: Trace) -> Array:
-    divisor = run["S"] if run["g"] is None else run["S"] * run["g"]
-    divisor = np.maximum(divisor, np.float32(epsilon)) if floor else divisor + np.float32(epsilon)
+    pad = partial(np.maximum if floor else np.add, np.float32(epsilon))
+    if not divides_by_its_scale(run.scheme):
+        known = run.known(run.scheme.element_input)
+        return run.steps.element_input(run["x"], pad(run["S"]), **known | {"t": pad(run["t"])})
+    divisor = pad(run["S"] if run["g"] is None else run["S"] * run["g"])
     return np.where(np.isnan(divisor), y, run["x"] / divisor)
 
 
@@ -175,6 +180,8 @@ def unusual_divisors(seen: Measurements) -> Iterator[Fault]:
     """What the elements meet under a scale that is NaN or zero."""
     signature = seen.stage.sample.batch.signature
     if seen.field.name != "codes" or signature.is_cast or not seen.stage.hooked or seen.run.noise:
+        return
+    if not divides_by_its_scale(signature.recipe) or signature.recipe.element.table:
         return
     for words, quotient, where in _unusual_divisors(signature.recipe.narrow_scale):
         undefined = np.isnan(quotient(seen.run["y"], seen.run)) & where(seen.run) & seen.usable

@@ -13,11 +13,14 @@ from ...reference.casts import decode, round_magnitude
 from ...reference.trace import Trace
 from ...vectors.signature import Signature
 from ..sample import Fault, Stage
+from .choices import search_faults
 from .flags import flag_faults
 from .precision import (
     SMALLEST_NORMAL,
+    divides_by_its_scale,
     flushed,
     flushed_codes,
+    has_sums,
     has_zero_scale,
     lost_carries,
     narrowings,
@@ -25,6 +28,7 @@ from .precision import (
     stuck_inputs,
 )
 from .scaling import scaling_faults
+from .zero_points import zero_point_faults
 
 
 def _shortened(bits: int, x: Array, _: Trace) -> Array:
@@ -39,8 +43,13 @@ def _by_the_multiplier(y: Array, run: Trace) -> Array:
 
 def _wrapped_codes(fmt: Format, codes: Array, run: Trace) -> Array:
     y = run["y"]
+    if getattr(run.scheme, "adds_zero_point", False):
+        y = run.steps.add_zero_point(y, run["z"], run.noise)
+    if fmt.is_integer:
+        steps = round_magnitude(y, fmt, run.scheme.rounding, run.noise)
+        return np.where(np.isfinite(y), np.where(y < 0, -steps, steps) % 2**fmt.bits, codes).astype(np.uint8)
     size = round_magnitude(y, fmt, "ties_even")
-    signed = np.where(y < 0, -size, size) if fmt.is_integer else size | (codes & fmt.sign_bit)
+    signed = size | (codes & fmt.sign_bit)
     return np.where(np.isfinite(y) & (size > fmt.max_code), signed % 2**fmt.bits, codes).astype(np.uint8)
 
 
@@ -54,6 +63,12 @@ def _ties_upward(y: Array, _: Trace) -> Array:
     return np.where((y == 0) | ~np.isfinite(y), y, np.nextafter(y.astype(np.float64), np.inf))
 
 
+def _plus_a_half(fmt: Format, signed: bool, y: Array, _: Trace) -> Array:
+    steps = y * 2.0**fmt.bias
+    whole = np.trunc(steps + np.copysign(0.5, steps)) if signed else np.floor(steps + 0.5)
+    return np.asarray(whole * 2.0**-fmt.bias)
+
+
 def _under_a_zero_scale(factor: float, y: Array, run: Trace) -> Array:
     return np.where(has_zero_scale(run) & (run["x"] != 0), run["x"] * np.float32(factor), y)
 
@@ -62,8 +77,13 @@ def _element_faults(stage: Stage) -> Iterator[Fault]:
     """Faults on the way from a number to its code."""
     signature, fmt = stage.sample.batch.signature, stage.sample.batch.signature.cast.format
     what = "the input" if signature.is_cast else "each scaled element"
-    yield Fault("no saturation: codes wrap around", 1.1, "codes", partial(_wrapped_codes, fmt))
-    yield Fault("ties go up, as by adding a half and flooring", 1.1, "y", _ties_upward)
+    if not fmt.table:
+        yield Fault("no saturation: codes wrap around", 1.1, "codes", partial(_wrapped_codes, fmt))
+        yield Fault("ties go up, as by adding a half and flooring", 1.1, "y", _ties_upward)
+    if fmt.is_integer and signature.cast.rounding.startswith("ties"):
+        words = "it adds a half in float32 and then"
+        yield Fault(f"{words} truncates", 1.3, "y", partial(_plus_a_half, fmt, True))
+        yield Fault(f"{words} floors", 1.3, "y", partial(_plus_a_half, fmt, False))
     yield Fault("the sign of the input is ignored", 1.1, "y", lambda y, _: np.abs(y))
     yield from lost_carries(fmt, "codes", "y")
     yield from narrowings("y", what, 1.1 if signature.is_cast else 1.2)
@@ -86,13 +106,16 @@ def _element_faults(stage: Stage) -> Iterator[Fault]:
                 "there is no negative zero", 1, "codes", lambda codes, _: codes * (codes != fmt.sign_bit)
             )
     else:
-        for how, factor in (("is divided by", np.inf), ("counts as 1", 1)):
+        divides = divides_by_its_scale(signature.recipe)
+        for how, factor in (("is divided by", np.inf), ("counts as 1", 1)) if divides else ():
             words = f"a zero scale {how}, where §3.4 gives signed zeros"
             yield Fault(words, 1.1, "y", partial(_under_a_zero_scale, factor))
-        if not signature.recipe.narrow_scale:
-            yield Fault(
-                "elements are scaled as x * (Q / a), not by the stored scale", 1.2, "y", _by_the_multiplier
+        if not signature.recipe.narrow_scale and divides:
+            words, said = (
+                "elements are scaled as x * (Q / a), not by the stored scale",
+                "x * (Q / nonzero(a, 1))",
             )
+            yield Fault(words, 1.2, "y", _by_the_multiplier, as_changes={"element_input": said})
         if "w" not in signature.recipe.element_input:
             yield Fault(
                 "elements are scaled in higher precision than float32",
@@ -107,7 +130,7 @@ def _output_faults(signature: Signature) -> Iterator[Fault]:
     yield Fault(words, 1.1, "values", partial(flushed, SMALLEST_NORMAL))
     for fault in narrowings("values", "each value"):
         yield dataclasses.replace(fault, words=fault.words.replace(" first", ""))
-    if not signature.is_cast:
+    if not signature.is_cast and not has_sums(signature.recipe.decode):
         yield Fault("the product is truncated, not rounded", 1.2, "values", _truncated)
 
 
@@ -132,7 +155,7 @@ def known_faults(stage: Stage) -> Iterator[Fault]:
         yield from flag_faults(stage)
         return
     fmt, smallest = signature.cast.format, 2.0**-14 if signature.dtype == "float16" else SMALLEST_NORMAL
-    if fmt.has_zero and not fmt.is_integer:
+    if fmt.has_zero and fmt.exponent_bits:
         words = f"subnormals flushed: {fmt.name} subnormals become 0"
         yield Fault(words, 1, "codes", partial(flushed_codes, fmt))
     if signature.output_dtype == FLOAT32:
@@ -144,6 +167,8 @@ def known_faults(stage: Stage) -> Iterator[Fault]:
         yield from _misread_bits(fmt)
     if isinstance(signature.scheme, Recipe):
         yield from scaling_faults(stage, smallest)
+        yield from zero_point_faults(signature.recipe, quantizes)
+        yield from search_faults(signature.lanes) if quantizes and signature.recipe.error else ()
 
 
 def _truncated(values: Array, run: Trace) -> Array:

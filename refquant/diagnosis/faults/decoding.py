@@ -11,6 +11,7 @@ from ...reference.casts import code_values
 from ...reference.trace import Trace
 from ..sample import Fault, Trait
 from .measuring import LISTED, Measurements, commonest, number
+from .precision import has_sums
 
 # Words, a cost, a family, and the value of every code.
 Table = tuple[str, float, str, Array]
@@ -113,7 +114,7 @@ def _measured_tables(fmt: Format, noun: str, found: Array, scaled: bool) -> Iter
         codes, either = codes[codes < fmt.sign_bit], ", in either sign"
     else:
         either = ""
-    subnormal = fmt.has_zero and not field[codes].any()
+    subnormal = fmt.has_zero and not fmt.table and not field[codes].any()
     if 0 < len(codes) <= (2 * LISTED if fmt.bits <= 4 or subnormal else LISTED):
         pairs = [(f"{code:0{-(-fmt.bits // 4)}X}", found[code]) for code in codes]
         yield f"{noun}s are misread{either}: {_listed(pairs)}", 2.2 + len(codes) / 8, "codes", found
@@ -121,7 +122,7 @@ def _measured_tables(fmt: Format, noun: str, found: Array, scaled: bool) -> Iter
         nearest = codes[np.argsort(np.abs(np.log2(np.abs(right[codes]))), kind="stable")[:3]]
         pairs = [(f"{code:02X}", found[code]) for code in nearest]
         yield f"{len(codes)} {noun}s are misread{either}, such as {_listed(pairs)}", 6, "all", found
-    if fmt.is_integer or not len(codes):
+    if not fmt.exponent_bits or not len(codes):
         return
     normal = np.isfinite(right) & ((field > 0) | (not fmt.has_zero))
     sizes, steps = np.abs(found).astype(np.float64), 2**fmt.mantissa_bits
@@ -169,7 +170,8 @@ def _measure(seen: Measurements, keys: Array, rest: Array, fmt: Format) -> Array
 
 def with_elements(table: Array, values: Array, run: Trace) -> Array:
     q = table[run["codes"]]
-    found = run.steps.value(run.scheme.decode, q=q, S=run["S"]) if "S" in run.stages else q
+    text = getattr(run.scheme, "decode", None)
+    found = run.steps.value(text, q=q, S=run["S"], **run.known(text)) if text else q
     return np.where(np.isnan(found) & np.isnan(values), values, narrow(found, values.dtype))
 
 
@@ -184,9 +186,18 @@ def value_tables(seen: Measurements) -> Iterator[Fault]:
     signature, run, hooked = seen.stage.sample.batch.signature, seen.run, seen.stage.hooked
     element, scale = signature.cast.format, None if signature.is_cast else signature.recipe.narrow_scale
     direct = seen.field.name == "values" and run.input is None
+    direct = direct and (signature.is_cast or not has_sums(signature.recipe.decode))  # a product is measured
     g = 1 if signature.is_cast or run["g"] is None else run["g"]
     if seen.field.name == "values":
-        found = [] if element.is_integer else list(_known_tables(element, "code"))
+        found = list(_known_tables(element, "code")) if element.exponent_bits else []
+        if element.table:
+            words = "the table is read backwards"
+            found.append((words, 1.6, words, code_values(element)[::-1]))
+            for step in (-1, 1):
+                words = (
+                    f"each code is read as the one {'after' if step > 0 else 'before'} it, around the table"
+                )
+                found.append((words, 1.7, words, np.roll(code_values(element), -step)))
         if direct:
             rest = np.ones(1, FLOAT32) if signature.is_cast else run["S"] * g
             found += _measured_tables(
@@ -202,7 +213,7 @@ def value_tables(seen: Measurements) -> Iterator[Fault]:
                 traits=_traits(family),
             )
     if scale and "S" in hooked:
-        found = list(_known_tables(scale, "scale"))
+        found = list(_known_tables(scale, "scale")) if scale.exponent_bits else []
         if direct:
             rest = code_values(element)[run["codes"]] * g
             found += _measured_tables(scale, "scale", _measure(seen, run["scale"], rest, scale), True)

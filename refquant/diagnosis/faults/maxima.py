@@ -7,7 +7,7 @@ from functools import lru_cache, partial
 import numpy as np
 
 from ...floats import FLOAT32, INFINITY, Array, bits_of
-from ...reference.blocks import Steps, magnitudes
+from ...reference.blocks import Steps, block_amax, block_extreme, block_maximum, block_minimum, magnitudes
 from ...reference.trace import Trace
 from ..sample import Calls, Fault, Trait
 from .measuring import Measurements, commonest, number, spans
@@ -52,14 +52,15 @@ def _misreadings(what: str) -> Iterator[tuple[str, float, Selection]]:
         yield f"{what} reads bit {bit} of each float32 as 0", 2.2, partial(_masked, 2**31 - 1 - 2**bit)
 
 
-def _ignored_lanes(seen: Measurements) -> Iterator[tuple[str, float, Array]]:
+def _ignored_lanes(seen: Measurements, key: Selection = magnitudes) -> Iterator[tuple[str, float, Array]]:
+    """Sets of lanes that may be missed in looking for the largest `key`."""
     stage, width = seen.stage.source or seen.stage, seen.stage.sample.batch.signature.shape[-1]
     trace, wrong = (
         (seen.run, seen.wrong)
         if (seen.wrong != seen.stage.wrong).any()
         else (stage.reference[0], stage.wrong)
     )
-    sizes = magnitudes(trace["x"][wrong.any(axis=1)])
+    sizes = key(trace["x"][wrong.any(axis=1)])
     lanes, tops = np.arange(sizes.shape[1]), sizes.argmax(axis=1)
     lane, failed = commonest(tops)[0], np.unique(tops)
     yield f"lane {lane}", 1.5, lanes == lane
@@ -165,6 +166,62 @@ def _with_neighbours(name: str, a: Array, run: Trace) -> Array:
     return np.asarray(np.maximum(bits_of(a), run.given["facts"][name][:, None])).view(FLOAT32)
 
 
+_STATISTICS: dict[str, tuple[str, Selection, Selection]] = {
+    "lo": ("the minimum", block_minimum, np.negative),
+    "hi": ("the maximum", block_maximum, np.positive),
+    "m": ("m, the element of the largest magnitude,", block_extreme, magnitudes),
+}
+
+
+def _signed_extreme(negative: bool, x: Array) -> Array:
+    lo, hi = block_minimum(x), block_maximum(x)
+    return np.where(-lo >= hi if negative else -lo > hi, lo, hi) + np.float32(0)
+
+
+def _other_statistics() -> Iterator[tuple[str, str, Selection]]:
+    among = "among elements of the largest magnitude, m is"
+    yield "m", f"{among} the last, not the first", lambda x: block_extreme(x[:, ::-1])
+    yield "m", f"{among} the positive one, not the first", partial(_signed_extreme, False)
+    yield "m", f"{among} the negative one, not the first", partial(_signed_extreme, True)
+    yield "m", "m is the block's maximum", block_maximum
+    yield "m", "m is the block's minimum", block_minimum
+    yield (
+        "m",
+        "m is the element of the least magnitude",
+        lambda x: np.take_along_axis(x, magnitudes(x).argmin(1)[:, None], 1),
+    )
+    yield (
+        "m",
+        "in a block of zeros, m is the first, with its sign",
+        lambda x: np.where(block_amax(x) == 0, x[:, :1], block_extreme(x)),
+    )
+    yield "lo", "the block's minimum is taken as -amax", lambda x: -block_amax(x)
+    yield "lo", "the block's minimum is taken as 0", lambda x: np.zeros_like(x[:, :1])
+    yield "lo", "the block's minimum is taken as its maximum", block_maximum
+    yield "lo", "the block's minimum is at most 0", lambda x: np.minimum(block_minimum(x), 0)
+    yield "hi", "the block's maximum is taken as amax", block_amax
+    yield "hi", "the block's maximum is taken as 0", lambda x: np.zeros_like(x[:, :1])
+    yield "hi", "the block's maximum is taken as its minimum", block_minimum
+    yield "hi", "the block's maximum is at least 0", lambda x: np.maximum(block_maximum(x), 0)
+    for name, first in (("lo", np.argmin), ("hi", np.argmax)):
+        words = f"{_STATISTICS[name][0]} is the first of +0 and -0"
+        yield name, words, partial(lambda f, x: np.take_along_axis(x, f(x, axis=1)[:, None], 1), first)
+
+
+def block_statistics(seen: Measurements) -> Iterator[Fault]:
+    """A minimum, a maximum or an m (§3.13) that is another element, or that misses some lanes."""
+    used = {*seen.stage.hooked} & getattr(seen.run.scheme, "quantizing_names", set())
+    options = [(name, words, 1.2, select) for name, words, select in _other_statistics() if name in used]
+    for name, (noun, select, key) in _STATISTICS.items():
+        for words, cost, lanes in _ignored_lanes(seen, key) if name in used else ():
+            kept = partial(lambda f, keep, x: f(x[:, keep]), select, ~lanes)
+            options += [(name, f"{noun} ignores {words}", cost, kept)] * (not lanes.all())
+    for name, words, cost, select in options:
+        hook = partial(lambda f, _, run: f(run["x"]), select)
+        family = f"{name} lanes" if cost == 2.5 else words
+        yield Fault(words, cost, name, hook, family=family, traits=Trait.MECHANISM)
+
+
 _PARTS = {
     "ignores the first {}": np.s_[1:],
     "ignores the last {}": np.s_[:-1],
@@ -239,4 +296,4 @@ def _unguarded_g(amax: Array, run: Trace) -> Array:
     return g
 
 
-MEASURED = (block_maxima, tensor_maxima)
+MEASURED = (block_maxima, block_statistics, tensor_maxima)

@@ -11,7 +11,7 @@ from ...formats import Format
 from ...reference.trace import Trace
 from ...vectors.signature import Field
 from ..conditions import cast_of
-from ..sample import Stage
+from ..sample import Stage, plain_name
 
 LISTED = 4  # the most entries of a table that still read as a cause
 
@@ -32,7 +32,7 @@ class Measurements:
     @property
     def noun(self) -> str:
         """What one result is called."""
-        return "global scale" if self.field.name == "global" else self.field.name.removesuffix("s")
+        return plain_name(self.field).removesuffix("s")
 
     @property
     def sign_bit(self) -> int:

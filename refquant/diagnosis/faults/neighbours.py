@@ -70,7 +70,7 @@ def lane_sets(count: int) -> Iterator[tuple[str, Array]]:
 def mixed_maxima(seen: Measurements) -> Iterator[Fault]:
     """An amax that reads half of its lanes from another block."""
     sample = seen.stage.sample
-    if "a" not in seen.stage.hooked or not sample.batch.signature.stacks:
+    if "a" not in seen.stage.hooked or not sample.batch.signature.stacks or seen.run.scheme.transform:
         return
     field = sample.batch.signature.fields["input"]
 
@@ -89,6 +89,8 @@ def borrowed_scales(seen: Measurements) -> Iterator[Fault]:
     """The first or the last lanes of a block under the scale of the block beside it."""
     sample, lanes = seen.stage.sample, np.arange(seen.field.lanes)
     if "S" not in seen.stage.hooked or "scales" not in sample.everything or len(lanes) < 2:
+        return
+    if "errors" in seen.run:  # a search would try its candidates under those scales
         return
     field, wrong = sample.batch.signature.fields["scales"], np.flatnonzero(seen.wrong.any(axis=0))
 

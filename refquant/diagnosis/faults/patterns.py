@@ -120,9 +120,34 @@ def _as_a_limit(seen: Measurements, function: str, limit: int) -> dict[str, str]
     """The recipe's expression for the field, inside `min` or `max` with a pattern's value."""
     name = {"scales": "scale_input", "global": "global_scale"}.get(seen.field.name)
     value = float(seen.field.values(np.array([limit], seen.field.storage))[0])
-    if not name or not 0 < value < np.inf or not (text := getattr(seen.run.scheme, name, "")):
+    if (
+        not name
+        or not 0 < value < np.inf
+        or not isinstance(text := getattr(seen.run.scheme, name, None), str)
+    ):
         return {}
     return {name: unparse(Call(function, (parse(text), Constant(value))))}
+
+
+def _integer_offsets(seen: Measurements, fmt: Format) -> Iterator[Fault]:
+    """The same for codes that count up, with their sign."""
+    span, least = 2**fmt.bits, -fmt.sign_bit
+
+    def on_numbers(words: str, cost: float, family: str, change: Callable[[Array], Array]) -> Fault:
+        return _on_patterns(words, cost, family, lambda patterns: change(numbers(patterns)) % span)
+
+    def numbers(patterns: Array) -> Array:
+        return np.asarray((patterns.astype(np.int64) - least) % span + least)
+
+    for offset in filter(None, commonest(numbers(seen.given) - numbers(seen.due))):
+        words = f"the {seen.noun} is {abs(offset)} too {'large' if offset > 0 else 'small'}"
+        clamped = partial(lambda k, n: (n + k).clip(least, least + span - 1), offset)
+        yield on_numbers(words, 1.7, f"{offset}", clamped)
+        yield on_numbers(f"{words}, and wraps around", 1.8, f"{offset} wraps", partial(np.add, offset))
+    for limit in commonest(numbers(seen.given), 2):
+        for side, held in (("above", np.minimum), ("below", np.maximum)):
+            words = f"the {seen.noun} is never {side} {shown(seen.field, limit % span)}"
+            yield on_numbers(words, 1.4, f"{side} {limit}", partial(held, limit))
 
 
 def offsets(seen: Measurements) -> Iterator[Fault]:
@@ -132,7 +157,8 @@ def offsets(seen: Measurements) -> Iterator[Fault]:
         return
     mask = sign - 1 if sign else 2**field.bits - 1
     given, due = (patterns.astype(np.int64) & mask for patterns in (seen.given, seen.due))
-    if isinstance(field.kind, Format) and field.kind.is_integer:
+    if isinstance(field.kind, Format) and not field.kind.exponent_bits:
+        yield from _integer_offsets(seen, field.kind)
         return
     last, unit = (field.kind.max_code, "") if isinstance(field.kind, Format) else (mask, " ulp")
 

@@ -7,6 +7,8 @@ import numpy as np
 
 from ...floats import FLOAT16, FLOAT32, FLT_MAX, Array, DType, bits_of, float_dtype, narrow, widen
 from ...formats import Format
+from ...recipes import Recipe
+from ...recipes.expressions import functions, names_in, parse
 from ...reference.casts import decode, round_magnitude
 from ...reference.trace import Trace
 from ..sample import Fault
@@ -67,9 +69,25 @@ def _lost_carry(fmt: Format, stage: str, least: int, codes: Array, run: Trace) -
 
 def lost_carries(fmt: Format, stage: str, rounded: str) -> Iterator[Fault]:
     words = "in the scale, " * (rounded == "t") + "the carry into the exponent is lost when rounding up"
-    if fmt.has_zero and not fmt.is_integer:
+    if fmt.has_zero and fmt.exponent_bits:
         yield Fault(words, 1, stage, partial(_lost_carry, fmt, rounded, 1))
         yield Fault(f"{words} from a normal value", 1.1, stage, partial(_lost_carry, fmt, rounded, 2))
+
+
+def wrapped(whole: Array, codes: Array, fmt: Format) -> Array:
+    """The low bits of numbers that are whole steps of an integer format. Where one is huge, `codes` stay."""
+    steps = whole.astype(np.float64) * 2.0**fmt.bias
+    return np.where(np.abs(steps) < 2**31, steps % 2**fmt.bits, codes).astype(np.uint8)
+
+
+def has_sums(expression: str) -> bool:
+    return bool(functions(parse(expression)) & {"+", "-"})
+
+
+def divides_by_its_scale(recipe: Recipe) -> bool:
+    """Whether its codes are the cast of x / (S * g), but for the order of the steps."""
+    text = recipe.element_input
+    return names_in(text) - {*"gAQP"} == {"x", "S"} and not has_sums(text) and not recipe.zero_point
 
 
 def has_zero_scale(run: Trace) -> Array:

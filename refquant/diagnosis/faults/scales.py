@@ -2,21 +2,23 @@
 
 import contextlib
 import itertools
+import math
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from ...errors import RefquantError
 from ...floats import Array, bits_of
-from ...recipes.expressions import Call, Constant, Symbol, exact_divisor, parse, unparse, walk
+from ...recipes.expressions import Call, Constant, Symbol, exact_divisor, parse, symbols, unparse, walk
 from ...reference.blocks import evaluate
 from ...reference.trace import Trace
 from ..rewrites import replaced
 from ..sample import RESULT, Fault
 from ..variations import describe
 from .casts import factor_range
-from .measuring import Measurements, commonest, number, simplest
+from .measuring import LISTED, Measurements, commonest, number, simplest
 
 # What may become of a code that does not fit.
 _ENDINGS: tuple[Callable[[Array, int], Array], ...] = (
@@ -26,7 +28,7 @@ _ENDINGS: tuple[Callable[[Array, int], Array], ...] = (
 )
 
 
-def _changed(seen: Measurements, words: str, cost: float, family: str, **changes: str) -> Iterator[Fault]:
+def _changed(seen: Measurements, words: str, cost: float, family: str, **changes: Any) -> Iterator[Fault]:
     with contextlib.suppress(RefquantError):
         seen.run.scheme.replace(**changes)
         yield Fault(words, cost, changes=changes, family=family)
@@ -41,6 +43,7 @@ def exponents(seen: Measurements) -> Iterator[Fault]:
     if (
         not seen.cast
         or seen.cast[0] != "t"
+        or seen.run.scheme.error
         or (divisor := exact_divisor(parse(seen.run.scheme.scale_input))) is None
     ):
         return
@@ -102,13 +105,45 @@ def exponent_fields(seen: Measurements) -> Iterator[Fault]:
                 yield Fault(f"amax's exponent {words}", 2.3 + extra / 100, RESULT, hook, family=words)
 
 
+def _candidates_constants(seen: Measurements) -> Iterator[Fault]:
+    """A number in a search's expressions that is halved, doubled or one off, wherever it stands in a field."""
+    for field in ("scale_input", "error"):
+        texts = seen.run.scheme.candidates if field == "scale_input" else [seen.run.scheme.error]
+        trees = list(map(parse, texts))
+        numbers = dict.fromkeys(node for tree in trees for node in walk(tree) if isinstance(node, Constant))
+        for old in numbers if len(numbers) <= LISTED else ():
+            for value in dict.fromkeys([old.value / 2, old.value * 2, old.value - 1, old.value + 1]):
+                new = tuple(unparse(replaced(tree, old, _constant(value))) for tree in trees)
+                text = new if field == "scale_input" else new[0]
+                yield from _changed(seen, describe(field, text), 2, f"{old} {value}", **{field: text})
+
+
+def _half_factors(seen: Measurements) -> tuple[float, float] | None:
+    """The least and the greatest factor under which most of the t round to the target's 16-bit scales."""
+    sizes, t = seen.stage.actual & 0x7FFF, np.abs(seen.run["t"]).astype(np.float64)
+    below, own, above = (
+        seen.field.values(sizes + np.uint16(step)).astype(np.float64) for step in (65535, 0, 1)
+    )
+    inside = seen.usable & (own > 0) & (above < np.inf) & (t > 2.0**-100) & (t < np.inf)
+    if not (inside & seen.wrong).any():
+        return None
+    lows, highs = (np.sort(((own + side) / 2 / t)[inside]) for side in (below, above))
+    best = int((np.arange(1, len(lows) + 1) - np.searchsorted(highs, lows)).argmax())
+    return float(lows[best]), float(highs[np.searchsorted(highs, lows[best])])
+
+
 def other_constants(seen: Measurements) -> Iterator[Fault]:
     """Another constant in the expression for g or t: the one that gives the target's own results."""
     field = {"global": "global_scale", "scales": "scale_input"}.get(seen.field.name)
     if not field or not {"g", "t"} & set(seen.stage.hooked):
         return
+    if field == "scale_input" and seen.run.scheme.error:
+        yield from _candidates_constants(seen)
+        return
     if seen.cast:
         found = factor_range(seen)
+    elif seen.field.bits == 16:
+        found = _half_factors(seen)
     else:
         ratios = seen.field.values(seen.given).astype(np.float64) / seen.field.values(seen.due)
         ratios = ratios[np.isfinite(ratios) & (ratios > 0) & (seen.field.values(seen.given) > 2.0**-100)]
@@ -118,16 +153,18 @@ def other_constants(seen: Measurements) -> Iterator[Fault]:
         return
     # The parts that hold no variable, such as Q * 448.
     fixed = [
-        node for node in walk(tree) if all(not isinstance(n, Symbol) or n.name in "QP" for n in walk(node))
+        node
+        for node in walk(tree)
+        if all(not isinstance(n, Symbol) or n.name in ("Q", "P", "L") for n in walk(node))
     ]
     for number_, node in enumerate(fixed):
         value = float(evaluate(node, seen.run.scheme.constants))
         for inverse, (low, high) in enumerate(
-            (found, (1 / found[1], 1 / found[0])) if 0 < value < np.inf else ()
+            (found, (1 / found[1], 1 / found[0])) if 0 < abs(value) < np.inf else ()
         ):
-            new = simplest(value * low * (1 - 2**-22), value * high * (1 + 2**-22))
+            new = simplest(abs(value) * low * (1 - 2**-22), abs(value) * high * (1 + 2**-22))
             if 2.0**-126 < new < 2.0**127:
-                changed = replaced(tree, node, _constant(new))
+                changed = replaced(tree, node, _constant(math.copysign(new, value)))
                 if isinstance(changed, Call) and changed.function == "nonzero" and field == "scale_input":
                     bare = unparse(changed.arguments[0])
                     family = f"bare {number_} {inverse}"
@@ -142,7 +179,7 @@ def other_constants(seen: Measurements) -> Iterator[Fault]:
                     f"{field} {number_} {inverse}",
                     **{field: text},
                 )
-    if not seen.cast and field == "scale_input":
+    if not seen.cast and field == "scale_input" and "a" in symbols(tree):
         floor = float(seen.field.values(seen.given).min())
         if 0 < floor < np.inf:
             least = f"{floor * seen.run.scheme.element.max:.3g}"

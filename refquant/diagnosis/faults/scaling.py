@@ -1,23 +1,26 @@
 """Well-known faults in working out a scale and in applying it, as hooks on the stages of a trace."""
 
 import dataclasses
+import math
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from ...floats import FLOAT32, Array, DType, bits_of, narrow, widen
-from ...formats import Format
+from ...floats import FLOAT16, FLOAT32, Array, DType, bits_of, narrow, widen
+from ...formats import Cast, Format
 from ...recipes import Recipe
-from ...recipes.expressions import Call, Constant, Tree, exact_divisor, parse, unparse
+from ...recipes.expressions import Call, Constant, Symbol, Tree, exact_divisor, parse, symbols, unparse, walk
 from ...reference.blocks import evaluate
 from ...reference.casts import decode, encode
 from ...reference.trace import Hook, Trace
-from ..rewrites import guarded, unguarded
+from ..rewrites import guarded, replaced, unguarded
 from ..sample import Fault, Stage
-from ..variations import EXPRESSION_WORDS
+from ..variations import DIVISORS, EXPRESSION_WORDS
 from .precision import (
     SMALLEST_NORMAL,
+    divides_by_its_scale,
     flushed,
     flushed_codes,
     has_zero_scale,
@@ -26,20 +29,32 @@ from .precision import (
     stuck_inputs,
 )
 
-# Each expression's stage, and the stages that its variables are.
-_EXPRESSIONS = {"global_scale": "g", "scale_input": "t", "element_input": "y", "decode": "values"}
+# Each expression's stage.
+_EXPRESSIONS = {
+    "global_scale": "g",
+    "scale_input": "t",
+    "zero_point": "zero_point",
+    "element_input": "y",
+    "decode": "values",
+}
 
 
 def _on_scale_code(change: Hook, _: Array, run: Trace) -> Array:
     return run.steps.scale_values((change(run["scale"].astype(int), run) % 256).astype(np.uint8))
 
 
-def _scale_reading_faults(recipe: Recipe) -> Iterator[Fault]:
+def _least_normal(dtype: DType) -> float:
+    return 2.0**-14 if dtype == FLOAT16 else SMALLEST_NORMAL
+
+
+def _scale_reading_faults(recipe: Recipe, stored: DType) -> Iterator[Fault]:
     """Faults in the value that a stored scale is given, which leave that scale right."""
     fmt = recipe.narrow_scale
-    smallest = 2.0**fmt.emin if fmt and fmt.has_zero else SMALLEST_NORMAL
+    smallest = 2.0**fmt.emin if fmt and fmt.has_zero and not fmt.is_integer else _least_normal(stored)
     yield Fault("subnormals flushed: a subnormal scale counts as 0", 1.1, "S", partial(flushed, smallest))
     yield from narrowings("S", "the scale that is applied", 1.2)
+    if recipe.has_signed_scales:
+        yield Fault("the scale that is applied loses its sign", 1.1, "S", lambda s, _: np.abs(s))
     if fmt is None or fmt.bits != 8:
         return
     for offset in (-2, -1, 1, 2) if fmt.has_zero else ():
@@ -60,8 +75,8 @@ def _scale_reading_faults(recipe: Recipe) -> Iterator[Fault]:
 
 
 def _logarithm_faults(recipe: Recipe, fmt: Format) -> Iterator[Fault]:
-    divisor = exact_divisor(parse(recipe.scale_input))
-    if divisor is None:
+    divisor = exact_divisor(parse(recipe.candidates[0]))
+    if divisor is None or recipe.error:
         return
     direction = np.ceil if recipe.scale_rounding == "toward_positive" else np.floor
 
@@ -98,7 +113,7 @@ def _logarithm_faults(recipe: Recipe, fmt: Format) -> Iterator[Fault]:
 
 
 def _misordered(tree: Tree) -> Iterator[Tree]:
-    """The trees with one step wrong: * and / mixed up, its operands exchanged, or one of them left out."""
+    """The trees with one step wrong: another operator, its operands exchanged, or one of them left out."""
     if not isinstance(tree, Call):
         return
     if tree.function in "*/":
@@ -111,6 +126,9 @@ def _misordered(tree: Tree) -> Iterator[Tree]:
             v,
             Call(other, (u, Call("/", (Constant(1), v)))),
         )
+    elif tree.function in "+-":
+        u, v = tree.arguments
+        yield from (Call("-", (v, u)), Call("+" if tree.function == "-" else "-", (u, v)), u, v)
     elif len(tree.arguments) > 1:
         yield from tree.arguments
     for index, argument in enumerate(tree.arguments):
@@ -118,38 +136,57 @@ def _misordered(tree: Tree) -> Iterator[Tree]:
             yield Call(tree.function, (*tree.arguments[:index], changed, *tree.arguments[index + 1 :]))
 
 
+def _symbols(tree: Tree, run: Trace) -> dict[str, Any]:
+    names = symbols(tree) - run.scheme.constants.keys()
+    read = {name: decode(run["codes"], run.scheme.element) if name == "q" else run[name] for name in names}
+    return dict(run.scheme.constants) | read
+
+
+def _stored_as(stage: str, found: Array, value: Array, run: Trace) -> Array:
+    found = np.broadcast_to(found, np.shape(value))
+    if stage == "zero_point":
+        u = np.where(np.isnan(found) | ~np.isfinite(run["a"]), np.float32(0), found)
+        return narrow(u, value.dtype) if run.scheme.zero_point_format else encode(u, Cast(run.scheme.element))
+    return narrow(found, value.dtype) if stage == "values" else found
+
+
 def _evaluated(tree: Tree, stage: str, value: Array, run: Trace) -> Array:
     """Another expression for a stage. Where the recipe's own guards give a zero or a NaN, that stays."""
-    known = run.scheme.constants | {"A": run["A"]} | ({} if stage == "g" else {"g": run["g"]})
-    known |= {"a": run["a"]} if stage == "t" else {} if stage == "g" else {"S": run["S"]}
-    known |= (
-        {"x": run["x"]}
-        if stage == "y"
-        else {"q": decode(run["codes"], run.scheme.element)}
-        if stage == "values"
-        else {}
-    )
-    found = np.broadcast_to(evaluate(tree, known, run.dtype), np.shape(value))
-    if stage == "y":
-        return np.where(has_zero_scale(run), value, found)
-    return narrow(found, value.dtype) if stage == "values" else found
+    divides = stage == "y" and divides_by_its_scale(run.scheme)
+    tree = guarded(tree, DIVISORS) if stage == "y" and not divides else tree
+    found = _stored_as(stage, evaluate(tree, _symbols(tree, run), run.dtype), value, run)
+    return np.where(has_zero_scale(run), value, found) if divides else found
+
+
+def _fused(tree: Tree, total: Call, stage: str, value: Array, run: Trace) -> Array:
+    """The expression, in which the sum `total` takes its product unrounded."""
+    known, terms = _symbols(tree, run), []
+    for term in total.arguments:
+        factors = term.arguments if isinstance(term, Call) and term.function == "*" else (term,)
+        terms.append(math.prod(np.asarray(evaluate(f, known, run.dtype), np.float64) for f in factors))
+    known["fused"] = widen(np.asarray(terms[0] + terms[1] * (1 if total.function == "+" else -1)))
+    return _stored_as(stage, evaluate(replaced(tree, total, Symbol("fused")), known, run.dtype), value, run)
 
 
 def _expression_faults(recipe: Recipe, derives_g: bool) -> Iterator[Fault]:
     for field, stage in _EXPRESSIONS.items():
-        if (
-            (text := getattr(recipe, field))
-            and (stage != "g" or derives_g)
-            and not exact_divisor(parse(text))
-        ):
-            for tree in dict.fromkeys(_misordered(unguarded(parse(text)))):
-                yield Fault(
-                    f"{EXPRESSION_WORDS[field]} {unparse(tree)}",
-                    1.5 + len(unparse(tree)) / 200,
-                    stage,
-                    partial(_evaluated, tree, stage),
-                    as_changes={field: unparse(guarded(tree))},
-                )
+        text = getattr(recipe, field)
+        if not isinstance(text, str) or (stage == "g" and not derives_g) or exact_divisor(parse(text)):
+            continue
+        for tree in dict.fromkeys(_misordered(unguarded(parse(text)))):
+            yield Fault(
+                f"{EXPRESSION_WORDS[field]} {unparse(tree)}",
+                1.5 + len(unparse(tree)) / 200,
+                stage,
+                partial(_evaluated, tree, stage),
+                as_changes={field: unparse(guarded(tree, DIVISORS if stage == "y" else ("S",)))},
+            )
+        for node in walk(parse(text)):
+            if not isinstance(node, Call) or node.function not in ("+", "-"):
+                continue
+            if any(getattr(term, "function", "") == "*" for term in node.arguments):
+                words = f"the product and the sum in {unparse(node)} are fused, so they are rounded once"
+                yield Fault(words, 1.05, stage, partial(_fused, parse(text), node, stage))
 
 
 def _power_above(t: Array, _: Trace) -> Array:
@@ -165,9 +202,15 @@ def _from_any_amax(scales: Array, run: Trace) -> Array:
     """A float32 scale keeps the infinity or the NaN. For a code, amax's exponent field counts as 128."""
     a = run["a"]
     if run.scheme.narrow_scale is None:
-        return np.where(np.isfinite(a), scales, run.steps.value(run.scheme.scale_input, a=a))
+        text = run.scheme.candidates[0]
+        return np.where(np.isfinite(a), scales, run.steps.value(text, **run.known(text)).astype(scales.dtype))
+    others = {name: value for name, value in run.known(run.scheme.candidates[0]).items() if name != "a"}
     beyond = np.ldexp(1 + (bits_of(a) & 0x7FFFFF) / 2**23, 128)
-    return np.where(np.isfinite(a), scales, run.steps.round_scales(run.steps.scale_input(beyond)))
+    return np.where(np.isfinite(a), scales, run.steps.round_scales(run.steps.scale_input(beyond, **others)))
+
+
+def _unrounded(scales: Array, run: Trace) -> Array:
+    return np.where(np.isnan(scales), scales, widen(run["t"]))
 
 
 def _unsaturated(recipe: Recipe, scales: Array, run: Trace) -> Array:
@@ -176,20 +219,50 @@ def _unsaturated(recipe: Recipe, scales: Array, run: Trace) -> Array:
     return np.where(run["t"] > 0, unsaturated, scales)
 
 
-def _scale_faults(recipe: Recipe) -> Iterator[Fault]:
+def _moved_to(side: str, scales: Array, run: Trace) -> Array:
+    """16-bit scales that are rounded another way. Their patterns count up with their sizes."""
+    size, near = np.abs(run["t"]).astype(np.float64), bits_of(narrow(run["t"], scales.dtype))
+    lower = near - (np.abs(widen(near.view(scales.dtype))) > size).astype(np.uint16)
+    ends = [np.abs(widen((lower + np.uint16(step)).view(scales.dtype))) for step in (0, 1)]
+    up = {"down": False, "up": size > ends[0], "away": 2 * size >= ends[0] + ends[1].astype(np.float64)}[side]
+    found = (lower + np.uint16(1) * up).astype(np.uint16).view(scales.dtype)
+    kept = ~np.isfinite(run["a"]) | np.isinf(size) | ((widen(found) == 0) & bool(run.scheme.zero_scale))
+    return np.where(kept, scales, found)
+
+
+def _half_faults(stored: DType) -> Iterator[Fault]:
+    """Faults in the cast to a 16-bit scale, which leave t as it is."""
+    yield Fault(
+        f"the scale is truncated to {stored.name}, not rounded", 1, "scale", partial(_moved_to, "down")
+    )
+    yield Fault(
+        f"the scale is rounded away from zero to {stored.name}", 1.1, "scale", partial(_moved_to, "up")
+    )
+    yield Fault("in the scale, ties go away from zero", 1.1, "scale", partial(_moved_to, "away"))
+
+
+def _flushed_scales(smallest: float, scales: Array, run: Trace) -> Array:
+    return np.where(
+        np.isnan(widen(scales)), scales, narrow(flushed(smallest, widen(scales), run), scales.dtype)
+    )
+
+
+def _scale_faults(recipe: Recipe, stored: DType) -> Iterator[Fault]:
     """Faults on the way from the unrounded scale to the stored one."""
     fmt, flushes = recipe.narrow_scale, "subnormals flushed: a subnormal scale becomes 0"
     if fmt is None:
         yield Fault("the scale is rounded up to a power of two", 1.1, "t", _power_above)
         yield from narrowings("t", "the scale", 1.2)
-        yield Fault(flushes, 1.1, "scale", partial(flushed, SMALLEST_NORMAL))
+        yield Fault(flushes, 1.1, "scale", partial(_flushed_scales, _least_normal(stored)))
+        yield from _half_faults(stored) if stored.itemsize == 2 else ()
         return
     words = "elements are divided by the scale before it is rounded"
-    yield Fault(words, 1.15, "S", lambda s, run: np.where(np.isnan(s), s, widen(run["t"])))
+    said = {"element_input": unparse(replaced(parse(recipe.element_input), Symbol("S"), Symbol("t")))}
+    yield Fault(words, 1.15, "S", _unrounded, as_changes=said)
     yield from _logarithm_faults(recipe, fmt)
     yield from lost_carries(fmt, "scale", "t")
     yield from stuck_inputs("t", "the unrounded scale, as a float32,") if fmt.has_zero else ()
-    yield Fault(flushes, 1.1, "scale", partial(flushed_codes, fmt))
+    yield from [Fault(flushes, 1.1, "scale", partial(flushed_codes, fmt))] * (not fmt.is_integer)
     yield Fault("the scale's cast does not saturate", 1, "scale", partial(_unsaturated, recipe))
 
 
@@ -205,14 +278,17 @@ def _amax_faults(smallest: float) -> Iterator[Fault]:
 def scaling_faults(stage: Stage, smallest: float) -> Iterator[Fault]:
     """Those of a recipe. `smallest` is the least normal input."""
     signature, recipe = stage.sample.batch.signature, stage.sample.batch.signature.recipe
-    yield from _scale_reading_faults(recipe)
+    stored = recipe.scale_dtype(signature.float_dtype)
+    if "scales" in signature.fields:
+        stored = np.dtype(signature.fields["scales"].typed(stage.sample.batch.data["scales"]).dtype)
+    yield from _scale_reading_faults(recipe, stored)
     yield from _expression_faults(recipe, "A" in stage.sample.given)
     if stage.reference[0].input is not None:
         yield from _amax_faults(smallest)
         for k in (-2, -1, 1, 2) if stage.field.name == "values" else ():  # no scale is given that shows it
             words = f"the scale is {2.0**k:g} times the right one"
             yield Fault(words, 1.3, "t", partial(lambda k, t, _: t * 2.0**k, k))
-        yield from _scale_faults(recipe)
+        yield from _scale_faults(recipe, stored)
     if signature.has_global and "w" not in recipe.candidates[0] + recipe.element_input:
         words = "it computes in higher precision than float32"
         yield Fault(words, 1.2, "g", lambda g, _: g.astype(np.float64))

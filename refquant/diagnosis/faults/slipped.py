@@ -18,6 +18,7 @@ from ..sample import RESULT, Fault, Stage, Trait, canonical
 from .applied import applied_as, quotients
 from .decoding import with_elements
 from .measuring import Measurements
+from .precision import divides_by_its_scale
 
 _COST = 3.5
 _KEPT = 5
@@ -29,7 +30,7 @@ def _fault(words: str, rank: int, stage: str, hook: Callable[[Array, Trace], Arr
 
 def _is_usual(fmt: Format) -> bool:
     """Whether the designs are meant for it."""
-    return not fmt.is_integer and (fmt.has_negative_zero or not fmt.has_zero)
+    return bool(fmt.exponent_bits) and (fmt.has_negative_zero or not fmt.has_zero)
 
 
 def _picks(seen: Measurements, among: Array, keys: Array, count: int) -> Array:
@@ -144,7 +145,7 @@ def unguarded_nans(seen: Measurements) -> Iterator[Fault]:
 def slipped_exponents(seen: Measurements) -> Iterator[Fault]:
     if not seen.cast or seen.cast[0] != "t" or seen.cast[1].has_zero:
         return
-    if (divisor := exact_divisor(parse(seen.run.scheme.scale_input))) is None:
+    if (divisor := exact_divisor(parse(seen.run.scheme.candidates[0]))) is None or seen.run.scheme.error:
         return
     a = seen.run["a"]
     places = _picks(seen, seen.usable & np.isfinite(a), bits_of(a), 512)
@@ -183,6 +184,7 @@ def slipped_values(seen: Measurements) -> Iterator[Fault]:
         or not seen.stage.hooked
         or seen.run.input is not None
         or not _is_usual(fmt)
+        or getattr(seen.run.scheme, "zero_point", None)
     ):
         return
     (few, wrong), decoders = _narrowed(seen, seen.run["codes"]), slipped_decoders(fmt)
@@ -204,6 +206,8 @@ def slipped_scale_values(seen: Measurements) -> Iterator[Fault]:
         return
     fmt, decodes = seen.run.scheme.narrow_scale, seen.run.input is None
     if not fmt or not _is_usual(fmt) or decodes != (seen.field.name == "values") or seen.run.noise:
+        return
+    if seen.run.scheme.zero_point or not (decodes or divides_by_its_scale(seen.run.scheme)):
         return
     (few, wrong), decoders = _narrowed(seen, seen.run["scale"]), slipped_decoders(fmt)
     tables = decoders.tables.astype(FLOAT32)
