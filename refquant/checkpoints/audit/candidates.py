@@ -111,7 +111,7 @@ def _first(flags: Array, region: Region) -> Shape | None:
     return tuple(int(i) + span.start for i, span in zip(index, region, strict=True))
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=4096)  # the search for a cause asks about the same few hundred for each tensor
 def divides(recipe: Recipe) -> bool:
     """Whether a larger g decodes to a smaller magnitude."""
     if not recipe.global_scale:
