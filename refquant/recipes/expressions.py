@@ -190,8 +190,8 @@ def _signs(tree: Tree) -> set[int]:
 
 
 def may_be_negative(tree: Tree) -> bool:
-    """False where the form of an expression in a block's statistics rules out a value below zero."""
-    return -1 in _signs(tree)
+    """False where the form of an expression in a block's statistics rules out a value below zero, or -0."""
+    return -1 in _signs(tree) or any(isinstance(node, Constant) and node.value < 0 for node in walk(tree))
 
 
 def exact_divisor(tree: Tree) -> Tree | None:

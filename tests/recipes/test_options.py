@@ -82,6 +82,8 @@ def test_scales_are_stored_in_their_own_type():
 def test_a_negative_scale_is_taken_where_the_recipe_gives_them():
     q = rq.quantize([1.0, -4.0], "q4_0@ggml-0.21", scales=[-1.0])
     assert (q.codes.tolist(), rq.dequantize(q).tolist()) == ([7, 12], [1, -4])
+    negated = rq.get_recipe("int8_row").replace(scale_input="-min(lo, 0)")
+    assert np.signbit(rq.quantize([1.0], negated, scales=rq.quantize([1.0], negated).scales).scales)
 
 
 def test_each_row_is_as_a_tensor_of_its_own():
