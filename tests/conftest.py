@@ -9,11 +9,14 @@ from pathlib import Path
 import pytest
 
 from refquant import cli, registry
+from refquant.files import stamps
 
 # Kernels are cached inside the checkout: the user's own cache stays untouched, and a second run is quick.
 os.environ.setdefault("REFQUANT_CACHE", str(Path(__file__).parent.parent / ".pytest_cache" / "kernels"))
 # Otherwise each Python that a test starts spends a third of its start-up on threads that it never uses.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# Tests open thousands of files that they have just written, and need not wait for the clock after each.
+stamps.TICK_SECONDS = 0
 
 
 @pytest.hookimpl(tryfirst=True)

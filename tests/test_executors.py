@@ -89,6 +89,31 @@ def test_a_worker_killed_midway_changes_no_byte(refquant, tmp_path, monkeypatch)
         assert "did you mean numpy" in failed.err
 
 
+@pytest.mark.long
+def test_a_source_that_changes_under_a_worker_fails_the_run(refquant, tmp_path):
+    def arm():
+        from refquant.checkpoints.quantize import shards
+
+        convert = shards._convert
+
+        def racing(task, conversion, *rest):
+            path = conversion.tensor.path
+            path.write_bytes(path.read_bytes()[:-8] + bytes(8))
+            return convert(task, conversion, *rest)
+
+        shards._convert = racing
+
+    make_model(tmp_path / "model", shards=1)
+    with local_cluster(tmp_path, 1) as cluster:
+        with Client(cluster, set_as_default=False) as client:
+            client.run(arm)
+        for out in (tmp_path / "out", tmp_path / "out.safetensors"):
+            options = "--recipe", "nvfp4", "--out", out, "--scheduler", cluster.scheduler_address
+            done = refquant("quantize", tmp_path / "model", *options)
+            assert done.status == 2 and "changed while it was being read" in done.err
+    assert not list(tmp_path.glob("*out*"))
+
+
 def test_a_scheduler_that_does_not_answer(monkeypatch):
     monkeypatch.setattr(executors, "CONNECT_SECONDS", 0.3)
     with socket.socket() as closed:  # bound, so that nothing else can have the port, and not listening

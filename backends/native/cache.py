@@ -8,8 +8,9 @@ import contextlib
 import hashlib
 import os
 import tempfile
-from collections.abc import Iterator
 from pathlib import Path
+
+from refquant.scratch.hidden import scratch_folder
 
 
 def digest(content: bytes) -> str:
@@ -33,22 +34,19 @@ def folder() -> Path | None:
 def find(key: str) -> Path | None:
     """The intact entry for `key`, if there is one."""
     home = folder()
-    for path in home.glob(f"{key}-*.so") if home else ():
+    paths: list[Path] = []
+    with contextlib.suppress(OSError):
+        paths += home.glob(f"{key}-*.so") if home else ()
+    for path in paths:
         with contextlib.suppress(OSError):
             if path.stem == f"{key}-{digest(path.read_bytes())}":
                 return path
     return None
 
 
-@contextlib.contextmanager
-def build_folder() -> Iterator[Path]:
-    """A private folder to compile in: in the cache if that is writable, as /tmp may forbid running code."""
-    try:
-        place = tempfile.TemporaryDirectory(prefix="refquant-", dir=folder(), ignore_cleanup_errors=True)
-    except OSError:
-        place = tempfile.TemporaryDirectory(prefix="refquant-", ignore_cleanup_errors=True)
-    with place as path:
-        yield Path(path)
+def build_folder(home: Path | None) -> contextlib.AbstractContextManager[Path]:
+    """A private folder to compile in, within `home` or else among the temporary files."""
+    return scratch_folder(home or Path(tempfile.gettempdir()), "refquant-kernel", mode=0o700)
 
 
 def keep(key: str, library: Path) -> None:

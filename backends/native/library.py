@@ -1,8 +1,8 @@
 """From C text to functions that Python can call: compiled or cached, and checked before first use."""
 
-import contextlib
 import ctypes
 from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from refquant.version import __version__
 
 from ..kernels.render import source
 from . import cache as disk
-from .compiler import find_compiler
+from .compiler import Compiler, find_compiler
 from .geometry import Geometry
 from .threads import share_out
 
@@ -55,6 +55,30 @@ def local_source(name: str) -> str:
     return Path(__file__).with_name(name).read_text("utf-8")
 
 
+def _build_in(
+    home: Path | None, compiler: Compiler, text: str, key: str, stack: ExitStack
+) -> tuple[Library, Path]:
+    path = stack.enter_context(disk.build_folder(home)) / f"{key}.so"
+    compiler.build(text, path)
+    return Library(path), path
+
+
+def _build(compiler: Compiler, text: str, key: str, check: Callable[[Library], None]) -> Library:
+    """Build in the cache, as /tmp may forbid running code; failing that, in a temporary folder.
+
+    A full disk can show at any step, and as the compiler's failure, so every failure gets the second try.
+    """
+    with ExitStack() as stack:
+        built = None
+        if home := disk.folder():
+            with suppress(OSError, BackendError):
+                built = _build_in(home, compiler, text, key, stack)
+        library, path = built or _build_in(None, compiler, text, key, stack)
+        check(library)
+        disk.keep(key, path)
+    return library
+
+
 # By key: a library, or why it could not be had, so that a failure is not compiled again on every call.
 _loaded: dict[str, Library | str] = {}
 
@@ -67,16 +91,11 @@ def load(text: str, check: Callable[[Library], None]) -> Library:
     whole = "\n".join([source("arithmetic.h"), local_source("walk.h"), text])
     key = disk.digest(repr((__version__, compiler, whole)).encode())
     if key not in _loaded and (path := disk.find(key)):
-        with contextlib.suppress(OSError):
+        with suppress(OSError):
             _loaded[key] = Library(path)
     if key not in _loaded:
         try:
-            with disk.build_folder() as folder:
-                compiler.build(whole, folder / f"{key}.so")
-                library = Library(folder / f"{key}.so")
-                check(library)
-                disk.keep(key, folder / f"{key}.so")
-            _loaded[key] = library
+            _loaded[key] = _build(compiler, whole, key, check)
         except BackendError as error:
             _loaded[key] = str(error)
         except OSError as error:

@@ -9,13 +9,14 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
 from ..errors import InvalidValueError, show
 from ..floats import Array, DType, float_name
 from ..tiling import Region, Shape, regions
+from .stamps import Stamp
 
 # Elements in a chunk.
 CHUNK = 2**22
@@ -52,7 +53,8 @@ class LazyTensor:
     """A named tensor in a file. It can be pickled, and holds no open file.
 
     Whatever the file's order, what is read is a new, row-major array in this machine's byte order. Files are
-    read and not mapped, since mapped pages would count as the process's memory.
+    read and not mapped, since mapped pages would count as the process's memory. Reading fails if the file has
+    changed since it was opened.
     """
 
     name: str
@@ -65,6 +67,7 @@ class LazyTensor:
     member: str | None = None  # within a zip archive
     packed_as: tuple[str, Shape] | None = None  # the header's type and shape, if these are bytes of F4 or F6
     values: Array | None = field(default=None, repr=False, compare=False)  # text is parsed at once
+    stamp: Stamp | None = field(default=None, repr=False, compare=False)  # when its header was read
 
     @property
     def size(self) -> int:
@@ -106,23 +109,39 @@ class LazyTensor:
     @contextmanager
     def reading(self) -> Iterator[Callable[[Region], Array]]:
         """A function that reads regions, with the file kept open between them."""
+        if self.values is not None:
+            yield lambda region: self._read(None, region)
+            return
         with ExitStack() as stack:
-            with self._errors():
-                file = None if self.values is not None else self._open(stack)
-            yield lambda region: self._read(file, region)
+            with self._checked(None):
+                raw = stack.enter_context(self.path.open("rb", buffering=-1 if self.member else 0))
+            with self._checked(raw):
+                file = raw if self.member is None else self._open_member(raw, self.member, stack)
 
-    def _open(self, stack: ExitStack) -> Any:
-        if self.member is None:
-            return stack.enter_context(self.path.open("rb", buffering=0))
-        archive = stack.enter_context(zipfile.ZipFile(self.path))
-        file = stack.enter_context(archive.open(self.member))
+            def read(region: Region) -> Array:
+                with self._checked(raw):
+                    return self._read(file, region)
+
+            yield read
+
+    def _open_member(self, raw: IO[bytes], member: str, stack: ExitStack) -> IO[bytes]:
+        archive = stack.enter_context(zipfile.ZipFile(raw))
+        file = stack.enter_context(archive.open(member))
         file.read(self.offset)  # from Python 3.12 on, seeking past the header would switch off the checksum
         return file
 
     @contextmanager
-    def _errors(self) -> Iterator[None]:
+    def _checked(self, raw: IO[bytes] | None) -> Iterator[None]:
+        """The stamp is compared after reading, since a write changes a file's times before its bytes."""
         try:
-            yield
+            try:
+                yield
+            except Exception:
+                if self.stamp:
+                    self.stamp.check(self.path)
+                raise
+            if self.stamp and raw:
+                self.stamp.check(self.path, raw)
         except (OSError, *ZIP_ERRORS) as error:
             cause = getattr(error, "strerror", None) or error
             raise InvalidValueError(f"cannot read {show(self.name)} from {self.path}: {cause}") from None
@@ -134,10 +153,9 @@ class LazyTensor:
             array = np.array(self.values[region])
         else:
             array = np.empty(extents(region), self.dtype)
-            with self._errors():
-                for offset, run in runs(shape, region, array):
-                    file.seek(self.offset + offset)
-                    _fill(file, run.data)
+            for offset, run in runs(shape, region, array):
+                file.seek(self.offset + offset)
+                _fill(file, run.data)
         if self.swapped:
             width = self.dtype.itemsize // (2 if self.dtype.kind == "c" else 1)
             array.reshape(-1).view(f"u{width}").byteswap(inplace=True)
@@ -159,3 +177,9 @@ class Shard:
     path: Path
     tensors: tuple[LazyTensor, ...]
     metadata: dict[str, str] = field(default_factory=dict)
+    stamp: Stamp | None = field(default=None, repr=False, compare=False)
+
+    def stamped(self, stamp: Stamp) -> "Shard":
+        """This shard, with tensors that can only be read while the file is in that state."""
+        tensors = tuple(dataclasses.replace(tensor, stamp=stamp) for tensor in self.tensors)
+        return dataclasses.replace(self, tensors=tensors, stamp=stamp)

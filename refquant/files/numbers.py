@@ -15,11 +15,17 @@ _DECIMAL = r"(?:[0-9]+(?:[.,][0-9]*)?|[.,][0-9]+)(?:[ed][-+]?[0-9]{1,4})?"
 # A hex integer with neither point nor exponent is left out: it is as likely to be a bit pattern.
 _HEX = r"0x(?=[0-9a-f]*[.p])(?:[0-9a-f]+(?:\.[0-9a-f]*)?|\.[0-9a-f]+)(?:p[-+]?[0-9]{1,4})?"
 _NUMBER = re.compile(rf"[-+]?(?:{_DECIMAL}|{_HEX}|nan|inf|infinity)", re.ASCII | re.IGNORECASE)
+_WORD = re.compile(r'[^\s,;"]+')
 
 
 def is_number(word: str) -> bool:
     """Whether `word` is a decimal, with a point or a comma, a hex float, nan or inf."""
     return len(word) <= MAX_CHARACTERS and _NUMBER.fullmatch(word) is not None
+
+
+def is_numeric_line(line: str) -> bool:
+    """Whether a line has numbers and nothing else, whatever separates them."""
+    return _WORD.search(line) is not None and all(is_number(word[0]) for word in _WORD.finditer(line))
 
 
 def _plain(word: str) -> str:

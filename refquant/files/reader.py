@@ -16,13 +16,15 @@ from .folders import find_index, list_shards, read_index
 from .lazy import LazyTensor, Shard
 from .npy import MAGIC, read_npy, read_npz
 from .safetensors import read_safetensors
+from .stamps import unchanged
 from .text import is_text, read_text
+from .words import WORD_SUFFIXES
 
 _SUFFIXES = {
     ".safetensors": "safetensors",
     ".npy": "npy",
     ".npz": "npz",
-    **dict.fromkeys((".txt", ".csv", ".tsv"), "text"),
+    **dict.fromkeys((".txt", ".csv", ".tsv", ".coe", *WORD_SUFFIXES), "text"),
     **dict.fromkeys((".bin", ".raw"), "raw"),
 }
 _UNREADABLE = {
@@ -77,6 +79,12 @@ class Tensors(Mapping[str, LazyTensor]):
     def files(self) -> list[Path]:
         """Every file that is read, for `atomic.check_output`."""
         return [shard.path for shard in self.shards] + ([self.index] if self.index else [])
+
+    def check_unchanged(self) -> None:
+        """Refuse to go on if a file of tensors has changed since it was opened."""
+        for shard in self.shards:
+            if shard.stamp:
+                shard.stamp.check(shard.path)
 
     def select(self, patterns: str | Sequence[str] | None = None) -> list[LazyTensor]:
         """The floating-point tensors that `--tensor` chooses, or all of them. There is at least one."""
@@ -168,16 +176,21 @@ def _is_index(path: Path) -> bool:
 def _read_folder(path: Path) -> Tensors:
     with naming(path):
         folder, index = (path, find_index(path)) if path.is_dir() else (path.parent, path)
-    with naming(index or path):
-        if index:
+    places: dict[str, Path] = {}
+    stamps = {}
+    if index:
+        with naming(index), unchanged(index) as stamps[index]:
             _start(index)
-        places = read_index(index) if index else {}
+            places = read_index(index)
+    with naming(path):
         files = sorted(set(places.values())) if index else list_shards(folder)
     shards = []
     for file in files:
-        with naming(file):
+        with naming(file), unchanged(file) as stamps[file]:
             _start(file)
-            shards.append(read_safetensors(file))
+            shards.append(read_safetensors(file).stamped(stamps[file]))
+    for file, stamp in stamps.items():  # so there was one moment at which they all were as they are read
+        stamp.check(file)
     tensors = Tensors(path, shards, folder, index)
     for name, file in places.items():
         if name not in tensors or tensors[name].path != file:
@@ -207,7 +220,9 @@ def open_tensors(
     extents = None if shape is None else parse_shape(shape)
     with naming(path):
         if not path.is_dir() and not _is_index(path):
-            return Tensors(path, [_read_file(path, element, big_endian, extents)], None, None)
+            with unchanged(path) as stamp:
+                shard = _read_file(path, element, big_endian, extents)
+            return Tensors(path, [shard.stamped(stamp)], None, None)
     tensors = _read_folder(path)
     with naming(path):
         _check_unused(list(tensors.values()), element, extents)

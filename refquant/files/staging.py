@@ -1,18 +1,19 @@
 """Writing a file, or a folder of them, so that it appears whole or not at all."""
 
 import os
-import secrets
 import shutil
-import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
 from ..errors import InvalidValueError
+from ..records import naming
+from ..scratch.hidden import clear_leftovers, scratch_file, scratch_folder
+from ..scratch.locks import LOCK, clear_if_abandoned, holding
+from .stamps import Stamp
 
 RESUME_INSIDE = ".refquant-partial"
-_LOCK = "refquant.lock"
 
 
 def check_output(path: Path, *, force: bool, inputs: Iterable[Path] = ()) -> None:
@@ -45,29 +46,38 @@ def _writing(path: Path) -> Iterator[None]:
         raise InvalidValueError(f"cannot write {path}: {error.strerror or error}") from None
 
 
-def _hidden_name(target: Path) -> str:
-    return f".{target.name[:48]}.{secrets.token_hex(4)}.partial"
+def clear_killed(path: Path) -> None:
+    """Free the space that killed runs took for the output `path`, sooner than staging it would."""
+    target = Path(os.path.realpath(path))
+    clear_leftovers(target.parent, target.name)
 
 
 @contextmanager
 def staged_file(path: Path, *, force: bool) -> Iterator[BinaryIO]:
     """An open file that takes the place of `path` once the block ends without an error."""
     target = Path(os.path.realpath(path))  # write through a link, not over it
-    partial = target.parent / _hidden_name(target)
     with _writing(path):
         check_output(path, force=force)
         target.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with partial.open("xb") as file:
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
+        with scratch_file(target.parent, target.name) as (partial, file):
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+            file.close()
             check_output(path, force=force)
             if target.exists():
                 shutil.copymode(target, partial)  # a private file stays private
             partial.replace(target)
-        finally:
-            partial.unlink(missing_ok=True)
+
+
+def copy_file(source: Path, target: Path) -> None:
+    """Copy a file that does not change meanwhile, whole or not at all."""
+    with naming(source):
+        original = source.open("rb")
+    with original, staged_file(target, force=True) as copy:
+        stamp = Stamp.of(original)
+        shutil.copyfileobj(original, copy)
+        stamp.check(source, original)
 
 
 def resume_path(out: Path) -> Path:
@@ -75,17 +85,21 @@ def resume_path(out: Path) -> Path:
     return out / RESUME_INSIDE if out.is_dir() else out.with_name(f"{out.name}.partial")
 
 
-def _lock(file: BinaryIO, folder: Path) -> None:
-    if sys.platform == "win32":
-        return
-    import fcntl
-
-    try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        raise InvalidValueError(f"another run is writing to {folder}") from None
-    except OSError:  # some network file systems have no locks
-        pass
+@contextmanager
+def _resumable_folder(target: Path, keep: str) -> Iterator[Path]:
+    folder, beside = resume_path(target), target.parent / f"{target.name}.partial"
+    if folder != beside and (beside / LOCK).exists() and not (beside / "files").exists():
+        clear_if_abandoned(beside)  # its run was killed just after its files became `target`
+    if folder.exists() and not (folder / LOCK).exists() and (folder.is_file() or any(folder.iterdir())):
+        raise InvalidValueError(f"{folder} is in the way, and is not from an earlier run; move it")
+    folder.mkdir(exist_ok=True)
+    with holding(folder, keep=keep) as claimed:
+        if not claimed:
+            raise InvalidValueError(f"another run is writing to {folder}")
+        # Even a locked one is of a dead run. Its Dask worker may live on, and must not finish that shard.
+        for leftover in folder.rglob(".*.partial"):
+            leftover.unlink(missing_ok=True)
+        yield folder
 
 
 def _publish(staged: Path, target: Path, names: Sequence[str], stale: Iterable[Path]) -> None:
@@ -114,25 +128,12 @@ def staged_folder(
     resumable: after a failure, keep the work for the next run if this pattern matches a file beside it.
     """
     target = out.resolve()
-    folder = (
-        resume_path(target)
-        if resumable
-        else (target if target.exists() else target.parent) / _hidden_name(target)
-    )
-    if folder.exists() and not (folder / _LOCK).exists() and (folder.is_file() or any(folder.iterdir())):
-        raise InvalidValueError(f"{folder} is in the way, and is not from an earlier run; move it")
     with _writing(out):
-        folder.mkdir(parents=True, exist_ok=True)
-        with (folder / _LOCK).open("ab") as lock:
-            _lock(lock, folder)
-            for leftover in folder.rglob(".*.partial"):  # of a run that was killed
-                leftover.unlink()
-            try:
-                (folder / "files").mkdir(exist_ok=True)
-                yield folder / "files"
-                _publish(folder / "files", target, names, stale())
-            except BaseException:
-                if not resumable or not any(folder.rglob(resumable)):
-                    shutil.rmtree(folder, ignore_errors=True)
-                raise
-        shutil.rmtree(folder, ignore_errors=True)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        clear_killed(target)  # beside it, from when it did not exist
+        parent = target if target.exists() else target.parent
+        work = _resumable_folder(target, resumable) if resumable else scratch_folder(parent, target.name)
+        with work as folder:
+            (folder / "files").mkdir(exist_ok=True)
+            yield folder / "files"
+            _publish(folder / "files", target, names, stale())

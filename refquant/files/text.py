@@ -1,6 +1,8 @@
 """Reading a tensor that was typed, printed or saved by a spreadsheet. docs/files.md gives the rules."""
 
+import itertools
 import re
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -10,17 +12,22 @@ from ..floats import FLOAT32, Array, DType, float_name
 from ..records import to_text
 from ..tiling import Shape
 from .dtypes import fit_shape
+from .labels import is_counting
 from .lazy import LazyTensor, Shard
 from .numbers import is_number, to_floats
-from .table import THOUSANDS, Row, is_counting, split_table
+from .rows import SPACES, Row, Rows, plain_text
+from .table import THOUSANDS, Table, split_table
+from .words import check_decimal, implied_radix, read_words, stated_radix
 
 MAX_TEXT_BYTES = 2**25
 
+_BATCH = 2**10  # numbers that are rounded together
+_INTEGER = re.compile(r"[-+]?[0-9]+")
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x19\x1c-\x1f\x7f]")
 
 
 # Each way to read the text as rows of numbers, and the doubt if there is one.
-_Readings = tuple[list[list[Row]], str]
+_Readings = tuple[list[Rows], str]
 
 
 def is_text(raw: bytes) -> bool:
@@ -29,63 +36,74 @@ def is_text(raw: bytes) -> bool:
     return not _CONTROL.search(text) and not (b"\0" in raw and "\N{REPLACEMENT CHARACTER}" in text)
 
 
-def _has_integer(rows: list[Row]) -> bool:
-    return any(re.fullmatch(r"[-+]?[0-9]+", cell) for row in rows for cell in row.cells)
+def _is_integer(cell: str) -> bool:
+    return _INTEGER.fullmatch(cell) is not None
 
 
-def _comma_readings(rows: list[Row]) -> _Readings | None:
+def _comma_readings(rows: Rows) -> _Readings | None:
     """Lines like 1,5 may be one column with decimal commas."""
-    column = [Row(number, [",".join(cells)]) for number, cells in rows]
-    pairs = [row for row in column if "," in row.cells[0]]
-    if not pairs or not all(is_number(row.cells[0]) for row in column):
+    if rows.widths.max() != 2 or not all(is_number(",".join(row.cells)) for row in rows):
         return None
-    doubt = f"line {pairs[0].number}: {show(pairs[0].cells[0])} may be two numbers or one"
-    grouped = all(THOUSANDS.fullmatch(row.cells[0]) for row in pairs)
+    column = Rows.of(Row(number, [sys.intern(",".join(cells))]) for number, cells in rows)
+    first = next(row for row in column if "," in row.cells[0])
+    doubt = f"line {first.number}: {show(first.cells[0])} may be two numbers or one"
+    grouped = all(THOUSANDS.fullmatch(cell) for cell in column.cells() if "," in cell)
     return [rows] if grouped else [rows, column], doubt
 
 
-def _may_number_columns(rows: list[Row]) -> bool:
-    first = rows[0].cells
-    return len(rows) > 1 and first != ["1"] and is_counting(first) and not _has_integer(rows[1:])
+def _may_number_columns(rows: Rows) -> bool:
+    if len(rows) < 2 or rows[0].cells == ["1"] or not is_counting(rows[0].cells):
+        return False
+    return not any(map(_is_integer, rows.below(1).cells()))
 
 
-def _readings(text: str) -> _Readings:
-    headings, rows, delimiter = split_table(text)
-    two_names = bool(headings) and len(headings[-1].cells) == 2
+def _may_number_rows(table: Table) -> bool:
+    header, rows, delimiter, _ = table
+    rest = rows.right_of(1)
+    if not rest.count or not all(map(_is_integer, rows.column(0))):
+        return False
+    # A header that is one name short may be a title.
+    if header and all(header.cells) and np.all(rest.widths == len(header.cells)):
+        if delimiter != SPACES and len(header.cells) > 1:
+            return True
+        if len(header.cells) > 1 and not all(map(_is_integer, rest.cells())):
+            return True
+    # Two typed rows could start with 1 and 2 by chance.
+    counts = len(rows) > (1 if header else 2) and is_counting(rows.column(0))
+    return counts and not any(map(_is_integer, rest.cells()))
+
+
+def _readings(text: str, table: Table) -> _Readings:
+    header, rows, delimiter, labelled = table
+    if labelled:
+        return [rows], ""
+    two_names = header is not None and len(header.cells) == 2
     spaced = re.search(r'[0-9],[ \t"]+[-+]?[0-9]', text)
     if delimiter == "," and not two_names and not spaced and (found := _comma_readings(rows)):
         return found
-    if not headings and _may_number_columns(rows):
-        return [rows, rows[1:]], f"line {rows[0].number} may be values, or may number the columns"
-    # Two typed rows could start with 1 and 2 by chance.
-    if len(rows) > (1 if headings else 2) and is_counting([row.cells[0] for row in rows]):
-        rest = [Row(number, cells[1:]) for number, cells in rows]
-        if _count(rest) and not _has_integer(rest):
-            return [rows, rest], "column 1 may be values, or may number the rows"
+    if not header and _may_number_columns(rows):
+        return [rows, rows.below(1)], f"line {rows.numbers[0]} may be values, or may number the columns"
+    if _may_number_rows(table):
+        return [rows, rows.right_of(1)], "column 1 may be values, or may number the rows"
     return [rows], ""
 
 
-def _count(rows: list[Row]) -> int:
-    return sum(len(row.cells) for row in rows)
+def _own_shape(rows: Rows) -> Shape:
+    widths = rows.widths
+    width, odd = int(widths[0]), np.argmax(widths != widths[0])
+    if odd:
+        raise InvalidValueError(
+            f"line {rows.numbers[odd]} has {widths[odd]} numbers, but line {rows.numbers[0]} has {width}; "
+            "if lines are not rows, pass --shape"
+        )
+    return (rows.count,) if 1 in (width, len(rows)) else (len(rows), width)
 
 
-def _own_shape(rows: list[Row]) -> Shape:
-    width = len(rows[0].cells)
-    for number, cells in rows:
-        if len(cells) != width:
-            raise InvalidValueError(
-                f"line {number} has {len(cells)} numbers, but line {rows[0].number} has {width}; "
-                "if lines are not rows, pass --shape"
-            )
-    return (_count(rows),) if 1 in (width, len(rows)) else (len(rows), width)
-
-
-def _choose(text: str, shape: Shape | None) -> tuple[list[Row], Shape]:
-    readings, doubt = _readings(text)
+def _choose(readings: list[Rows], doubt: str, shape: Shape | None) -> tuple[Rows, Shape]:
     if shape is None and not doubt:
         return readings[0], _own_shape(readings[0])
-    counts = " or ".join(str(_count(rows)) for rows in readings)
-    fits = [(rows, fit) for rows in readings if shape and (fit := fit_shape(shape, _count(rows)))]
+    counts = " or ".join(str(rows.count) for rows in readings)
+    fits = [(rows, fit) for rows in readings if shape and (fit := fit_shape(shape, rows.count))]
     if len(fits) == 1:
         return fits[0]
     if shape is None or fits:
@@ -93,20 +111,37 @@ def _choose(text: str, shape: Shape | None) -> tuple[list[Row], Shape]:
     raise InvalidValueError(f"it holds {counts} numbers, which do not fit --shape {show(shape)}")
 
 
-def parse_text(text: str, dtype: DType = FLOAT32, shape: Shape | None = None) -> Array:
-    """The numbers in `text`, each rounded once to `dtype`. One row or one column is a vector."""
-    if not float_name(dtype):
+def _round(rows: Rows, dtype: DType) -> Array:
+    values, cells = np.empty(rows.count, dtype), rows.cells()
+    for start in range(0, len(values), _BATCH):
+        words = list(itertools.islice(cells, _BATCH))
+        values[start : start + _BATCH] = batch = to_floats(words, dtype)
+        for word in (words[index] for index in np.flatnonzero(np.isinf(batch))):
+            if "inf" not in word.lower():
+                raise InvalidValueError(
+                    f"line {rows.line_of(word)}: {show(word)} is too large for {dtype}; "
+                    "write inf, or change --dtype"
+                )
+    return values
+
+
+def parse_text(text: str, dtype: DType | None = None, shape: Shape | None = None, suffix: str = "") -> Array:
+    """The numbers in `text`, each rounded once to `dtype` or float32. One row or one column is a vector.
+
+    Hex or binary words are the bits of `dtype`. `suffix` is that of the file's name, which may tell of them.
+    """
+    if dtype is not None and not float_name(dtype):
         raise InvalidValueError(f"text is read as float32, bfloat16, float16 or float64, not {dtype}")
-    rows, shape = _choose(text, shape)
-    words = [cell for row in rows for cell in row.cells]
-    values = to_floats(words, dtype)
-    for index in np.flatnonzero(np.isinf(values)):
-        if "inf" not in words[index].lower():
-            number = next(row.number for row in rows if words[index] in row.cells)
-            raise InvalidValueError(
-                f"line {number}: {show(words[index])} is too large for {dtype}; write inf, or change --dtype"
-            )
-    return values.reshape(shape)
+    text = plain_text(text)
+    radix = stated_radix(text) or implied_radix(text, suffix, dtype)
+    if radix and radix.base != 10:
+        rows, values = read_words(text, radix, dtype)
+        return values.reshape(_choose([rows], "", shape)[1])
+    table = split_table(text)
+    if not radix:
+        check_decimal(table.rows, dtype)
+    rows, shape = _choose(*_readings(text, table), shape)
+    return _round(rows, FLOAT32 if dtype is None else dtype).reshape(shape)
 
 
 def read_text(path: Path, dtype: DType | None, shape: Shape | None) -> Shard:
@@ -115,5 +150,5 @@ def read_text(path: Path, dtype: DType | None, shape: Shape | None) -> Shard:
         raise InvalidValueError(f"a text tensor has at most {MAX_TEXT_BYTES} bytes; save it as .npy")
     if not is_text(raw := path.read_bytes()):
         raise InvalidValueError("it is not text; for raw binary, name it .bin and pass --dtype and --shape")
-    values = parse_text(to_text(raw), FLOAT32 if dtype is None else dtype, shape)
+    values = parse_text(to_text(raw), dtype, shape, path.suffix.lower())
     return Shard(path, (LazyTensor(path.stem, values.shape, values.dtype, path, values=values),))

@@ -296,7 +296,7 @@ def test_a_record_has_version_2_only_for_blocks_that_overflowed(tmp_path, monkey
     save_file({"w": weights((2, 32), dtype="f4") * factor}, tmp_path / "model" / "w.safetensors")
     (tmp_path / "model" / "model.safetensors.index.json").unlink()
     with monkeypatch.context() as patch:
-        patch.setattr("refquant.checkpoints.quantize.job.shutil.copyfileobj", None)  # after the last shard
+        patch.setattr("refquant.files.staging._publish", None)  # after the last shard
         with pytest.raises(TypeError):
             run(tmp_path / "model", tmp_path / "out", "q8_0@ggml-0.21")
     records = [json.loads(path.read_text()) for path in (tmp_path / "out.partial").glob("*.receipt")]

@@ -175,7 +175,7 @@ def test_damage_that_shows_only_on_reading(tmp_path):
     np.save(tmp_path / "x.npy", X)
     tensor = open_tensors(tmp_path / "x.npy")["x"]
     os.truncate(tmp_path / "x.npy", 500)
-    with pytest.raises(RefquantError, match="ends too early"):
+    with pytest.raises(RefquantError, match="changed while it was being read"):
         tensor.read()
     content = bytearray(npz_bytes(x=np.zeros(10**4)))
     content[9000] ^= 1

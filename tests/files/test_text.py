@@ -1,10 +1,12 @@
 import random
+import tracemalloc
 from fractions import Fraction
 
 import numpy as np
 import pytest
 
 from refquant import RefquantError
+from refquant.files.text import parse_text
 from tests.files.support import is_readable, mutate_bytes, only
 from tests.helpers import BF16, assert_same_bits, bits, f32, rewrite
 
@@ -48,6 +50,24 @@ ORDINARY = [
     "Weights\n,0,1,2\n0,0.5,-1.25,3\n1,1234.5,0.125,-0.75\n",
     '"";"V1";"V2";"V3"\n"1";0,5;-1,25;3\n"2";1234,5;0,125;-0,75\n',
     "\ta\tb\tc\n0\t0.5\t-1.25\t3\n1\t1234.5\t0.125\t-0.75\n",
+    ",a,b,c\n5,0.5,-1.25,3\n-6.5,1234.5,0.125,-0.75\n",
+    ",0,1,2\n7,0.5,-1.25,3\n7,1234.5,0.125,-0.75\n",
+    ',a,b,c\nfc 1; x,0.5,-1.25,3\n"q, k",1234.5,0.125,-0.75\n',
+    "Weights\n,a,b,c,\n,0.5,-1.25,3,\n2024-01-02 10:00,1234.5,0.125,-0.75,\n",
+    ",,a,b,c\n,9,0.5,-1.25,3\n,4,1234.5,0.125,-0.75\n",
+    ",,a,b,c\nfc,9,0.5,-1.25,3\nfc,4,1234.5,0.125,-0.75\n",
+    ",w,w,w\n,a,b,c\n9,0.5,-1.25,3\n4,1234.5,0.125,-0.75\n",
+    "Unnamed: 0,a,b,c\n9,0.5,-1.25,3\n4,1234.5,0.125,-0.75\n",
+    ";a;b;c\n1.5;0,5;-1,25;3\nx;1234,5;0,125;-0,75\n",
+    '"","7","8","9"\n"3",0.5,-1.25,3\n"5",1234.5,0.125,-0.75\n',
+    '"V1" "V2" "V3"\n"8" 0.5 -1.25 3\n"row b" 1234.5 0.125 -0.75\n',
+    '"" "V1" "V2" "V3"\n"8" 0.5 -1.25 3\n"3" 1234.5 0.125 -0.75\n',
+    '"V1"\t"V2"\t"V3"\n"8"\t0.5\t-1.25\t3\n"3"\t1234.5\t0.125\t-0.75\n',
+    "       a      b     c\nq    0.5  -1.25     3\nk 1234.5  0.125 -0.75\n",
+    "\tWeights\n\t0.5 -1.25 3\n\t1234.5 0.125 -0.75\n",
+    ",Weights,,\n" + CLEAN,
+    "Radix-2 weights of ViT-Base 16, 3 May 2024\n" + CLEAN,
+    "# radix 10\n" + CLEAN,
     "5e-1 -1.25E0 +3.\n1.2345D+03 .125 -7.5e-01\n",
     "0x1p-1,-0x1.4p0,0X3P0\n0x4d2.8,0x.2p0,-0x3p-2\n",
     *(CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")),
@@ -129,6 +149,21 @@ def test_every_decimal_gets_the_nearest_value(read, dtype):
         ("0,1,2\n0.5,1.5,2.5", "line 1 may be values, or may number the columns"),
         ("0\n0.5\n1.5", "line 1 may be values, or may number the columns"),
         ("1\n1e39", "line 2: '1e39' is too large for float32"),
+        ("a,b\n5,1,2\n9,3,4", "column 1 may be values, or may number the rows"),
+        ("    a    b\n5  0.5  1.5\n9  2.5  3.5", "column 1 may be values, or may number the rows"),
+        (",,a,b\n1,2,0.5,1.5", "columns 1 and 2 have no name on line 1"),
+        (",a,b\n5,0.5,1.5\n0.5,1.5", "line 3 has 2 cells, but the header on line 1 is for 3"),
+        (",a,b\n5,0.5,1.5\n6,,1.5", "line 3, column 2 is empty"),
+        (",a,b\n#1,0.5,1.5\nx,2.5,3.5", "line 2: '#1,0.5,1.5' may be a comment, or a row"),
+        ("x,0.5,2\n,a,b\n5,0.5,1.5", "line 1 looks like a row of numbers"),
+        ("a;0.5;1.5\n2.5,3.5", "'a;0.5;1.5' is not a number"),
+        ("w=0.5\n1.5", "'w=0.5' is not a number"),
+        ("first row 0.5 1.5\n2.5 3.5", "'first' is not a number"),
+        ("np.float32(0.5)\n1.5", "is not a number"),
+        ("O.5\n1.5", "'O.5' is not a number"),
+        ("TRUE,FALSE\n1.5,0", "'TRUE' is not a number"),
+        ("<NA>\n1.5", "'<NA>' is not a number"),
+        ("bf800000\n1.5", "'bf800000' could be a number or its bits"),
         ("", "holds no numbers"),
         ("a,b\n", "holds no numbers"),
         (b"\x01\x02\x03\x04", "it is not text"),
@@ -158,9 +193,114 @@ def test_a_shape_or_a_header_settles_the_doubt(read):
         read("1 2", dtype="int8")
 
 
+def test_a_margin_is_not_a_header(read):
+    assert read(",0,1,2\n,3,4,5").tolist() == [[0, 1, 2], [3, 4, 5]]
+    assert read(",0\n5,0.5\n9,1.5").tolist() == [0.5, 1.5]
+    assert read("Layer 3\n1\n2").tolist() == [1, 2]
+
+
+WORDS = f32(0xBF800000, 0xC0000000, 0x40000000, 0x7FA00001)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("t.txt", "bf800000\nc0000000\n40000000\n7fa00001\n"),
+        ("t.csv", "0xBF800000, 0xC0000000, 0x40000000, 0x7FA00001"),
+        ("t.mem", "// w\r\n@0 bf80_0000 /* two\nlines */\nc0000000 // x\n@0002\n40000000\n7fa00001"),
+        ("t", "32'hbf800000 32'hc0000000 32'h40000000 'h7fa00001"),
+        ("t.txt", "// addressradix=d dataradix=h\nbf800000 c0000000 40000000 7fa00001"),
+        ("t.txt", "radix: 16\nbf800000 c0000000 40000000 7fa00001"),
+        (
+            "t.coe",
+            "; w\nmemory_initialization_radix=16;\nmemory_initialization_vector=bf800000,\nc0000000,\n"
+            "40000000,\n7fa00001;",
+        ),
+        ("t.txt", "# radix 2\n" + "\n".join(f"{word:032b}" for word in bits(WORDS).tolist())),
+        ("t.mem", "\n".join(f"{word:032b}" for word in bits(WORDS).tolist())),
+    ],
+)
+def test_words_are_bits_of_the_type_that_is_named(read, name, content):
+    assert_same_bits(read(content, name, dtype="float32"), WORDS)
+    with pytest.raises(RefquantError, match="--dtype"):
+        read(content, name)
+
+
+def test_words_of_only_decimal_digits(read):
+    assert read("40000000 40400000\n0 41000000", "t.hex", dtype="float32").tolist() == [[2, 3], [0, 8]]
+    assert read("# hex\n3e00\n4000", dtype="float16").tolist() == [1.5, 2]
+    assert read("bf80\n4000", dtype="bfloat16").tolist() == [-1, 2]
+    assert read("# radix 10\n40000000\n0040", "t.hex").tolist() == [4e7, 40]
+    assert read("0x1.8p3\n0.5", "t.hex").tolist() == [12, 0.5]
+    assert read("16777216\n16777218").tolist() == [2**24, 2**24 + 2]
+    assert read("fc1\n1024\n4096").tolist() == [1024, 4096]
+    assert read("1e10 2e10", dtype="float64").tolist() == [1e10, 2e10]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("t.txt", "40000000\n40400000", "every word has 8 hex digits"),
+        ("t.txt", "a,b\n40000000,00000000", "every word has 8 hex digits"),
+        ("t.txt", ",a\n7,40000000\n3,41000000", "every word has 8 hex digits"),
+        ("t.txt", "3e00\n4000", "every word has 4 hex digits"),
+        ("t.txt", "00\n38\n40", "every word has 2 hex digits"),
+        ("t.txt", "00111000\n01000000", "every word has 8 binary digits"),
+        ("t.txt", "ffffffff\n0\n40000000", "'ffffffff' is a hex word"),
+        ("t.txt", "ff\n10\n20", "'ff' has 2 digits, and a float32 has 8"),
+        ("t.txt", "a\nb\n1\n2", "is a hex word"),
+        ("t.txt", "Weights\nbf800000\n40000000", "line 1: 'Weights' is not a word of float32"),
+        ("t.hex", "xxxxxxxx\n40000000", "line 1: 'xxxxxxxx' is not a word"),
+        ("t.hex", "40000000\n4040xxxx", "line 2: '4040xxxx' is not a word"),
+        ("t.hex", "1\n2", "'1' has 1 digits"),
+        ("t.hex", "40000000\n@5 40400000", "line 2: the address '@5' is not that of the next word, @1"),
+        ("t.txt", "RADIX 16\n10\n20", "line 2: '10' has 2 digits"),
+        ("t.txt", "# base 8\n10\n20", "line 1 states radix 8"),
+        ("t.txt", "# radix=hex\n1.8\n2.4", "'1.8' is not a word"),
+        ("t.txt", "v2.0 raw\n10 20", "'10' has 2 digits"),
+        ("t.coe", "memory_initialization_radix=10;\nmemory_initialization_vector=1,\n2;", ".coe file"),
+        ("t.mif", "DATA_RADIX = HEX;\nCONTENT BEGIN\n0 : 40000000;\nEND;", "(.mif)"),
+        ("t.hex", ":0400000040000000BC\n:00000001FF", "Intel HEX"),
+    ],
+)
+def test_words_are_never_read_as_decimals(read, name, content, message):
+    with pytest.raises(RefquantError) as caught:
+        read(content, name, dtype="float32")
+    assert message in str(caught.value)
+    with pytest.raises(RefquantError):
+        read(content, name)
+
+
+@pytest.mark.parametrize("unit", ["1\n", "10\n", "10 ", "10,", ",1\n", "1,\n", "1, 2\n"])
+@pytest.mark.matrix(short=lambda unit: unit == "1\n")
+def test_memory_stays_under_40_times_the_text(unit):
+    text = unit * (30_000 // len(unit))
+    tracemalloc.start()
+    try:
+        parse_text(text)
+        assert tracemalloc.get_traced_memory()[1] < 38 * len(text)  # the bytes and the text are two more
+    finally:
+        tracemalloc.stop()
+
+
 def test_any_text_gives_a_result_or_our_error(tmp_path):
     rng, path = random.Random(2), tmp_path / "t.txt"
-    words = [*'01 ,;\t\n\r."-+e#xp', "nan", "inf", "1.5", "0x1", "9" * 400, "e9999", "p9999", '""', "a"]
+    words = [
+        *'01 ,;\t\n\r."-+e#xp',
+        "nan",
+        "inf",
+        "1.5",
+        "0x1",
+        "bf80",
+        "@1",
+        "//",
+        "radix 16",
+        "9" * 400,
+        "e9999",
+        "p9999",
+        '""',
+        "a",
+    ]
     outcomes = set()
     for _ in range(1500):
         typed = "".join(rng.choices(words, k=rng.randint(0, 10))).encode()

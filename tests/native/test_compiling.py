@@ -59,6 +59,26 @@ def test_a_cache_that_cannot_be_made_or_written_is_survived(tmp_path):
     assert run("/proc") == RIGHT  # read-only even for root
 
 
+@pytest.mark.parametrize(
+    "failure", ['echo "No space left on device" >&2; exit 1', 'echo > "${f%.c}.so"; exit']
+)
+@pytest.mark.matrix(short=lambda failure: "space" in failure)
+def test_a_cache_that_fills_up_or_cannot_run_code_is_survived(tmp_path, failure):
+    (tmp_path / "tmp").mkdir()
+    failing = wrapper(tmp_path, f'case "$f" in {tmp_path}/cache/*) {failure};; esac')
+    assert run(tmp_path / "cache", CC=failing, TMPDIR=str(tmp_path / "tmp")) == RIGHT
+    assert {path.suffix for path in (tmp_path / "cache").iterdir()} == {".so"}
+    assert not list((tmp_path / "tmp").iterdir())
+
+
+@pytest.mark.long
+def test_what_a_killed_build_left_is_cleared(tmp_path):
+    assert run(tmp_path / "cache", CC=wrapper(tmp_path, "kill -9 $PPID; exit")) == ""
+    assert [path.suffix for path in (tmp_path / "cache").iterdir()] == [".partial"]
+    assert run(tmp_path / "cache") == RIGHT
+    assert [path.suffix for path in (tmp_path / "cache").iterdir()] == [".so"]
+
+
 def test_a_cache_that_others_can_write_is_not_used(tmp_path):
     tmp_path.chmod(0o777)
     assert run(tmp_path) == RIGHT

@@ -171,4 +171,6 @@ def audit_checkpoint(
         )
     sizes = [task.original.nbytes for task in tasks]
     findings += run_all(_audit_tensor, tasks, sizes, settings.scheduler, progress)
+    original.check_unchanged()  # a verdict is about the files as they are now
+    quantized.check_unchanged()
     return Audit(sorted(findings, key=lambda finding: natural_order(finding.name)), settings.recipe)

@@ -12,7 +12,7 @@ from ...files.folders import INDEX, visible
 from ...files.lazy import CHUNK
 from ...files.reader import match_names, natural_order
 from ...files.safetensors import Slot
-from ...files.staging import check_output, staged_file
+from ...files.staging import check_output, clear_killed, copy_file, staged_file
 from ...files.stored import Description, LazyQuantized, assign_keys, plan_file, read_contents
 from ...quantized import place_blocks
 from ...recipes import Recipe
@@ -138,6 +138,7 @@ def _sizes(tasks: Sequence[ShardTask]) -> list[int]:
 
 
 def _write_file(task: ShardTask, settings: QuantizeOptions, progress: Progress) -> list[Quantized]:
+    clear_killed(task.out)
     _check_space(task.out, task.plan.file_bytes)
     task = replace(task, force=settings.force)
     return run_all(write_shard, [task], _sizes([task]), settings.scheduler, progress)[0]
@@ -167,6 +168,8 @@ def _write_folder(
     files = [*names, *(path.name for path in companions), *([INDEX] if source.index else [])]
     check_folder(out, files, force=settings.force, inputs=source.files)
     with staged_model(out, files) as folder:
+        for path in companions:  # first, so that they are of the same save as the shards
+            copy_file(path, folder / path.name)
         tasks = {
             name: planner.task(folder / name, contents, shard.metadata)
             for name, contents, shard in zip(names, shards, source.shards, strict=True)
@@ -178,9 +181,6 @@ def _write_folder(
         results += run_all(write_staged, todo, _sizes([t.task for t in todo]), settings.scheduler, progress)
         if source.index:
             _write_index(folder / INDEX, tasks)
-        for path in companions:
-            with path.open("rb") as original, staged_file(folder / path.name, force=True) as copy:
-                shutil.copyfileobj(original, copy)
     return [row for rows in results for row in rows or ()], len(staged) - len(todo)
 
 

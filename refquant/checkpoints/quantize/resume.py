@@ -7,16 +7,17 @@ import os
 from pathlib import Path
 
 from ...files.staging import staged_file
+from ...files.stamps import Stamp
 from ...version import __version__
 from ..measure import Error
 from ..progress import Advance
 from .shards import Quantized, ShardTask, write_shard
 
 
-def _identity(path: Path) -> list[object]:
-    """Enough to tell that a file was not replaced or written to. A copy can keep mtime, but not ctime."""
-    status = path.stat()
-    return [os.fspath(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino]
+def _identity(path: Path, stamp: Stamp | None) -> list[object]:
+    """A source as it was when it was opened, which is the only state in which its tensors can be read."""
+    stamp = stamp or Stamp.of(path)
+    return [os.fspath(path), stamp.size, stamp.mtime_ns, stamp.ctime_ns, stamp.inode]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,7 +31,8 @@ class StagedTask:
 
 def stage(task: ShardTask, staged: Path) -> StagedTask:
     """The header names every tensor and holds the whole recipe, so it stands for all the options."""
-    sources = [_identity(path) for path in sorted({tensor.path for tensor in task.sources})]
+    stamps = {tensor.path: tensor.stamp for tensor in task.sources}
+    sources = [_identity(path, stamps[path]) for path in sorted(stamps)]
     facts = json.dumps([__version__, sources, task.exact_error]).encode()
     name = hashlib.sha256(os.fsencode(task.out.relative_to(staged))).hexdigest()[:16]
     fingerprint = hashlib.sha256(facts + task.plan.header).hexdigest()
