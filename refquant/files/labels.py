@@ -19,6 +19,7 @@ _NO_VALUE = re.compile(
     r"#.*|<?n[/.]?a\.?>?|null|none|nil|missing|true|false|err:\d+|\\N|[-?.\u2013\u2014]|--|\*{4,}",
     re.IGNORECASE,
 )
+_TOTAL = re.compile(r"(?:grand )?totals?:?|sum:?", re.IGNORECASE)
 _FRACTION = re.compile(r"\d[.,]\d")
 _UNNAMED = re.compile(r"(?:Unnamed: 0(?:\.\d+)?)?")  # pandas' name for labels that it once read as a column
 _CORNER = re.compile(r' *(?:""|"?Unnamed: 0"?)? *([,;\t])| *""( )')
@@ -40,8 +41,11 @@ def _resembles_number(cell: str) -> bool:
     return bool(_STARTS_AS_NUMBER.fullmatch(cell) or _DISGUISED.fullmatch(cell))
 
 
-def _is_labelled_row(cells: list[str], width: int) -> bool:
+def is_labelled_row(row: Row, width: int) -> bool:
     """Whether a row's worth of numbers follows a label, whatever separates them."""
+    cells = [cell for cell in row.cells if cell]
+    if len(cells) == width > 1:  # a header, such as p=0.5,p=0.9
+        return False
     words = re.findall(r"[^\s,;:=]+", " ".join(cells))
     numbers = list(itertools.takewhile(is_number, reversed(words)))
     if len(numbers) < width:
@@ -55,8 +59,6 @@ def is_heading(row: Row, width: int) -> bool:
     if not cells or (len(cells) == width and all(map(_NO_VALUE.fullmatch, cells))):
         return False
     if _resembles_number(cells[0]):
-        return False
-    if (len(cells) != width or width == 1) and _is_labelled_row(cells, width):
         return False
     numeric = list(filter(_resembles_number, cells))
     if numeric and (len(cells) == width or (width == 1 and any(map(_FRACTION.search, numeric)))):
@@ -100,7 +102,8 @@ def _with_corner(header: Line, below: Line) -> Frame | None:
         names.pop()
     if len(cells) < unnamed + len(names) or any(cells[unnamed + len(names) :]):
         return None
-    if not _are_names(names, header, below) or not _has_values(cells[unnamed:]):
+    spoiled = any(cells[:unnamed]) and any(map(is_number, cells[unnamed:]))
+    if not _are_names(names, header, below) or not (spoiled or _has_values(cells[unnamed:])):
         return None
     if len(names) == 1 and unnamed > 1 and all(map(is_number, cells[:unnamed])):
         return None  # a title above the last column
@@ -162,6 +165,16 @@ def without_labels(text: str, frame: Frame, rows: Rows) -> Rows:
         raise InvalidValueError(
             f"columns {numeric[0] + 1} and {numeric[1] + 1} have no name on line {number}, and may be row "
             "labels or values; name them, or remove them"
+        )
+    first, last = rows[0], rows[-1]
+    if not any(first.cells[:unnamed]) and all(map(str.isdigit, first.cells[unnamed : len(names)])):
+        raise InvalidValueError(
+            f"line {first.number} has no label, and may be values or a second header; label it, or remove it"
+        )
+    if len(rows) > 1 and (total := next(filter(_TOTAL.fullmatch, last.cells[:unnamed]), None)):
+        raise InvalidValueError(
+            f"line {last.number}: {show(total)} may be a row of the tensor, or the sum of the others; "
+            "remove it, or give it another label"
         )
     cell = rf"{frame.delimiter}[-+.0-9][^{frame.delimiter}\n]*+"
     hidden = re.compile(rf"^#[^\s{frame.delimiter}]*+(?:{cell}){{{len(names) - unnamed}}}$", re.MULTILINE)

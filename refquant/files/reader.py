@@ -24,7 +24,7 @@ _SUFFIXES = {
     ".safetensors": "safetensors",
     ".npy": "npy",
     ".npz": "npz",
-    **dict.fromkeys((".txt", ".csv", ".tsv", ".coe", *WORD_SUFFIXES), "text"),
+    **dict.fromkeys((".txt", ".csv", ".tsv"), "text"),
     **dict.fromkeys((".bin", ".raw"), "raw"),
 }
 _UNREADABLE = {
@@ -125,7 +125,7 @@ def _kind(path: Path, dtype: DType | None, shape: Shape | None) -> str:
         return "safetensors"
     if named or not is_text(start):
         return named or "raw"
-    if fits:
+    if fits and path.suffix.lower() not in (".coe", *WORD_SUFFIXES):
         raise InvalidValueError("it could be text or raw binary; name it .txt or .bin to say which")
     return "text"
 

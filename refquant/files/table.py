@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..errors import InvalidValueError, show
-from .labels import find_frame, is_heading, without_labels
+from .labels import find_frame, is_heading, is_labelled_row, without_labels
 from .numbers import is_number, is_numeric_line
 from .rows import SPACES, Line, Row, Rows, lines_of, split_line
 
@@ -49,6 +49,10 @@ def _layout(text: str) -> tuple[str, int]:
     return delimiter, sum(map(bool, split_line(first or last, delimiter).cells))
 
 
+def _margin(row: Row) -> int:
+    return next((i for i, cell in enumerate(row.cells) if cell), 0)
+
+
 def _filled_width(row: Row) -> int:
     return len(row.cells) - next(
         (i for i, cell in enumerate(reversed(row.cells)) if cell), len(row.cells) - 1
@@ -59,14 +63,14 @@ def _trim(rows: Rows) -> Rows:
     """Drop the empty columns on either side, and the separator that ends each line."""
     if all(rows.cells()):
         return rows
-    rows = rows.right_of(min(next((i for i, cell in enumerate(row.cells) if cell), 0) for row in rows))
+    rows = rows.right_of(min(map(_margin, rows)))
     widths = np.fromiter(map(_filled_width, rows), np.intc, len(rows))
     # Where another row fills the place, what looked like a last separator is an empty cell.
     width = int(widths.max())
     return rows.cut_to(width if np.any((widths == width) & (rows.widths == width)) else widths)
 
 
-def _check_cells(rows: Rows, skipped: int) -> None:
+def _check_cells(rows: Rows, skipped: int, *, headed: bool = True) -> None:
     if all(map(is_number, rows.cells())):
         return
     for number, cells in rows:
@@ -76,7 +80,7 @@ def _check_cells(rows: Rows, skipped: int) -> None:
             place = f"line {number}, column {column}"
             if not cell:
                 labels = "; or, if this is a header above row labels, use names that are not numbers"
-                hint = labels if (number, column) == (rows.numbers[0], 1) and len(rows) > 1 else ""
+                hint = labels if not headed and (number, column) == (rows.numbers[0], 1) else ""
                 raise InvalidValueError(f"{place} is empty; write a number there, or nan{hint}")
             if re.fullmatch(r"0x[0-9a-f]+|(?:[0-9a-f]{8}){1,2}", cell, re.IGNORECASE):
                 raise InvalidValueError(
@@ -103,9 +107,16 @@ def _check_commas(rows: Rows, delimiter: str) -> None:
 
 
 def _check_named_columns(header: Row, rows: Rows, skipped: int) -> None:
-    """An empty column at the side is a margin, unless the header names it as it does the others."""
+    """Refuse an empty column that has a name, and a column of integers that alone has none."""
     names = header.cells[skipped:]
-    if not all(names) or np.any(rows.widths != len(names)):
+    if np.any(rows.widths != len(names)):
+        return
+    if names.count("") == 1 and len(names) > 2 and all(map(str.isdigit, rows.column(at := names.index("")))):
+        raise InvalidValueError(
+            f"column {skipped + at + 1} has no name on line {header.number}, and may be row labels or "
+            "values; name it, or remove it"
+        )
+    if not all(names):
         return
     for column, name in enumerate(names):
         if not any(rows.column(column)):
@@ -142,6 +153,8 @@ def split_table(text: str) -> Table:
         else:
             raise InvalidValueError("it holds no numbers")
         del row  # it may be the whole file
+        if header and is_labelled_row(header, width):
+            _check_cells(Rows.of([header]).right_of(_margin(header)), _margin(header))
     after = header.number if header else 0
     rows = Rows.of(split_line(line, delimiter) for line in lines_of(text) if line.number > after)
     if frame:
@@ -149,7 +162,7 @@ def split_table(text: str) -> Table:
     if header:
         _check_named_columns(header, rows, skipped)
     rows = _trim(rows)
-    _check_cells(rows, skipped)
+    _check_cells(rows, skipped, headed=header is not None)
     _check_commas(rows, delimiter)
     if delimiter == "," and ", " in text:
         for line in lines_of(text):

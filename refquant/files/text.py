@@ -64,9 +64,8 @@ def _may_number_rows(table: Table) -> bool:
         return False
     # A header that is one name short may be a title.
     if header and all(header.cells) and np.all(rest.widths == len(header.cells)):
-        if delimiter != SPACES and len(header.cells) > 1:
-            return True
-        if len(header.cells) > 1 and not all(map(_is_integer, rest.cells())):
+        named = len(header.cells) > 1 and not any(" " in name for name in header.cells)
+        if named and (delimiter != SPACES or not all(map(_is_integer, rest.cells()))):
             return True
     # Two typed rows could start with 1 and 2 by chance.
     counts = len(rows) > (1 if header else 2) and is_counting(rows.column(0))

@@ -27,7 +27,8 @@ _RADIXES = {
 }
 _RADIXES |= dict.fromkeys(("d", "u", "dec", "decimal", "uns", "unsigned", "signed"), 10)
 _RADIX = re.compile(
-    rf"(?:(?<!address)(?<!address_)radix|(?:^[^\w\n]*+|\bin +)base)[ \t=:,;]++(\d\d?|{'|'.join(_RADIXES)})\b",
+    r"(?:(?<!address)(?<!address_)radix[ \t=:,;]++|(?:^[^\w\n]*+|\bin +)base[ =:]++(?=(?:2|8|10|16)\W*?$))"
+    rf"(\d\d?|{'|'.join(_RADIXES)})\b(?![.,]\d)",
     re.IGNORECASE | re.MULTILINE,
 )
 _MENTION = re.compile(r"(?<![a-z])(?:hex(?:adecimal)?|octal|readmem[hb])(?![a-z])|^v2\.0 raw", re.IGNORECASE)
@@ -37,7 +38,7 @@ _FOREIGN = {
     "a memory initialization file (.mif)": r"^[ \t]*+CONTENT\s++BEGIN\b",
 }
 _COE = re.compile(r"memory_initialization_(?:radix\s*=\s*\w+|vector\s*=)|^[ \t]*+;.*", re.I | re.MULTILINE)
-_COMMENT = re.compile(r"/\*.*?(?:\*/|\Z)|//[^\n]*", re.DOTALL)
+_COMMENT = re.compile(r"#[^\n]*|/\*.*?(?:\*/|\Z)|//[^\n]*", re.DOTALL)
 _TOKEN = re.compile(r'[^\s,;"]+')
 _WORD = re.compile(r"(?P<mark>0x|\d*'[hb]|@)?(?P<digits>[0-9a-f][0-9a-f_]*)", re.IGNORECASE)
 _WIDTHS = (4, 8, 16)  # the hex digits of a float
@@ -67,11 +68,18 @@ def stated_radix(text: str) -> Radix | None:
     return stated
 
 
+def _blank(comment: re.Match[str]) -> str:
+    """What takes a comment's place. One that is never closed stays, and is then refused as a word."""
+    text = comment[0]
+    stays = text.startswith("#") or (text.startswith("/*") and not text[2:].endswith("*/"))
+    return text if stays else " " + "\n" * text.count("\n")
+
+
 def _lines(text: str) -> Iterator[Line]:
     """The lines without Verilog's comments, or the keywords and comments of a .coe file."""
     if re.search("memory_initialization", text, re.IGNORECASE):
         text = _COE.sub(lambda found: "\n" * found[0].count("\n"), text)
-    return lines_of(_COMMENT.sub(lambda found: " " + "\n" * found[0].count("\n"), text))
+    return lines_of(_COMMENT.sub(_blank, text))
 
 
 def _tokens(line: Line) -> Iterator[str]:

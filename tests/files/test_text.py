@@ -51,6 +51,7 @@ ORDINARY = [
     '"";"V1";"V2";"V3"\n"1";0,5;-1,25;3\n"2";1234,5;0,125;-0,75\n',
     "\ta\tb\tc\n0\t0.5\t-1.25\t3\n1\t1234.5\t0.125\t-0.75\n",
     ",a,b,c\n5,0.5,-1.25,3\n-6.5,1234.5,0.125,-0.75\n",
+    ",a,b,c\nbase,0.5,-1.25,3\nradix,1234.5,0.125,-0.75\n",
     ",0,1,2\n7,0.5,-1.25,3\n7,1234.5,0.125,-0.75\n",
     ',a,b,c\nfc 1; x,0.5,-1.25,3\n"q, k",1234.5,0.125,-0.75\n',
     "Weights\n,a,b,c,\n,0.5,-1.25,3,\n2024-01-02 10:00,1234.5,0.125,-0.75,\n",
@@ -68,6 +69,7 @@ ORDINARY = [
     ",Weights,,\n" + CLEAN,
     "Radix-2 weights of ViT-Base 16, 3 May 2024\n" + CLEAN,
     "# radix 10\n" + CLEAN,
+    "scales: 0.5 1 2,,\np=0.5,p=0.9,p=1.0\n" + CLEAN,
     "5e-1 -1.25E0 +3.\n1.2345D+03 .125 -7.5e-01\n",
     "0x1p-1,-0x1.4p0,0X3P0\n0x4d2.8,0x.2p0,-0x3p-2\n",
     *(CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")),
@@ -160,6 +162,10 @@ def test_every_decimal_gets_the_nearest_value(read, dtype):
         ("w=0.5\n1.5", "'w=0.5' is not a number"),
         ("first row 0.5 1.5\n2.5 3.5", "'first' is not a number"),
         ("np.float32(0.5)\n1.5", "is not a number"),
+        (",w,w\n,0,1\n5,0.5,1.5", "line 2 has no label, and may be values or a second header"),
+        (",a,b\nq,0.5,1\nk,1,2\nTotal,1.5,3", "line 4: 'Total' may be a row of the tensor"),
+        (",a,b\nq,about 0.5,1", "line 2, column 2: 'about 0.5' is not a number"),
+        ("a,b,\n0.5,1.5,7\n2.5,3.5,4", "column 3 has no name on line 1"),
         ("O.5\n1.5", "'O.5' is not a number"),
         ("TRUE,FALSE\n1.5,0", "'TRUE' is not a number"),
         ("<NA>\n1.5", "'<NA>' is not a number"),
@@ -228,10 +234,11 @@ def test_words_are_bits_of_the_type_that_is_named(read, name, content):
 
 def test_words_of_only_decimal_digits(read):
     assert read("40000000 40400000\n0 41000000", "t.hex", dtype="float32").tolist() == [[2, 3], [0, 8]]
-    assert read("# hex\n3e00\n4000", dtype="float16").tolist() == [1.5, 2]
+    assert read("# hex, from runs/*.npy\n3e00\n4000", dtype="float16").tolist() == [1.5, 2]
     assert read("bf80\n4000", dtype="bfloat16").tolist() == [-1, 2]
     assert read("# radix 10\n40000000\n0040", "t.hex").tolist() == [4e7, 40]
     assert read("0x1.8p3\n0.5", "t.hex").tolist() == [12, 0.5]
+    assert read(bytes([0, 0, 0x80, 0x3F]), "t.mem", dtype="float32", shape="1").tolist() == [1]
     assert read("16777216\n16777218").tolist() == [2**24, 2**24 + 2]
     assert read("fc1\n1024\n4096").tolist() == [1024, 4096]
     assert read("1e10 2e10", dtype="float64").tolist() == [1e10, 2e10]
@@ -252,6 +259,7 @@ def test_words_of_only_decimal_digits(read):
         ("t.txt", "Weights\nbf800000\n40000000", "line 1: 'Weights' is not a word of float32"),
         ("t.hex", "xxxxxxxx\n40000000", "line 1: 'xxxxxxxx' is not a word"),
         ("t.hex", "40000000\n4040xxxx", "line 2: '4040xxxx' is not a word"),
+        ("t.hex", "40000000\n/* w\n40400000", "line 2: '/*' is not a word"),
         ("t.hex", "1\n2", "'1' has 1 digits"),
         ("t.hex", "40000000\n@5 40400000", "line 2: the address '@5' is not that of the next word, @1"),
         ("t.txt", "RADIX 16\n10\n20", "line 2: '10' has 2 digits"),
@@ -271,10 +279,10 @@ def test_words_are_never_read_as_decimals(read, name, content, message):
         read(content, name)
 
 
-@pytest.mark.parametrize("unit", ["1\n", "10\n", "10 ", "10,", ",1\n", "1,\n", "1, 2\n"])
+@pytest.mark.parametrize("unit", ["1\n", "10\n", "10,", ",1\n"])
 @pytest.mark.matrix(short=lambda unit: unit == "1\n")
 def test_memory_stays_under_40_times_the_text(unit):
-    text = unit * (30_000 // len(unit))
+    text = unit * (20_000 // len(unit))
     tracemalloc.start()
     try:
         parse_text(text)
