@@ -81,6 +81,11 @@ def test_a_worker_killed_midway_changes_no_byte(refquant, tmp_path, monkeypatch)
         assert refquant(*quantize, "here").status == 0
         assert folder_bytes(tmp_path / "there") == folder_bytes(tmp_path / "here")
 
+        assert refquant(*quantize, "far.safetensors", *remote).status == 0
+        assert refquant(*quantize, "near.safetensors").status == 0
+        assert (tmp_path / "far.safetensors").read_bytes() == (tmp_path / "near.safetensors").read_bytes()
+        assert not list(tmp_path.glob(".*.partial"))
+
         audits = [refquant("audit", "model", "there", *options) for options in (remote, ())]
         assert audits[0].out == audits[1].out
         assert "match 8" in audits[0].out

@@ -3,7 +3,7 @@
 import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -52,6 +52,14 @@ def clear_killed(path: Path) -> None:
     clear_leftovers(target.parent, target.name)
 
 
+def _put_in_place(partial: Path, path: Path, force: bool) -> None:
+    check_output(path, force=force)
+    target = Path(os.path.realpath(path))
+    if target.exists():
+        shutil.copymode(target, partial)  # a private file stays private
+    partial.replace(target)
+
+
 @contextmanager
 def staged_file(path: Path, *, force: bool) -> Iterator[BinaryIO]:
     """An open file that takes the place of `path` once the block ends without an error."""
@@ -64,10 +72,21 @@ def staged_file(path: Path, *, force: bool) -> Iterator[BinaryIO]:
             file.flush()
             os.fsync(file.fileno())
             file.close()
-            check_output(path, force=force)
-            if target.exists():
-                shutil.copymode(target, partial)  # a private file stays private
-            partial.replace(target)
+            _put_in_place(partial, path, force)
+
+
+@contextmanager
+def staged_path(path: Path, *, force: bool) -> Iterator[Path]:
+    """`staged_file` for another process to write. One that outlives this run cannot replace `path`."""
+    target = Path(os.path.realpath(path))
+    with _writing(path):
+        check_output(path, force=force)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with scratch_folder(target.parent, target.name) as folder:
+            with suppress(OSError):  # the writer may be another user
+                folder.chmod(target.parent.stat().st_mode | 0o700)
+            yield folder / "file"
+            _put_in_place(folder / "file", path, force)
 
 
 def copy_file(source: Path, target: Path) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import refquant as rq
-from refquant.files.staging import staged_file, staged_folder
+from refquant.files.staging import staged_file, staged_folder, staged_path
 from refquant.scratch import hidden, locks
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs locks")
@@ -104,6 +104,18 @@ def test_a_file_is_still_locked_while_it_is_renamed(tmp_path, monkeypatch):
     with staged_file(tmp_path / "f", force=True) as file:
         file.write(b"new")
     assert (tmp_path / "f").read_text() == "new"
+
+
+def test_a_worker_that_outlives_its_run_publishes_nothing(tmp_path):
+    with pytest.raises(KeyboardInterrupt), staged_path(tmp_path / "f", force=True) as path:
+        worker = staged_file(path, force=True)
+        worker.__enter__().write(b"late")
+        raise KeyboardInterrupt
+    with staged_path(tmp_path / "f", force=False) as path:
+        path.write_text("new")
+    with pytest.raises(rq.RefquantError, match="cannot write"):
+        worker.__exit__(None, None, None)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["new"]
 
 
 def test_a_run_killed_just_after_it_published_its_folder(tmp_path):

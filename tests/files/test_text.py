@@ -238,7 +238,7 @@ def test_words_of_only_decimal_digits(read):
     assert read("bf80\n4000", dtype="bfloat16").tolist() == [-1, 2]
     assert read("# radix 10\n40000000\n0040", "t.hex").tolist() == [4e7, 40]
     assert read("0x1.8p3\n0.5", "t.hex").tolist() == [12, 0.5]
-    assert read(bytes([0, 0, 0x80, 0x3F]), "t.mem", dtype="float32", shape="1").tolist() == [1]
+    assert read(bytes([1, 0, 0, 0x4B]), "t.mem", dtype="float32", shape="1").tolist() == [2**23 + 1]
     assert read("16777216\n16777218").tolist() == [2**24, 2**24 + 2]
     assert read("fc1\n1024\n4096").tolist() == [1024, 4096]
     assert read("1e10 2e10", dtype="float64").tolist() == [1e10, 2e10]

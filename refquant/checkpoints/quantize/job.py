@@ -3,6 +3,7 @@
 import json
 import shutil
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from ...files.folders import INDEX, visible
 from ...files.lazy import CHUNK
 from ...files.reader import match_names, natural_order
 from ...files.safetensors import Slot
-from ...files.staging import check_output, clear_killed, copy_file, staged_file
+from ...files.staging import check_output, clear_killed, copy_file, staged_file, staged_path
 from ...files.stored import Description, LazyQuantized, assign_keys, plan_file, read_contents
 from ...quantized import place_blocks
 from ...recipes import Recipe
@@ -140,8 +141,11 @@ def _sizes(tasks: Sequence[ShardTask]) -> list[int]:
 def _write_file(task: ShardTask, settings: QuantizeOptions, progress: Progress) -> list[Quantized]:
     clear_killed(task.out)
     _check_space(task.out, task.plan.file_bytes)
-    task = replace(task, force=settings.force)
-    return run_all(write_shard, [task], _sizes([task]), settings.scheduler, progress)[0]
+    # A cluster's worker may outlive this run, so it is not the one to put the file in place.
+    staging = staged_path(task.out, force=settings.force) if settings.scheduler else nullcontext(task.out)
+    with staging as path:
+        task = replace(task, out=path, force=settings.force or path != task.out)
+        return run_all(write_shard, [task], _sizes([task]), settings.scheduler, progress)[0]
 
 
 def _companions(folder: Path) -> list[Path]:
