@@ -1,7 +1,7 @@
 """Describing a tensor to the kernels, and deciding which of them it suits."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -39,6 +39,10 @@ class MergedTensor:
         """Whether it is a C array of at most two axes, whose rows allow the widest loads."""
         row, *others = self.axes
         return self.access == _BY_CHUNK and [a.stride for a in others] in ([], [row.extent * row.stride])
+
+    def with_rows(self) -> "MergedTensor":
+        """The same tensor with two axes at least."""
+        return self if len(self.axes) > 1 else replace(self, axes=(*self.axes, Axis(1, 0, 1)))
 
     def record(self) -> Array:
         """An rq_geometry, to be passed by value."""

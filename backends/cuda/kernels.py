@@ -51,6 +51,6 @@ def general_quantizer(recipe: Recipe, dtype: DType) -> tuple[str, Check]:
 
 
 @checked
-def dequantizer(recipe: Recipe, dtype: DType) -> tuple[str, Check]:
-    check = partial(selfcheck.check_dequantize, operations.dequantize, recipe, dtype)
-    return sources.dequantizer(recipe, dtype), check
+def dequantizer(recipe: Recipe, dtype: DType, stored: tuple[DType, DType]) -> tuple[str, Check]:
+    check = partial(selfcheck.check_dequantize, operations.dequantize, recipe, dtype, stored=stored)
+    return sources.dequantizer(recipe, dtype, stored), check

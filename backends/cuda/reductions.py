@@ -24,7 +24,7 @@ _DEEPEST_STRIP = 32
 
 
 def _reduce_strips(module: Module, x: DeviceArray, merged: MergedTensor, results: DeviceArray) -> None:
-    row, rows, *others = merged.axes if len(merged.axes) > 1 else (*merged.axes, Axis(1, 0, 1))
+    row, rows, *others = merged.with_rows().axes
     depth = _DEEPEST_STRIP if rows.block == rows.extent else math.gcd(rows.block, _DEEPEST_STRIP)
     strips = Axis(-(-rows.extent // depth), rows.stride * depth, -(-rows.block // depth))
     walked = dataclasses.replace(merged, axes=(row, strips, *others))
@@ -55,10 +55,21 @@ def tensor_amax(x: DeviceArray) -> DeviceArray:
     return reduce(reducer("finite_amax", x.dtype), x, x.shape).view(FLOAT32).reshape(())
 
 
+def row_amax(x: DeviceArray) -> DeviceArray:
+    """A for each row (§3.17), as an array of shape [..., 1] on the device."""
+    found = reduce(reducer("finite_amax", x.dtype), x, (*(1,) * (x.ndim - 1), x.shape[-1]))
+    return found.view(FLOAT32).reshape(*x.shape[:-1], 1)
+
+
+def extreme_keys(module: Module, x: DeviceArray, block: Shape) -> DeviceArray:
+    """The keys of each block's greatest and least element, from a module for min_max."""
+    return reduce(module, x, block, 2, max(x.itemsize, 4))
+
+
 def min_max(module: Module, x: DeviceArray, keep: Shape) -> tuple[Array, Array]:
     """The least and greatest element of each channel of a non-empty `x` (§5.1), on the host."""
     shape = statistics.kept_shape(x.shape, keep)
-    found = reduce(module, x, channel_block(x.shape, shape), 2, max(x.itemsize, 4))
+    found = extreme_keys(module, x, channel_block(x.shape, shape))
     keys = to_host(found).astype(f"u{x.itemsize}")
     ordered, sign = np.stack([~keys[:, 1], keys[:, 0]]), 2 ** (8 * x.itemsize - 1)
     values = statistics.working(np.where(ordered & sign, ordered ^ sign, ~ordered).view(x.dtype))

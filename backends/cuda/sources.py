@@ -1,12 +1,16 @@
 """The CUDA text of each module, and the choice of its fast paths. Nothing here needs CuPy or a device."""
 
 import dataclasses
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
+
+import numpy as np
 
 from refquant.floats import FLOAT16, FLOAT32, FLOAT64, DType
 from refquant.formats import FORMATS, NEAREST_ROUNDINGS, Cast, Format
 from refquant.recipes import Recipe
+from refquant.recipes.expressions import chain, parse, symbols
+from refquant.reference.blocks import evaluate
 
 from ..kernels import render
 from ..kernels.products import Form, render_product
@@ -40,11 +44,32 @@ def fast_encoder(cast: Cast, zero_sign: str = "keep") -> str:
     return "RQ_PLAIN"
 
 
+def _only_scales(recipe: Recipe, dtype: DType) -> bool:
+    """Whether y is x under products and quotients alone, by factors that are expected to be above 0.
+
+    A kernel tests those that vary by block. The constant ones are tested here.
+    """
+    steps = [step for step in chain(parse(recipe.element_input), "x") if step[0] != "w"]
+    fixed = [tree for _, tree in steps if tree is not None and symbols(tree) <= recipe.constants.keys()]
+    with np.errstate(all="ignore"):
+        return (
+            not (recipe.adds_zero_point or recipe.has_signed_scales)
+            and all(operator in "*/" for operator, _ in steps)
+            and all(0 < evaluate(tree, recipe.constants, dtype) < np.inf for tree in fixed)
+        )
+
+
+def element_encoder(recipe: Recipe, dtype: DType) -> str:
+    """`fast_encoder` for a recipe's elements. The fast paths take no NaN, and one takes the sign from x."""
+    return fast_encoder(recipe.element_cast, recipe.zero_sign) if _only_scales(recipe, dtype) else "RQ_PLAIN"
+
+
 def uses_reciprocal(recipe: Recipe, dtype: DType) -> bool:
     """Whether y is one division of a 16-bit x, and every y up to 2^-30 has the zero code of its sign."""
     element = recipe.element
     return (
         dtype.itemsize == 2
+        and _only_scales(recipe, dtype)
         and render.split_factors(recipe, recipe.element_input, "x")[1] == "rq_div(x, f[0])"
         and recipe.rounding in NEAREST_ROUNDINGS
         and recipe.zero_sign in ("keep", "positive")
@@ -61,12 +86,12 @@ def decoder(fmt: Format) -> str:
     return assemble(render.render_decode(fmt), "walk.cuh", "decode.cu")
 
 
-def _quantizer(recipe: Recipe, dtype: DType, file: str, **defines: int) -> str:
+def _quantizer(recipe: Recipe, dtype: DType, *files: str, **defines: int) -> str:
     return assemble(
         _input(dtype) + render.render_recipe(recipe, dtype),
         *_READING,
-        *("globals.cuh", "elements.cuh", file),
-        RQ_ENCODER=fast_encoder(recipe.element_cast, recipe.zero_sign),
+        *("globals.cuh", "elements.cuh", *files),
+        RQ_ENCODER=element_encoder(recipe, dtype),
         RQ_RECIPROCAL=int(uses_reciprocal(recipe, dtype)),
         **defines,
     )
@@ -76,13 +101,37 @@ def fused_quantizer(recipe: Recipe, dtype: DType, run: int, teams: bool) -> str:
     return _quantizer(recipe, dtype, "fused.cu", RQ_RUN=run, RQ_TEAMS=int(teams))
 
 
+def needs_extremes(recipe: Recipe) -> bool:
+    """Whether a block's amax is not all that the recipe measures."""
+    return bool(recipe.quantizing_names & {"lo", "hi", "m"})
+
+
+@lru_cache(maxsize=512)
+def stored_factors(recipe: Recipe) -> int:
+    """How many factors general.cu keeps in memory for each block."""
+    factors, _ = render.split_factors(recipe, recipe.element_input, "x")
+    return 0 if render.is_simple(recipe) else len(factors) + recipe.adds_zero_point
+
+
 def general_quantizer(recipe: Recipe, dtype: DType) -> str:
-    return _quantizer(recipe, dtype, "general.cu")
+    files = "measured.cuh", "search.cuh", "general.cu"
+    return _quantizer(recipe, dtype, *files, RQ_EXTREMES=int(needs_extremes(recipe)))
 
 
-def dequantizer(recipe: Recipe, dtype: DType) -> str:
+def transformed_dtype(dtype: DType) -> DType:
+    """The type that holds x' (§3.18) exactly, and under which a recipe does what it does under `dtype`."""
+    return dtype if dtype.itemsize == 2 else FLOAT32
+
+
+def transformer(signs: str, dtype: DType) -> str:
+    rendered = _input(dtype) + render.render_output(transformed_dtype(dtype)) + render.render_transform(signs)
+    return assemble(rendered, *_READING, "transform.cu")
+
+
+def dequantizer(recipe: Recipe, dtype: DType, stored: tuple[DType, DType] = (FLOAT32, FLOAT32)) -> str:
+    """`stored` are the types of the scales and the zero points, where the recipe leaves them to the input."""
     rendered = render.render_input(FLOAT32) + render.render_output(dtype)
-    rendered += render.render_recipe(recipe, FLOAT32)
+    rendered += render.render_recipe(recipe, *stored)
     return assemble(rendered, "walk.cuh", "globals.cuh", "dequantize.cu")
 
 

@@ -57,6 +57,7 @@ __all__ = [
     "render_input",
     "render_output",
     "render_recipe",
+    "render_transform",
     "source",
     "split_factors",
 ]
@@ -305,6 +306,11 @@ def _render_transform(signs: str) -> list[str]:
         c_function("rq_u32 rq_transform_sign(int i)", f"return ({chosen}) >> (i & 31) << 31;"),
         source("transform.h"),
     ]
+
+
+def render_transform(signs: str) -> str:
+    """A recipe's transform without its other steps. It needs `render_input` before it."""
+    return _defines(TRANSFORM=len(signs)) + "".join(_render_transform(signs))
 
 
 _SIMPLE = (

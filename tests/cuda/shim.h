@@ -31,6 +31,9 @@ extern "C" __attribute__((weak, visibility("hidden"))) char __start_shim_shared[
 
 template <class T> static T __shfl_xor_sync(unsigned mask, T value, int distance) { return (T)shim_shuffle(mask, value, distance); }
 
+static inline long long __double_as_longlong(double value) { return __builtin_bit_cast(long long, value); }
+static inline double __longlong_as_double(long long bits) { return __builtin_bit_cast(double, bits); }
+
 static inline void __stwb(uint4 *at, uint4 value) { *at = value; }
 
 /* One thread runs at a time, so these need no more than this. */

@@ -1,8 +1,35 @@
-/* What the quantizing kernels share: g, and the codes of a run that lies in one block (3.10, steps 1, 6 and 7).
+/* What the quantizing kernels share: g, what a block stores, and the codes of a run that lies in one block (3.10).
  *
  * RQ_ENCODER names the fast path for the element cast, and RQ_RECIPROCAL says whether to use that for division. */
 
-extern "C" __global__ void __launch_bounds__(1) rq_global_scale(const rq_u32 *A, rq_u32 *g) { *g = rq_global(*A); }
+RQ_KERNEL rq_global_scale(const rq_u32 *__restrict__ A, rq_i64 count, rq_u32 *__restrict__ g) {
+  if (rq_thread() < count) g[rq_thread()] = rq_global(A[rq_thread()]);
+}
+
+/* `zeros` is null for a recipe without zero points. */
+#define RQ_STORED rq_stored_scale *__restrict__ scales, rq_stored_zero *__restrict__ zeros
+
+RQ_FN void rq_store_block(const rq_known &k, rq_index block, RQ_STORED) {
+  scales[block] = (rq_stored_scale)k.scale;
+  if (RQ_HAS_ZERO) zeros[block] = (rq_stored_zero)k.zero;
+}
+
+/* `given` are the caller's zero points, or null. */
+RQ_FN void rq_settle_zero(rq_known &k, const rq_stored_zero *given, rq_index block) {
+  if (RQ_HAS_ZERO && given) rq_give_zero(&k, given[block]);
+  else rq_find_zero(&k);
+}
+
+/* A block's factors, in a form that stays in registers when it is passed. */
+struct rq_block_constants {
+  rq_u32 f[RQ_FACTORS];
+};
+
+RQ_FN rq_block_constants rq_constants_of(const rq_known &k) {
+  rq_block_constants c;
+  rq_block_factors(&k, c.f);
+  return c;
+}
 
 /* The signs of 8 elements, each in the top bit of a nibble. Factors are positive, so these are the codes' signs. */
 template <int N> RQ_FN rq_u32 rq_fp4_signs(const rq_run<rq_input, N> &run, int first) {
@@ -18,8 +45,8 @@ template <int N> RQ_FN rq_u32 rq_fp4_signs(const rq_run<rq_input, N> &run, int f
   }
 }
 
-/* Whether the fast paths hold for a block with these factors. With finite factors above 0, no y is NaN: a block
- * that is not finite has a NaN factor. */
+/* Whether the fast paths hold for a block with these factors. sources.py allows them only for products and
+ * quotients, so with finite factors above 0, no y is NaN: a block that is not finite has a NaN factor. */
 RQ_FN bool rq_is_ordinary(rq_u32 a, const rq_u32 *f) {
   if constexpr (RQ_RECIPROCAL) return rq_can_divide(a, f[0]);
   bool ordinary = true;
@@ -50,7 +77,7 @@ template <int N> RQ_FN rq_run<rq_u8, N * RQ_BITS / 8> rq_code_run(const rq_run<r
       for (int i = 0; i < 8; i += 2) rq_set_field(packed, (first + i) / 2, 16, rq_fp8_pair<RQ_ENCODER>(y[i], y[i + 1]));
     } else {
 #pragma unroll
-      for (int i = 0; i < 8; i++) rq_set_field(packed, first + i, RQ_BITS, rq_encode(y[i], rq_element_cast()));
+      for (int i = 0; i < 8; i++) rq_set_field(packed, first + i, RQ_BITS, rq_element_code(y[i], f));
     }
   }
   return packed;

@@ -1,55 +1,112 @@
-/* Block quantization in one pass: amax, scale, codes and packing, with the elements held in registers.
+/* Block quantization in one pass: statistics, scale, codes and packing, with the elements held in registers.
  *
  * The input is dense and aligned, and one thread takes a run of RQ_RUN elements of one block. With RQ_TEAMS a block
  * is several runs; without, it is one. */
 
 typedef rq_run<rq_input, RQ_RUN> rq_elements;
+typedef rq_run<rq_u8, RQ_RUN * RQ_BITS / 8> rq_codes;
 
-RQ_RARE void rq_code_plainly(const rq_input *x, rq_u32 scale, rq_u32 g, rq_u32 A, rq_u8 *to) {
-  rq_u32 f[RQ_FACTORS];
-  rq_factors(scale, g, A, f);
+/* The statistics of one run (3.2, 3.13). The compiler drops those that the recipe does not use. */
+RQ_FN void rq_measure(rq_known &k, const rq_elements &run) {
+  rq_i32 low = rq_order(k.lo), high = rq_order(k.hi);
+  k.a = rq_amax(run);
+#pragma unroll
+  for (int i = RQ_RUN - 1; i >= 0; i--) {
+    const rq_u32 x = rq_widen(run, i);
+    low = rq_imin(low, rq_order(x)), high = rq_imax(high, rq_order(x));
+    k.m = (x & RQ_MAGNITUDE) == k.a ? x : k.m;
+  }
+  k.lo = (rq_u32)rq_order((rq_u32)low), k.hi = (rq_u32)rq_order((rq_u32)high), k.m = k.a ? k.m : 0;
+}
+
+RQ_RARE void rq_code_plainly(const rq_input *x, const rq_block_constants c, rq_u8 *to) {
 #pragma unroll 1
   for (int first = 0; first < RQ_RUN; first += 8) {
     rq_u64 word = 0;
 #pragma unroll 1
-    for (int i = 0; i < 8; i++) word |= (rq_u64)rq_element(rq_load(x[first + i]), f) << (i * RQ_BITS);
+    for (int i = 0; i < 8; i++) word |= (rq_u64)rq_element(rq_load(x[first + i]), c.f) << (i * RQ_BITS);
     rq_store_codes(to + first / 8 * RQ_BITS, word, 8);
   }
 }
 
 /* Codes run `number` of the tensor, whose elements are already in `run`. */
-RQ_FN void rq_finish_run(const rq_input *x, rq_index number, const rq_elements &run, rq_u32 a, rq_u32 scale,
-                         const rq_globals known, rq_u8 *data) {
-  rq_u8 *to = data + number * (RQ_RUN * RQ_BITS / 8);
-  rq_u32 f[RQ_FACTORS];
-  rq_factors(scale, known.g, known.A, f);
-  if (rq_is_ordinary(a, f)) rq_write(to, rq_code_run(run, f));
-  else rq_code_plainly(x + number * RQ_RUN, scale, known.g, known.A, to);
+RQ_FN void rq_finish_run(const rq_input *x, rq_index number, const rq_elements &run, const rq_known &k, rq_u8 *data) {
+  rq_u8 *to = data + number * rq_codes::BYTES;
+  const rq_block_constants c = rq_constants_of(k);
+  if (rq_is_ordinary(k.a, c.f)) rq_write(to, rq_code_run(run, c.f));
+  else rq_code_plainly(x + number * RQ_RUN, c, to);
 }
 
 #if !RQ_TEAMS
 
+#if RQ_CANDIDATES > 1
+/* The search of 3.16. It leaves the winner in `k`, and its codes at `to`, which is also the plain arithmetic's room. */
+RQ_FN void rq_search_run(const rq_input *x, const rq_elements &run, rq_known &k, rq_u8 *to) {
+  rq_codes best = {};
+  rq_u32 least = 0;
+#pragma unroll 1
+  for (int candidate = 0; candidate < RQ_CANDIDATES; candidate++) {
+    rq_known tried = k;
+    rq_codes codes;
+    rq_u32 error = 0, e[RQ_ERROR_FACTORS];
+    rq_find_scale(&tried, candidate), rq_find_zero(&tried), rq_error_factors(&tried, e);
+    const rq_block_constants c = rq_constants_of(tried);
+    if (rq_is_ordinary(k.a, c.f)) codes = rq_code_run(run, c.f);
+    else rq_code_plainly(x, c, to), codes = rq_read<rq_u8, rq_codes::BYTES>(to);
+#pragma unroll
+    for (int i = 0; i < RQ_RUN; i++) error = rq_add(error, rq_error(rq_widen(run, i), rq_field(codes, i, RQ_BITS), e));
+    if (candidate == 0 || rq_less(error, least)) least = error, best = codes, k.scale = tried.scale, k.zero = tried.zero;
+  }
+  rq_write(to, best);
+}
+#endif
+
 extern "C" __global__ void __launch_bounds__(RQ_THREADS) rq_quantize_runs(
-    const rq_input *__restrict__ x, rq_i64 blocks, RQ_GLOBALS, rq_stored_scale *__restrict__ scales, rq_u8 *__restrict__ data) {
+    const rq_input *__restrict__ x, rq_i64 blocks, RQ_GLOBALS, RQ_STORED, rq_u8 *__restrict__ data) {
   const rq_index block = rq_thread();
   if (block >= blocks) return;
   const rq_elements run = rq_read<rq_input, RQ_RUN>(x + block * RQ_RUN);
-  const rq_globals known = RQ_READ_GLOBALS;
-  const rq_u32 a = rq_amax(run), scale = rq_scale(a, known.g, known.A);
-  scales[block] = (rq_stored_scale)scale;
-  rq_finish_run(x, block, run, a, scale, known, data);
+  rq_known k = RQ_READ_GLOBALS(block);
+  rq_measure(k, run);
+#if RQ_CANDIDATES > 1
+  rq_search_run(x + block * RQ_RUN, run, k, data + block * rq_codes::BYTES);
+  rq_store_block(k, block, scales, zeros);
+#else
+  rq_find_scale(&k, 0), rq_find_zero(&k);
+  rq_store_block(k, block, scales, zeros);
+  rq_finish_run(x, block, run, k, data);
+#endif
 }
 
 #else
 
+static_assert(RQ_CANDIDATES == 1, "a team cannot add up errors in order");
+
 #define RQ_LARGEST_TEAM (16384 / RQ_RUN)
+
+/* From the statistics of each member's run to those of their block. Members are in the order of its elements, so
+ * among equal sizes m is the lowest member's. One that is not `inside` has a run of zeros. */
+RQ_FN void rq_measure_team(rq_known &k, bool inside, rq_u32 member, int team) {
+  __shared__ rq_u32 by_warp[RQ_USES_LO || RQ_USES_HI ? 3 : 1][32];
+  k.a = rq_team_max(k.a, team, by_warp[0]);
+#if RQ_USES_LO
+  k.lo = (rq_u32)rq_order(~rq_team_max(inside ? ~(rq_order(k.lo) ^ RQ_SIGN) : 0, team, by_warp[1]) ^ RQ_SIGN);
+#endif
+#if RQ_USES_HI
+  k.hi = (rq_u32)rq_order(rq_team_max(inside ? rq_order(k.hi) ^ RQ_SIGN : 0, team, by_warp[2]) ^ RQ_SIGN);
+#endif
+#if RQ_USES_M
+  __shared__ rq_u32 first_by_warp[32];
+  const rq_u32 first = rq_team_max((k.m & RQ_MAGNITUDE) == k.a ? ~member << 1 | k.m >> 31 : 0, team, first_by_warp);
+  k.m = k.a | first << 31;
+#endif
+}
 
 /* The tensor is `rows` x `columns` runs, and a block `height` x `width` runs. Each block has a team of
  * 2^team_bits threads. Those that fall outside it or the tensor still take part in the maximum. */
 extern "C" __global__ void __launch_bounds__(RQ_LARGEST_TEAM) rq_quantize_teams(
     const rq_input *__restrict__ x, rq_i64 rows, rq_i64 columns, rq_i64 blocks_across, rq_u32 height, rq_u32 width,
-    rq_i32 team_bits, RQ_GLOBALS, rq_stored_scale *__restrict__ scales, rq_u8 *__restrict__ data) {
-  __shared__ rq_u32 by_warp[32];
+    rq_i32 team_bits, RQ_GLOBALS, RQ_STORED, rq_u8 *__restrict__ data) {
   const rq_index block = rq_thread() >> team_bits, band = block / blocks_across;
   const rq_u32 member = threadIdx.x & ((1u << team_bits) - 1), down = member / width;
   const rq_index row = band * height + down, column = (block - band * blocks_across) * width + (member - down * width);
@@ -57,12 +114,15 @@ extern "C" __global__ void __launch_bounds__(RQ_LARGEST_TEAM) rq_quantize_teams(
   const bool inside = down < height && row < rows && column < columns;
 
   const rq_elements run = inside ? rq_read<rq_input, RQ_RUN>(x + number * RQ_RUN) : rq_elements{};
-  const rq_u32 a = rq_team_max(rq_amax(run), 1 << team_bits, by_warp);
+  rq_known measured = rq_begin(0, 0);
+  rq_measure(measured, run);
+  rq_measure_team(measured, inside, member, 1 << team_bits);
   if (!inside) return;
-  const rq_globals known = RQ_READ_GLOBALS;
-  const rq_u32 scale = rq_scale(a, known.g, known.A);
-  if (member == 0) scales[block] = (rq_stored_scale)scale;
-  rq_finish_run(x, number, run, a, scale, known, data);
+  rq_known k = RQ_READ_GLOBALS(block);
+  k.a = measured.a, k.lo = measured.lo, k.hi = measured.hi, k.m = measured.m;
+  rq_find_scale(&k, 0), rq_find_zero(&k);
+  if (member == 0) rq_store_block(k, block, scales, zeros);
+  rq_finish_run(x, number, run, k, data);
 }
 
 #endif

@@ -1,36 +1,51 @@
-/* Block quantization for any strides and block shape, after reduce.cu has measured each block's amax. */
+/* Block quantization for any strides and block shape, after reduce.cu has measured each block.
+ *
+ * Unless the recipe is RQ_SIMPLE, its codes need more of a block than the stored scale. The first kernel then leaves
+ * each block's factors in `factors` for the second. */
 
-/* `given` are the caller's scales, or null. */
+/* `given_scales` and `given_zeros` are the caller's, or null. Without them, a search has left its `choices`. */
 RQ_KERNEL rq_scale_blocks(
-    const rq_u32 *__restrict__ measured, const rq_stored_scale *__restrict__ given, rq_i64 blocks, RQ_GLOBALS,
-    rq_stored_scale *__restrict__ scales) {
+    RQ_MEASURED, const rq_u8 *__restrict__ choices, const rq_stored_scale *__restrict__ given_scales,
+    const rq_stored_zero *__restrict__ given_zeros, rq_i64 blocks, RQ_GLOBALS, RQ_STORED, rq_u32 *__restrict__ factors) {
   const rq_index block = rq_thread();
   if (block >= blocks) return;
-  const rq_globals known = RQ_READ_GLOBALS;
-  const rq_u32 a = measured[block];
-  scales[block] = (rq_stored_scale)(given ? rq_mark(given[block], a) : rq_scale(a, known.g, known.A));
+  rq_known k = RQ_READ_GLOBALS(block);
+  rq_read_statistics(k, keys, firsts, block);
+  if (given_scales) rq_give_scale(&k, given_scales[block]);
+  else rq_find_scale(&k, RQ_CANDIDATES > 1 ? choices[block] : 0);
+  rq_settle_zero(k, given_zeros, block);
+  rq_store_block(k, block, scales, zeros);
+  if (!RQ_SIMPLE) rq_block_factors(&k, factors + block * RQ_FACTORS);
+}
+
+RQ_FN rq_block_constants rq_read_constants(rq_known k, const rq_stored_scale *scales, const rq_u32 *factors, rq_index block) {
+  if constexpr (RQ_SIMPLE) return rq_give_scale(&k, scales[block]), rq_constants_of(k);
+  rq_block_constants c;
+#pragma unroll
+  for (int i = 0; i < RQ_FACTORS; i++) c.f[i] = factors[block * RQ_FACTORS + i];
+  return c;
 }
 
 RQ_KERNEL rq_code_chunks(
-    const char *__restrict__ x, const __grid_constant__ rq_geometry t, const rq_stored_scale *__restrict__ scales, RQ_GLOBALS,
-    rq_u8 *__restrict__ data) {
+    const char *__restrict__ x, const __grid_constant__ rq_geometry t, const rq_stored_scale *__restrict__ scales,
+    const rq_u32 *__restrict__ factors, RQ_GLOBALS, rq_u8 *__restrict__ data) {
   if (rq_thread() >= t.chunks) return;
   const rq_chunk c = rq_find_chunk(t, rq_thread());
-  const rq_globals known = RQ_READ_GLOBALS;
   rq_cursor cursor = rq_find_block(t, c);
+  rq_known k = RQ_READ_GLOBALS(cursor.block);
   rq_u8 *to = data + rq_packed_offset(t, c, RQ_BITS);
-  rq_u32 f[RQ_FACTORS];
 
   if (c.whole && cursor.left >= RQ_CHUNK) {
     const rq_run<rq_input, RQ_CHUNK> run = rq_fetch<rq_input>(t, x + c.offset, RQ_CHUNK);
-    rq_factors(scales[cursor.block], known.g, known.A, f);
-    if (rq_is_ordinary(rq_amax(run), f)) return rq_write(to, rq_code_run(run, f));
+    const rq_block_constants own = rq_read_constants(k, scales, factors, cursor.block);
+    if (rq_is_ordinary(rq_amax(run), own.f)) return rq_write(to, rq_code_run(run, own.f));
   }
   rq_u64 word = 0;
 #pragma unroll 1
   for (int i = 0; i < c.count; i++, rq_advance(t, cursor)) {
-    rq_factors(scales[cursor.block], known.g, known.A, f);
-    word |= (rq_u64)rq_element(rq_load(rq_fetch_one<rq_input>(t, x + c.offset + i * t.axes[0].stride)), f) << (i * RQ_BITS);
+    if (RQ_ROW_GLOBAL) k = RQ_READ_GLOBALS(cursor.block);
+    const rq_block_constants own = rq_read_constants(k, scales, factors, cursor.block);
+    word |= (rq_u64)rq_element(rq_load(rq_fetch_one<rq_input>(t, x + c.offset + i * t.axes[0].stride)), own.f) << (i * RQ_BITS);
   }
   rq_store_codes(to, word, c.count);
 }

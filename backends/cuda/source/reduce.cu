@@ -27,11 +27,6 @@ RQ_FN rq_key rq_key_of(rq_input raw, int) {
 
 #endif
 
-/* Results only grow, so a stale reading costs an atomic and no more. */
-RQ_FN void rq_publish(rq_key *result, rq_key key) {
-  if (key > *(volatile rq_key *)result) atomicMax(result, key);
-}
-
 /* Any strides. A thread takes the same chunk of `depth` rows, which lie in the same blocks. So axis 1 of the
  * geometry counts such strips; the tensor's own axis has `rows` rows, `row_stride` bytes apart. */
 RQ_KERNEL rq_reduce_strips(

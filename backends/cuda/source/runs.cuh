@@ -91,11 +91,21 @@ template <class T, int N> RQ_FN void rq_write(void *to, const rq_run<T, N> &run)
   }
 }
 
-/* The largest value in each team of `team` neighbouring threads, a power of two. Every thread of the thread block
- * must call this, with or without work of its own. `shared` has room for one value a warp, and serves one call. */
+/* Raises a result that many threads share. It only grows, so a stale reading costs an atomic and no more. */
+template <class T> RQ_FN void rq_publish(T *result, T key) {
+  if (key > *(volatile T *)result) atomicMax(result, key);
+}
+
+/* The largest value in each team of `team` neighbouring threads, a power of two up to 32. The whole warp must call this. */
+template <class T> RQ_FN T rq_warp_max(T value, int team) {
+  for (int distance = 1; distance < team; distance *= 2) value = rq_larger(value, (T)__shfl_xor_sync(RQ_ALL_LANES, value, distance));
+  return value;
+}
+
+/* The same for a team of any size. Every thread of the thread block must call this, with or without work of its own.
+ * `shared` has room for one value a warp, and serves one call. */
 template <class T> RQ_FN T rq_team_max(T value, int team, T *shared) {
-  for (int distance = 1; distance < rq_imin(team, 32); distance *= 2)
-    value = rq_larger(value, (T)__shfl_xor_sync(RQ_ALL_LANES, value, distance));
+  value = rq_warp_max(value, rq_imin(team, 32));
   if (team <= 32) return value;
   const int warp = (int)threadIdx.x / 32, warps = team / 32;
   if (threadIdx.x % 32 == 0) shared[warp] = value;
