@@ -36,12 +36,13 @@ typedef long long rq_i64;
 RQ_FN rq_u32 rq_bits(float x) { return __float_as_uint(x); }
 RQ_FN float rq_float(rq_u32 bits) { return __uint_as_float(bits); }
 
-/* CuPy compiles with -ftz=true whatever the caller asks for. That leaves inline PTX alone. */
-#define RQ_OPERATION(name, instruction, operator)                                   \
-  RQ_FN rq_u32 name(rq_u32 a, rq_u32 b) {                                           \
-    float r;                                                                        \
-    asm(instruction " %0, %1, %2;" : "=f"(r) : "f"(rq_float(a)), "f"(rq_float(b))); \
-    return rq_bits(r);                                                              \
+/* CuPy compiles with -ftz=true whatever the caller asks for. That leaves inline PTX alone. The operands are integers
+ * to the compiler, which for sm_100 would turn a flip of a float's sign bit into neg.ftz.f32. */
+#define RQ_OPERATION(name, instruction, operator)               \
+  RQ_FN rq_u32 name(rq_u32 a, rq_u32 b) {                       \
+    rq_u32 r;                                                   \
+    asm(instruction " %0, %1, %2;" : "=r"(r) : "r"(a), "r"(b)); \
+    return r;                                                   \
   }
 
 #else
