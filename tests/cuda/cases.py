@@ -3,15 +3,19 @@
 The conformance suite cannot make these: it passes host arrays, which are copied densely.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 import refquant as rq
 from refquant.arrays import on_device, to_host
-from refquant.reference import statistics
+from refquant.options import check_job
+from refquant.reference import statistics, tensors
 from refquant.reference.statistics import Bins, Scaling
 from refquant.registry import get_backend
 from refquant_backends.cuda.device import upload
 from tests.helpers import assert_same_bits, assert_same_tensor
+from tests.native.recipes import hard_values
 from tests.reference.stimulus import noise
 
 
@@ -27,18 +31,22 @@ def random_view(rng, dtype, special=True):
     x = noise(shape, dtype, rng)
     if special:
         x.flat[rng.integers(x.size)] = rng.choice([-0.0, np.nan, -np.inf])
+    return x, lay_out(rng, x)
+
+
+def lay_out(rng, x):
     match rng.integers(9):
         case 0:
-            return x, upload(x.T).transpose()
+            return upload(x.T).transpose()
         case 1:
-            return x, upload(x[..., ::-1])[..., ::-1]
+            return upload(x[..., ::-1])[..., ::-1]
         case 2:
-            return x, upload(x.repeat(2, 0))[::2]
+            return upload(x.repeat(2, 0))[::2]
         case 3:
-            return x, upload(np.concatenate([x, x], -1))[..., : shape[-1]]
+            return upload(np.concatenate([x, x], -1))[..., : x.shape[-1]]
         case 4:
-            return x, _misaligned(x, int(rng.choice([1, x.itemsize])))
-    return x, upload(x)
+            return _misaligned(x, int(rng.choice([1, x.itemsize])))
+    return upload(x)
 
 
 def random_block(rng, rank):
@@ -62,6 +70,39 @@ def compare_recipe(recipe, dtype, count):
         values = rq.dequantize(expected, dtype=dtype, backend="numpy")
         assert_same_bits(rq.dequantize(q, dtype=dtype).get(), values)
         assert_same_bits(q.codes.get(), expected.codes)
+
+
+def compare_job(host, array, job):
+    """The backend itself, which also takes what the public functions refuse: a NaN that no scale can mark."""
+    backend, supplied = get_backend("cupy"), {"scales": job.scales, "zero_points": job.zero_points}
+    expected = tensors.quantize(host, replace(job, **{k: to_host(v) for k, v in supplied.items()}))
+    q = backend.quantize(array, job)
+    assert_same_tensor(q.to_host(), expected)
+    if job.recipe.zero_point:
+        assert_same_bits(q.zero_points.get(), expected.zero_points)
+    assert_same_bits(backend.dequantize(q, host.dtype).get(), tensors.dequantize(expected, host.dtype))
+    return expected
+
+
+def compare_any_recipe(recipe, dtype, count, seed=0):
+    """Hard values in any view and block. Half of the jobs are repeated with values that a caller supplies."""
+    rng, run = np.random.default_rng(seed), len(recipe.transform or "+")
+    for _ in range(count):
+        rows = [int(rng.choice([1, 2, 5, 9])) for _ in range(rng.integers(3))]
+        shape = (*rows, -(-int(rng.choice([1, 7, 24, 33, 64, 96, 256])) // run) * run)
+        host = hard_values(rng, shape, dtype)
+        if rng.integers(2):
+            host.flat[rng.integers(host.size)] = rng.choice([np.nan, -np.inf])
+        block = random_block(rng, len(shape))[-1 if recipe.has_row_global else 0 :]
+        job, array = check_job(shape, recipe, block=block), lay_out(rng, host)
+        found = compare_job(host, array, job)
+        if rng.integers(2):
+            names = ["scales", *["zero_points"] * bool(recipe.zero_point)]
+            given = {n: lay_out(rng, np.flip(getattr(found, n))) for n in names if rng.integers(2)}
+            if recipe.global_scale:
+                name = rng.choice(["amax", "global_scale"])
+                given[name] = rng.uniform(0.1, 9, np.shape(found.amax)).astype(np.float32)[()]
+            compare_job(host, array, replace(job, **given))
 
 
 def compare_cast(fmt, dtype, count):
