@@ -11,14 +11,15 @@ import numpy as np
 from .arrays import as_codes, as_float_dtype, as_floats, on_device, to_host
 from .backend import Backend, NumpyBackend
 from .errors import BackendError, InvalidTypeError, InvalidValueError, show
-from .floats import Array, require_ieee_arithmetic, widen
+from .floats import Array, narrow, require_ieee_arithmetic, widen
 from .formats import Cast, FormatLike, get_format
 from .options import check_finite, check_job, check_noise
 from .quantized import Job, QuantizedTensor
+from .recipes import Recipe
 from .recipes.catalog import RecipeLike
 from .reference import tensors
 from .reference.casts import Noise
-from .registry import dispatch, get_backend
+from .registry import dispatch, get_backend, why_unavailable
 from .tiling import Shape
 
 _Result = TypeVar("_Result")
@@ -57,6 +58,16 @@ def _placed(job: Job, backend: Backend) -> Job:
     if (on_device(job.scales) or on_device(job.zero_points)) and not backend.takes_device_arrays:
         return dataclasses.replace(job, scales=to_host(job.scales), zero_points=to_host(job.zero_points))
     return job
+
+
+def _check_finite(x: Array, recipe: Recipe, scales: Array | None = None) -> None:
+    """A GPU finds the extremes of its own array, so that only a suspect one is copied to the host."""
+    if not recipe.marks_not_finite and on_device(x) and x.size and why_unavailable("cupy") is None:
+        ends = widen(np.array(get_backend("cupy").min_max(x, ())))
+        with np.errstate(all="ignore"):  # no sum of a transform is beyond its size times the largest element
+            if np.isfinite(widen(narrow(ends * len(recipe.transform or "+"), x.dtype))).all():
+                return
+    check_finite(x, recipe, scales)
 
 
 def encode(
@@ -117,7 +128,7 @@ def quantize(
     )
     noise = check_noise(job.recipe.rounding, random_bits, random_width, values.shape)
     q = run_on(backend, values, lambda b, array: b.quantize(array, _placed(job, b)), noise)
-    check_finite(values, job.recipe, q.scales)
+    _check_finite(values, job.recipe, q.scales)
     return q
 
 
@@ -160,7 +171,7 @@ def fake_quantize(
         values.shape, recipe, axis, block, amax, global_scale, scales, rounding, zero_points, values.dtype
     )
     noise = check_noise(job.recipe.rounding, random_bits, random_width, values.shape)
-    check_finite(values, job.recipe)
+    _check_finite(values, job.recipe)
     return run_on(backend, values, lambda b, array: b.fake_quantize(array, _placed(job, b), out), noise)
 
 
