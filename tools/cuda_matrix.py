@@ -1,4 +1,4 @@
-"""`make cuda-matrix`: build every GPU kernel with NVRTC, audit it, and count instructions. It needs no GPU.
+"""`make cuda-matrix`: build the GPU kernels with NVRTC, audit it, and count instructions. It needs no GPU.
 
 Each module is compiled as CuPy would compile it. Its PTX must have no flushing or approximate arithmetic and
 no multiply-add that the source did not ask for, and its machine code no spills.
@@ -20,7 +20,7 @@ from refquant.accumulators import Input
 from refquant.accumulators.catalog import accumulators
 from refquant.accumulators.inputs import TF32, parse_scales
 from refquant.floats import FLOAT16, FLOAT32, FLOAT_TYPES, float_dtype
-from refquant.formats import DETERMINISTIC_ROUNDINGS, FORMATS, Cast
+from refquant.formats import DETERMINISTIC_ROUNDINGS, FORMATS, P3109_NAMES, Cast, get_format
 from refquant.recipes import get_recipe
 from refquant.recipes.catalog import catalog
 from refquant_backends.cuda import sources, sweeps
@@ -28,6 +28,9 @@ from refquant_backends.cuda.module import OPTIONS
 from refquant_backends.kernels.products import Form
 
 ARCHITECTURES = (80, 90, 100)
+DTYPES = tuple(map(float_dtype, FLOAT_TYPES))
+# Signed and unsigned, with infinities. The finite ones are of the kinds that FORMATS has.
+SOME_P3109 = ("binary8p3se", "binary4p2ue")
 # The most instructions an element that the main path from bfloat16 may take on sm_90.
 BUDGETS = {"mxfp8_e4m3": 8, "mxfp4": 14, "nvfp4": 20}
 
@@ -93,8 +96,9 @@ def build(text, architecture):
 
 
 def needs_stack(text):
-    """Whether it is a product that indexes a local array: a tree's partial sums, or a wide sum's limbs."""
-    return bool(re.search(r"^#define (RQ_TREE 1|RQ_LIMBS (?!1$)\d+)$", text, re.MULTILINE))
+    """Whether it indexes a local array: a tree's partial sums, or the digits of a product or a transform."""
+    indexed = r"^#define (RQ_TREE 1|RQ_LIMBS (?!1$)\d+|RQ_SUM_DIGITS \d+)$"
+    return bool(re.search(indexed, text, re.MULTILINE))
 
 
 def audit(built, stack=False):
@@ -167,24 +171,49 @@ def product_forms():
                     yield Form(row, operand, operand, "bfloat16", epilogue=True)
 
 
-def all_modules():
-    """The name and text of every module that the built-in formats and recipes can ask for; then products."""
-    dtypes = [float_dtype(name) for name in FLOAT_TYPES]
-    yield "sweeps", sweeps.source()
-    for fmt in FORMATS.values():
+def cast_modules(full):
+    """Every mode from float32, and the default one from the other types. `full` takes every pair."""
+    for fmt in [*FORMATS.values(), *map(get_format, P3109_NAMES if full else SOME_P3109)]:
         yield f"decode {fmt.name}", sources.decoder(fmt)
-    for fmt, rounding, saturate, dtype in itertools.product(
-        FORMATS.values(), DETERMINISTIC_ROUNDINGS, (True, False), dtypes
-    ):
-        name = f"encode {fmt.name} {rounding} saturate={saturate} {dtype}"
-        yield name, sources.encoder(Cast(fmt, rounding, saturate), dtype)
-    for recipe, dtype in itertools.product(catalog().values(), dtypes):
-        yield f"dequantize {recipe.name} {dtype}", sources.dequantizer(recipe, dtype)
-        yield f"general {recipe.name} {dtype}", sources.general_quantizer(recipe, dtype)
-        for run, teams in itertools.product((16, 32), (False, True)) if dtype.itemsize < 8 else ():
-            name = f"fused {recipe.name} {dtype} run={run} teams={teams}"
-            yield name, sources.fused_quantizer(recipe, dtype, run, teams)
-    for dtype in dtypes:
+        modes = DETERMINISTIC_ROUNDINGS[: 1 if fmt.table else None]
+        for rounding, saturate, dtype in itertools.product(modes, (True, False), DTYPES):
+            if full or dtype == FLOAT32 or (rounding == "ties_even" and saturate):
+                name = f"encode {fmt.name} {rounding} saturate={saturate} {dtype}"
+                yield name, sources.encoder(Cast(fmt, rounding, saturate), dtype)
+
+
+def _fused_shapes(recipe, full):
+    """The runs and teams of the recipe's own block, or with `full` of any block."""
+    own = [(recipe.block[0], False)] if recipe.block in ((16,), (32,)) else []
+    own = own or [(16 if recipe.block[-1:] == (16,) else 32, True)]
+    shapes = itertools.product((16, 32), (False, True)) if full else own
+    return [(run, teams) for run, teams in shapes if not (teams and recipe.error)]
+
+
+def recipe_modules(full):
+    """The fused kernel from each type, and the others from two types in turn. `full` takes all."""
+    for number, whole in enumerate(catalog().values()):
+        recipe = whole.replace(transform=None)
+        for place, dtype in enumerate(DTYPES):
+            if whole.transform:
+                yield f"transform {whole.name} {dtype}", sources.transformer(whole.transform, dtype)
+            if full or (number + place) % 2:
+                yield f"dequantize {whole.name} {dtype}", sources.dequantizer(whole, dtype, (dtype, dtype))
+                yield f"general {whole.name} {dtype}", sources.general_quantizer(recipe, dtype)
+            every_shape = full or dtype.name == "bfloat16"
+            for run, teams in _fused_shapes(recipe, every_shape) if dtype.itemsize < 8 else ():
+                name = f"fused {whole.name} {dtype} run={run} teams={teams}"
+                yield name, sources.fused_quantizer(recipe, dtype, run, teams)
+    for size in (2, 8, 32, 256):
+        yield f"transform of {size}", sources.transformer("+-" * (size // 2), FLOAT32)
+
+
+def all_modules(full=False):
+    """The name and text of modules for each built-in format and recipe; then statistics and products."""
+    yield "sweeps", sweeps.source()
+    yield from cast_modules(full)
+    yield from recipe_modules(full)
+    for dtype in DTYPES:
         yield f"histogram {dtype}", sources.counter(dtype)
         for reduction in ("amax", "finite_amax", "min_max"):
             yield f"{reduction} {dtype}", sources.reducer(reduction, dtype)
@@ -203,9 +232,9 @@ def _problems(text, architecture):
         return [str(error)]
 
 
-def check_matrix(pattern, architectures):
+def check_matrix(pattern, architectures, full=False):
     """Build and audit the modules whose names match. Returns whether all are sound."""
-    names = {text: name for name, text in all_modules() if re.search(pattern, name)}
+    names = {text: name for name, text in all_modules(full) if re.search(pattern, name)}
     jobs = list(itertools.product(names, architectures))
     print(f"building {len(names)} modules for {len(architectures)} architectures", file=sys.stderr)
     failed = 0
@@ -234,12 +263,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--counts", action="store_true", help="only count instructions")
     parser.add_argument("--only", default="", metavar="REGEX", help="only modules whose names match")
+    parser.add_argument("--full", action="store_true", help="every type with every mode and shape of kernel")
     parser.add_argument("--arch", type=int, action="append", help="such as 90; may be repeated")
     options = parser.parse_args()
     if reason := why_unavailable():
         print(reason, file=sys.stderr)
         return 2
-    sound = options.counts or check_matrix(options.only, options.arch or ARCHITECTURES)
+    sound = options.counts or check_matrix(options.only, options.arch or ARCHITECTURES, options.full)
     return int(not (print_counts() and sound))
 
 

@@ -22,6 +22,7 @@ from refquant import cli, registry
 from refquant.arrays import to_host
 from refquant.floats import FLOAT32, bits_of, float_dtype, narrow
 from refquant.formats import FORMATS
+from refquant.recipes.catalog import catalog
 from refquant.reference.statistics import Bins
 from refquant_backends.cuda import device, reductions, sweeps
 from refquant_backends.cuda.module import Module
@@ -54,6 +55,16 @@ KERNEL(count_from)(u32 first, u32 *out, u64 size) {
 KERNEL(compare_codes)(const u8 *table, const u32 *x, const u8 *codes, u64 size, u64 *wrong) {
   FOR_EACH(i, size) if (codes[i] != table[x[i] >> 14 | (x[i] % 0x4000 != 0)]) atomicAdd(wrong, 1ull);
 }
+KERNEL(compare_ranks)(
+    const int *ranks, u32 count, u32 nan, const u32 *x, const u8 *codes, u64 size, u64 *wrong) {
+  FOR_EACH(i, size) {
+    const int magnitude = x[i] & 0x7FFFFFFF, rank = x[i] >> 31 ? -magnitude : magnitude;
+    const u32 code = codes[i];
+    const bool above = !code || (code <= count && ranks[code - 1] < rank);
+    const bool between = above && (code == count || rank <= ranks[code]);
+    if (magnitude > 0x7F800000 ? code != nan : !between) atomicAdd(wrong, 1ull);
+  }
+}
 KERNEL(fill_late)(u32 value, u32 delay, u32 *out, u64 size) {
   u32 spin = value;
   for (u32 i = 0; i < delay; i++) spin = spin * spin + i;
@@ -65,8 +76,9 @@ KERNEL(fill_late)(u32 value, u32 delay, u32 *out, u64 size) {
 
 @dataclass(frozen=True)
 class Sizes:
-    suite: tuple[str, ...]  # arguments of `refquant conform`
-    formats: tuple[str, ...]
+    suite: tuple[tuple[str, ...], ...]  # the arguments of each run of `refquant conform`
+    casts: tuple[tuple[str, str], ...]  # a format and a mode
+    recipes: tuple[str, ...]  # that need more than §3.10
     step: int  # sweeps try one batch in so many
     large: int  # elements
     shapes: tuple[tuple[int, int], ...]  # of the matrices that are timed; the first has the targets
@@ -77,9 +89,31 @@ class Sizes:
 
 
 JOBS = min(os.cpu_count() or 1, 8)
+# m, a zero point, a search, rows and a transform: each has kernels of its own.
+LATER_RECIPES = (
+    "q4_0@ggml-0.21",
+    "uint4_g128",
+    *(f"nvfp4@te-2.20-{end}" for end in ("4over6", "row", "rht")),
+)
+
+
+def _suite_runs():
+    """The formats, the plain recipes and LATER_RECIPES get the standard level, and the others smoke.
+
+    The others differ from those in their expressions, and not in their kernels.
+    """
+    deep = [name for name in catalog() if "@" not in name or name in LATER_RECIPES]
+    for level, names in (("standard", [*FORMATS, *deep]), ("smoke", [n for n in catalog() if n not in deep])):
+        yield "--level", level, *(word for name in names for word in ("--scheme", name))
+
+
 FULL = Sizes(
-    suite=("--jobs", str(JOBS)),
-    formats=tuple(FORMATS),
+    suite=tuple((*run, "--jobs", str(JOBS)) for run in _suite_runs()),
+    casts=(
+        *((name, "ties_even") for name in (*FORMATS, "binary8p3se", "binary8p4ue")),
+        *((name, "to_odd") for name in ("e4m3", "binary8p3se")),
+    ),
+    recipes=(*LATER_RECIPES, "int4_g128@compressed-tensors-0.21-asym", "nf4_g64"),
     step=1,
     large=2**32 + 2**20,
     shapes=((16384, 32768), (4096, 4096), (128, 128)),
@@ -91,8 +125,9 @@ FULL = Sizes(
     cores=tensor_cores.Effort(total=10**6, each=10**5, jobs=JOBS),
 )
 QUICK = Sizes(
-    suite=("--scheme", "nvfp4", "--input", "bfloat16", "--level", "smoke"),
-    formats=("e2m1",),
+    suite=(("--scheme", "nvfp4", "--input", "bfloat16", "--level", "smoke"),),
+    casts=(("e2m1", "ties_even"), ("nf4", "ties_even")),
+    recipes=LATER_RECIPES[:2],
     step=1021,
     large=2**18,
     shapes=((128, 256), (32, 32)),
@@ -137,8 +172,10 @@ def _repeats(found, period):
 
 def _same(actual, expected):
     if isinstance(expected, rq.QuantizedTensor):
-        fields = ("data", "scales", "codes", *(("global_scale", "amax") if expected.amax is not None else ()))
+        fields = ("data", "scales", "codes", "zero_points", "global_scale", "amax")
         return all(_same(getattr(actual, name), getattr(expected, name)) for name in fields)
+    if expected is None:
+        return actual is None
     actual = np.asarray(to_host(actual))
     return actual.shape == np.shape(expected) and actual.tobytes() == expected.tobytes()
 
@@ -148,7 +185,9 @@ def _normal(shape, dtype):
 
 
 def check_suite(sizes):
-    yield "the conformance suite", cli.run(["conform", "cupy", *sizes.suite]) == 0
+    for arguments in sizes.suite:
+        level = arguments[arguments.index("--level") + 1]
+        yield f"the conformance suite, {level}", cli.run(["conform", "cupy", *arguments]) == 0
 
 
 def check_views(sizes):
@@ -170,32 +209,60 @@ def check_views(sizes):
         yield f"a {name} view", _same(q, expected) and _same(*codes) and _same(*swizzled)
 
 
+def check_recipes(sizes):
+    """What §3.13 to §3.18 add, through each kernel that has it. Few values make ties for m and for a search."""
+    x = _normal((96, 1024), BFLOAT16)
+    x[::2] = narrow(np.random.default_rng(1).integers(-4, 5, (48, 1024)).astype(FLOAT32), BFLOAT16)
+    x[5, ::16] = 2.0**-60  # beyond what float64 adds exactly
+    for name in sizes.recipes:
+        recipe, right = rq.get_recipe(name), True
+        blocks = [(1, 32), (1, -1), (1, 24), *[(48, 64), (32, 1)] * (not recipe.has_row_global)]
+        for block, step in [*((block, 1) for block in blocks), ((1, 32), -1)]:
+            host, array = x[:, ::step], device.upload(x)[:, ::step]
+            expected = rq.quantize(host, recipe, block=block, backend="numpy")
+            q = rq.quantize(array, recipe, block=block)
+            right &= _same(q, expected) and _same(rq.dequantize(q), rq.dequantize(expected, backend="numpy"))
+        given = {"scales": q.scales} | ({"zero_points": q.zero_points} if recipe.adds_zero_point else {})
+        again = [rq.quantize(array, recipe, block=32, backend=on, **given) for on in ("cupy", "numpy")]
+        yield f"{name} in {len(blocks)} blocks, in a view and with scales given", right and _same(*again)
+
+
 def check_fast_paths(sizes):
     for name in sweeps.SWEEPS:
         cases, wrong = sweeps.sweep(name, sizes.step)
         yield f"fast path {name}: {wrong} of {cases} cases differ", wrong == 0
 
 
-def check_casts(sizes):
-    """Every float32 against the reference.
+def _judge_of(fmt, options):
+    """The helper that compares codes with the reference's, and its first arguments.
 
     No format has more than 8 bits, so a code depends only on a number's top 17 bits and on whether any other
-    is set. The reference therefore needs to give only 2^18 answers.
+    is set. The reference therefore needs to give only 2^18 answers. A table's code lies between two thresholds.
     """
+    if fmt.table:
+        bits = np.array(fmt.thresholds, FLOAT32).view(np.int32)
+        ranks = np.where(bits < 0, -(bits & 0x7FFFFFFF), bits)
+        nan = np.uint32(rq.encode(np.nan, fmt, backend="numpy", **options))
+        return "compare_ranks", device.upload(ranks), np.uint32(ranks.size), nan
     representatives = (np.arange(2**18, dtype=np.uint32) << 14).view(FLOAT32)
+    return "compare_codes", device.upload(rq.encode(representatives, fmt, backend="numpy", **options))
+
+
+def check_casts(sizes):
+    """Every float32 against the reference."""
     batch = 2**26 if sizes.step == 1 else 2**12
     firsts = range(0, 2**32, batch if sizes.step == 1 else 2**28 + batch)
     x = device.empty((batch,), np.dtype(np.uint32))
-    for name in sizes.formats:
-        for saturate in (True, False) if FORMATS[name].nan_code is not None else (True,):
-            options, wrong = {"saturate": saturate, "nan": "zero"}, 0
-            table = device.upload(rq.encode(representatives, name, backend="numpy", **options))
+    for name, rounding in sizes.casts:
+        fmt = rq.get_format(name)
+        for saturate in (True, False) if fmt.nan_code is not None else (True,):
+            options, wrong = {"rounding": rounding, "saturate": saturate, "nan": "zero"}, 0
+            helper, *known = _judge_of(fmt, options)
             for first in firsts:
                 _launch("count_from", batch, np.uint32(first), x, np.uint64(batch))
-                wrong += _count_wrong(
-                    "compare_codes", batch, table, x, rq.encode(x.view(FLOAT32), name, **options)
-                )
-            yield f"{name}, {saturate=}: {wrong} of {batch * len(firsts)} float32 inputs differ", wrong == 0
+                wrong += _count_wrong(helper, batch, *known, x, rq.encode(x.view(FLOAT32), fmt, **options))
+            cast = f"{name}, {rounding}, {saturate=}"
+            yield f"{cast}: {wrong} of {batch * len(firsts)} float32 inputs differ", wrong == 0
 
 
 def check_large(sizes):
@@ -204,10 +271,12 @@ def check_large(sizes):
     room = device.cupy().cuda.Device().mem_info[0] // 7  # elements, with their outputs
     times = -(-(sizes.large if sizes.large < room else 2**31 + 32) // period.size)
     x = _repeated(period, (times * period.size,))
-    for recipe, block in (("mxfp4", 32), ("nvfp4", 16), ("nvfp4", 32), ("nvfp4", 8)):
+    later = [(name, 32) for name in sizes.recipes if name in LATER_RECIPES]
+    for recipe, block in (("mxfp4", 32), ("nvfp4", 16), ("nvfp4", 32), ("nvfp4", 8), *later):
         expected = rq.quantize(period, recipe, block=block, backend="numpy")
         q = rq.quantize(x, recipe, block=block)
         right = _repeats(q.data, expected.data) and _repeats(q.scales, expected.scales)
+        right &= expected.zero_points is None or _repeats(q.zero_points, expected.zero_points)
         values = rq.dequantize(expected, dtype=BFLOAT16, backend="numpy")
         right &= _repeats(rq.dequantize(q, dtype=BFLOAT16), values)
         yield f"{recipe} in blocks of {block}, {x.size} elements", right
@@ -276,7 +345,7 @@ def _seconds(work, repeats):
     return statistics.median(times)
 
 
-def _timed_cases(x):
+def _timed_cases(x, recipes):
     """A name, the call, the bytes that it has to move, and its target as a share of a copy's rate."""
 
     def quantizing(recipe, target=None, passes=1, **options):
@@ -292,6 +361,8 @@ def _timed_cases(x):
     yield quantizing("fp8_128x128")
     yield quantizing("fp8_tensor", passes=2)
     yield quantizing("mxfp8_e4m3", passes=2, axis=0)
+    for recipe in recipes:
+        yield quantizing(recipe, passes=1 + bool(rq.get_recipe(recipe).global_scale))
     yield "encode e4m3", lambda: rq.encode(x, "e4m3"), x.nbytes + x.size, None
     q = rq.quantize(x, "nvfp4")
     yield "dequantize nvfp4", lambda: rq.dequantize(q, dtype=x.dtype), q.nbytes + x.nbytes, None
@@ -307,7 +378,7 @@ def _device_copy(x):
 
 
 def _timing(name, moved, seconds):
-    return f"{name:36} {seconds * 1e6:10.1f} us {moved / seconds / 1e9:8.1f} GB/s"
+    return f"{name:48} {seconds * 1e6:10.1f} us {moved / seconds / 1e9:8.1f} GB/s"
 
 
 def report_bandwidth(sizes):
@@ -317,7 +388,7 @@ def report_bandwidth(sizes):
         print(f"bfloat16 {shape}, for one call, counting reads and writes; {note}")
         copy = _seconds(_device_copy(x), sizes.repeats)
         print(_timing("a device-to-device copy", 2 * x.nbytes, copy))
-        for name, work, moved, target in _timed_cases(x):
+        for name, work, moved, target in _timed_cases(x, sizes.recipes):
             seconds = _seconds(work, sizes.repeats)
             share, verdict = (moved / seconds) / (2 * x.nbytes / copy), ""
             if target and has_targets:
@@ -328,6 +399,7 @@ def report_bandwidth(sizes):
 
 PARTS = {
     "views": check_views,
+    "recipes": check_recipes,
     "stream": check_stream,
     "torch": check_torch,
     "fast-paths": check_fast_paths,

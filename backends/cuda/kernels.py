@@ -40,7 +40,16 @@ def fused_quantizer(recipe: Recipe, dtype: DType, run: int, teams: bool) -> tupl
             selfcheck.require_same("global_scale", g, tensors.quantize(x, measuring).global_scale)
         return operations.quantize_fused(module, array, job, fusion, teams)
 
-    check = partial(selfcheck.check_quantize, quantize, recipe, dtype)
+    def with_teams(module: Module, x: Array, job: Job) -> QuantizedTensor:
+        """The check's one block of several long runs holds a NaN, which would hide a team's mistake."""
+        for rows in (1, 40) if teams and job.block[1] == x.shape[1] else ():
+            other = dataclasses.replace(job, block=(min(rows, job.block[0]), 64))
+            actual, expected = quantize(module, x, other), tensors.quantize(x, other)
+            for field in ("scales", "zero_points", "data"):
+                selfcheck.require_same(field, getattr(actual, field), getattr(expected, field))
+        return quantize(module, x, job)
+
+    check = partial(selfcheck.check_quantize, with_teams, recipe, dtype)
     return sources.fused_quantizer(recipe, dtype, run, teams), check
 
 

@@ -66,7 +66,7 @@ __all__ = [
 @cache
 def source(name: str) -> str:
     """The text of a header in this folder."""
-    return Path(__file__).with_name(name).read_text("utf-8")
+    return (Path(__file__).parent / name).read_text("utf-8")
 
 
 def render_input(dtype: DType, *, for_cast: Cast | None = None) -> str:

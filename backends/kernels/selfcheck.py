@@ -23,6 +23,7 @@ from refquant.reference import statistics, tensors
 from refquant.reference.blocks import block_amax, magnitudes
 from refquant.reference.casts import code_values
 from refquant.reference.statistics import Bins, Scaling
+from refquant.reference.transform import transform
 from refquant.tiling import Shape, scale_shape
 
 Run = Callable[..., Any]
@@ -151,6 +152,25 @@ def check_dequantize(
             arrays["global_scale"] = _globals(recipe, shape, g)
         q = QuantizedTensor(recipe=recipe, shape=shape, block=block, **arrays)
         require_same("values", run(kernel, q, dtype), tensors.dequantize(q, dtype))
+
+
+def transform_cases(signs: str, dtype: DType) -> tuple[Array, Array]:
+    """Runs and their transforms, which are float32 for float64 input.
+
+    They have like sizes, from subnormal to huge; sizes far apart, some of which cancel; a NaN; and zeros.
+    """
+    noise = scramble(8 * max(len(signs), 64)).reshape(8, -1)
+    fields = np.uint32([0, 104, 120, 127, 247, 90, 90, 0])[:, None] + (noise >> 23 & 7)
+    fields[5:7, ::2] += 42
+    wide = ((noise & 0x807FFFFF) | (fields << 23)).view(FLOAT32)
+    wide[5, 2::4], wide[6, 3], wide[7] = -wide[5, ::4], np.nan, -0.0
+    x = narrow(wide, dtype).reshape(-1, len(signs))
+    return x, narrow(transform(widen(x), signs, dtype), dtype if dtype.itemsize == 2 else FLOAT32)
+
+
+def check_transform(run: Run, signs: str, dtype: DType, kernel: object) -> None:
+    x, expected = transform_cases(signs, dtype)
+    require_same("transformed values", run(kernel, x), expected)
 
 
 def _statistics_inputs(dtype: DType) -> Array:

@@ -2,10 +2,12 @@
 
 import numpy as np
 
-from refquant_backends.kernels.model import render_model
+from refquant_backends.kernels.model.schemes import render_model
+from refquant_backends.kernels.selfcheck import transform_cases
 
-from ..floats import Array
+from ..floats import Array, bits_of
 from ..recipes import Recipe
+from ..tiling import WHOLE_TENSOR
 from ..vectors.batch import Batch
 from ..vectors.operations import make_signature, operations_of
 from ..vectors.patterns import thin
@@ -43,11 +45,20 @@ def c_model_files(signature: Signature) -> dict[str, str]:
         return dot_model_files(signature, text.interface)
     if text is None or scheme.rounding == "stochastic":
         raise signature.op.lacks("C model" + " for stochastic rounding" * (text is not None))
-    short = scheme.replace(block=_LANES) if isinstance(scheme, Recipe) else scheme
+    short = scheme
+    last: tuple[str, ...] = ()
+    if isinstance(
+        scheme, Recipe
+    ):  # the model takes any A and g, and has a function of its own for a transform
+        short = scheme.replace(block=_LANES, global_block=WHOLE_TENSOR, transform=None)
+        last = ("zero_points",) * bool(scheme.zero_point)
+        if scheme.transform:
+            tests["transform"] = bits_of(np.hstack(transform_cases(scheme.transform, signature.float_dtype)))
     for op in operations_of(scheme):
         if op.c_text and op.c_text.interface == text.interface:
             dtype = signature.dtype if signature.dtype in op.dtypes else op.dtypes[0]
-            tests[op.name] = _table(make_signature(short, op=op.name, dtype=dtype), op.c_text.columns)
+            tests[op.name] = _table(make_signature(short, op=op.name, dtype=dtype), op.c_text.columns + last)
     name = quoted(signature.name[:200])
-    files: dict[str, str] = render_model(scheme, name, signature.float_dtype, text.interface, tests)
+    lanes = signature.block[1] if isinstance(scheme, Recipe) else 1
+    files: dict[str, str] = render_model(scheme, name, signature.float_dtype, text.interface, tests, lanes)
     return files

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from refquant_backends.kernels.model_dot import DotModel, render_dot_model
+from refquant_backends.kernels.model.dot import DotModel, render_dot_model
 from refquant_backends.kernels.products import Form
 
 from ..floats import Array

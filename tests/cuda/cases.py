@@ -105,11 +105,12 @@ def compare_any_recipe(recipe, dtype, count, seed=0):
             compare_job(host, array, replace(job, **given))
 
 
-def compare_cast(fmt, dtype, count):
+def compare_cast(fmt, dtype, count, **options):
     rng = np.random.default_rng(1)
     for _ in range(count):
         host, array = random_view(rng, dtype)
-        expected, codes = rq.encode(host, fmt, nan="max", backend="numpy"), rq.encode(array, fmt, nan="max")
+        expected = rq.encode(host, fmt, nan="max", backend="numpy", **options)
+        codes = rq.encode(array, fmt, nan="max", **options)
         assert_same_bits(codes.get(), expected)
         for view in (lambda a: a, lambda a: a.transpose(), lambda a: a[..., 1:]):
             assert_same_bits(

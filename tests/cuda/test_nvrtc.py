@@ -17,6 +17,7 @@ from tools import cuda_matrix
 
 F16, F32, F64 = map(np.dtype, (np.float16, np.float32, np.float64))
 MXFP8, MXFP4, NVFP4 = map(rq.get_recipe, cuda_matrix.BUDGETS)
+SEARCH = rq.get_recipe("nvfp4@te-2.20-4over6")
 
 SHAPES = {
     "fp8 runs": sources.fused_quantizer(MXFP8, BF16, 32, False),
@@ -33,17 +34,27 @@ SHAPES = {
     "scale": sources.scaler(F16, F16, "integer", True),
     "scale float64": sources.scaler(F64, F64, "e4m3", False),
     "sweeps": sweeps.source(),
+    "zero points": sources.fused_quantizer(rq.get_recipe("q4_1@ggml-0.21"), F32, 32, False),
+    "m in teams": sources.fused_quantizer(rq.get_recipe("q4_0@ggml-0.21"), BF16, 16, True),
+    "fused search": sources.fused_quantizer(SEARCH, BF16, 16, False),
+    "general search": sources.general_quantizer(SEARCH.replace(scale_input=["m / 6", "hi - lo"]), F32),
+    "table": sources.dequantizer(rq.get_recipe("uint4_g128").replace(element="nf4"), F32),
+    "transform": sources.transformer("+-" * 8, BF16),
 }
+# sm_100 is where the compiler finds float operations in the integer ones.
+LATER = list(SHAPES)[list(SHAPES).index("zero points") :]
 
 
-@pytest.mark.parametrize("architecture", cuda_matrix.ARCHITECTURES)
-@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize(
+    ("shape", "architecture"),
+    [(shape, each) for shape in SHAPES for each in ((100,) if shape in LATER else cuda_matrix.ARCHITECTURES)],
+)
 @pytest.mark.matrix(short=lambda shape, architecture: architecture == 90 and "runs" in shape)
 def test_it_compiles_with_no_flush_fusion_or_spill(real_cupy, shape, architecture):
     """§3.1."""
     built = cuda_matrix.build(SHAPES[shape], architecture)
     assert f".target sm_{architecture}" in built.ptx and "0 bytes spill stores" in built.log
-    assert cuda_matrix.audit(built) == []
+    assert cuda_matrix.audit(built, cuda_matrix.needs_stack(SHAPES[shape])) == []
     if shape != "sweeps":
         assert re.search(r"\b(ld|st)\.global\S*\.v4\.", built.ptx), "no 16-byte load or store"
 

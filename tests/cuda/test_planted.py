@@ -25,7 +25,7 @@ def plant(cupy, old, new, only_in=""):
 @pytest.fixture
 def unchecked(monkeypatch):
     """No check before first use, so that the tests themselves have to notice."""
-    monkeypatch.setattr("refquant_backends.kernels.selfcheck._jobs", lambda recipe: ())
+    monkeypatch.setattr("refquant_backends.kernels.selfcheck._jobs", lambda *_: ())
 
 
 def test_a_flush_is_refused_before_first_use(cupy):
@@ -41,7 +41,7 @@ def test_a_flush_is_refused_before_first_use(cupy):
     [
         ("(y >> 28 & 8)", "0", lambda x: rq.encode(x, "e2m1")),
         ("rq_code_value(rq_get(run, i))", "0", lambda x: rq.decode(x.view(np.uint8), "e4m3")),
-        ("*g = rq_global(*A)", "*g = RQ_ONE", lambda x: rq.quantize(x, "nvfp4")),
+        ("= rq_global(A[rq_thread()])", "= RQ_ONE", lambda x: rq.quantize(x, "nvfp4")),
         ("rq_finite_size(rq_load(raw))", "rq_size(rq_load(raw))", lambda x: rq.quantize(x, "nvfp4")),
         (
             "rq_field(packed, i,",

@@ -51,14 +51,21 @@ RQ_FN rq_u32 rq_div(rq_u32 a, rq_u32 b) {
   return sign | rq_nearest((top / q.significand) | (top % q.significand != 0), p.exponent - q.exponent - 36);
 }
 
-/* Only finite sizes are ever added. One that is under 2^-31 of the other cannot move it. */
+/* A size under 2^-31 of the other cannot move it. */
 RQ_FN rq_u32 rq_add(rq_u32 a, rq_u32 b) {
-  const rq_u32 large = a > b ? a : b, small = a > b ? b : a;
+  const rq_u32 large = (a & RQ_MAGNITUDE) > (b & RQ_MAGNITUDE) ? a : b, small = a ^ b ^ large;
+  const rq_u32 u = large & RQ_MAGNITUDE, v = small & RQ_MAGNITUDE;
   rq_parts p, q;
+  rq_u64 sum, term;
   int gap;
-  if (!small) return large;
-  p = rq_split(large);
-  q = rq_split(small);
+  if (u > RQ_INFINITY) return RQ_NAN;
+  if ((a ^ b) == RQ_SIGN) return u == RQ_INFINITY ? RQ_NAN : 0;
+  if (u == RQ_INFINITY || !v) return large;
+  p = rq_split(u);
+  q = rq_split(v);
   gap = p.exponent - q.exponent;
-  return gap > 32 ? large : rq_nearest((p.significand << 32) + (q.significand << (32 - gap)), p.exponent - 32);
+  if (gap > 32) return large;
+  term = q.significand << (34 - gap);
+  sum = (a ^ b) & RQ_SIGN ? (p.significand << 34) - term : (p.significand << 34) + term;
+  return (large & RQ_SIGN) | rq_nearest(sum, p.exponent - 34);
 }

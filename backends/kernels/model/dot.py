@@ -18,9 +18,9 @@ from refquant.recipes import Recipe
 from refquant.recipes.expressions import Symbol, parse
 from refquant.reference.dot import factors_of
 
-from .model import SV_NOTES, c_file, c_table
-from .products import Form, extent, render_macros, scaled_extent
-from .render import render_expression, source
+from ..products import Form, extent, render_macros, scaled_extent
+from ..render import render_expression, source
+from .schemes import SV_NOTES, c_file, c_table, header
 
 _LAYOUT = """\
 Each argument is a field of a vector, as on a line of its hex file with lane 0 in the lowest bits.
@@ -198,8 +198,8 @@ def render_dot_model(model: DotModel, title: str, file: str, tests: Array) -> di
         source("products.h"),
     ]
     if model.has_ratios:
-        parts += [source("model_ratio.h"), *map(_ratio, "ab", model.recipes)]
+        parts += [header("model_ratio.h"), *map(_ratio, "ab", model.recipes)]
     return {
-        "model.c": c_file(heading, [*parts, source(file)], 32, [c_table("dot", tests)], _interface(model)),
+        "model.c": c_file(heading, [*parts, header(file)], 32, [c_table("dot", tests)], _interface(model)),
         "model.svh": heading + SV_NOTES + _imports(model),
     }

@@ -1,0 +1,1 @@
+"""Stand-alone C models, and their DPI-C imports."""
