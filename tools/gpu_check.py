@@ -210,7 +210,7 @@ def check_views(sizes):
 
 
 def check_recipes(sizes):
-    """What §3.13 to §3.18 add, through each kernel that has it. Few values make ties for m and for a search."""
+    """What §3.13 to §3.18 add, through each kernel that has it. Few values make ties."""
     x = _normal((96, 1024), BFLOAT16)
     x[::2] = narrow(np.random.default_rng(1).integers(-4, 5, (48, 1024)).astype(FLOAT32), BFLOAT16)
     x[5, ::16] = 2.0**-60  # beyond what float64 adds exactly
@@ -237,7 +237,7 @@ def _judge_of(fmt, options):
     """The helper that compares codes with the reference's, and its first arguments.
 
     No format has more than 8 bits, so a code depends only on a number's top 17 bits and on whether any other
-    is set. The reference therefore needs to give only 2^18 answers. A table's code lies between two thresholds.
+    is set. The reference therefore needs to give only 2^18 answers. A table goes by its thresholds.
     """
     if fmt.table:
         bits = np.array(fmt.thresholds, FLOAT32).view(np.int32)
