@@ -10,7 +10,7 @@ from ..compare.report import as_json, as_junit, as_text
 from ..compare.verdicts import Rules
 from ..compare.waivers import read_waivers, waiver_uses
 from ..diagnosis.causes import diagnose
-from ..golden.reader import set_files, verify_dumps
+from ..golden.reader import dump_option, set_files, verify_dumps
 from ..vectors.operations import output_names
 from .console import progress
 from .options import (
@@ -62,7 +62,7 @@ def command(
 
 
 def _dump_option(name: str) -> inspect.Parameter:
-    kind = Annotated[Path | None, option(f"--{name}", "FILE", f"The dump to compare with {name}.hex.")]
+    kind = Annotated[Path | None, option(dump_option(name), "FILE", f"The dump to compare with {name}.hex.")]
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind)
 
 

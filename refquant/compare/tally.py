@@ -24,7 +24,8 @@ OUTCOMES = (*(verdict.key for verdict in Verdict), WAIVED)
 
 # A mismatch is listed under the first of its tags in this order: the rarer causes come first.
 _FIRST = ("nan", "infinity", "zero-block", "scale-floor", "scale-ceiling", "range-end", "lane", "scale-step")
-_GROUPS = tuple(dict.fromkeys([*_FIRST, "cancellation", "order", "tie", "sticky", *TAGS]))
+_STAGES = ("row", "transform", "search", "zero-point", "min-max")
+_GROUPS = tuple(dict.fromkeys([*_FIRST, *_STAGES, "cancellation", "order", "tie", "sticky", *TAGS]))
 
 # Every batch is kept as evidence up to this many elements, and after that as many again of those that fail.
 _EVIDENCE_ELEMENTS = 2**21
@@ -83,7 +84,8 @@ def _lane_operands(batch: Batch, row: int, lane: int | None) -> dict[str, int]:
     lane = signature.op.leading_lane(batch, row) if lane is None else lane
     for operand in signature.operands:
         if operand.lanes == 1 or (lane is not None and signature.results[0].per != "vector"):
-            found[operand.name] = int(batch.data[operand.name][row, lane if operand.lanes > 1 else 0])
+            at = lane * operand.lanes // signature.lanes if lane and operand.per == "block" else lane
+            found[operand.name] = int(batch.data[operand.name][row, at if operand.lanes > 1 else 0])
     return found
 
 
@@ -228,6 +230,7 @@ def _mismatch(found: Evidence, judged: Judgement, index: int) -> Mismatch:
     lanes = judged.lanes[name][index]
     at = int((lanes == verdict).argmax())
     lane = at if len(lanes) > 1 or batch.signature.lanes == 1 else None
+    of_blocks = batch.signature.blocks > 1 and batch.signature.fields[name].per == "block"
     hidden = name in found.unknown and found.unknown[name][row, at]
     return Mismatch(
         vector=found.vector + row,
@@ -236,7 +239,7 @@ def _mismatch(found: Evidence, judged: Judgement, index: int) -> Mismatch:
         verdict=verdict,
         field=name,
         lane=lane,
-        operands=_lane_operands(batch, row, lane),
+        operands=_lane_operands(batch, row, None if of_blocks else lane),
         expected=int(batch.data[name][row, at]),
         actual=None if hidden else int(found.actual[name][row, at]),
         differing=int(np.count_nonzero(lanes)),

@@ -88,7 +88,17 @@ LENIENT = tuple(ACCEPTABLE)
 
 def in_step_order(names: Iterable[str]) -> list[str]:
     """Fields as they are worked out. A wrong one explains wrong ones after it, so it is the one to show."""
-    early = ("amax", "global", "scales", "scaled", "codes")
+    early: tuple[str, ...] = (
+        "transformed",
+        "amax",
+        "minimum",
+        "maximum",
+        "extreme",
+        "global",
+        "choice",
+        "scales",
+    )
+    early += ("zero_points", "scaled", "codes")
     return sorted(names, key=lambda name: early.index(name) if name in early else len(early))
 
 
@@ -171,7 +181,8 @@ def judge(batch: Batch, actual: Mapping[str, Array], unknown: Mapping[str, Array
         field = batch.signature.fields[name]
         lanes = _by_value(field, few.data[name], array[rows], rules.ulps)
         lanes[batch.signature.op.tolerated(few, field, array[rows], rules.bound)] = Verdict.PASSED
-        left_open = batch.signature.op.left_open(few, field, array[rows], rules.standard)[:, None]
+        left_open = batch.signature.op.left_open(few, field, array[rows], rules.standard)
+        left_open = left_open.reshape(len(rows), -1)
         needs[Verdict.SAME_VALUE] |= ((lanes == Verdict.SAME_VALUE) & ~left_open).any(axis=1)
         needs[Verdict.OPEN_CHOICE] |= ((lanes == Verdict.WRONG) & left_open).any(axis=1)
         lanes[(lanes >= open_from) & left_open] = Verdict.OPEN_CHOICE

@@ -15,7 +15,7 @@ from ..compare.verdicts import TargetFailure
 from ..errors import InvalidValueError, RefquantError, check_choice, show
 from ..floats import FLOAT32, Array, Arrays, bits_of
 from ..layout import pack_bits, swizzle, unpack_bits
-from ..quantized import as_scalar
+from ..quantized import as_rows, as_scalar
 from ..vectors.batch import Batch
 from ..vectors.signature import Field, Signature
 from ..vectors.stream import batches
@@ -136,10 +136,13 @@ def _call(function: Callable[..., Any], batch: Batch, grid: Grid, convention: Co
     return list(values)
 
 
-def _global_scale(value: object, batch: Batch) -> Array:
+def _global_scale(value: object, batch: Batch, grid: Grid) -> Array:
     if not batch.signature.has_global:
         raise TargetFailure(f"returned a global scale, but {show(batch.signature.name)} has none")
     try:
+        if batch.signature.has_row_global:  # of the last repeat
+            rows = as_rows(host_array(value, "global_scale"), "global_scale", (grid.down * grid.repeats, 1))
+            return bits_of(rows[-grid.down :].repeat(grid.across, axis=0))
         return bits_of(np.full((len(batch), 1), as_scalar(host_array(value, "global_scale"), "global_scale")))
     except RefquantError as error:
         raise TargetFailure(f"returned a wrong shape or dtype: {error}") from None
@@ -183,12 +186,12 @@ def answer(
     if convention.packed and signature.is_flat and count % 8 and grid is None:  # codes fill whole bytes
         padded = answer(function, batch.take(np.arange(count + -count % 8) % count), convention)
         return {name: patterns[:count] for name, patterns in padded.items()}
-    grid = grid or Grid.square(signature, count)
+    grid = grid or Grid.of(batch)
     values = _call(function, batch, grid, convention)
     pairs = zip(signature.results, values, strict=False)
     found = {field.name: _result(value, batch, field, grid, convention) for field, value in pairs}
     if len(values) > len(found) and values[-1] is not None:
-        found["global"] = _global_scale(values[-1], batch)
+        found["global"] = _global_scale(values[-1], batch, grid)
     return found
 
 

@@ -101,22 +101,38 @@ def _block_cases(signature: Signature) -> Iterator[_Case]:
     recipe, dtype = signature.recipe, signature.float_dtype
 
     def run(options: dict[str, Any], x: Array, backend: str, call: str = "") -> object:
-        return signature.op.array_calls(signature, backend)[call](x, **options)
+        try:
+            return signature.op.array_calls(signature, backend)[call](x, **options)
+        except InvalidValueError as error:
+            if not signature.is_extended:
+                raise
+            return str(error)  # a NaN, an axis or an option that the recipe refuses must be refused alike
+
+    def tensor(shape: Shape, block: object) -> Array:
+        whole_runs = (*shape[:-1], shape[-1] + -shape[-1] % signature.run_length)
+        return _tensor(whole_runs, dtype, special=block not in ((), "tensor") and recipe.marks_not_finite)
 
     # One NaN would turn a whole-tensor block into zeros, and hide everything else.
     for shape, options in _placements(signature):
-        x = _tensor(shape, dtype, special=bool(options.get("block", recipe.block) not in ((), "tensor")))
+        x = tensor(shape, options.get("block", recipe.block))
         for call in signature.op.array_calls(signature, "numpy") if x.size < 2**16 else [""]:
-            yield f"{call}shape {shape} {options or ''}".strip(), x, partial(run, options, call=call)
+            yield f"{call}shape {x.shape} {options or ''}".strip(), x, partial(run, options, call=call)
 
-    x = _tensor((19, 96), dtype, special=bool(recipe.block))
+    x = tensor((19, 96), recipe.block)
     flat: dict[str, Any] = {"block": 32} if len(recipe.block) > 2 else {}
     for name, view in _views(x):
         yield name, view, partial(run, flat)
-    scales = ops.quantize(x[::-1], recipe, backend="numpy", **flat).scales
+    if not recipe.marks_not_finite:
+        yield "a NaN among others", _tensor(x.shape, dtype), partial(run, flat)
+    other = ops.quantize(x[::-1], recipe, backend="numpy", **flat)
+    scales, points = other.scales, other.zero_points
     given: list[dict[str, Any]] = [{"scales": scales}, {"scales": np.zeros_like(scales)}]
     if recipe.global_scale:
         given += [{"amax": 11.3}, {"amax": 0}, {"global_scale": 0.37}, {"scales": scales, "amax": 3}]
+    if recipe.has_row_global:
+        given += [{"amax": other.amax}, {"global_scale": other.global_scale}]
+    if recipe.zero_point:
+        given += [{"zero_points": points}, {"scales": scales, "zero_points": points}]
     for options in given:
         yield f"the caller's {' and '.join(options)}", x, partial(run, flat | options)
 
@@ -156,7 +172,8 @@ def _observer_cases(dtype: DType) -> Iterator[_Case]:
 
 def _parts(result: object) -> dict[str, Any]:
     if isinstance(result, QuantizedTensor):
-        return {name: getattr(result, name) for name in ("block", "amax", "global_scale", "scales", "data")}
+        names = ("block", "amax", "global_scale", "scales", "zero_points", "data")
+        return {name: getattr(result, name) for name in names}
     if isinstance(result, tuple):
         return {f"result {number}": part for number, part in enumerate(result, 1)}
     return {"the result": result}

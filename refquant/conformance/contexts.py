@@ -14,18 +14,18 @@ from ..compare.verdicts import Answer, Rules, TargetFailure, Verdict
 from ..diagnosis.causes import diagnose
 from ..vectors.batch import Batch
 from ..vectors.cases import PartPlan
-from ..vectors.coverage import input_sizes
 from ..vectors.draws import Draws
 from ..vectors.patterns import thin
 from ..vectors.signature import Signature
 from ..vectors.stream import parts, with_random
 from . import shapes
 from .bias import bias_batch, find_bias
-from .filling import SWEPT_ELEMENTS, Filling, by_scale, filled, fillings
+from .filling import SWEPT_ELEMENTS, Filling, block_sizes, by_scale, filled, fillings, is_traced
 from .grid import Grid
 
 _SHORT_CALLS = (1, 2, 3, 7, 7, 7, 15, 31, 63)
 _BLOCKS = 4
+_APART = ("beyond", "rows")  # parts that are not one tensor with its own g
 _FEWEST = 8  # vectors to fill a tensor with
 _TELLING_ELEMENTS = 2**19  # the most in one set of an op's telling vectors, unless it has few
 
@@ -52,7 +52,8 @@ class Contexts:
     def run(self, ask: Ask, level: str, kinds: Sequence[str], *, small: bool = True) -> "Contexts":
         """Make the calls: `small` ones around each directed part, then those of each kind of shape."""
         signature = self.signature
-        listed = parts(signature, "smoke" if level == "smoke" else "standard", stream=1)
+        listed = parts(signature, "smoke" if level == "smoke" else "standard", stream=signature.first_stream)
+        listed = [part for part in listed if not part.name.startswith(_APART)]
         if signature.draws_its_own and not self._is_unbiased(ask, next(listed[0].batches())):
             return self
 
@@ -84,7 +85,7 @@ class Contexts:
             context = f"in {shapes.describe(grid)}"
             for filling in itertools.islice(calls, 1 if kind == "huge" else None):
                 if not self._holds(ask, context, filled(grid, filling), grid):
-                    if directed and grid.repeats == 1 and not grid.view:
+                    if directed and grid.repeats == 1 and not grid.view and is_traced(grid):
                         self._diagnose(ask, context, filled(grid, Filling(directed[0], 2, 0)), grid)
                     self.diagnosis = self.diagnosis or [f"{context}: cause not found"]
                     return
@@ -123,7 +124,7 @@ class Contexts:
         elif not batch.tagged(*self.signature.op.open_tags).any():
             rows = thin(len(batch), _BLOCKS)
             if batch.amax is not None:  # the block that holds A keeps g as it was
-                rows = np.append(rows, input_sizes(batch).max(axis=1).argmax())
+                rows = np.append(rows, block_sizes(batch).argmax())
             yield from self.signature.op.contexts(batch.take(rows))
 
     def _telling(self, ask: Ask, like: Batch) -> list[Batch]:
@@ -146,6 +147,8 @@ class Contexts:
         if not batches:
             return
         pool = Batch.join(batches)
+        if "input" not in pool.data and self.signature.has_global and self.signature.is_extended:
+            pool = pool.take(pool.data["global"][:, 0] == pool.data["global"][0, 0])
         if not self.signature.stacks and pool.tagged("order").any():  # a call has room for one
             pool = pool.take(pool.tagged("order"))
         overflowing = pool.take(pool.tagged("overflow") & self.signature.is_flat)
@@ -203,7 +206,7 @@ def _where(tally: Tally, grid: Grid) -> str:
         return f"the tensor repeats one pattern {grid.repeats} times"
     found, field = tally.evidence[0], tally.signature.fields[tally.mismatches[0].field]
     if field.per == "tensor":
-        return "that is the tensor's global scale"
+        return f"that is {'a row' if tally.signature.has_row_global else 'the tensor'}'s global scale"
     marked = (found.actual[field.name] != found.batch.data[field.name]) & found.failing[:, None]
     spans = [f"{axis.min()} to {axis.max()}" for axis in grid.place(field, marked)]
     where = f"at indices {spans[0]}" if len(spans) == 1 else f"in rows {spans[0]} and columns {spans[-1]}"

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..floats import Array
 from ..tiling import Shape
+from ..vectors.batch import Batch
 from ..vectors.signature import Field, Signature
 
 
@@ -32,14 +33,31 @@ class Grid:
     def square(cls, signature: Signature, count: int) -> "Grid":
         """As nearly square as `count` allows, since several blocks in a row show faults of indexing."""
         across = 1
-        if not signature.is_cast and signature.shape == signature.recipe.block and signature.stacks:
+        if signature.has_row_global and signature.shares_amax:  # they share one g
+            across = count
+        elif (
+            not signature.is_cast
+            and signature.stacks
+            and (signature.shape == signature.recipe.block or signature.blocks > 1)
+        ):
             across = max(n for n in range(1, math.isqrt(count) + 1) if count % n == 0)
+        return cls(signature, count // across, across)
+
+    @classmethod
+    def of(cls, batch: Batch) -> "Grid":
+        """`square`, unless each row has a g (§3.17). Then a row is a run of vectors that share one."""
+        signature, count = batch.signature, len(batch)
+        if not (signature.has_row_global and signature.shares_amax):
+            return cls.square(signature, count)
+        shared = np.concatenate([batch.data[f.name] for f in signature.operands if f.per == "tensor"], axis=1)
+        across = math.gcd(count, *(np.flatnonzero((shared[1:] != shared[:-1]).any(axis=1)) + 1).tolist())
         return cls(signature, count // across, across)
 
     def _whole(self, field: Field) -> Shape:
         if self.signature.is_flat or field.per == "vector":
             return (self.down * field.lanes,)
-        block = self.signature.shape if field.per == "element" else (1,) * len(self.signature.shape)
+        ones = (1,) * (len(self.signature.shape) - 1)
+        block = self.signature.shape if field.per == "element" else (*ones, field.lanes)
         return (self.down * (block[0] if len(block) > 1 else 1), *block[1:-1], self.across * block[-1])
 
     def _kept(self, field: Field) -> tuple[slice, ...]:
@@ -64,6 +82,8 @@ class Grid:
 
     def tensor(self, field: Field, lanes: Array) -> Any:
         """A field of the batch as a new array in the shape of the call."""
+        if field.per == "tensor" and self.signature.has_row_global:
+            return np.concatenate([lanes[:: self.across]] * self.repeats)
         if field.per == "tensor":
             return lanes[0, 0]
         return np.concatenate([self._spread(field, lanes)[self._kept(field)]] * self._repeats(field))

@@ -9,10 +9,10 @@ import numpy as np
 from ..arrays import as_array, as_codes, to_host
 from ..compare.verdicts import TargetFailure
 from ..errors import RefquantError
-from ..floats import Array, DType, bits_of, float_name, widen
-from ..formats import Format
+from ..floats import Array, DType, bits_of, float_name, narrow, widen
+from ..formats import Cast, Format
 from ..layout import packed_length, swizzle, swizzled_shape, unswizzle
-from ..reference.casts import code_values
+from ..reference.casts import code_values, encode
 from ..tiling import Shape, without_ones
 from ..vectors.signature import Field
 
@@ -55,7 +55,7 @@ def _codes_of_values(array: Array, fmt: Format) -> tuple[Array, Array]:
     order = np.argsort(bits_of(table), kind="stable").astype(np.uint8)
     codes = order.take(np.searchsorted(bits_of(table)[order], bits_of(values)), mode="clip")
     if not fmt.has_negative_zero:
-        codes[values == 0] = 0
+        codes[values == 0] = encode(np.zeros(1, np.float32), Cast(fmt))[0]
     if fmt.nan_code is not None:
         codes = np.where(np.isnan(values), fmt.nan_code | np.signbit(values) * np.uint8(fmt.sign_bit), codes)
     return codes, (table[codes] != array) & ~(np.isnan(table[codes]) & np.isnan(values))
@@ -83,6 +83,12 @@ def _floats(array: Array, name: str, dtype: DType, untyped: bool) -> Array:
     if array.dtype != dtype:
         raise TargetFailure(f"returned a wrong dtype: {name} must be {dtype}, not {array.dtype}")
     return array
+
+
+def _narrowed(array: Array, dtype: DType) -> tuple[Array, Array]:
+    """The 16 bits of each wider float, and where it is no value of that type."""
+    narrowed = narrow(widen(array), dtype)
+    return bits_of(narrowed), (widen(narrowed) != array) & ~np.isnan(array)
 
 
 def _check_shape(field: Field, found: Shape, wanted: Shape) -> None:
@@ -121,10 +127,14 @@ def in_shape(array: Array, field: Field, shape: Shape, packed: bool, swizzled: b
 
 
 def as_patterns(array: Array, field: Field, untyped: bool) -> tuple[Array, Array | None]:
-    """The bits of a result. If codes came as their values, also where no code has the value."""
+    """The bits of a result. If codes or 16-bit scales came as their values, also where none has the value."""
     kind = field.storage if field.kind is None else field.kind
     with np.errstate(all="ignore"):
         if not isinstance(kind, Format):
+            if field.per == "block" and field.bits == 16 and array.dtype in (np.float32, np.float64):
+                return _narrowed(array, kind)
+            if field.per == "block" and field.bits == 16 and array.dtype == np.uint16:
+                return array, None
             return bits_of(_floats(array, field.name, kind, untyped)), None
         if float_name(array.dtype):
             return _codes_of_values(array, kind)

@@ -7,8 +7,8 @@ from typing import Any
 from ..compare.verdicts import LENIENT, Rules
 from ..errors import InvalidValueError
 from ..executors import cores
-from ..formats import DETERMINISTIC_ROUNDINGS, FORMATS, Cast, Format
-from ..recipes import catalog, get_scheme
+from ..formats import DETERMINISTIC_ROUNDINGS, FORMATS, Cast, Format, get_format
+from ..recipes import Recipe, catalog, get_scheme
 from ..recipes.catalog import RecipeLike
 from ..registry import get_backend
 from ..vectors.operation import Operation
@@ -20,10 +20,17 @@ from .targets import BackendTarget, ProgramTarget, Target
 
 def _other_casts(fmt: Format) -> list[Cast]:
     """Every mode, saturating and not. A format without NaN cannot but saturate, so its options alternate."""
+    if fmt.table:
+        return [Cast(fmt, nan=nan) for nan in ("zero", "max")]
     if fmt.nan_code is None:
         options = itertools.cycle([(False, "zero"), (True, "max")])
         return [Cast(fmt, mode, *next(options)) for mode in DETERMINISTIC_ROUNDINGS]
     return [Cast(fmt, *pair) for pair in itertools.product(DETERMINISTIC_ROUNDINGS, (True, False))]
+
+
+def _every_scheme() -> list[Format | Recipe]:
+    """The catalogs, and of the P3109 formats one of each sign that has infinities (§1.8)."""
+    return [*FORMATS.values(), *map(get_format, ("binary8p3se", "binary4p1ue")), *catalog().values()]
 
 
 def _products(
@@ -74,7 +81,7 @@ def choose_signatures(
     if product or any(op.multiplies for op in asked or implied):
         return _products(target, schemes, asked or implied, dtypes, product | cast)
     signatures = []
-    for scheme in [get_scheme(name) for name in schemes] or [*FORMATS.values(), *catalog().values()]:
+    for scheme in [get_scheme(name) for name in schemes] or _every_scheme():
         own = operations_of(scheme)
         offered = [op for op in own if op.on_backends and op.by_default]
         usual = offered if is_backend and not options else own[:1]

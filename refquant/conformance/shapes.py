@@ -52,7 +52,8 @@ def _grid(signature: Signature, rows: int, columns: int) -> Grid:
     """At least that many rows and columns. A block that covers a whole axis is fitted to them."""
     if signature.is_flat:
         return Grid(signature, rows * columns)
-    block = signature.recipe.block or (-1, -1)
+    block = signature.shape if signature.blocks > 1 else signature.recipe.block or (-1, -1)
+    columns += -columns % signature.run_length
     wanted = (rows, *[2] * (len(block) - 2), columns)[-len(block) :]
     shape = tuple(n if extent == -1 else extent for extent, n in zip(block, wanted, strict=True))
     if not signature.has_closed_block:
@@ -68,9 +69,12 @@ def _grid(signature: Signature, rows: int, columns: int) -> Grid:
 def _ragged(signature: Signature, packed: bool) -> Iterator[Grid]:
     """On each blocked axis, alone and together: a last block of one element, of half, and of all but one."""
     least = 8 // math.gcd(signature.cast.format.bits, 8) if packed else 1  # packed rows are whole bytes
+    least = math.lcm(least, signature.run_length)
     if signature.is_flat or not signature.has_closed_block:
         for rows, columns in ((1, 1), (5, 127), (3, 129), (259, 4099)):
             yield _grid(signature, rows, columns * least)
+        return
+    if signature.blocks > 1:  # a row is whole vectors
         return
     height, width = signature.shape[0] if len(signature.shape) > 1 else 1, signature.shape[-1]
 

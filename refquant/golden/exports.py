@@ -14,7 +14,6 @@ from .hex import format_lines, hex_strings
 from .manifest import NUMBERS, TAG_MASKS, field_data, signature_data
 
 JSON_KIND = "refquant vectors"
-JSON_VERSION = 1
 _NOTICE = "// Written by `refquant vectors`. manifest.json describes the set."
 
 
@@ -29,7 +28,9 @@ class Contents:
 
     @property
     def tags(self) -> dict[str, str]:
-        return listed_tags(self.signature.op.own_tags, self.origin.get("stream"))
+        return listed_tags(
+            self.signature.op.own_tags, self.origin.get("stream"), self.signature.format_version
+        )
 
 
 @dataclass
@@ -142,7 +143,7 @@ def _json(contents: Contents) -> Export:
         )
         return ",\n".join(json.dumps(vector, separators=(",", ":")) for vector in vectors).encode()
 
-    data = {"format": JSON_KIND, "format_version": JSON_VERSION} | signature_data(signature)
+    data = {"format": JSON_KIND, "format_version": signature.format_version} | signature_data(signature)
     # The files of stream 1 are as they were released, before streams had versions.
     data |= {key: value for key, value in contents.origin.items() if (key, value) != ("stream", 1)}
     data |= {"tags": contents.tags, "fields": {f.name: field_data(signature, f) for f in fields}}

@@ -9,7 +9,7 @@ from typing import Any
 
 from ..errors import InvalidValueError, check_integer, show
 from ..files.dtypes import check_shape
-from ..formats import FORMATS, Cast, Format, get_format
+from ..formats import Cast, Format, format_data, get_format
 from ..recipes import Recipe, catalog
 from ..records import check_version, naming, parse_json, read_limited, typed_field
 from ..vectors.cases import BATCH_ELEMENTS
@@ -20,7 +20,7 @@ from .dumps import HexLayout
 
 MANIFEST = "manifest.json"
 KIND = "refquant golden set"
-FORMAT_VERSION = 1
+LATEST_VERSION = 2  # a set has the earliest version that can describe its scheme
 
 MAX_MANIFEST_BYTES = 2**26
 MAX_FILES = 64
@@ -66,9 +66,7 @@ def signature_data(signature: Signature) -> dict[str, Any]:
     if isinstance(signature, DotSignature):
         return data | signature.to_data()
     if isinstance(scheme, Cast):
-        fmt = scheme.format
-        stored = fmt.name if FORMATS.get(fmt.name) == fmt else fmt.to_dict()
-        return data | {"cast": vars(scheme) | {"format": stored}}
+        return data | {"cast": vars(scheme) | {"format": format_data(scheme.format)}}
     return data | {"recipe": scheme.to_dict()}
 
 
@@ -80,7 +78,7 @@ def field_data(signature: Signature, field: Field) -> dict[str, Any]:
 
 def manifest_text(manifest: Manifest) -> str:
     signature = manifest.signature
-    data = {"format": KIND, "format_version": FORMAT_VERSION} | signature_data(signature)
+    data = {"format": KIND, "format_version": signature.format_version} | signature_data(signature)
     data |= {"count": manifest.count} | manifest.notes | {"layout": vars(manifest.layout)}
     data["fields"] = {field.name: field_data(signature, field) for field in manifest.fields}
     data["files"] = {name: {"sha256": digest} for name, digest in manifest.files.items()}
@@ -98,6 +96,8 @@ def manifest_text(manifest: Manifest) -> str:
 def _truly_named(recipe: Recipe) -> Recipe:
     """The first release wrote a recipe under its catalog name even after --rounding had changed it."""
     listed = catalog().get(recipe.name, recipe)
+    if recipe.format_version > 1 or listed.format_version > 1:
+        return recipe
     same = listed.replace(rounding=recipe.rounding, saturate=recipe.saturate) == recipe
     return listed.with_cast(recipe.rounding, recipe.saturate) if same else recipe
 
@@ -149,7 +149,7 @@ def _files(data: dict[str, Any]) -> dict[str, str]:
 def _parse(data: dict[str, Any]) -> Manifest:
     if data.get("format") != KIND:
         raise InvalidValueError("it is not the manifest of a golden set")
-    check_version(typed_field(data, "format_version", int), "it")
+    check_version(typed_field(data, "format_version", int), "it", latest=LATEST_VERSION)
     signature, listed, files = _signature(data), typed_field(data, "fields", dict), _files(data)
     fields = tuple(f for f in signature.fields.values() if f.name in listed or f not in signature.extras)
     if listed != {field.name: field_data(signature, field) for field in fields}:

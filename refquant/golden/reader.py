@@ -70,16 +70,21 @@ def read_batches(folder: Path, manifest: Manifest) -> Iterator[Batch]:
                 raise InvalidValueError(f"{dump.path} holds more vectors than its manifest lists")
 
 
+def dump_option(name: str) -> str:
+    """The option of `refquant verify` that takes a field's dump."""
+    return f"--{name.replace('_', '-')}"
+
+
 def _check_request(manifest: Manifest, paths: Mapping[str, Path]) -> None:
     signature = manifest.signature
     needed = [field.name for field in signature.results]
     offered = [field.name for field in manifest.fields if field not in signature.operands]
     for name in paths:
         if name not in offered:
-            options = ", ".join(f"--{name}" for name in offered)
+            options = ", ".join(map(dump_option, offered))
             raise InvalidValueError(f"this golden set has no {name} among its results; it takes {options}")
     if missing := [name for name in needed if name not in paths]:
-        options = " and ".join(f"--{name} FILE" for name in missing)
+        options = " and ".join(f"{dump_option(name)} FILE" for name in missing)
         raise InvalidValueError(f"a golden set for {signature.op.name} needs {options}")
 
 

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -13,25 +13,26 @@ from ..formats import Cast
 from ..ops import StochasticBackend
 from ..recipes import Recipe
 from ..reference.casts import Noise
-from ..reference.tensors import tensor_amax
 from ..reference.trace import Hooks, Trace
 from .cases import measured_tags
+from .frames import cast_input
 from .signature import Field, Signature
 from .tags import tag_mask, tag_names
 
 REFERENCE = NumpyBackend()
 # The stage of the trace that a field holds, where their names differ.
 STAGES = {"global": "g", "tensor_amax": "A", "scales": "scale", "amax": "a", "scaled": "y"}
+STAGES |= {"zero_points": "zero_point", "transformed": "x", "minimum": "lo", "maximum": "hi", "extreme": "m"}
 
 
 @dataclass(frozen=True, eq=False)
 class Batch:
-    """Vectors that belong together. With a global scale they are one tensor.
+    """Vectors that belong together. With a global scale they are one tensor, or under §3.17 one row.
 
     name, numbers: vector i has the stable id "name/numbers[i]".
     tags: a uint32 mask for each vector (tags.py).
     data: for each operand and result of the signature, unsigned bit patterns shaped vectors x lanes.
-    amax: the A that the vectors' g came from, where they share one.
+    amax: the A that the vectors' g came from, where they share one. Several rows under §3.17 do not.
     """
 
     signature: Signature
@@ -85,7 +86,7 @@ class Batch:
         """Whether only a target that is handed g can run it, since g does not follow from its input."""
         if self.amax is None or "input" not in self.data:
             return False
-        return not self.signature.stacks or tensor_amax(self.typed("input")) != self.amax
+        return not self.signature.shares_amax or self.signature.amax_of(self.data["input"]) != self.amax
 
     def trace(self, scheme: Cast | Recipe | None = None, hooks: Hooks = (), **given: Any) -> Trace:
         """The trace of the operands under the signature's scheme or another. `given` replaces operands."""
@@ -93,7 +94,8 @@ class Batch:
         stages: dict[str, Any] = {STAGES.get(f.name, f.name): self.typed(f.name) for f in signature.operands}
         x, noise = stages.pop("input", None), _noise(signature, self.data)
         stages |= given
-        return Trace(scheme or signature.scheme, x, None, signature.output_dtype, hooks, noise, **stages)
+        block = signature.block if signature.blocks > 1 else None
+        return Trace(scheme or signature.scheme, x, block, signature.output_dtype, hooks, noise, **stages)
 
     def settled(self, actual: Arrays) -> "Batch":
         """This batch, expecting the further neighbour where a target that draws its own r gave that."""
@@ -102,7 +104,7 @@ class Batch:
         field, scheme = self.signature.results[0], self.signature.scheme
         up = self.trace(dataclasses.replace(scheme, rounding="toward_positive"))
         down = self.trace(dataclasses.replace(scheme, rounding="toward_negative"))
-        further = bits_of(np.where(np.signbit(up["y"]), down[field.name], up[field.name]))
+        further = bits_of(np.where(np.signbit(cast_input(up)), down[field.name], up[field.name]))
         given = actual[field.name]
         took_it = (given == further) | (field.values(given) == field.values(further))
         chosen = np.where(took_it, further, self.data[field.name])
@@ -120,10 +122,16 @@ class Batch:
     ) -> "Batch":
         """A batch of this name with other vectors, under their own A or else `amax`."""
         signature, count = signature or self.signature, len(next(iter(operands.values())))
-        if amax is None and signature.has_global and signature.stacks and "input" in operands:
-            amax = tensor_amax(operands["input"].view(signature.float_dtype))
+        if amax is None and signature.shares_amax and "input" in operands:
+            amax = signature.amax_of(operands["input"])
         tags = measured_tags(signature, operands, amax)
         return Batch(signature, self.name, np.arange(count), tags, solve(signature, operands, amax), amax)
+
+    def in_rows(self, operands: Arrays, amax: Array, signature: Signature | None = None) -> "Batch":
+        """As `with_operands`, under §3.17. `amax` is a column with the A of each vector's row."""
+        signature, column = signature or self.signature, cast(np.float32, amax)
+        tags, data = measured_tags(signature, operands, column), solve(signature, operands, column)
+        return Batch(signature, self.name, np.arange(len(amax)), tags, data)
 
 
 def _noise(signature: Signature, operands: Arrays) -> Noise | None:
@@ -140,7 +148,10 @@ def solve(
     amax: np.float32 | None = None,
     backend: Backend = REFERENCE,
 ) -> Arrays:
-    """The operands `given`, with what follows from them. `amax` is their tensor's A, if not their own."""
+    """The operands `given`, with what follows from them. `amax` is their tensor's A, if not their own.
+
+    Under §3.17 it may be a column, with the A of each vector's row. Without it, each vector is a row.
+    """
     require_ieee_arithmetic()
     noise = _noise(signature, given)
     found = signature.op.expected(signature, given, amax, StochasticBackend(noise) if noise else backend)

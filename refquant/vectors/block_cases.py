@@ -75,6 +75,8 @@ class Blocks:
 
     def near_ties(self, amax: Array) -> Array:
         """For each amax, the signed elements at and beside each point where the code steps."""
+        if self.plan.signature.is_extended:
+            return self.bounds.frames(np.stack([amax | self.grid.sign, amax], axis=1)).near_steps()
         sides = [
             self.grid.beside(self.bounds.element_steps(amax, sign), -2, -1, 0, 1) | sign
             for sign in (0, self.grid.sign)

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from ..floats import INFINITY, Array, bits_of
+from ..floats import FLOAT32, INFINITY, Array, DType, bits_of
 from ..formats import Cast
 from ..recipes import Recipe
 from ..reference.blocks import Steps
 from ..reference.casts import decode, encode
 from ..reference.trace import Trace
 from .draws import Draws
+from .frames import Frames
 from .patterns import Patterns, cast_rank, cast_targets, first_reaching
 
 
@@ -40,19 +41,32 @@ class Boundaries:
 
     @cached_property
     def _tensor(self) -> Trace:
-        return Trace(self.recipe, self.grid.typed(self.ceiling if self.amax is None else self.amax))
+        amax = self.grid.typed(self.ceiling if self.amax is None else self.amax)
+        return Trace(self.recipe, amax, x=self.grid.values(bits_of(amax)))
 
     def trace(self, **given: Any) -> Trace:
         """The trace in this tensor, from the stages `given` on."""
         return Trace(self.recipe, self._tensor.input, A=self._tensor["A"], g=self._tensor["g"], **given)
 
+    def at(self, amax: Array) -> Trace:
+        """The trace of the blocks from -amax to amax, under a search's first candidate."""
+        a = self.grid.values(amax)
+        return self.trace(a=a, lo=-a, hi=a, m=-a, choice=np.uint8(0))
+
+    def frames(self, ends: Array, candidate: int = 0) -> Frames:
+        """The blocks that lie between each two signed patterns, under one candidate of a search."""
+        return Frames(self.grid, ends, self.trace(x=self.grid.values(ends), choice=np.uint8(candidate)))
+
     def scales(self, amax: Array) -> Array:
         """The bits of the scale for each amax pattern."""
-        return bits_of(self.trace(a=self.grid.values(amax))["scale"]).astype(np.int64)
+        return bits_of(self.at(amax)["scale"]).astype(np.int64)
 
     def scale_values(self, amax: Array) -> Array:
         """S for each amax pattern."""
-        return np.asarray(self.trace(a=self.grid.values(amax))["S"])
+        return np.asarray(self.at(amax)["S"])
+
+    def _size_of_t(self, amax: Array) -> Array:
+        return bits_of(np.abs(self.at(amax)["t"]))
 
     @cached_property
     def steps(self) -> Steps:
@@ -60,17 +74,15 @@ class Boundaries:
 
     @cached_property
     def scale_steps(self) -> Array:
-        """The first amax of each scale. Of float32 scales, those that are powers of two."""
-        cast, grid = self.recipe.scale_cast, self.grid
+        """The first amax of each scale. Of scales that are floats, those that are powers of two."""
+        cast = self.recipe.scale_cast
         if cast is None:
             powers = np.concatenate([1 << np.arange(23), np.arange(2**23, INFINITY, 2**23)])
-            found = first_reaching(self.scales, powers, 1, self.ceiling)
+            rank = self.scales if self.recipe.format_version == 1 else self._size_of_t
+            found = first_reaching(rank, powers, 1, self.ceiling)
         else:
             found = first_reaching(
-                lambda p: cast_rank(self.steps.scale_input(grid.values(p)), cast),
-                cast_targets(cast),
-                1,
-                self.ceiling,
+                lambda p: cast_rank(self.at(p)["t"], cast), cast_targets(cast), 1, self.ceiling
             )
         # A stand-in for a zero scale breaks the order at the low end, so that step is found apart.
         lowest = self.scales(np.array([1]))
@@ -149,11 +161,12 @@ def tensor_amaxes(recipe: Recipe, grid: Patterns, smoke: bool) -> dict[str, int]
     return {"unit": unit} | named
 
 
-def scale_ends(recipe: Recipe) -> tuple[np.float32, np.float32]:
+def scale_ends(recipe: Recipe, dtype: DType = FLOAT32) -> tuple[np.float32, np.float32]:
     """The largest S that counts as the scale's floor (code 00, or subnormal), and the largest S of all."""
     cast = recipe.scale_cast
     if cast is None:
-        floor, ceiling = np.array([2**23 - 1, INFINITY - 1], np.uint32).view(np.float32)
+        stored = Patterns(recipe.scale_dtype(dtype))
+        floor, ceiling = stored.values([stored.normal - 1, stored.top])
         return floor, ceiling
     normal = encode(np.array([2.0**cast.format.emin]), cast)
     floor = decode(normal - cast.format.has_zero, cast.format)[0]

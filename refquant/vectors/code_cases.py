@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..errors import InvalidValueError
-from ..floats import FLOAT32, QUIET_NAN, Array, Arrays, bits_of
+from ..floats import FLOAT32, Array, Arrays, DType, bits_of
 from ..formats import Cast, Format
 from ..options import check_global_scale
-from ..quantized import QuantizedTensor, scale_dtype
+from ..quantized import QuantizedTensor
 from ..recipes import Recipe
 from ..reference.blocks import Steps
 from ..reference.casts import code_values, encode
@@ -24,17 +24,20 @@ def finite_codes(fmt: Format) -> Array:
     return np.flatnonzero(np.isfinite(code_values(fmt)))
 
 
-def finite_scales(recipe: Recipe) -> Array:
-    """Every scale code that is finite and not negative; of float32 scales, a few in each binade."""
+def finite_scales(recipe: Recipe, dtype: DType = FLOAT32) -> Array:
+    """Every scale code that is finite and not negative; of floats, a few in each binade."""
     if recipe.narrow_scale is not None:
         return np.arange(recipe.narrow_scale.max_code + 1)
-    powers = WIDE.binades()
-    rough = powers + Draws("float32 scales").below(np.minimum(powers, WIDE.normal), len(powers))
-    return np.unique(np.concatenate([[0, WIDE.top], powers, rough]))
+    grid = Patterns(recipe.scale_dtype(dtype))
+    powers = grid.binades()
+    rough = powers + Draws("float32 scales").below(np.minimum(powers, grid.normal), len(powers))
+    return np.unique(np.concatenate([[0, grid.top], powers, rough]))
 
 
-def nan_scale(recipe: Recipe) -> int:
-    return QUIET_NAN if recipe.narrow_scale is None else recipe.narrow_scale.nan_code or 0
+def nan_scale(recipe: Recipe, dtype: DType = FLOAT32) -> int:
+    if recipe.narrow_scale is None:
+        return int(Patterns(recipe.scale_dtype(dtype)).specials()[2])
+    return recipe.narrow_scale.nan_code or 0
 
 
 def global_scales(recipe: Recipe, smoke: bool) -> dict[str, int]:
@@ -43,7 +46,7 @@ def global_scales(recipe: Recipe, smoke: bool) -> dict[str, int]:
     for name, amax in tensor_amaxes(recipe, WIDE, smoke).items():
         g = Steps(recipe, amax=WIDE.values(amax)[0]).g
         try:
-            found[name] = int(bits_of(np.asarray(check_global_scale(g, recipe))))
+            found[name] = int(bits_of(np.asarray(check_global_scale(g, recipe))).item())
         except InvalidValueError:
             continue
     return found
@@ -63,12 +66,19 @@ def stored(codes: Array, scales: Array, g: int | None, prefix: str = "") -> Arra
     return operands if g is None else operands | {f"{prefix}global": np.full((len(codes), 1), g)}
 
 
-def as_quantized(recipe: Recipe, data: Arrays, prefix: str = "") -> QuantizedTensor:
-    """Stored codes and scales that share one g, as a tensor with a block in each row."""
+def as_quantized(recipe: Recipe, data: Arrays, prefix: str = "", dtype: DType = FLOAT32) -> QuantizedTensor:
+    """Stored vectors as the rows of a tensor. They share one g, unless the recipe has one for each row."""
     codes, scales, g = data[f"{prefix}codes"], data[f"{prefix}scales"], data.get(f"{prefix}global")
-    value = None if g is None else g.view(np.float32)[0, 0]
-    scales = scales.view(scale_dtype(recipe))
-    return QuantizedTensor.from_codes(codes, scales, recipe, block=codes.shape[1], global_scale=value)
+    value = None if g is None else g.view(np.float32)[... if recipe.has_row_global else (0, 0)]
+    points = data[f"{prefix}zero_points"].view(recipe.zero_point_dtype(dtype)) if recipe.zero_point else None
+    return QuantizedTensor.from_codes(
+        codes,
+        scales.view(recipe.scale_dtype(dtype)),
+        recipe,
+        block=codes.shape[1] // scales.shape[1],
+        global_scale=value,
+        zero_points=points,
+    )
 
 
 def telling_codes(fmt: Format, plan: PartPlan) -> Iterator[Array]:

@@ -16,7 +16,8 @@ from ..reference.casts import code_values
 from ..reference.trace import Trace
 from .batch import Batch
 from .cases import probed_lanes
-from .patterns import Patterns
+from .frames import values_and_ties
+from .patterns import Patterns, magnitudes
 from .signature import Signature
 
 _LISTED_HOLES = 16
@@ -62,8 +63,9 @@ def input_sizes(batch: Batch) -> Array:
 def input_class_bins(signature: Signature, grid: Patterns) -> BinGroup:
     """A bin for each sign of zero, a subnormal, the largest number, infinity and NaN."""
     kinds = {"zero": (0, 0), "subnormal": (1, grid.normal - 1), "largest": (grid.top, grid.top)}
-    kinds["infinity"] = (grid.infinity, grid.infinity)
-    if not signature.cast.refuses_nan:
+    if not signature.refuses_not_finite:
+        kinds["infinity"] = (grid.infinity, grid.infinity)
+    if not signature.refuses_not_finite and not signature.cast.refuses_nan:
         kinds["NaN"] = (grid.infinity + 1, grid.mask)
 
     def within(low: int, high: int) -> Callable[[Batch], Array]:
@@ -77,8 +79,8 @@ def input_class_bins(signature: Signature, grid: Patterns) -> BinGroup:
 
 def tie_bins(fmt: Format, reachable: Array, scaled: Callable[[Batch], Array]) -> BinGroup:
     """The midpoints of the format, in both signs, as far as they are among the `reachable` values."""
-    middles = np.array([(fmt.magnitude(c) + fmt.magnitude(c + 1)) / 2 for c in range(fmt.max_code + 1)])
-    middles = np.concatenate([middles, -middles])
+    middles = (magnitudes(fmt) + magnitudes(fmt, 1)[1:]) / 2
+    middles = values_and_ties(fmt)[1] if fmt.table else np.concatenate([middles, -middles])
     keys = bits_of(middles[np.isin(middles, reachable)].astype(reachable.dtype))
     return BinGroup(
         keys,
@@ -88,22 +90,29 @@ def tie_bins(fmt: Format, reachable: Array, scaled: Callable[[Batch], Array]) ->
 
 
 def code_bins(signature: Signature) -> dict[str, BinGroup]:
-    """Every code of every narrow operand, but for negative scales."""
+    """Every code of every narrow operand, but for negative scales that the recipe never gives."""
     groups = {}
     for field in signature.operands:
         if isinstance(field.kind, Format):
             values = code_values(field.kind)
             plain = np.isfinite(values) & ~np.signbit(values)
             usable = np.append(np.flatnonzero(plain), field.kind.nan_code or 0)
+            if signature.is_extended and field.name in (
+                "zero_points",
+                *["scales"] * signature.recipe.has_signed_scales,
+            ):
+                usable = np.flatnonzero(np.isfinite(values))
             keys = np.arange(len(values)) if field.per == "element" else usable
-            groups[field.name.removesuffix("s").replace("_", "'s ")] = BinGroup(keys, column_of(field.name))
+            name = field.name.removesuffix("s").replace("zero_", "zero ").replace("_", "'s ")
+            groups[name] = BinGroup(keys, column_of(field.name))
     return groups
 
 
 def end_bins(stage: str, fmt: Format | DType, probes: Iterable[Trace]) -> BinGroup:
     """Where a stage lies against the range of the type that it goes into, as far as `probes` get there."""
     if isinstance(fmt, Format):
-        least, normal, most = fmt.magnitude(fmt.has_zero), 2.0**fmt.emin, fmt.max
+        least, most = magnitudes(fmt)[[int(fmt.has_zero), -1]].tolist()
+        normal = least if fmt.table else 2.0**fmt.emin
     else:
         least, normal, most = Patterns(fmt).values([1, Patterns(fmt).normal, Patterns(fmt).top]).tolist()
     names = ("zero", "below the smallest", "subnormal", "in range", "beyond the largest", "infinite")

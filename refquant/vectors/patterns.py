@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..floats import FLOAT64, FLOAT_TYPES, Array, DType, bits_of, narrow, widen
-from ..formats import Cast
-from ..reference.casts import round_magnitude
+from ..formats import Cast, Format
+from ..reference.casts import encode, round_magnitude
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,14 @@ class Patterns:
         """Each pattern followed by its negative."""
         return np.stack([magnitudes, magnitudes | self.sign], axis=-1).ravel()
 
+    def ordinals(self, patterns: Array) -> Array:
+        """Signed patterns as integers in the order of their values, with +0 at 0 and -0 at -1."""
+        sizes = patterns.astype(np.int64) & self.mask
+        return np.where(patterns & self.sign, ~sizes, sizes)
+
+    def of_ordinals(self, ordinals: Array) -> Array:
+        return np.where(ordinals < 0, ~ordinals | self.sign, ordinals)
+
     def stored(self, patterns: Array) -> Array:
         return patterns.astype(f"u{self.dtype.itemsize}", copy=False)
 
@@ -70,6 +78,11 @@ class Patterns:
         near: Array = np.minimum(bits_of(rounded).astype(np.int64), self.top)
         return near
 
+    def nearest_signed(self, values: Array) -> Array:
+        """The pattern of a finite number near each value."""
+        near: Array = self.nearest(values) | np.signbit(values) * self.sign
+        return near
+
     def binades(self) -> Array:
         """Every power of two."""
         subnormal = 1 << np.arange(self.precision, dtype=np.int64)
@@ -86,7 +99,9 @@ class Patterns:
         return self.beside(boundaries & ~1, *bits, *-bits)
 
 
-def first_reaching(rank: Callable[[Array], Array], targets: Array, low: int, high: int | Array) -> Array:
+def first_reaching(
+    rank: Callable[[Array], Array], targets: Array, low: int | Array, high: int | Array
+) -> Array:
     """For each target, the least pattern from `low` to `high` whose rank reaches it, or `high` + 1."""
     below, above = np.broadcast_arrays(np.full(targets.shape, low - 1), np.asarray(high, np.int64) + 1)
     while (unsettled := above - below > 1).any():
@@ -98,14 +113,29 @@ def first_reaching(rank: Callable[[Array], Array], targets: Array, low: int, hig
 
 
 def cast_rank(y: Array, cast: Cast) -> Array:
-    """The rounded magnitude code of `y` with no upper limit (§2.2), so that overflow is a boundary too."""
-    return round_magnitude(np.where(np.isnan(y), np.zeros_like(y), y), cast.format, cast.rounding)
+    """The rounded magnitude code of `y` with no upper limit (§2.2), so that overflow is a boundary too.
+
+    In a table it is the number of codes from that of zero.
+    """
+    y = np.where(np.isnan(y), np.zeros_like(y), y)
+    if cast.format.table:
+        distance: Array = np.abs(encode(y, cast).astype(np.int64) - encode(np.zeros(1, y.dtype), cast))
+        return distance
+    return round_magnitude(y, cast.format, cast.rounding)
 
 
 def cast_targets(cast: Cast) -> Array:
     """Every magnitude code that a cast can step up to, and the first two that overflow."""
     fmt = cast.format
     return np.arange(int(fmt.has_zero), max(fmt.max_code, fmt.max_negative_magnitude) + 3)
+
+
+def magnitudes(fmt: Format, beyond: int = 0) -> Array:
+    """A format's magnitudes in rising order, and `beyond` more past the largest."""
+    if fmt.table:
+        sizes = np.union1d(np.abs(fmt.table), [0])
+        return np.append(sizes, sizes[-1] * (1 + np.arange(1, beyond + 1) / 4))
+    return np.array([fmt.magnitude(code) for code in range(fmt.max_code + 1 + beyond)])
 
 
 def thin(count: int, limit: int) -> Array:

@@ -187,10 +187,11 @@ def _pairs(start: int, stop: int, b: Blocks) -> Iterator[Cases]:
     yield b.cases(np.concatenate(blocks), "sweep")
 
 
-_Builder = Callable[[Blocks], Iterator[Cases]]
+Builder = Callable[[Blocks], Iterator[Cases]]
 
 
-def _make(build: _Builder, tensor: str, ceiling: int, plan: PartPlan) -> Iterator[Cases]:
+def make_in_tensor(build: Builder, tensor: str, ceiling: int, plan: PartPlan) -> Iterator[Cases]:
+    """A builder's cases in the tensor of this name, whose A is the pattern `ceiling`."""
     signature = plan.signature
     bounds = find_boundaries(signature.recipe, Patterns(signature.float_dtype), ceiling)
     main = tensor in ("", "unit")
@@ -204,7 +205,9 @@ def _sweep_makers(grid: Patterns, unit: int) -> dict[str, Maker]:
     start = 0
     while start <= grid.top:
         stop = min(start + min(2 * BATCH_ELEMENTS // (start + 1), 512), grid.infinity)
-        makers[f"sweep-{start:04X}"] = partial(_make, partial(_pairs, start, stop), "", max(unit, stop - 1))
+        makers[f"sweep-{start:04X}"] = partial(
+            make_in_tensor, partial(_pairs, start, stop), "", max(unit, stop - 1)
+        )
         start = stop
     return makers
 
@@ -215,7 +218,7 @@ def directed_makers(signature: Signature, level: str) -> dict[str, Maker]:
     tensors = tensor_amaxes(recipe, grid, level == "smoke") if signature.has_global else {"": grid.top}
     makers: dict[str, Maker] = {}
     for tensor, ceiling in tensors.items():
-        builders: list[_Builder] = [_ties, _steps, _zeros, _ends]
+        builders: list[Builder] = [_ties, _steps, _zeros, _ends]
         if tensor in ("", "unit"):
             builders += [_sticky, _maxima, _lanes, _uniform, _specials]
         if tensor in ("", "unit") and level != "smoke":
@@ -224,9 +227,9 @@ def directed_makers(signature: Signature, level: str) -> dict[str, Maker]:
             builders.append(_orders)
         for build in builders:
             name = build.__name__[1:] + (tensor and f"-{tensor}")
-            makers[name] = partial(_make, build, tensor, ceiling)
+            makers[name] = partial(make_in_tensor, build, tensor, ceiling)
     if signature.has_global:
-        makers["zero-tensor"] = partial(_make, _zeros, "zero", 0)
+        makers["zero-tensor"] = partial(make_in_tensor, _zeros, "zero", 0)
     if level == "exhaustive" and signature.dtype != "float32":
         makers |= _sweep_makers(grid, tensors.get("unit", 0))
     return makers
@@ -243,9 +246,9 @@ def random_cases(plan: PartPlan) -> Iterator[Cases]:
     """Random blocks, in a tensor with a random A of ordinary size if the recipe has a global scale."""
     grid = Patterns(plan.signature.float_dtype)
     if not plan.signature.has_global:
-        return _make(_random, "", grid.top, plan)
+        return make_in_tensor(_random, "", grid.top, plan)
     ceiling = grid.nearest(2.0**-10) + plan.draws.below(24 * grid.normal, 1)
-    return _make(_random, "", int(ceiling[0]), plan)
+    return make_in_tensor(_random, "", int(ceiling[0]), plan)
 
 
 def telling_blocks(plan: PartPlan) -> Iterator[Arrays]:

@@ -10,11 +10,15 @@ from ..backend import Backend
 from ..errors import InvalidValueError, check_integer, show
 from ..files import LazyTensor
 from ..floats import Array, DType, bits_of, narrow, widen
-from ..reference.tensors import tensor_amax
+from ..options import check_finite
+from ..quantized import place_blocks
+from ..records import naming
+from ..reference.tensors import recipe_amax, whole_runs
 from ..tiling import Region, Shape, blocks_of, regions, scale_shape
 from .batch import REFERENCE, Batch, solve
 from .cases import BATCH_ELEMENTS, measured_tags
 from .draws import Draws
+from .extended.framing import uses_range
 from .operations import get_operation
 from .signature import DTYPES, Signature
 from .tags import tag_mask
@@ -35,13 +39,15 @@ def _converted(values: Array, dtype: DType) -> Array:
     return values if values.dtype == dtype else narrow(widen(values), dtype)
 
 
-def _gather(values: Array, region: Region, block: Shape, places: tuple[Array, ...]) -> Array:
-    """The blocks at `places` as rows of patterns. A short block is filled with +0."""
+def _gather(values: Array, region: Region, block: Shape, places: tuple[Array, ...], repeat: bool) -> Array:
+    """The blocks at `places` as rows of patterns. A short block is filled with +0, or `repeat`s its edge."""
     padding, split = [], []
     for size, extent in zip(values.shape, block, strict=True):
         padding.append((0, -size % extent))
         split += [-(-size // extent), extent]
-    tiles = np.pad(bits_of(values), padding).reshape(split)  # each axis as which block, then where in it
+    tiles = np.pad(bits_of(values), padding, "edge" if repeat else "constant").reshape(
+        split
+    )  # which block, then where in it
     index: list[Array | slice] = []
     for place, span in zip(places, blocks_of(region, block), strict=True):
         index += [place - span.start, slice(None)]
@@ -53,6 +59,8 @@ def _blocks(tensor: LazyTensor, signature: Signature, numbers: Array) -> Iterato
     """Runs of the wanted block numbers, each with its blocks. Only the chunks that hold some are read."""
     block = (1,) * (len(tensor.shape) - len(signature.shape)) + signature.shape
     grid = scale_shape(tensor.shape, block)
+    # A zero would widen the range of a short block.
+    repeat = not signature.is_cast and uses_range(signature.recipe) and signature.run_length == 1
     with tensor.reading() as read:
         for region in regions(tensor.shape, block, _CHUNK):
             spans = blocks_of(region, block)
@@ -60,7 +68,7 @@ def _blocks(tensor: LazyTensor, signature: Signature, numbers: Array) -> Iterato
             here = numbers[np.searchsorted(numbers, ends[0]) : np.searchsorted(numbers, ends[1], "right")]
             if len(here):
                 values = _converted(read(region), signature.float_dtype)
-                yield here, _gather(values, region, block, np.unravel_index(here, grid))
+                yield here, _gather(values, region, block, np.unravel_index(here, grid), repeat)
 
 
 def _joined(runs: Iterator[tuple[Array, Array]], size: int) -> Iterator[tuple[Array, Array]]:
@@ -75,18 +83,35 @@ def _joined(runs: Iterator[tuple[Array, Array]], size: int) -> Iterator[tuple[Ar
         yield held
 
 
+def _amax(tensor: LazyTensor, signature: Signature) -> Array:
+    """The tensor's A, or that of each row (§3.17). Input that the recipe cannot take is refused."""
+    recipe = signature.recipe
+    amax = np.zeros((*tensor.shape[:-1], 1) if recipe.has_row_global else (), np.float32)
+    with tensor.reading() as read, naming(f"tensor {show(tensor.name)}"):
+        for region in regions(tensor.shape, whole_runs(recipe, (1,) * len(tensor.shape)), _CHUNK):
+            values, rows = _converted(read(region), signature.float_dtype), region[:-1] if amax.ndim else ()
+            check_finite(values, recipe)
+            if recipe.global_scale:
+                amax[rows] = np.maximum(amax[rows], recipe_amax(values, recipe))
+    return amax
+
+
 def _tensor_batches(
     tensor: LazyTensor, signature: Signature, numbers: Array, backend: Backend
 ) -> Iterator[Batch]:
     source, through = signature, get_operation(signature.op.sampled_through or "")
     if through != signature.op:  # codes come from quantizing the tensor in its own type
         source = dataclasses.replace(signature, op=through, dtype=common_dtype([tensor]))
-    amax = None
-    if signature.has_global:
-        chunks = (_converted(values, source.float_dtype) for _, values in tensor.chunks(limit=_CHUNK))
-        amax = max(map(tensor_amax, chunks))
+        if any(
+            source.fields[field.name] != field for field in signature.operands
+        ):  # scales of the input's type
+            source = dataclasses.replace(source, dtype=signature.dtype)
+    whole = _amax(tensor, source) if signature.has_global or signature.refuses_not_finite else None
+    across = -(-tensor.shape[-1] // signature.shape[-1])
     for here, rows in _joined(_blocks(tensor, source, numbers), max(BATCH_ELEMENTS // signature.lanes, 1)):
-        operands = {"input": rows}
+        operands, amax = {"input": rows}, None
+        if whole is not None and signature.has_global:
+            amax = whole.reshape(-1, 1)[here // across] if whole.ndim else whole[()]
         if signature.random_width:
             random = Draws(f"{tensor.name}/{here[0]}").below(2**signature.random_width, *rows.shape)
             operands["random"] = random.astype(signature.fields["random"].storage)
@@ -95,7 +120,14 @@ def _tensor_batches(
             operands = {field.name: data[field.name] for field in signature.operands}
             data = solve(signature, operands, backend=backend)
         tags = measured_tags(signature, operands, amax) | tag_mask("real")
-        yield Batch(signature, tensor.name, here.astype(np.uint64), tags, data, amax)
+        yield Batch(
+            signature,
+            tensor.name,
+            here.astype(np.uint64),
+            tags,
+            data,
+            None if signature.has_row_global else amax,
+        )
 
 
 def sampled_batches(
@@ -120,6 +152,9 @@ def sampled_batches(
     if not usable:
         found = f"{show(tensors[0].name)} has shape {tensors[0].shape}"
         raise InvalidValueError(f"no tensor holds a block of shape {signature.shape}: {found}")
+    for tensor in usable if signature.run_length > 1 else ():
+        with naming(f"tensor {show(tensor.name)}"):
+            place_blocks(signature.recipe, tensor.shape)
     sizes = [math.prod(t.shape[:-rank] + scale_shape(t.shape[-rank:], signature.shape)) for t in usable]
     picks = Draws("sample", check_integer("seed", seed, 0, 2**63 - 1)).sample(sum(sizes), wanted)
 

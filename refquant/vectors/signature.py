@@ -13,6 +13,7 @@ from ..formats import Cast, Format
 from ..recipes import Recipe
 from ..reference.casts import decode
 from ..reference.flags import TININESS
+from ..reference.tensors import recipe_amax
 from ..tiling import Shape
 from .patterns import Patterns
 
@@ -77,17 +78,24 @@ def field_of(name: str, kind: Format | DType | None, lanes: int | None = None) -
 
 
 def tensor_field(name: str) -> Field:
-    """A float32 that a whole tensor shares, such as g."""
+    """A float32 that a whole tensor shares, such as g, or under §3.17 a whole row."""
     return Field(name, 32, 1, FLOAT32, "tensor")
 
 
-def stored_fields(recipe: Recipe, lanes: int, prefix: str = "") -> tuple[Field, ...]:
-    """The codes, the scale and, if the recipe has one, g."""
-    fields = (
-        field_of(f"{prefix}codes", recipe.element, lanes),
-        field_of(f"{prefix}scales", recipe.narrow_scale),
-    )
-    return (*fields, tensor_field(f"{prefix}global")) if recipe.global_scale else fields
+def block_field(name: str, kind: Format | DType, signature: "Signature") -> Field:
+    """One value for each block of a vector."""
+    return replace(field_of(name, kind), lanes=signature.blocks)
+
+
+def stored_fields(signature: "Signature") -> tuple[Field, ...]:
+    """The codes, the scale and, if the recipe has one, the zero point."""
+    recipe, dtype = signature.recipe, signature.float_dtype
+    codes = field_of("codes", recipe.element, signature.lanes)
+    scales = block_field("scales", recipe.narrow_scale or recipe.scale_dtype(dtype), signature)
+    if not recipe.zero_point:
+        return codes, scales
+    kind = recipe.zero_point_dtype(dtype) if recipe.zero_point_format else recipe.element
+    return codes, scales, block_field("zero_points", kind, signature)
 
 
 def vector_shape(block: Shape, lanes: int | None) -> Shape:
@@ -110,12 +118,32 @@ def vector_shape(block: Shape, lanes: int | None) -> Shape:
     return tuple(extents)
 
 
+def recipe_shape(recipe: Recipe, lanes: int | None) -> Shape:
+    """`vector_shape`, with rows of whole runs of any transform (§3.18). That may take several blocks."""
+    run, block = len(recipe.transform or "+"), recipe.block
+    width = block[-1] if block else -1
+    if width != -1 and width % run:
+        if len(block) > 1:
+            raise InvalidValueError(
+                f"there are no vectors for recipe {show(recipe.name)}: its block {block} has several axes, "
+                f"and its transform's runs of {run} do not divide a row of it"
+            )
+        if lanes in (None, whole := math.lcm(width, run)):
+            return (whole,)
+    *rows, columns = vector_shape(block, lanes)
+    if lanes is not None and columns % run:
+        raise InvalidValueError(
+            f"lanes={lanes} gives rows of {columns}, but the transform takes runs of {run}"
+        )
+    return (*rows, columns + -columns % run)
+
+
 @dataclass(frozen=True)
 class Signature:
     """One operation of one scheme. `make_signature` builds it from a user's arguments.
 
     dtype: the type of the op's floats, whether they go in or come out.
-    lanes: the elements in a vector. For a recipe they are one block, row by row.
+    lanes: the elements in a vector. For a recipe they are one block, row by row, or see `blocks`.
     random_width: the bits of the operand `random`. A stochastic scheme without one draws its own.
     tininess: whether the underflow flag is judged before or after rounding (§6.1).
     output: the type of the values that come out, if it is not `dtype`.
@@ -144,13 +172,23 @@ class Signature:
             if not self.is_stochastic:
                 raise InvalidValueError("a random width has no use without the rounding mode stochastic")
         if not is_cast and not self.matrix:
-            vector_shape(self.recipe.block, self.lanes)
+            recipe_shape(self.recipe, self.lanes)
         op.operands(self)  # it refuses a scheme that it has no use for
 
     @cached_property
     def first_stream(self) -> int:
         """The earliest version of the stream that has these vectors."""
-        return 1
+        return self.format_version
+
+    @property
+    def format_version(self) -> int:
+        """The earliest version of the stored formats that can describe it."""
+        return self.scheme.format_version
+
+    @property
+    def is_extended(self) -> bool:
+        """Whether its scheme is a recipe that the first version of the stored formats cannot describe."""
+        return isinstance(self.scheme, Recipe) and self.scheme.format_version > 1
 
     @property
     def is_stochastic(self) -> bool:
@@ -212,6 +250,41 @@ class Signature:
     def has_global(self) -> bool:
         return isinstance(self.scheme, Recipe) and self.scheme.global_scale is not None
 
+    @property
+    def has_row_global(self) -> bool:
+        return isinstance(self.scheme, Recipe) and self.scheme.has_row_global
+
+    @property
+    def shares_amax(self) -> bool:
+        """Whether several vectors can lie in one tensor, or under §3.17 in one row, and so have one A."""
+        return self.has_global and self.stacks and (self.has_closed_block or not self.has_row_global)
+
+    def amax_of(self, patterns: Array) -> np.float32:
+        """The A that these inputs have together, after any transform."""
+        return np.float32(np.max(recipe_amax(patterns.view(self.float_dtype), self.recipe), initial=0))
+
+    @property
+    def refuses_not_finite(self) -> bool:
+        """Whether a NaN or an infinity in the input is an error (§3.14)."""
+        return isinstance(self.scheme, Recipe) and not self.scheme.marks_not_finite
+
+    @property
+    def run_length(self) -> int:
+        """The length of its transform's runs, or 1."""
+        return len(getattr(self.scheme, "transform", None) or "+")
+
+    @cached_property
+    def blocks(self) -> int:
+        """The blocks in a vector: one, unless a run of the transform reaches into several."""
+        if self.run_length == 1 or not self.has_closed_block:
+            return 1
+        return -(-self.shape[-1] // self.recipe.block[-1])
+
+    @property
+    def block(self) -> Shape:
+        """The extents of a block among vectors that are the rows of a matrix."""
+        return 1, self.lanes // self.blocks
+
     @cached_property
     def operands(self) -> tuple[Field, ...]:
         """What goes in, in the order of a line."""
@@ -249,7 +322,7 @@ class Signature:
         """The shape of one vector."""
         if self.matrix or isinstance(self.scheme, Cast):
             return self.matrix or (self.lanes,)
-        return vector_shape(self.scheme.block, self.lanes)
+        return recipe_shape(self.scheme, self.lanes)
 
     @property
     def stacks(self) -> bool:

@@ -10,11 +10,12 @@ import numpy as np
 from ..backend import Backend
 from ..errors import InvalidTypeError, InvalidValueError, check_choice, check_integer, show
 from ..floats import Array, Arrays, require_ieee_arithmetic
-from ..reference.tensors import tensor_amax
 from ..tiling import keep_heap
 from .batch import REFERENCE, Batch, solve
 from .cases import BATCH_ELEMENTS, LEVELS, Cases, Maker, PartPlan, measured_tags
 from .draws import Draws
+from .frames import cast_input
+from .inverse import untransformed
 from .patterns import Patterns
 from .signature import Signature
 from .stochastic import random_operands
@@ -41,11 +42,11 @@ def _split(signature: Signature, cases: Cases) -> Iterator[tuple[Arrays, Array]]
     }
     if not len(next(iter(operands.values()))):
         return
-    shared = cases.amax is not None and (signature.stacks or not cases.holds_amax)
+    shared = cases.amax is not None and (signature.shares_amax or not cases.holds_amax)
     amax = Patterns(signature.float_dtype).values(cases.amax)[0] if shared else None
     tags = measured_tags(signature, operands, amax) | tag_mask(*cases.tags)
     kinds, size = _kinds(tags), BATCH_ELEMENTS // signature.lanes
-    for kind in range(4):
+    for kind in range(2 if signature.refuses_not_finite and "input" in operands else 4):
         rows = np.flatnonzero(kinds == kind)
         for start in range(0, len(rows), size):
             chosen = rows[start : start + size]
@@ -58,10 +59,18 @@ def _with_amax(
     """Blocks as a tensor that holds A. If none has it, a copy of one gets it: first, last or between."""
     grid = Patterns(signature.float_dtype)
     sizes = rows & grid.mask
-    if (sizes == amax).any() or (signature.lanes == 1 and sizes[0, 0] > grid.top):
+    if signature.run_length > 1:
+        if signature.amax_of(rows) >= grid.values(amax)[0]:
+            return rows, tags
+    elif (sizes == amax).any() or (signature.lanes == 1 and sizes[0, 0] > grid.top):
         return rows, tags
     anchor, (sign, place, between) = rows[:1].copy(), draws.below(np.array([2, 3, len(rows)]), 3)
     anchor[0, sizes[0].argmin()] = amax | sign * grid.sign  # a block that is not finite stays so
+    if signature.run_length > 1:
+        impulse = np.where(
+            np.arange(signature.lanes) == between % signature.lanes, amax | sign * grid.sign, 0
+        )
+        anchor = grid.stored(untransformed(signature, impulse[None]))
     own = measured_tags(signature, {"input": anchor}, grid.values(amax)[0]) | tag_mask("global")
     at = (0, len(rows), between)[place]
     return np.insert(rows, at, anchor, axis=0), np.insert(tags, at, own)
@@ -75,7 +84,7 @@ def with_random(
         yield operands
         return
     nearest = signature.nearest
-    y = Batch(nearest, "", np.empty(0), np.empty(0), solve(nearest, operands, amax)).trace()["y"]
+    y = cast_input(Batch(nearest, "", np.empty(0), np.empty(0), solve(nearest, operands, amax)).trace())
     for random in random_operands(y, signature.cast.format, signature.random_width, draws):
         yield operands | {"random": random.astype(signature.fields["random"].storage)}
 
@@ -99,9 +108,9 @@ class Part:
                 amax = None
                 if cases.amax is not None and not cases.holds_amax:
                     amax = Patterns(signature.float_dtype).values(cases.amax)[0]
-                elif cases.amax is not None and signature.stacks:
+                elif cases.amax is not None and signature.shares_amax:
                     rows, tags = _with_amax(signature, operands["input"], tags, cases.amax, draws)
-                    operands["input"], amax = rows, tensor_amax(rows.view(signature.float_dtype))
+                    operands["input"], amax = rows, signature.amax_of(rows)
                 for given in with_random(signature, operands, amax, draws):
                     numbers = np.arange(made, made + len(tags), dtype=np.uint64)
                     made += len(tags)
@@ -144,7 +153,10 @@ def parts(
     found = directed(signature.op.directed(signature.nearest, level))
     found += _random_parts(signature, level, seed, range(_random_count(signature, level)))
     if check_integer("stream", stream, 1, STREAM) < signature.first_stream:
-        raise InvalidValueError(f"stream {stream} has no vectors of {signature.describe()}")
+        raise InvalidValueError(
+            f"stream {stream} has no vectors of {signature.describe()}; they begin with stream "
+            f"{signature.first_stream}"
+        )
     if stream >= 2:
         found += directed(signature.op.added_in_stream_2(signature.nearest, level))
     return found[shard[0] - 1 :: shard[1]]

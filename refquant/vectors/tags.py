@@ -31,14 +31,21 @@ TAGS = {
     "window": "a window of another width; terms that are rounded, or aligned to another exponent",
     "floor": "a window that follows the terms further down, or less far",
     "step": "steps of another length; products that are added in another order",
+    "min-max": "a minimum or a maximum that is missed, widened to zero, or has the wrong sign",
+    "zero-point": "a zero point that is rounded or limited otherwise, or added at another step",
+    "search": "a candidate that never wins; equal errors; errors that are added in another order",
+    "transform": "a wrong sign or lane in the transform; sums that round along the way",
+    "row": "one global scale for all rows, or that of another row",
 }
 _IN_STREAM_1 = list(TAGS).index("window")
+_IN_FORMAT_1 = list(TAGS).index("min-max")
 _BITS = {name: 1 << position for position, name in enumerate(TAGS)}
 
 
-def listed_tags(own: tuple[str, ...], stream: object) -> dict[str, str]:
-    """The tags that a set lists: those of stream 1, whose files keep their bytes, and then an op's `own`."""
-    return TAGS if own and stream != 1 else dict(list(TAGS.items())[:_IN_STREAM_1])
+def listed_tags(own: tuple[str, ...], stream: object, format_version: int = 1) -> dict[str, str]:
+    """The tags that a set lists. Earlier files keep their bytes, so they lack the later tags."""
+    count = None if format_version > 1 else _IN_FORMAT_1 if own and stream != 1 else _IN_STREAM_1
+    return dict(list(TAGS.items())[:count])
 
 
 def tag_mask(*names: str) -> np.uint32:

@@ -9,13 +9,13 @@ from ...accumulators import AccumulatorLike
 from ...arrays import as_float_dtype
 from ...errors import InvalidValueError, check_choice, check_integer, show
 from ...formats import Cast, Format
-from ...recipes import Recipe, get_scheme
+from ...recipes import Recipe, get_recipe, get_scheme
 from ...recipes.catalog import RecipeLike
 from ...tiling import Shape
 from ..operation import Operation
 from ..products.sides import is_wide
 from ..products.signature import INTEGER, dot_signature
-from ..signature import MAX_LANES, Signature, vector_shape
+from ..signature import MAX_LANES, Signature, recipe_shape
 
 # The first that fits a scheme is its default.
 _NAMES = ("encode", "decode", "quantize", "dequantize", "fake_quantize", "dot", "swizzle", "matmul")
@@ -100,7 +100,7 @@ def make_signature(
     elif matrix is not None:
         raise operation.lacks("use for a shape")
     elif isinstance(found, Recipe):
-        lanes = math.prod(vector_shape(found.block, None)) if lanes is None else lanes
+        lanes = math.prod(recipe_shape(found, None)) if lanes is None else lanes
     count = 1 if lanes is None else check_integer("lanes", lanes, 1, MAX_LANES)
     return Signature(found, operation, name, count, random_width, tininess, matrix=matrix)
 
@@ -112,5 +112,7 @@ def output_names() -> list[str]:
         for op in OPERATIONS.values()
     ]
     examples.append(make_signature("e4m3", op="dot", output=INTEGER))
+    every_stage = {"scale_input": ["hi - lo", "m"], "error": "x - q", "transform": "++"}
+    examples.append(make_signature(get_recipe("uint4_g128").replace(**every_stage)))
     fields = [f for s in examples for f in s.results] + [f for s in examples for f in s.extras]
     return list(dict.fromkeys(field.name for field in fields))

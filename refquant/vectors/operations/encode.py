@@ -16,8 +16,9 @@ from ..batch import Batch
 from ..boundaries import cast_boundaries
 from ..cases import BATCH_ELEMENTS, Cases, Maker, PartPlan, probed_lanes
 from ..coverage import BinGroup, input_class_bins, input_sizes, lane_bins, tie_bins
+from ..frames import values_and_ties
 from ..operation import CText, Operation
-from ..patterns import Patterns, thin
+from ..patterns import Patterns, magnitudes, thin
 from ..signature import DTYPES, Field, Signature, field_of
 
 
@@ -37,8 +38,15 @@ def _cases(plan: PartPlan, patterns: Array, *tags: str, smoke: int = 64) -> Iter
 def _levels(plan: PartPlan, *offsets: float) -> Array:
     """Patterns that lie these fractions of a step above each value of the format."""
     fmt = plan.signature.cast.format
-    values = np.array([fmt.magnitude(code) for code in range(fmt.max_code + 4)])
+    values = np.append(fmt.table, magnitudes(fmt, 3)[-3:]) if fmt.table else magnitudes(fmt, 3)
     return np.unique(_grid(plan).nearest([values[:-1] + f * np.diff(values) for f in offsets]))
+
+
+def _steps(plan: PartPlan) -> Array:
+    """The first magnitude of each code. A table's negative side has steps of its own."""
+    grid, cast = _grid(plan), plan.signature.cast
+    steps = cast_boundaries(cast, grid)
+    return np.union1d(steps, cast_boundaries(cast, grid, grid.sign)) if cast.format.table else steps
 
 
 def _codes(plan: PartPlan) -> Iterator[Cases]:
@@ -60,9 +68,7 @@ def _ties(plan: PartPlan) -> Iterator[Cases]:
 
 def _sticky(plan: PartPlan) -> Iterator[Cases]:
     grid = _grid(plan)
-    return _cases(
-        plan, grid.signed(np.unique(grid.sticky(cast_boundaries(plan.signature.cast, grid)))), "sticky"
-    )
+    return _cases(plan, grid.signed(np.unique(grid.sticky(_steps(plan)))), "sticky")
 
 
 def _binades(plan: PartPlan) -> Iterator[Cases]:
@@ -156,12 +162,13 @@ class Encode(Operation):
         return makers | ({} if level == "smoke" else {"halves": _halves})
 
     def added_in_stream_2(self, signature: Signature, level: str) -> dict[str, Maker]:
-        return {} if signature.cast.format.is_integer or level == "exhaustive" else {"tininess": _tininess}
+        has_binades = signature.cast.format.exponent_bits > 0
+        return {"tininess": _tininess} if has_binades and level != "exhaustive" else {}
 
     def random(self, plan: PartPlan) -> Iterator[Cases]:
         """Inputs around the format's range, with random numbers of trailing zeros so that some are ties."""
         grid, draws, count = _grid(plan), plan.draws, 2**14
-        edges = cast_boundaries(plan.signature.cast, grid)
+        edges = _steps(plan)
         low = max(int(edges.min(initial=grid.top)) - 2 * grid.normal, 0)
         high = min(int(edges.max(initial=0)) + 2 * grid.normal, grid.top)
         zeros = np.maximum(draws.below(2 * grid.precision, count) - grid.precision, 0)
@@ -180,6 +187,12 @@ class Encode(Operation):
             "overflow": (values > fmt.max) & finite,
             "underflow": (values < (fmt.magnitude(1) if fmt.is_integer else 2.0**fmt.emin)) & ~zero,
         }
+        if fmt.table:
+            signed = grid.values(operands["input"])
+            lanes |= {
+                "overflow": ((signed > fmt.max) | (signed < fmt.min)) & finite,
+                "underflow": zero & False,
+            }
         return {name: holds.any(axis=1) for name, holds in lanes.items()}
 
     def coverage(self, signature: Signature) -> dict[str, BinGroup]:
@@ -190,8 +203,7 @@ class Encode(Operation):
         inputs = np.concatenate(
             [edges, grid.signed(np.array([0, grid.top])), grid.specials()[: 4 - 2 * cast.refuses_nan]]
         )
-        steps = [cast.format.magnitude(code) for code in range(cast.format.max_code + 2)]
-        middles = grid.signed(grid.nearest((np.array(steps[1:]) + steps[:-1]) / 2))
+        middles = grid.signed(grid.nearest(values_and_ties(cast.format)[1]))
         return {
             "code": BinGroup(encode(grid.values(inputs), cast), lambda batch: batch.data["codes"]),
             "tie": tie_bins(
@@ -205,6 +217,11 @@ class Encode(Operation):
     def telling(self, plan: PartPlan) -> Iterator[Arrays]:
         """Inputs just below an odd code, and with the opposite signs at an even one: the ties lie there."""
         grid, cast = _grid(plan), plan.signature.cast
+        if cast.format.table:  # at each threshold, and just above it
+            at = grid.ordinals(grid.nearest_signed(np.array(cast.format.thresholds)))
+            for ordinals in (at, at + 1):
+                yield {"input": grid.stored(grid.of_ordinals(plan.draws.choose(ordinals, 263, plan.lanes)))}
+            return
         steps = cast_boundaries(cast, grid)[: cast.format.max_code]
         signs = plan.draws.below(2, 263, plan.lanes) * grid.sign * cast.format.signed
         for sizes, flip in ((steps[2::2] - 1, 0), (steps[1::2], grid.sign * cast.format.signed)):

@@ -9,7 +9,6 @@ import numpy as np
 from ... import ops
 from ...backend import Backend
 from ...floats import Array, Arrays
-from ...quantized import Job
 from ..batch import Batch
 from ..coverage import BinGroup
 from ..signature import Field, Signature, field_of
@@ -35,7 +34,8 @@ class FakeQuantize(Quantize):
     ) -> Arrays:
         if self.is_a_tensor_each(signature, given, amax):
             return super().expected(signature, given, amax, backend)
-        x, job = given["input"].view(signature.float_dtype), Job(signature.recipe, (1, signature.lanes), amax)
+        x = given["input"].view(signature.float_dtype)
+        job = self.job(signature, len(x), amax)
         shared = super().expected(signature, given, amax, backend) if signature.has_global else {}
         operands = {name: array for name, array in shared.items() if name in signature.fields}
         return operands | {"values": backend.fake_quantize(x, job, signature.output_dtype)}

@@ -8,27 +8,30 @@ import numpy as np
 
 from ... import ops
 from ...backend import Backend
-from ...floats import FLOAT32, Array, Arrays, bits_of, narrow
+from ...floats import FLOAT32, NAN, Array, Arrays, bits_of, narrow
+from ...formats import FORMATS
 from ...quantized import Job
 from ...recipes.checks import NOTES
-from ...recipes.expressions import parse, symbols
 from ...recipes.recipe import FIELDS
-from ...reference.flags import element_flags
+from ...reference.flags import block_flags, scaled_values
 from ...reference.trace import Trace
-from ..batch import Batch, solve
+from ..batch import STAGES, Batch, solve
 from ..boundaries import Boundaries, find_boundaries, scale_ends, tensor_amaxes
 from ..cases import MAXIMUM_DIAGONAL, Cases, Maker, PartPlan
 from ..coverage import BinGroup, end_bins, input_class_bins, input_sizes, lane_bins, named_bins, tie_bins
 from ..draws import Draws
+from ..extended.measures import extended_bins, extended_tags
+from ..extended.parts import extended_makers, extended_telling, with_transform
 from ..operation import CText, Operation
 from ..patterns import Patterns
 from ..quantize_cases import beyond_makers, directed_makers, random_cases, telling_blocks
-from ..signature import Field, Signature, field_of, stored_fields, tensor_field
+from ..signature import Field, Signature, block_field, field_of, stored_fields, tensor_field
 from ..tags import near_range_end
 
 _NO_EFFECT = (*NOTES, "decode", "amax_from_global")
 _C_COLUMNS = ("tensor_amax", "global", "scales", "input", "codes")
 
+_STATISTICS = ("minimum", "maximum", "extreme")
 _BESIDE_SPECIALS = 30  # blocks, which a call lays out as 6 x 5
 
 
@@ -39,13 +42,23 @@ def _stage(batch: Batch, field: str, stage: str) -> Array:
 
 
 def _keeps_zero(batch: Batch, field: Field, actual: Array) -> Array:
-    """Where a scale or a g is finite and not negative, and a scale decodes a zero code to zero."""
-    value = field.values(actual)[:, 0]
+    """Where a scale or a g is finite and not negative, and a scale decodes a zero block's codes to zero."""
+    value = field.values(actual)
     usable: Array = np.isfinite(value) & (value >= 0)
     if field.name == "scales":  # S * g may overflow, and a recipe may divide by S
-        run = batch.trace(scale=field.typed(actual), codes=np.zeros(actual.shape, np.uint8))
-        usable &= run["values"][:, 0] == 0
+        points = batch.typed("zero_points") if "zero_points" in batch.data else None
+        run = batch.trace(scale=field.typed(actual), codes=batch.data["codes"], zero_point=points)
+        usable &= run["values"][:, :: batch.signature.block[1]] == 0
     return usable
+
+
+def _in_unlike_rows(batch: Batch, operands: Arrays) -> Batch:
+    """The blocks in rows of five, each row smaller than the others by its own power of two (§3.17)."""
+    signature, grid = batch.signature, Patterns(batch.signature.float_dtype)
+    shifts = np.array([0, 9, 3, 17, 1, 6]).repeat(5)[:, None]
+    x = grid.stored(grid.nearest_signed(np.ldexp(grid.values(operands["input"]), -shifts)))
+    amax = np.array([signature.amax_of(row) for row in x.reshape(6, 5, -1)]).repeat(5)[:, None]
+    return batch.in_rows(operands | {"input": x}, amax)
 
 
 def _sole_maximum(batch: Batch) -> Array:
@@ -93,12 +106,12 @@ class Quantize(Operation):
         recipe, fields = signature.recipe, [field_of("input", signature.float_dtype, signature.lanes)]
         if recipe.global_scale:
             fields.append(tensor_field("global"))
-        if any("A" in symbols(parse(text)) for text in (recipe.scale_input, recipe.element_input)):
+        if "A" in recipe.quantizing_names:
             fields.append(tensor_field("tensor_amax"))
         return tuple(fields)
 
     def results(self, signature: Signature) -> tuple[Field, ...]:
-        return stored_fields(signature.recipe, signature.lanes)[:2]
+        return stored_fields(signature)
 
     def expected(
         self, signature: Signature, given: Arrays, amax: np.float32 | None, backend: Backend
@@ -108,42 +121,62 @@ class Quantize(Operation):
             rows = ({name: array[[i]] for name, array in given.items()} for i in range(len(x)))
             each = [solve(signature, row, None, backend) for row in rows]
             return {name: np.concatenate([one[name] for one in each]) for name in each[0]}
-        q = backend.quantize(x, Job(signature.recipe, (1, signature.lanes), amax)).to_host()
+        q = backend.quantize(x, self.job(signature, len(x), amax)).to_host()
         shared = {"global": q.global_scale, "tensor_amax": q.amax}
         columns = {k: np.full((len(x), 1), v, np.float32) for k, v in shared.items() if k in signature.fields}
-        return {"codes": q.codes, "scales": q.scales} | columns
+        points = {} if q.zero_points is None else {"zero_points": q.zero_points}
+        return {"codes": q.codes, "scales": q.scales} | points | columns
+
+    def job(self, signature: Signature, count: int, amax: np.float32 | None) -> Job:
+        """The job for `count` vectors, as the rows of a matrix."""
+        each = signature.has_row_global and amax is not None
+        return Job(signature.recipe, signature.block, np.full((count, 1), amax, np.float32) if each else amax)
 
     def is_a_tensor_each(self, signature: Signature, given: Arrays, amax: np.float32 | None) -> bool:
         """Whether each of several vectors has a g of its own."""
         return signature.has_global and amax is None and not signature.stacks and len(given["input"]) > 1
 
     def extras(self, signature: Signature) -> tuple[Field, ...]:
-        lanes = signature.lanes
-        return Field("flags", 8, lanes), field_of("amax", FLOAT32), field_of("scaled", FLOAT32, lanes)
+        recipe, lanes = signature.recipe, signature.lanes
+        fields = [Field("flags", 8, lanes)]
+        fields += [field_of("transformed", FLOAT32, lanes)] if recipe.transform else []
+        measured = [name for name in _STATISTICS if STAGES[name] in recipe.quantizing_names]
+        fields += [block_field(name, FLOAT32, signature) for name in ("amax", *measured)]
+        fields += [block_field("choice", FORMATS["uint8"], signature)] if recipe.error else []
+        return (*fields, field_of("scaled", FLOAT32, lanes))
 
     def expected_extras(self, batch: Batch) -> Arrays:
-        run = batch.trace()
-        flags = element_flags(run["y"], batch.signature.nearest.cast, batch.signature.tininess)
-        return {"flags": flags, "amax": narrow(run["a"], FLOAT32), "scaled": narrow(run["y"], FLOAT32)}
+        signature = batch.signature
+        run, fields = batch.trace(signature.nearest.scheme), signature.fields
+        finite, floats = np.isfinite(run["a"]), {"amax": run["a"], "scaled": scaled_values(run)}
+        floats |= {name: np.where(finite, run[STAGES[name]], NAN) for name in _STATISTICS if name in fields}
+        floats |= {"transformed": run["x"]} if "transformed" in fields else {}
+        found = {name: narrow(values, FLOAT32) for name, values in floats.items()}
+        found |= {"choice": np.where(finite, run["choice"], np.uint8(0))} if "choice" in fields else {}
+        return found | {"flags": block_flags(run, signature.tininess)}
 
     def left_open(self, batch: Batch, field: Field, actual: Array, standard: str) -> Array:
         """A block that is not finite, but for its scale in MX 1.1 (§3.3), and a zero block's scale (§3.4)."""
-        a = batch.trace()["a"][:, 0]
+        a = batch.trace()["a"]
         free: Array = ~np.isfinite(a) & (standard == "mx-1.0" or field.name != "scales")
         if field.name == "scales" or (field.name == "global" and not batch.amax):
             free |= (bits_of(a) == 0) & _keeps_zero(batch, field, actual)
-        return free
+        if a.shape[1] == 1 or field.per == "tensor":
+            return np.asarray(free.all(axis=1))
+        return free.repeat(field.lanes // a.shape[1], axis=1)
 
     def directed(self, signature: Signature, level: str) -> dict[str, Maker]:
-        return directed_makers(signature, level)
+        return (extended_makers if signature.is_extended else directed_makers)(signature, level)
 
     def added_in_stream_2(self, signature: Signature, level: str) -> dict[str, Maker]:
-        return beyond_makers(signature, level)
+        return {name: with_transform(maker) for name, maker in beyond_makers(signature, level).items()}
 
     def random(self, plan: PartPlan) -> Iterator[Cases]:
-        return random_cases(plan)
+        return iter(with_transform(random_cases)(plan))
 
     def tags(self, signature: Signature, operands: Arrays, amax: np.float32 | None) -> Arrays:
+        if signature.is_extended:
+            return extended_tags(signature, operands["input"], amax)
         grid, recipe = Patterns(signature.float_dtype), signature.recipe
         sizes = np.ascontiguousarray(operands["input"].T) & grid.mask  # numpy reduces across rows much faster
         largest = sizes.max(axis=0)
@@ -166,6 +199,23 @@ class Quantize(Operation):
         }
 
     def coverage(self, signature: Signature) -> dict[str, BinGroup]:
+        grid = Patterns(signature.float_dtype)
+        groups = extended_bins(signature) if signature.is_extended else self._aimed_bins(signature)
+        stages = ["g"] * signature.has_global + ["a", "t", "S", "y"]
+        groups |= {f"ends of {stage}": self.end_bins(signature, stage) for stage in stages}
+        groups |= {
+            "input class": input_class_bins(signature, grid),
+            "zero block": named_bins({"zero block": lambda batch: input_sizes(batch).max(axis=1) == 0}),
+            "maximum in lane": lane_bins(signature, _sole_maximum, MAXIMUM_DIAGONAL),
+        }
+        if not signature.refuses_not_finite:
+            groups["special in lane"] = lane_bins(
+                signature, lambda batch: input_sizes(batch) >= grid.infinity
+            )
+        return groups
+
+    def _aimed_bins(self, signature: Signature) -> dict[str, BinGroup]:
+        """The codes, ties and scales of a recipe whose blocks are known by their amax alone."""
         grid, recipe = Patterns(signature.float_dtype), signature.recipe
         ceiling = tensor_amaxes(recipe, grid, True)["unit"] if signature.has_global else grid.top
         bounds = find_boundaries(recipe, grid, ceiling)
@@ -180,14 +230,7 @@ class Quantize(Operation):
             groups["tie"] = tie_bins(recipe.element, run["y"], lambda batch: batch.trace()["y"])
         if signature.stacks or not signature.has_global:  # a block alone has a = A
             groups |= _scale_groups(signature, bounds)
-        stages = ["g"] * signature.has_global + ["a", "t", "S", "y"]
-        groups |= {f"ends of {stage}": self.end_bins(signature, stage) for stage in stages}
-        return groups | {
-            "input class": input_class_bins(signature, grid),
-            "zero block": named_bins({"zero block": lambda batch: input_sizes(batch).max(axis=1) == 0}),
-            "maximum in lane": lane_bins(signature, _sole_maximum, MAXIMUM_DIAGONAL),
-            "special in lane": lane_bins(signature, lambda batch: input_sizes(batch) >= grid.infinity),
-        }
+        return groups
 
     def end_bins(self, signature: Signature, stage: str) -> BinGroup:
         """What can be reached is judged on blocks of the input's smallest and largest sizes, under each A."""
@@ -195,8 +238,10 @@ class Quantize(Operation):
         amaxes = tensor_amaxes(recipe, grid, False).values() if signature.has_global else [grid.top]
         sizes = np.array([0, 1, grid.normal, grid.top])
         x = grid.typed(np.stack([sizes, sizes.clip(0, 1)], axis=1)[:, : signature.lanes])
+        if signature.run_length > 1:  # each size alone in a run
+            x = grid.typed(np.pad(sizes[:, None], [(0, 0), (0, signature.run_length - 1)]))
         runs = (Trace(recipe, x, output=signature.output_dtype, A=grid.values(amax)[0]) for amax in amaxes)
-        scale = recipe.narrow_scale or FLOAT32
+        scale = recipe.narrow_scale or recipe.scale_dtype(grid.dtype)
         kinds = {"t": scale, "S": scale, "y": recipe.element, "values": signature.output_dtype}
         return end_bins(stage, kinds.get(stage, FLOAT32), runs)
 
@@ -205,7 +250,7 @@ class Quantize(Operation):
         return tuple(field for field in signature.operands if field.per != "tensor")
 
     def telling(self, plan: PartPlan) -> Iterator[Arrays]:
-        return telling_blocks(plan)
+        return extended_telling(plan) if plan.signature.is_extended else telling_blocks(plan)
 
     def contexts(self, batch: Batch) -> Iterator[tuple[str, Batch]]:
         signature, draws = batch.signature, Draws("specials")
@@ -214,6 +259,10 @@ class Quantize(Operation):
         rows = np.arange(_BESIDE_SPECIALS) % len(batch)
         operands = {field.name: batch.data[field.name][rows] for field in self.arguments(signature)}
         yield "when its blocks come several times", batch.with_operands(operands)
+        if signature.has_row_global and signature.shares_amax:
+            yield "when its rows have very different A", _in_unlike_rows(batch, operands)
+        if signature.refuses_not_finite:
+            return
         # No symmetry of the grid takes the special blocks onto each other.
         special, x = np.array([1, 2, 7, 15, 28]), operands["input"].copy()
         x[special, draws.below(signature.lanes, 5)] = Patterns(signature.float_dtype).specials()[
@@ -229,10 +278,11 @@ class Quantize(Operation):
             yield words, batch.with_operands(operands | {"input": small})
 
     def on_backend(self, signature: Signature, backend: str) -> Callable[..., Any]:
-        def quantize(x: Array, *random: Array) -> tuple[Array, Array, Any]:
+        def quantize(x: Array, *random: Array) -> tuple[Any, ...]:
             options = signature.random_options(*random)
             q = ops.quantize(x, signature.recipe, backend=backend, **options).to_host()
-            return q.codes, q.scales, q.global_scale
+            points = () if q.zero_points is None else (q.zero_points,)
+            return q.codes, q.scales, *points, q.global_scale
 
         return quantize
 
@@ -249,7 +299,7 @@ class Quantize(Operation):
         for kept in dict.fromkeys([(), (lane,), (top,), (lane, top), tuple(range(signature.lanes))]):
             block = one | {"input": np.where(np.isin(np.arange(signature.lanes), kept), one["input"], 0)}
             yield batch.with_operands(block)
-            if batch.amax is not None and signature.stacks:
+            if batch.amax is not None and signature.shares_amax and signature.run_length == 1:
                 pair = {name: np.concatenate([0 * array, array]) for name, array in block.items()}
                 pair["input"].view(signature.float_dtype)[0, 0] = batch.amax
                 yield batch.with_operands(pair)

@@ -101,6 +101,10 @@ class DotSignature(Signature):
         )
 
     @property
+    def format_version(self) -> int:
+        return max(getattr(scheme, "format_version", 1) for scheme in (self.scheme, self.second))
+
+    @property
     def is_stochastic(self) -> bool:
         return False
 
