@@ -6,12 +6,21 @@ Nothing here imports refquant. `correct(scheme, op)` and each `Fault.function` a
     decode       f(codes) -> float32
     quantize     f(x) -> (codes, scales)   x is 2-D, of whole blocks; NVFP4 adds global_scale, from x's amax
     dequantize   f(codes, scales) -> float32; NVFP4 also takes global_scale
+
+Zero points follow the scales, both as a result and as an argument.
 """
 
-from . import casts, elements, plumbing, scales, two_level
+from . import casts, elements, grouped, plumbing, scales, sound, stages, two_level
 from .records import Fault
-from .sound import correct
 
 FAULTS = [fault for module in (casts, scales, elements, two_level, plumbing) for fault in module.FAULTS]
 
-__all__ = ["FAULTS", "Fault", "correct"]
+STAGE_FAULTS = stages.FAULTS
+
+__all__ = ["FAULTS", "STAGE_FAULTS", "Fault", "correct"]
+
+
+def correct(scheme, op):
+    """The right function for a built-in format, a plain recipe, or a variant that grouped.py has."""
+    module = grouped if scheme in (*grouped.SCHEMES, *grouped.FORMATS) else sound
+    return sound.quietly(getattr(module.implementation(scheme), op))
