@@ -18,7 +18,7 @@ from .naming import other_schemes
 from .places.tiles import other_tiling
 from .probes import LiveTarget, ask_again
 from .products.causes import dot_lines
-from .sample import Fault, Sample, Stage, fields_of, take_sample
+from .sample import Fault, Sample, Stage, fields_of, plain_name, take_sample
 from .smallest import smallest_case
 from .stages import Diagnosis, split_by_stage, subject, unseen, with_hooks
 from .together import LEAST_FAILING, gives_all, one_cause
@@ -26,9 +26,9 @@ from .transforms import early_faults
 
 
 def _stores_alike(signature: Signature, other: Cast | Recipe) -> bool:
-    """Whether another scheme's fields have the same types."""
-    theirs = dataclasses.replace(signature, scheme=other).fields
-    return all(theirs[name].kind == field.kind for name, field in signature.fields.items() if name in theirs)
+    """Whether another recipe's scales have the same type."""
+    dtype = signature.float_dtype
+    return isinstance(other, Recipe) and other.scale_dtype(dtype) == signature.recipe.scale_dtype(dtype)
 
 
 def _listed_recipe(diagnosis: Diagnosis, live: LiveTarget | None) -> bool:
@@ -69,25 +69,34 @@ def _from_one_cause(sample: Sample, faults: Iterable[Fault]) -> Diagnosis | None
     return diagnosis
 
 
+def _fixed_faults(sample: Sample) -> Iterable[Fault]:
+    results = [field for field in fields_of(sample) if field in sample.batch.signature.results]
+    faults = (fault for field in results for fault in unmeasured(with_hooks(sample, field)))
+    return {(fault.words, fault.cost): fault for fault in faults}.values()
+
+
+def _unsplit(sample: Sample) -> Diagnosis:
+    """Which fields are wrong, and no more."""
+    wrong = [plain_name(field) for field in fields_of(sample) if Stage(sample, field).wrong.any()]
+    words = f"cause not found for the {' and '.join(wrong)}; few are tried where a vector has several blocks"
+    return Diagnosis(sample, notes=[words], whole=False)
+
+
 def _with_causes(sample: Sample, live: bool) -> Diagnosis:
     """Stage by stage, unless the stages share what no field shows, and one fault in that gives them all."""
-    signature = sample.batch.signature
-    coupled = not signature.is_cast and "input" in sample.batch.data and signature.op.traced
-    coupled = coupled and not signature.draws_its_own
-    if coupled and (found := _from_one_cause(sample, early_faults(sample))):
+    signature, fields = sample.batch.signature, fields_of(sample)
+    quantizes = not signature.is_cast and "input" in sample.batch.data and signature.op.traced
+    quantizes = quantizes and not signature.draws_its_own
+    if quantizes and (found := _from_one_cause(sample, early_faults(sample))):
         return found
+    if signature.blocks > 1:
+        found = None if signature.draws_its_own else _from_one_cause(sample, _fixed_faults(sample))
+        return found or _unsplit(sample)
     split_by_stage(diagnosis := Diagnosis(sample), live)
-    fields = fields_of(sample)
-    coupled = coupled and (bool(signature.recipe.error) or any(unseen(sample, field) for field in fields[1:]))
-    if (
-        coupled
-        and len(fields) > 1
-        and not diagnosis.misplaced
-        and (len(diagnosis.explained) > 1 or not diagnosis.whole)
-    ):
-        stages = (with_hooks(sample, field) for field in fields if field in signature.results)
-        faults = {(fault.words, fault.cost): fault for stage in stages for fault in unmeasured(stage)}
-        return _from_one_cause(sample, faults.values()) or diagnosis
+    is_settled = diagnosis.misplaced or (diagnosis.whole and len(diagnosis.explained) < 2)
+    coupled = quantizes and (signature.recipe.error or any(unseen(sample, field) for field in fields))
+    if coupled and len(fields) > 1 and not is_settled:
+        return _from_one_cause(sample, _fixed_faults(sample)) or diagnosis
     return diagnosis
 
 
@@ -118,7 +127,8 @@ def _not_finite(diagnosis: Diagnosis, live: bool) -> None:
     sample, signature = diagnosis.sample, diagnosis.sample.batch.signature
     if not (failing := sample.facts["special"] & sample.facts["failing"]).any() or diagnosis.misplaced:
         return
-    if not diagnosis.stages and not diagnosis.explained and sample.rules.standard != "mx-1.1":
+    is_alone = not diagnosis.stages and not diagnosis.explained and signature.blocks == 1
+    if is_alone and sample.rules.standard != "mx-1.1":
         apart = Diagnosis(sample.using(sample.facts["usable"] | sample.facts["special"]))
         split_by_stage(apart, live)
         if apart.whole and 0 < len(apart.explained) <= 2:

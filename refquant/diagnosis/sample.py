@@ -121,12 +121,14 @@ def _facts(found: Evidence, rules: Rules, call: int, start: int, across: int, as
         "asked": asked,
     }
     facts |= {"failing": found.failing, "usable": known & ~special, "special": known & special}
+    opens = {}
     for name, actual in found.actual.items():
         left_open = partial(
             signature.op.left_open, found.batch, signature.fields[name], actual, rules.standard
         )
-        facts[f"open {name}"] = "open" in rules.accept and left_open()
-    return {name: np.broadcast_to(value, count) for name, value in facts.items()}
+        is_open = left_open().reshape(count, -1) if "open" in rules.accept else np.zeros((count, 1), bool)
+        opens[f"open {name}"] = is_open
+    return {name: np.broadcast_to(value, count) for name, value in facts.items()} | opens
 
 
 def _neighbours(batch: Batch, facts: Arrays) -> Arrays:
@@ -252,6 +254,8 @@ def _patterns(sample: Sample, field: Field, run: Trace) -> Array:
         if signature.is_cast:
             return cast_flags(run.input if not run.hooks else run["y"], run.scheme, signature.tininess)
         return element_flags(run["y"], run.scheme.element_cast, signature.tininess)
+    if field.name == "choice" and not run.scheme.error:
+        return np.zeros_like(expected)
     value = np.asarray(run[STAGES.get(field.name, field.name)])
     return np.broadcast_to(bits_of(widen(value) if value.itemsize == 8 else value), expected.shape)
 
@@ -300,7 +304,7 @@ class Stage:
     @cached_property
     def _counted(self) -> Array:
         facts = self.sample.facts
-        counted: Array = (facts["usable"] & ~facts[f"open {self.field.name}"])[:, None]
+        counted: Array = facts["usable"][:, None] & ~facts[f"open {self.field.name}"]
         return counted
 
     def differ(self, one: Array, other: Array) -> Array:

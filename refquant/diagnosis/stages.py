@@ -26,6 +26,10 @@ _TO_THE_SCALE = (*STATISTICS, "errors", "choice", "t", "scale")
 _HOOKED = {
     "global": ("A", "g"),
     "amax": ("a",),
+    "minimum": ("lo",),
+    "maximum": ("hi",),
+    "extreme": ("m",),
+    "choice": ("errors", "choice"),
     "scales": ("A", "g", *_TO_THE_SCALE),
     "zero_points": ("lo", "hi", "m", "zero_point"),
     "scaled": ("x", "g", "S", "z", "y"),
@@ -82,9 +86,11 @@ def unseen(sample: Sample, field: Field) -> list[str]:
     if signature.is_cast or "input" not in sample.batch.data or not signature.op.traced:
         return []
     recipe = signature.recipe
-    own = {"scales": recipe.error, "zero_points": recipe.zero_point}.get(field.name, recipe.element_input)
-    shared = {"A"} & {*sample.given} | (set() if field.name == "scales" else {"t", *STATISTICS})
-    return sorted(names_in(own or "x") & shared) + ["the transform"] * bool(recipe.transform)
+    of_elements = recipe.element_input if field.per == "element" else None
+    own = {"scales": recipe.error, "zero_points": recipe.zero_point}.get(field.name, of_elements)
+    names = names_in(own) if own else frozenset()
+    shared = names & ({"A"} & {*sample.given} | (set() if field.name == "scales" else {"t", *STATISTICS}))
+    return sorted(shared) + ["the transform"] * bool(recipe.transform)
 
 
 def with_hooks(sample: Sample, field: Field) -> Stage:

@@ -110,6 +110,8 @@ def _known(stage: Stage) -> list[Fault]:
 def unmeasured(stage: Stage) -> list[Fault]:
     """The faults that have no numbers to fit."""
     seen = Measurements(stage, *stage.reference, stage.wrong)
+    if stage.sample.batch.signature.blocks > 1:  # a hook takes each vector for one block
+        return list(_changed_schemes(stage))
     faults = _wanted(seen, _known(stage), [maxima.block_statistics] * bool(stage.wrong.any()), None)
     return [fault for fault in faults if fault.cost < 2]
 

@@ -66,7 +66,9 @@ def search_faults(lanes: int) -> Iterator[Fault]:
     """Those that no recipe can express. The others are among the variations."""
     words = "the search takes the largest error"
     yield Fault(words, 1.1, "choice", lambda _, run: first_least(-run["errors"]))
-    yield Fault(f"{words}, and the last among equals", 1.15, "choice", _last_largest)
+    yield Fault(f"{words}, and the last among equals", 1.15, "choice", partial(_last, -1))
+    words = "among equal errors the search takes the last candidate, not the first"
+    yield Fault(words, 1.2, "choice", partial(_last, 1))
     sums: list[tuple[str, float, Sum]] = [
         ("the search goes by the largest error of an element, not by the sum", 1.2, partial(np.max, axis=-1)),
         ("the search adds the errors in float64", 1.2, lambda terms: _in_order(terms.astype(np.float64))),
@@ -81,5 +83,5 @@ def search_faults(lanes: int) -> Iterator[Fault]:
     yield from (Fault(words, cost, "errors", partial(_errors, total)) for words, cost, total in sums)
 
 
-def _last_largest(_: Array, run: Trace) -> Array:
-    return np.asarray(len(run["errors"]) - 1 - first_least(-run["errors"][::-1]), np.uint8)
+def _last(sign: int, _: Array, run: Trace) -> Array:
+    return np.asarray(len(run["errors"]) - 1 - first_least(sign * run["errors"][::-1]), np.uint8)
