@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -14,8 +15,8 @@ from ..compare.verdicts import Rules, in_step_order
 from ..floats import Array, Arrays, bits_of, widen
 from ..formats import Cast, Format
 from ..recipes import Recipe
-from ..reference.blocks import magnitudes
-from ..reference.flags import cast_flags, element_flags
+from ..reference.blocks import magnitudes, row_amax
+from ..reference.flags import block_flags, cast_flags, scaled_values
 from ..reference.trace import Hook, Trace
 from ..vectors.batch import STAGES, Batch, solve
 from ..vectors.patterns import thin
@@ -57,7 +58,7 @@ class Fault:
 
 @dataclass(frozen=True, eq=False)
 class Calls:
-    """The input of each call as a float32 matrix, for a target that derives g from it."""
+    """The input of each `extent` as a float32 matrix, for a target that derives g from it."""
 
     inputs: list[Array]
 
@@ -69,7 +70,7 @@ class Sample:
     facts: `call`, `index`, `count` and `across`, its place in a call; its place as a `vector` of the run, and
     its `row` in `everything`; whether it is `failing`, `usable` by a model, `special` in that no standard
     fixes its results, and `asked` for by the diagnosis; `open <field>`, whether the run accepts what it has
-    there as an open choice; and `amax of <neighbours>`.
+    there as an open choice; `amax of <neighbours>`; and the `extent` that shares its g: its call, or its row.
     given: stages of the trace that are known, such as A where the target derived g from it.
     everything: the operands and the right results of all the vectors, of which these may be a few.
     carried: the faults of earlier stages, which every model of these vectors has.
@@ -161,10 +162,51 @@ def _neighbours(batch: Batch, facts: Arrays) -> Arrays:
     }
 
 
-def _matrix(batch: Batch, across: int) -> Array:
+def _matrices(batch: Batch, across: int) -> list[Array]:
+    """What each A of a call is taken over, after any transform: its matrix, or each row (§3.17)."""
     width = batch.signature.shape[-1]
-    blocks = widen(batch.typed("input")).reshape(len(batch) // across, across, -1, width)
-    return blocks.swapaxes(1, 2).reshape(-1, across * width)
+    blocks = batch.trace()["x"].reshape(len(batch) // across, across, -1, width)
+    matrix = blocks.swapaxes(1, 2).reshape(-1, across * width)
+    return list(matrix[:, None]) if batch.signature.has_row_global else [matrix]
+
+
+def _across(batch: Batch, across: Callable[[int], int] | None) -> int:
+    """The vectors in a row of a call. Where each row has a g, a row ends where that changes."""
+    if across is None or not batch.signature.has_row_global:
+        return across(len(batch)) if across else 1
+    shared = np.concatenate(
+        [batch.data[f.name] for f in batch.signature.operands if f.per == "tensor"], axis=1
+    )
+    return math.gcd(
+        across(len(batch)), *(np.flatnonzero((shared[1:] != shared[:-1]).any(axis=1)) + 1).tolist()
+    )
+
+
+def extents_of_amax(facts: Arrays, by_row: bool) -> Array:
+    """For each vector, the number of its call, or of its row among those of all the calls."""
+    rows = facts["index"] // facts["across"] * by_row
+    return np.asarray(np.unique(facts["call"].astype(np.int64) << 32 | rows, return_inverse=True)[1])
+
+
+def shared_amax(x: Array, extents: Array) -> Array:
+    """The A of each vector, as a column."""
+    largest = np.zeros(len(extents), np.uint32)
+    np.maximum.at(largest, extents, bits_of(row_amax(x))[:, 0])
+    return np.asarray(largest[extents, None].view(np.float32))
+
+
+def _derived_amax(found: Evidence, across: int) -> Array:
+    """The A that a target must derive for each vector."""
+    batch = found.batch
+    if (
+        batch.signature.has_row_global
+        and batch.signature.stacks
+        and (batch.amax is None or across < len(batch))
+    ):
+        return shared_amax(batch.trace()["x"], np.arange(len(batch)) // across)
+    if batch.amax is None:
+        return np.asarray(batch.trace()["a"].max(axis=1, keepdims=True))
+    return np.full((len(batch), 1), batch.amax, np.float32)
 
 
 def take_sample(
@@ -176,14 +218,11 @@ def take_sample(
 ) -> Sample:
     """All of the evidence. Without `across`, vectors that follow each other in the run count as one call."""
     everything, parts, call, start, due = [*evidence, *asked], [], -1, 0, -1
+    widths = [_across(found.batch, across) for found in everything]
     for number, found in enumerate(everything):
         if across or found.vector != due or number >= len(evidence):
             call, start = call + 1, 0
-        parts.append(
-            _facts(
-                found, rules, call, start, across(len(found.batch)) if across else 1, number >= len(evidence)
-            )
-        )
+        parts.append(_facts(found, rules, call, start, widths[number], number >= len(evidence)))
         start, due = start + len(found.batch), found.vector + len(found.batch)
     facts = {
         name: np.concatenate([part[name] for part in parts])
@@ -192,21 +231,16 @@ def take_sample(
     }
     facts["count"] = np.bincount(facts["call"])[facts["call"]]
     facts["row"] = np.arange(len(facts["call"]))
+    facts["extent"] = extents_of_amax(facts, everything[0].batch.signature.has_row_global)
     names = [name for name in everything[0].actual if all(name in found.actual for found in everything)]
     actual = {name: np.concatenate([found.actual[name] for found in everything]) for name in names}
     batch, given, calls = Batch.join([found.batch for found in everything]), {}, None
-    if "input" in batch.data and not batch.signature.is_cast:
+    if "input" in batch.data and not batch.signature.is_cast and batch.signature.run_length == 1:
         facts |= {f"amax of {words}": sizes for words, sizes in _neighbours(batch, facts).items()}
     if batch.signature.has_global and not fed_global and "input" in batch.data:
-        own = [
-            np.full(len(f.batch), f.batch.amax, np.float32)
-            if f.batch.amax is not None
-            else f.batch.trace()["a"][:, 0]
-            for f in everything
-        ]
-        given["A"] = np.concatenate(own)[:, None]
+        given["A"] = np.concatenate(list(map(_derived_amax, everything, widths)))
         if across and batch.signature.stacks:
-            calls = Calls([_matrix(found.batch, across(len(found.batch))) for found in everything])
+            calls = Calls([m for f, n in zip(everything, widths, strict=True) for m in _matrices(f.batch, n)])
     return Sample(batch, actual, facts, given, rules, batch.data, calls)
 
 
@@ -253,10 +287,12 @@ def _patterns(sample: Sample, field: Field, run: Trace) -> Array:
     if field.kind is None:
         if signature.is_cast:
             return cast_flags(run.input if not run.hooks else run["y"], run.scheme, signature.tininess)
-        return element_flags(run["y"], run.scheme.element_cast, signature.tininess)
+        return block_flags(run, signature.tininess)
     if field.name == "choice" and not run.scheme.error:
         return np.zeros_like(expected)
     value = np.asarray(run[STAGES.get(field.name, field.name)])
+    if field.name == "scaled" and sample.batch.signature.is_extended:
+        value = np.where(np.isnan(value), value, scaled_values(run))
     return np.broadcast_to(bits_of(widen(value) if value.itemsize == 8 else value), expected.shape)
 
 

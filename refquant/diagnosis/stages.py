@@ -180,9 +180,9 @@ def _without_the_unreachable(stage: Stage, answered: Sample) -> tuple[Stage, int
 def _study(diagnosis: Diagnosis, stage: Stage, live: bool, under: str) -> None:
     """Find the causes of one field's wrong results, and measure what they leave."""
     facts, searched, causes = stage.sample.facts, stage, []
-    if stage.field.per == "tensor":  # one vector stands for its call
+    if stage.field.per == "tensor":  # one vector stands for all that share its g
         usable = np.flatnonzero(facts["usable"])
-        searched = stage.take(usable[np.unique(facts["call"][usable], return_index=True)[1]])
+        searched = stage.take(usable[np.unique(facts["extent"][usable], return_index=True)[1]])
     if not stage.sample.batch.signature.draws_its_own or stage.field.per != "element":
         causes = find_causes(searched, live)
     predicted = predict(stage, causes)

@@ -5,12 +5,10 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from ..floats import FLOAT32, Array, bits_of
-from ..recipes import Recipe
-from ..reference.blocks import row_amax
+from ..floats import Array
 from ..vectors.patterns import thin
 from .naming import nearest
-from .sample import Fault, Sample, Stage, fields_of, run_model
+from .sample import Fault, Sample, Stage, extents_of_amax, fields_of, run_model, shared_amax
 from .search import Cause
 
 LEAST_FAILING = 8
@@ -27,13 +25,9 @@ def _moves_amax(sample: Sample, fault: Fault) -> bool:
 
 def _under_its_amax(sample: Sample, fault: Fault) -> Sample:
     """A sample of whole calls, with the A that each vector has under a fault."""
-    run, facts = run_model(sample, [fault]), sample.facts
-    assert isinstance(run.scheme, Recipe)
-    rows = facts["index"] // facts["across"] * run.scheme.has_row_global
-    groups = np.unique(facts["call"].astype(np.int64) << 32 | rows, return_inverse=True)[1]
-    largest = np.zeros(len(groups), np.uint32)
-    np.maximum.at(largest, groups, bits_of(row_amax(run["x"]))[:, 0])
-    return dataclasses.replace(sample, given=sample.given | {"A": largest[groups, None].view(FLOAT32)})
+    run = run_model(sample, [fault])
+    amax = shared_amax(run["x"], extents_of_amax(sample.facts, run.scheme.has_row_global))
+    return dataclasses.replace(sample, given=sample.given | {"A": amax})
 
 
 def _screens(sample: Sample, whole_calls: bool) -> Iterator[Array]:

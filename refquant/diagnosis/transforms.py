@@ -11,7 +11,7 @@ from ..recipes import Recipe
 from ..reference.casts import decode
 from ..reference.trace import Trace
 from ..reference.transform import hadamard, transform
-from .sample import Fault, Sample
+from .sample import Fault, Sample, Trait
 
 # Takes the trace, and its input as rows of one run each. Gives the transformed runs.
 Transform = Callable[[Trace, Array], Array]
@@ -110,7 +110,7 @@ def early_faults(sample: Sample) -> Iterator[Fault]:
     recipe: Recipe = sample.batch.signature.recipe
     if recipe.has_row_global:
         words = "there is one g for the whole tensor, not one for each row"
-        yield Fault(words, 1, changes={"global_block": "tensor"})
+        yield Fault(words, 1, changes={"global_block": "tensor"}, traits=Trait.NOT_ALONE)
     if not recipe.transform:
         return
     yield Fault("the transform is left out", 1, changes={"transform": None})

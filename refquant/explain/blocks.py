@@ -15,7 +15,7 @@ from ..recipes.checks import NOTES, expressions_of
 from ..recipes.expressions import Call, Constant, Tree, names_in, parse, symbols, unparse
 from ..reference import casts
 from ..reference.blocks import evaluate, magnitudes
-from ..reference.flags import element_flags
+from ..reference.flags import block_flags
 from ..reference.trace import Trace
 from .casts import Line, cast_steps, code_text, flag_steps, input_step, number, whole_steps, with_bits
 from .values import Value
@@ -80,7 +80,7 @@ class Block:
     def __init__(self, run: Trace, values: Sequence[Value], start: int) -> None:
         self.run, self.values, self.start, self.steps = run, values, start, run.steps
         self.recipe: Recipe = run.scheme
-        self.clause = _own_clause(self.recipe)
+        self.clause, self.flags = _own_clause(self.recipe), block_flags(run)
         self.x, self.a, self.scale, self.S = (run[stage] for stage in ("x", "a", "scale", "S"))
 
     def _known(self, expression: str) -> dict[str, Array]:
@@ -237,10 +237,6 @@ class Block:
         known = self._known(recipe.element_input)
         return found + [self._operation(call, known, "", self.clause) for call in calls]
 
-    def _with_zero_point(self, y: Array) -> Array:
-        """What is cast to an element's code."""
-        return self.steps.add_zero_point(y, self.run["z"]) if self.recipe.adds_zero_point else y
-
     def _element_rounding(self, x: Array, y: Array, code: Array) -> Iterator[Line]:
         """How one element becomes its code: steps 6 and 7."""
         recipe, cast, name = self.recipe, self.recipe.element_cast, "y"
@@ -254,7 +250,7 @@ class Block:
         if recipe.adds_zero_point:
             term = self.steps.add_zero_point(y, np.zeros(1, FLOAT32))
             yield from [whole_steps(y, term, cast)] if cast.format.is_integer else ()
-            y, name = self._with_zero_point(y), "sum"
+            y, name = self.steps.add_zero_point(y, self.run["z"]), "sum"
             yield Line("§3.15", name, f"{number(term)} + z = {number(y)}")
         by_recipe = recipe.zero_sign != "keep" and int(code[0]) & ~cast.format.sign_bit == 0
         yield from cast_steps(y, cast, name, with_sign=not by_recipe)
@@ -273,4 +269,4 @@ class Block:
         found += [*self._element_rounding(x, y, code), Line("", "code", code_text(code[0], recipe.element))]
         q, formula = casts.decode(code, recipe.element), unparse(parse(recipe.decode))
         found.append(Line("§3.9", "decodes to", f"{formula} = {with_bits(decoded)}, with q = {number(q)}"))
-        return found + flag_steps(element_flags(self._with_zero_point(y), recipe.element_cast), "§6.2")
+        return found + flag_steps(self.flags[here], "§6.2")

@@ -256,7 +256,9 @@ def verified(refquant, folder, scheme, change, *options):
     dumps = change(words)
     for name, lines in dumps.items():
         (folder / name).write_text("\n".join(lines))
-    out = refquant("verify", folder / "set", *(part for n in dumps for part in (f"--{n}", folder / n))).out
+    out = refquant(
+        "verify", folder / "set", *(part for n in dumps for part in (f"--{n.replace('_', '-')}", folder / n))
+    ).out
     return [line.strip() for line in out.partition("Diagnosis:\n")[2].splitlines()]
 
 

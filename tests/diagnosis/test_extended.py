@@ -158,7 +158,7 @@ PLANTED = {
     "one-g": (
         ROWS,
         {"row_amax": lambda x: np.full((len(x), 1), lib.tensor_amax(x))},
-        "matches `nvfp4@te-2.20`: there is one g",
+        "there is one g for the whole tensor",
     ),
     "no-transform": (RHT, {"hadamard": lambda x: x}, "matches `nvfp4@te-2.20`: there is no transform"),
     "other-signs": (
@@ -300,8 +300,9 @@ def test_the_recipe_is_written_with_the_new_fields(refquant, tmp_path, scheme, c
 
 
 def test_a_dump_with_zero_points_that_are_too_small(refquant, tmp_path):
-    def change(name, words):
-        return [max(word - 1, 0) for word in words] if name == "zero_points" else words
+    def change(words):
+        lowered = [f"{max(int(word, 16) - 1, 0):x}" for word in words["zero_points"]]
+        return {"codes": words["codes"], "scales": words["scales"], "zero_points": lowered}
 
     [cause] = causes_in(verified(refquant, tmp_path, UINT4, change))
     assert cause.startswith("the zero point is 1 too small")

@@ -234,7 +234,7 @@ _PARTS = {
 }
 
 
-def _tensor_selections(width: int) -> Iterator[tuple[str, float, Selection]]:
+def _tensor_selections(width: int, by_row: bool) -> Iterator[tuple[str, float, Selection]]:
     """Each takes a call's matrix, with zeros for what is not finite."""
     for words, cost, select in _misreadings("A"):
         yield words, cost, partial(lambda f, x: f(x.reshape(1, -1)), select)
@@ -245,21 +245,24 @@ def _tensor_selections(width: int) -> Iterator[tuple[str, float, Selection]]:
         "block": lambda x: magnitudes(x).reshape(-1, width),
         "lane": lambda x: magnitudes(x).reshape(-1, width).T,
     }
-    for extra, (name, lined) in enumerate(lines.items()):
+    for extra, (name, lined) in enumerate(list(lines.items())[2 * by_row :]):
         for words, part in _PARTS.items():
             yield f"A {words.format(name)}", 1.5 + extra / 100, partial(lambda f, s, x: f(x)[s], lined, part)
         yield f"A is the smallest of the {name}s' maxima", 1.6, partial(lambda f, x: f(x).max(1).min(), lined)
         yield f"A is the largest of the {name}s' minima", 1.6, partial(lambda f, x: f(x).min(1), lined)
-    for field in range(128, 255):
+    for field in range(128, 255) if not by_row else ():  # rows are many
         yield f"A ignores magnitudes from {number(2.0 ** (field - 127))} on", 2, partial(_below, field << 23)
     yield "A ignores subnormals", 1.4, lambda x: magnitudes(x) - _below(1 << 23, x)
 
 
 @lru_cache(maxsize=1)
-def _tensor_amaxes(calls: Calls, width: int) -> list[tuple[str, float, Array]]:
+def _tensor_amaxes(calls: Calls, width: int, by_row: bool) -> list[tuple[str, float, Array]]:
     """For each fault, the A of every call."""
     finite = [np.where(np.isfinite(x), x, 0) for x in calls.inputs]
-    found = [(w, cost, [np.max(f(x), initial=0) for x in finite]) for w, cost, f in _tensor_selections(width)]
+    found = [
+        (w, cost, [np.max(f(x), initial=0) for x in finite])
+        for w, cost, f in _tensor_selections(width, by_row)
+    ]
     for words, select in (
         ("A takes in a NaN and an infinity", magnitudes),
         ("A takes in an infinity", partial(_below, INFINITY + 1)),
@@ -273,20 +276,22 @@ def _tensor_amaxes(calls: Calls, width: int) -> list[tuple[str, float, Array]]:
 
 def tensor_maxima(seen: Measurements) -> Iterator[Fault]:
     """An A that misses some rows, columns, signs or sizes, or that is not finite."""
-    sample = seen.stage.sample
+    sample, signature = seen.stage.sample, seen.stage.sample.batch.signature
     if "A" not in seen.stage.hooked or sample.calls is None:
         return
-    for words, cost, each in _tensor_amaxes(sample.calls, sample.batch.signature.shape[-1]):
+    for words, cost, each in _tensor_amaxes(sample.calls, signature.shape[-1], signature.has_row_global):
         yield Fault(
             words,
             cost,
             "A",
-            partial(lambda own, _, run: own[run.given["facts"]["call"], None], each),
+            partial(lambda own, _, run: own[run.given["facts"]["extent"], None], each),
             family=words,
             traits=Trait.MECHANISM,
         )
         if "takes in" in words:  # such an A may get past the guard on g as well
-            hook = partial(lambda own, _, run: _unguarded_g(own[run.given["facts"]["call"], None], run), each)
+            hook = partial(
+                lambda own, _, run: _unguarded_g(own[run.given["facts"]["extent"], None], run), each
+            )
             yield Fault(words, cost + 0.01, "g", hook, family=words)
 
 
