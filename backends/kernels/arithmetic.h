@@ -72,7 +72,11 @@ RQ_FN rq_i32 rq_imax(rq_i32 a, rq_i32 b) { return a > b ? a : b; }
 
 /* |x|. As integers, sizes order like their values, with infinity and then NaN on top. */
 RQ_FN rq_i32 rq_size(rq_u32 x) { return (rq_i32)(x & RQ_MAGNITUDE); }
+#ifdef RQ_COMPARES_FLOATS /* for a kernel that sets the floating-point mode itself: one instruction in place of three */
+RQ_FN int rq_is_nan(rq_u32 x) { return rq_float(x) != rq_float(x); }
+#else
 RQ_FN int rq_is_nan(rq_u32 x) { return rq_size(x) > (rq_i32)RQ_INFINITY; }
+#endif
 RQ_FN int rq_is_finite(rq_u32 x) { return rq_size(x) < (rq_i32)RQ_INFINITY; }
 RQ_FN rq_i32 rq_finite_size(rq_u32 x) { return rq_is_finite(x) ? rq_size(x) : 0; }
 /* x as an integer that orders like its value, with both zeros at 0. */
@@ -169,11 +173,29 @@ RQ_FN rq_i32 rq_round_quickly(rq_i32 size, int negative, const rq_cast c) {
   return rq_can_round_by_adding(c) ? rq_round_by_adding(size, negative, c) : rq_round(size, negative, c);
 }
 
+/* |x|, up to the ceiling of its sign. */
+RQ_FN rq_i32 rq_held(rq_u32 x, const rq_cast c) {
+  if (!c.format.is_signed) return rq_imin(rq_imax((rq_i32)x, 0), c.ceiling);
+  return rq_imin(rq_size(x), (rq_i32)x < 0 ? c.negative_ceiling : c.ceiling);
+}
+
+/* The code of an integer format for x, rounded to nearest even, plus `zero` steps. With an anchor in the middle of its
+ * binade, the sum's bits count steps of either sign. Any sum that is further out is beyond the limit too. */
+RQ_FN int rq_can_count_steps(const rq_cast c) {
+  return c.format.kind == RQ_INTEGER && c.rounding == RQ_TIES_EVEN && rq_can_round_by_adding(c);
+}
+
+RQ_FN rq_u32 rq_count_steps(rq_u32 x, rq_i32 zero, const rq_cast c) {
+  const rq_i32 middle = (rq_i32)rq_anchor(0, c.format) + 0x400000, sum = (rq_i32)(rq_add(x, (rq_u32)middle) + (rq_u32)zero);
+  const rq_i32 least = -rq_round_by_adding(c.negative_ceiling, 1, c);
+  return (rq_u32)rq_imin(rq_imax(sum, middle + least), middle + c.format.max_code) & ((1u << c.format.bits) - 1);
+}
+
 /* The code of a number (chapter 2), with the sign of a zero code as in 3.10, step 7. */
 RQ_FN rq_u32 rq_encode(rq_u32 x, const rq_cast c) {
   const rq_format f = c.format;
   const int negative = (int)(x >> 31), sign_shift = f.bits - 1;
-  const rq_i32 size = rq_size(x), held = rq_imin(size, negative ? c.negative_ceiling : c.ceiling);
+  const rq_i32 size = rq_size(x), held = rq_held(x, c);
   rq_i32 code = rq_round_quickly(held, negative, c);
   int sign = negative;
 
@@ -186,7 +208,8 @@ RQ_FN rq_u32 rq_encode(rq_u32 x, const rq_cast c) {
   if (f.kind == RQ_NO_ZERO) {
     code = (size ? negative : !c.saturate) ? (rq_i32)c.nan_code : rq_imax(code, 0);
   } else if (f.kind == RQ_INTEGER) {
-    code = (negative ? -code : code) & ((1 << f.bits) - 1);
+    if (f.is_signed) code = ((code ^ -negative) + negative) & ((1 << f.bits) - 1);
+    if (rq_can_count_steps(c)) code = (rq_i32)rq_count_steps(x, 0, c);
   } else if (f.is_signed) {
     if (c.zero_sign == RQ_BELOW_ZERO) sign = negative & (size != 0);
     if (c.zero_sign == RQ_NOT_ABOVE_ZERO) sign = negative | (size == 0);
@@ -202,7 +225,8 @@ RQ_FN rq_u32 rq_from_float32(rq_u32 raw) { return raw; }
 RQ_FN rq_u32 rq_to_float32(rq_u32 x) { return rq_is_nan(x) ? RQ_NAN : x; }
 
 RQ_FN rq_u32 rq_from_bfloat16(rq_u32 raw) { return raw << 16; }
-RQ_FN rq_u32 rq_to_bfloat16(rq_u32 x) { return (rq_is_nan(x) ? RQ_NAN : x + 0x7FFF + ((x >> 16) & 1)) >> 16; }
+RQ_FN rq_u32 rq_as_bfloat16(rq_u32 x) { return (rq_is_nan(x) ? RQ_NAN : x + 0x7FFF + ((x >> 16) & 1)) & 0xFFFF0000u; }
+RQ_FN rq_u32 rq_to_bfloat16(rq_u32 x) { return rq_as_bfloat16(x) >> 16; }
 
 RQ_FN rq_u32 rq_from_float16(rq_u32 raw) {
   const rq_format half = {RQ_IEEE, 16, 1, 10, -14, 0x7BFF};

@@ -24,6 +24,7 @@ The factors `f` are the parts of an element's expression that are the same for i
 
 A search takes each candidate that far, and then `rq_error_factors(&k, e)`. From 0, its error is
 `rq_add(error, rq_error(x, code, e))` for each element in order, and it wins if `rq_less(error, least)`.
+`rq_element_error(x, f, e)` gives the same term from x alone.
 So rq_add has to take any two numbers, and no product may be fused with it.
 
 The parts of those steps: rq_scale_input(&k, candidate) is t, and rq_take_input(&k, t) goes on from it;
@@ -73,7 +74,7 @@ def render_input(dtype: DType, *, for_cast: Cast | None = None) -> str:
     name = load = float_name(dtype)
     if for_cast and name == "float64":
         load = "float64_upward" if for_cast.format.table else "float64_to_odd"
-    rounded = f"rq_from_{name}(rq_to_{name}(v))" if dtype.itemsize == 2 else "v"
+    rounded = {"bfloat16": "rq_as_bfloat16(v)", "float16": "rq_from_float16(rq_to_float16(v))"}.get(name, "v")
     return (
         f"typedef rq_u{8 * dtype.itemsize} rq_input;\n"
         + c_function("rq_u32 rq_load(rq_input raw)", f"return rq_from_{load}(raw);")
@@ -279,6 +280,9 @@ def _render_values(recipe: Recipe) -> list[str]:
     ]
     if not recipe.error:
         return parts
+    rounded = "rq_rounded_value(rq_element_input(x, f), rq_element_cast())"
+    if recipe.element.table or adds_steps(recipe):
+        rounded = "rq_element_value(rq_element(x, f))"
     trees: list[Tree] = []
     term = render_expression(parse(recipe.error), recipe, trees)
     factors = [render_expression(tree, recipe) for tree in trees] or ["0"]
@@ -290,8 +294,14 @@ def _render_values(recipe: Recipe) -> list[str]:
             *_locals(recipe.error),
             *_assignments(factors),
         ),
+        c_function("rq_u32 rq_error_of(rq_u32 x, rq_u32 q, const rq_u32 *f)", "(void)f;", f"return {term};"),
         c_function(
-            "rq_u32 rq_error(rq_u32 x, rq_u32 code, const rq_u32 *f)", q, "(void)f;", f"return {term};"
+            "rq_u32 rq_error(rq_u32 x, rq_u32 code, const rq_u32 *e)",
+            "return rq_error_of(x, rq_element_value(code), e);",
+        ),
+        c_function(
+            "rq_u32 rq_element_error(rq_u32 x, const rq_u32 *f, const rq_u32 *e)",
+            f"return rq_error_of(x, {rounded}, e);",
         ),
     ]
 

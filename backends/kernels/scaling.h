@@ -30,7 +30,19 @@ RQ_FN rq_u32 rq_encode_from(rq_u32 y, rq_i32 zero, const int least, const rq_cas
   const int negative = (int)(y >> 31);
   const rq_i32 steps = rq_round_quickly(rq_imin(rq_size(y), c.ceiling), negative, c);
   const rq_i32 sum = rq_imin(rq_imax(zero + (negative ? -steps : steps), least), c.format.max_code);
-  return rq_is_nan(y) ? 0 : (rq_u32)sum & ((1u << c.format.bits) - 1);
+  return rq_is_nan(y) ? 0 : rq_can_count_steps(c) ? rq_count_steps(y, zero, c) : (rq_u32)sum & ((1u << c.format.bits) - 1);
+}
+
+/* The value of y's code, for a cast that gives a NaN the code 0. Most casts need not make the code. */
+RQ_FN rq_u32 rq_rounded_value(rq_u32 y, const rq_cast c) {
+  const rq_i32 held = rq_held(y, c);
+  rq_u32 size, sign = y & RQ_SIGN;
+  if (!rq_can_round_by_adding(c) || c.rounding != RQ_TIES_EVEN || !c.saturate) return rq_decode(rq_encode(y, c), c.format);
+  size = rq_sub(rq_add((rq_u32)held, rq_anchor(held, c.format)), rq_anchor(held, c.format));
+  if (c.zero_sign == RQ_BELOW_ZERO) sign = y == RQ_SIGN ? 0 : sign;
+  if (c.zero_sign == RQ_NOT_ABOVE_ZERO) sign = y ? sign : RQ_SIGN;
+  if (c.zero_sign == RQ_POSITIVE) sign = size ? sign : 0;
+  return rq_is_nan(y) ? 0 : size | sign;
 }
 
 /* What is known of one block. `scale` and `zero` are as they are stored, and the others are the symbols of 3.10.

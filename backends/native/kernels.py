@@ -2,7 +2,7 @@
 
 from functools import lru_cache, partial
 
-from refquant.floats import FLOAT32, DType, float_name
+from refquant.floats import FLOAT32, FLOAT_TYPES, DType, float_name
 from refquant.formats import Cast, Format
 from refquant.recipes import Recipe
 
@@ -28,13 +28,28 @@ def decoder(fmt: Format) -> Library:
     return load(text, partial(selfcheck.check_decode, operations.decode, fmt))
 
 
+def _macros(recipe: Recipe, dtype: DType) -> str:
+    """What quantize.c needs beside the rendered recipe. A short table's thresholds are padded to 15."""
+    macros = {
+        "INPUT_DIGITS": str(min(FLOAT_TYPES[float_name(dtype)][0] + 1, 24)),
+        "TO_INPUT": f"rq_to_{float_name(dtype)}",
+        "EACH_CANDIDATE": " ".join(f"RQ_CANDIDATE({number})" for number in range(len(recipe.candidates))),
+    }
+    if 0 < len(recipe.element.table) <= 16:
+        thresholds = [f"{value.hex()}f" for value in recipe.element.thresholds] + ["__builtin_inff()"] * 15
+        macros["THRESHOLDS"] = ", ".join(thresholds[:15])
+    return "".join(f"#define RQ_{name} {text}\n" for name, text in macros.items())
+
+
 @lru_cache(maxsize=512)
 def quantizer(recipe: Recipe, dtype: DType) -> Library:
-    candidates = " ".join(f"RQ_CANDIDATE({number})" for number in range(len(recipe.candidates)))
-    macros = f"#define RQ_TO_INPUT rq_to_{float_name(dtype)}\n#define RQ_EACH_CANDIDATE {candidates}\n"
     files = _files("lanes.h", "blocks.h", "reader.h", "measure.h", "scales.h", "search.h", "quantize.c")
-    text = render_input(dtype) + render_recipe(recipe, dtype) + macros + files
-    return load(text, partial(selfcheck.check_quantize, operations.quantize, recipe, dtype))
+    text = render_input(dtype) + render_recipe(recipe, dtype) + _macros(recipe, dtype) + files
+    return load(
+        text,
+        partial(selfcheck.check_quantize, operations.quantize, recipe, dtype),
+        "#define RQ_COMPARES_FLOATS\n",
+    )
 
 
 @lru_cache(maxsize=512)

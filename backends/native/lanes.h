@@ -1,5 +1,5 @@
-/* The steps that move data between vector lanes, which compilers do badly: packing, and
- * repeating a value. Each has a portable form and an AVX2 form. None of them rounds anything. */
+/* The steps that move data between vector lanes, which compilers do badly: packing, repeating a value,
+ * interleaving, and looking up a table. AVX2 has forms of its own. None of them rounds anything. */
 
 /* Elements that are coded, then packed, at a time. */
 #define RQ_RUN 128
@@ -29,6 +29,12 @@ RQ_FN void rq_pack_run(rq_u32 *codes, rq_u8 *data, const int bits) { rq_pack(cod
 RQ_FN void rq_repeat(const rq_u32 *restrict from, rq_u32 *restrict to, int groups, const int size) {
   for (int i = 0; i < groups; i++)
     for (int j = 0; j < size; j++) to[i * size + j] = from[i];
+}
+
+/* Eight groups, as the first element of each, then the second of each, and so on. `size` is a multiple of 4. */
+RQ_FN void rq_interleave(const rq_u32 *restrict from, rq_u32 *restrict to, int size) {
+  for (int j = 0; j < size; j++)
+    for (int i = 0; i < 8; i++) to[8 * j + i] = from[i * size + j];
 }
 
 #else
@@ -62,6 +68,36 @@ RQ_FN void rq_pack_run(rq_u32 *codes, rq_u8 *data, const int bits) {
 RQ_FN void rq_repeat(const rq_u32 *restrict from, rq_u32 *restrict to, int groups, const int size) {
   for (int i = 0; i < groups; i++)
     for (int j = 0; j < size; j += 8) _mm256_storeu_si256((__m256i *)(to + i * size + j), _mm256_set1_epi32((int)from[i]));
+}
+
+RQ_FN void rq_interleave(const rq_u32 *restrict from, rq_u32 *restrict to, int size) {
+  for (const rq_u32 *end = from + size; from < end; from += 4, to += 32) {
+    __m256i v[4];
+    for (int i = 0; i < 4; i++) {
+      const __m128i low = _mm_loadu_si128((const __m128i *)(from + i * size));
+      v[i] = _mm256_inserti128_si256(_mm256_castsi128_si256(low), _mm_loadu_si128((const __m128i *)(from + (i + 4) * size)), 1);
+    }
+    const __m256i a = _mm256_unpacklo_epi32(v[0], v[1]), b = _mm256_unpacklo_epi32(v[2], v[3]);
+    const __m256i c = _mm256_unpackhi_epi32(v[0], v[1]), d = _mm256_unpackhi_epi32(v[2], v[3]);
+    _mm256_storeu_si256((__m256i *)to, _mm256_unpacklo_epi64(a, b));
+    _mm256_storeu_si256((__m256i *)to + 1, _mm256_unpackhi_epi64(a, b));
+    _mm256_storeu_si256((__m256i *)to + 2, _mm256_unpacklo_epi64(c, d));
+    _mm256_storeu_si256((__m256i *)to + 3, _mm256_unpackhi_epi64(c, d));
+  }
+}
+
+/* The number of 15 rising thresholds `t` that lie below each y, or 0 for a NaN: a binary search. A comparison gives -1
+ * or 0, so the index so far is negative, and the thresholds of each step are listed by its low bits. */
+RQ_FN void rq_count_below(rq_u32 *y, const float *t) {
+  const __m256 v = (__m256)rq_load8(y);
+  const __m256 first = _mm256_cmp_ps(v, _mm256_set1_ps(t[7]), _CMP_GT_OQ);
+  __m256 next = _mm256_blendv_ps(_mm256_set1_ps(t[3]), _mm256_set1_ps(t[11]), first);
+  __m256i at = _mm256_add_epi32(_mm256_slli_epi32((__m256i)first, 1), (__m256i)_mm256_cmp_ps(v, next, _CMP_GT_OQ));
+  next = _mm256_permutevar_ps(_mm256_setr_ps(t[1], t[13], t[9], t[5], t[1], t[13], t[9], t[5]), at);
+  at = _mm256_add_epi32(_mm256_add_epi32(at, at), (__m256i)_mm256_cmp_ps(v, next, _CMP_GT_OQ));
+  next = _mm256_permutevar8x32_ps(_mm256_setr_ps(t[0], t[14], t[12], t[10], t[8], t[6], t[4], t[2]), at);
+  at = _mm256_add_epi32(_mm256_add_epi32(at, at), (__m256i)_mm256_cmp_ps(v, next, _CMP_GT_OQ));
+  _mm256_storeu_si256((__m256i *)y, _mm256_abs_epi32(at));
 }
 
 #endif

@@ -59,12 +59,12 @@ def local_source(name: str) -> str:
 _loaded: dict[str, Library | str] = {}
 
 
-def load(text: str, check: Callable[[Library], None]) -> Library:
+def load(text: str, check: Callable[[Library], None], prelude: str = "") -> Library:
     """The library of `text`, compiled after arithmetic.h and walk.h. `check` refuses with a BackendError."""
     compiler = find_compiler()
     if isinstance(compiler, str):
         raise BackendError(compiler)
-    whole = "\n".join([source("arithmetic.h"), local_source("walk.h"), text])
+    whole = "\n".join([prelude + source("arithmetic.h"), local_source("walk.h"), text])
     key = disk.digest(repr((__version__, compiler, whole)).encode())
     if key not in _loaded and (path := disk.find(key)):
         with contextlib.suppress(OSError):

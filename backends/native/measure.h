@@ -138,13 +138,10 @@ static void rq_item_keys(rq_reader *in, rq_item item, rq_blocks b, rq_i32 (*keys
 
 RQ_LOOP rq_i32 rq_tile_amax(const rq_input *x, int count) {
   rq_i32 largest = 0;
-  if (sizeof(rq_input) == 2) {
-    short narrow = 0;
-    for (int i = 0; i < count; i++) narrow = narrow > (short)(x[i] & 0x7FFF) ? narrow : (short)(x[i] & 0x7FFF);
-    largest = (rq_i32)rq_load((rq_input)narrow);
-  } else {
-    for (int i = 0; i < count; i++) largest = rq_imax(largest, rq_size(rq_load(x[i])));
-  }
+  rq_i32 keys[8];
+  const int whole = count / 16 * 16;
+  if (whole) rq_fold_groups(x, 1, RQ_SIZES, keys, 1, whole), largest = keys[0];
+  for (int i = whole; i < count; i++) largest = rq_imax(largest, rq_size(rq_load(x[i])));
   if (rq_is_finite((rq_u32)largest)) return largest;
   largest = 0;
   for (int i = 0; i < count; i++) largest = rq_imax(largest, rq_finite_size(rq_load(x[i])));

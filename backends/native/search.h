@@ -33,44 +33,36 @@ RQ_LOOP void rq_term_tile(const rq_input *restrict x, const rq_u32 *restrict fac
   for (int i = 0; i < count; i++) {
     rq_u32 f[RQ_SEARCH_FACTORS];
     for (int n = 0; n < RQ_SEARCH_FACTORS; n++) f[n] = factors[n * RQ_BUFFER + i];
-    terms[i] = rq_error(rq_load(x[i]), rq_element(rq_load(x[i]), f), f + RQ_FACTORS);
+    terms[i] = rq_element_error(rq_load(x[i]), f, f + RQ_FACTORS);
   }
 }
-
-#ifdef __AVX2__
-
-/* Eight blocks of a multiple of 4 terms. Each has a lane, and gets its terms by a transposition. */
-RQ_FN void rq_add_eight(const rq_u32 *terms, rq_u32 *errors, int size) {
-  __m256 sum = (__m256)rq_load8(errors), v[4];
-  for (const rq_u32 *end = terms + size; terms < end; terms += 4) {
-    for (int j = 0; j < 4; j++) {
-      const __m128 low = _mm_loadu_ps((const float *)terms + j * size), high = _mm_loadu_ps((const float *)terms + (j + 4) * size);
-      v[j] = _mm256_insertf128_ps(_mm256_castps128_ps256(low), high, 1);
-    }
-    const __m256 a = _mm256_unpacklo_ps(v[0], v[1]), b = _mm256_unpacklo_ps(v[2], v[3]);
-    const __m256 c = _mm256_unpackhi_ps(v[0], v[1]), d = _mm256_unpackhi_ps(v[2], v[3]);
-    sum = sum + _mm256_shuffle_ps(a, b, 0x44) + _mm256_shuffle_ps(a, b, 0xEE) + _mm256_shuffle_ps(c, d, 0x44) + _mm256_shuffle_ps(c, d, 0xEE);
-  }
-  _mm256_storeu_si256((__m256i *)errors, (__m256i)sum);
-}
-
-#else
-
-RQ_FN void rq_add_eight(const rq_u32 *restrict terms, rq_u32 *restrict errors, int size) {
-  for (int j = 0; j < size; j++)
-    for (int i = 0; i < 8; i++) errors[i] = rq_add(errors[i], terms[i * size + j]);
-}
-
-#endif
 
 RQ_LOOP void rq_add_terms(const rq_u32 *restrict terms, rq_u32 *restrict errors, rq_blocks b, int count) {
   int i = 0, j = 0;
   if (b.size == 1)
     for (; i < count; i++) errors[i] = rq_add(errors[i], terms[i]);
-  if (b.size % 4 == 0 && !b.head)
-    for (; j + 8 * b.size <= count; i += 8, j += 8 * (int)b.size) rq_add_eight(terms + j, errors + i, (int)b.size);
   for (; i < b.count; i++)
     for (const int end = rq_block_end(b, i, count); j < end; j++) errors[i] = rq_add(errors[i], terms[j]);
+}
+
+/* Where a tile is groups of eight blocks, each block gets a lane, and the eight sums advance together. */
+RQ_FN int rq_is_in_eights(rq_blocks b, int count) { return b.size % 4 == 0 && count <= RQ_MAX_TILE && count % (8 * b.size) == 0; }
+
+RQ_LOOP void rq_interleave_tile(const rq_input *restrict x, rq_u32 *restrict spare, rq_u32 *restrict lanes, int count, int size) {
+  if (sizeof(rq_input) != 4) for (int i = 0; i < count; i++) spare[i] = rq_load(x[i]);
+  for (int at = 0; at < count; at += 8 * size) rq_interleave((sizeof(rq_input) == 4 ? (const rq_u32 *)x : spare) + at, lanes + at, size);
+}
+
+RQ_LOOP void rq_add_lanes(const rq_u32 *restrict lanes, const rq_u32 *restrict factors, rq_u32 *restrict errors, rq_blocks b) {
+  for (int first = 0; first < b.count; first += 8) {
+    for (int j = 0; j < b.size; j++, lanes += 8) {
+      _Pragma("GCC unroll 1") for (int i = 0; i < 8; i++) {
+        rq_u32 f[RQ_SEARCH_FACTORS];
+        for (int n = 0; n < RQ_SEARCH_FACTORS; n++) f[n] = factors[n * RQ_BUFFER + first + i];
+        errors[first + i] = rq_add(errors[first + i], rq_element_error(lanes[i], f, f + RQ_FACTORS));
+      }
+    }
+  }
 }
 
 RQ_LOOP void rq_keep_least(const rq_u32 *restrict errors, const rq_u32 *restrict t, rq_u32 *restrict least,
@@ -94,6 +86,12 @@ static void rq_search(rq_reader *in, rq_item item, rq_blocks b, rq_facts *of, rq
     rq_error_factor_tile(of, by_block + RQ_FACTORS, b.count);
     for (int i = 0; i < b.count; i++) errors[i] = 0;
     for (rq_i64 r = 0; r < item.rows; r++) {
+      if (rq_is_in_eights(b, item.count)) {
+        if (!candidate || item.rows > 1)
+          rq_interleave_tile(rq_read_tile(in, rq_find_row(in->t, item, r), item.count), by_column[0], terms, item.count, (int)b.size);
+        rq_add_lanes(terms, by_block[0], errors, b);
+        continue;
+      }
       for (int at = 0; at < item.count; at += width) {
         const rq_item piece = {item.band, item.rows, item.start + at, rq_imin(width, item.count - at)};
         const rq_blocks part = width == item.count ? b : rq_find_blocks(in->t, piece);
