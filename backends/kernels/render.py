@@ -24,7 +24,7 @@ The factors `f` are the parts of an element's expression that are the same for i
 
 A search takes each candidate that far, and then `rq_error_factors(&k, e)`. From 0, its error is
 `rq_add(error, rq_error(x, code, e))` for each element in order, and it wins if `rq_less(error, least)`.
-`rq_element_error(x, f, e)` gives the same term from x alone.
+`rq_error_of(x, rq_element_rounded(x, f), e)` is the same term, and mostly quicker.
 So rq_add has to take any two numbers, and no product may be fused with it.
 
 The parts of those steps: rq_scale_input(&k, candidate) is t, and rq_take_input(&k, t) goes on from it;
@@ -300,10 +300,7 @@ def _render_values(recipe: Recipe) -> list[str]:
             "rq_u32 rq_error(rq_u32 x, rq_u32 code, const rq_u32 *e)",
             "return rq_error_of(x, rq_element_value(code), e);",
         ),
-        c_function(
-            "rq_u32 rq_element_error(rq_u32 x, const rq_u32 *f, const rq_u32 *e)",
-            f"return rq_error_of(x, {rounded}, e);",
-        ),
+        c_function("rq_u32 rq_element_rounded(rq_u32 x, const rq_u32 *f)", f"return {rounded};"),
     ]
 
 

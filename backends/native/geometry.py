@@ -34,13 +34,15 @@ def plan(
     block: Shape | None = None,
     bits: int = 8,
     *,
+    width: int = TILE,
     run: int = 1,
     keep_rows: bool = False,
     uncut: bool = False,
 ) -> Geometry:
     """The items of a non-empty `x`, whose codes have `bits` bits. Without a block, each band is one row.
 
-    run: a power of two, up to TILE, that divides every tile. keep_rows: the rows are those of `x`.
+    width: of a tile, where blocks allow. run: divides `width`, and every tile.
+    keep_rows: the rows are those of `x`.
     uncut: items hold whole blocks however wide that makes them, and need not end on a byte.
     """
     axes = merge_axes(x, block or (1,) * x.ndim, bits, keep_rows)[::-1]
@@ -50,7 +52,7 @@ def plan(
     # A tile of whole blocks must also end on a byte, unless it ends the row.
     unit = min(math.lcm(size, run, 1 if uncut else 8), columns)
     whole_blocks = uncut or (unit <= MAX_TILE and (size < 64 or rows * size <= _LARGE_BLOCK))
-    tile = max(TILE // unit, 1) * unit if whole_blocks else TILE
+    tile = max(width // unit, 1) * unit if whole_blocks else width
     band = blocks if whole_blocks else (1,) * len(axes)
 
     record = np.zeros(4 + 4 * MAX_RANK, np.int64)

@@ -31,10 +31,10 @@ RQ_FN void rq_repeat(const rq_u32 *restrict from, rq_u32 *restrict to, int group
     for (int j = 0; j < size; j++) to[i * size + j] = from[i];
 }
 
-/* Eight groups, as the first element of each, then the second of each, and so on. `size` is a multiple of 4. */
-RQ_FN void rq_interleave(const rq_u32 *restrict from, rq_u32 *restrict to, int size) {
+/* Eight groups, as the first element of each, then `stride` later the second of each, and so on. `size` is a multiple of 4. */
+RQ_FN void rq_interleave(const rq_u32 *restrict from, rq_u32 *restrict to, int size, int stride) {
   for (int j = 0; j < size; j++)
-    for (int i = 0; i < 8; i++) to[8 * j + i] = from[i * size + j];
+    for (int i = 0; i < 8; i++) to[j * stride + i] = from[i * size + j];
 }
 
 #else
@@ -70,8 +70,8 @@ RQ_FN void rq_repeat(const rq_u32 *restrict from, rq_u32 *restrict to, int group
     for (int j = 0; j < size; j += 8) _mm256_storeu_si256((__m256i *)(to + i * size + j), _mm256_set1_epi32((int)from[i]));
 }
 
-RQ_FN void rq_interleave(const rq_u32 *restrict from, rq_u32 *restrict to, int size) {
-  for (const rq_u32 *end = from + size; from < end; from += 4, to += 32) {
+RQ_FN void rq_interleave(const rq_u32 *restrict from, rq_u32 *restrict to, int size, int stride) {
+  for (const rq_u32 *end = from + size; from < end; from += 4, to += 4 * stride) {
     __m256i v[4];
     for (int i = 0; i < 4; i++) {
       const __m128i low = _mm_loadu_si128((const __m128i *)(from + i * size));
@@ -80,9 +80,9 @@ RQ_FN void rq_interleave(const rq_u32 *restrict from, rq_u32 *restrict to, int s
     const __m256i a = _mm256_unpacklo_epi32(v[0], v[1]), b = _mm256_unpacklo_epi32(v[2], v[3]);
     const __m256i c = _mm256_unpackhi_epi32(v[0], v[1]), d = _mm256_unpackhi_epi32(v[2], v[3]);
     _mm256_storeu_si256((__m256i *)to, _mm256_unpacklo_epi64(a, b));
-    _mm256_storeu_si256((__m256i *)to + 1, _mm256_unpackhi_epi64(a, b));
-    _mm256_storeu_si256((__m256i *)to + 2, _mm256_unpacklo_epi64(c, d));
-    _mm256_storeu_si256((__m256i *)to + 3, _mm256_unpackhi_epi64(c, d));
+    _mm256_storeu_si256((__m256i *)(to + stride), _mm256_unpackhi_epi64(a, b));
+    _mm256_storeu_si256((__m256i *)(to + 2 * stride), _mm256_unpacklo_epi64(c, d));
+    _mm256_storeu_si256((__m256i *)(to + 3 * stride), _mm256_unpackhi_epi64(c, d));
   }
 }
 

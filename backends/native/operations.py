@@ -10,7 +10,7 @@ from refquant.quantized import Job, QuantizedTensor, packed_shape
 from refquant.recipes import Recipe
 from refquant.tiling import Shape, scale_shape
 
-from .geometry import Geometry, plan
+from .geometry import TILE, Geometry, plan
 from .library import Library
 
 # An rq_measured of measure.h, before any element.
@@ -23,7 +23,7 @@ def _c_array(array: Array | None) -> Array | None:
 
 def _plan(recipe: Recipe, x: Array, block: Shape | None = None, uncut: bool = False) -> Geometry:
     bits, run = recipe.element.bits if block else 8, len(recipe.transform or "+")
-    return plan(x, block, bits, run=run, keep_rows=recipe.has_row_global, uncut=uncut)
+    return plan(x, block, bits, width=2 * TILE, run=run, keep_rows=recipe.has_row_global, uncut=uncut)
 
 
 def _rows(recipe: Recipe, shape: Shape) -> Shape:

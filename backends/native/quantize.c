@@ -27,26 +27,28 @@ RQ_LOOP void rq_store_blocks(const rq_facts *restrict of, rq_stored_scale *restr
   if (RQ_HAS_ZERO) for (int i = 0; i < count; i++) zeros[at + i] = (rq_stored_zero)of->zero[i];
 }
 
-#if defined(RQ_THRESHOLDS) && defined(__AVX2__)
-#define RQ_LOOKS_UP 1
-#else
-#define RQ_LOOKS_UP 0
-#endif
-
 /* Codes stay 32 bits wide until they are packed: given a narrow result, gcc narrows every step on its own.
+ * y has a loop of its own, as a processor overlaps more turns of a short loop.
  * With a `step` of 0, all the elements have the same factors. */
 RQ_FN void rq_code_run(const rq_input *restrict x, const rq_u32 *restrict factors, const int step, rq_u32 *restrict codes,
                        const int count) {
-  const int looks_up = RQ_LOOKS_UP && count == RQ_RUN;
   for (int i = 0; i < count; i++) {
     rq_u32 f[RQ_FACTORS];
     for (int k = 0; k < RQ_FACTORS; k++) f[k] = factors[k * RQ_BUFFER + i * step];
-    codes[i] = looks_up ? rq_element_input(rq_load(x[i]), f) : rq_element(rq_load(x[i]), f);
+    codes[i] = rq_element_input(rq_load(x[i]), f);
   }
-#if RQ_LOOKS_UP
+#if defined(RQ_THRESHOLDS) && defined(__AVX2__)
   static const float thresholds[15] = {RQ_THRESHOLDS};
-  for (int i = 0; looks_up && i < count; i += 8) rq_count_below(codes + i, thresholds);
+  if (count == RQ_RUN) {
+    for (int i = 0; i < count; i += 8) rq_count_below(codes + i, thresholds);
+    return;
+  }
 #endif
+  for (int i = 0; i < count; i++) {
+    rq_u32 f[RQ_FACTORS];
+    for (int k = 0; k < RQ_FACTORS; k++) f[k] = factors[k * RQ_BUFFER + i * step];
+    codes[i] = rq_element_code(codes[i], f);
+  }
 }
 
 /* `next` is what the following item will read. */

@@ -33,7 +33,7 @@ RQ_LOOP void rq_term_tile(const rq_input *restrict x, const rq_u32 *restrict fac
   for (int i = 0; i < count; i++) {
     rq_u32 f[RQ_SEARCH_FACTORS];
     for (int n = 0; n < RQ_SEARCH_FACTORS; n++) f[n] = factors[n * RQ_BUFFER + i];
-    terms[i] = rq_element_error(rq_load(x[i]), f, f + RQ_FACTORS);
+    terms[i] = rq_error_of(rq_load(x[i]), rq_element_rounded(rq_load(x[i]), f), f + RQ_FACTORS);
   }
 }
 
@@ -45,22 +45,31 @@ RQ_LOOP void rq_add_terms(const rq_u32 *restrict terms, rq_u32 *restrict errors,
     for (const int end = rq_block_end(b, i, count); j < end; j++) errors[i] = rq_add(errors[i], terms[j]);
 }
 
-/* Where a tile is groups of eight blocks, each block gets a lane, and the eight sums advance together. */
+/* Where a tile is groups of eight blocks, each block gets a lane, and their sums advance together. */
 RQ_FN int rq_is_in_eights(rq_blocks b, int count) { return b.size % 4 == 0 && count <= RQ_MAX_TILE && count % (8 * b.size) == 0; }
 
-RQ_LOOP void rq_interleave_tile(const rq_input *restrict x, rq_u32 *restrict spare, rq_u32 *restrict lanes, int count, int size) {
-  if (sizeof(rq_input) != 4) for (int i = 0; i < count; i++) spare[i] = rq_load(x[i]);
-  for (int at = 0; at < count; at += 8 * size) rq_interleave((sizeof(rq_input) == 4 ? (const rq_u32 *)x : spare) + at, lanes + at, size);
+RQ_LOOP void rq_interleave_tile(const rq_input *restrict x, rq_u32 *restrict spare, rq_u32 *restrict lanes, rq_blocks b) {
+  const rq_u32 *values = sizeof(rq_input) == 4 ? (const rq_u32 *)x : spare;
+  const int size = (int)b.size;
+  if (sizeof(rq_input) != 4) for (int i = 0; i < b.count * size; i++) spare[i] = rq_load(x[i]);
+  for (int i = 0; i < b.count; i += 8) rq_interleave(values + i * size, lanes + i, size, b.count);
 }
 
-RQ_LOOP void rq_add_lanes(const rq_u32 *restrict lanes, const rq_u32 *restrict factors, rq_u32 *restrict errors, rq_blocks b) {
-  for (int first = 0; first < b.count; first += 8) {
-    for (int j = 0; j < b.size; j++, lanes += 8) {
-      _Pragma("GCC unroll 1") for (int i = 0; i < 8; i++) {
-        rq_u32 f[RQ_SEARCH_FACTORS];
-        for (int n = 0; n < RQ_SEARCH_FACTORS; n++) f[n] = factors[n * RQ_BUFFER + first + i];
-        errors[first + i] = rq_add(errors[first + i], rq_element_error(lanes[i], f, f + RQ_FACTORS));
-      }
+RQ_LOOP void rq_add_lanes(const rq_u32 *restrict lanes, const rq_u32 *restrict factors, rq_u32 *restrict q,
+                          rq_u32 *restrict errors, rq_blocks b) {
+  const int count = b.count & ~7;
+  for (int j = 0; j < b.size; j++) {
+    for (int i = 0; i < count; i++) {
+      rq_u32 f[RQ_FACTORS];
+      for (int n = 0; n < RQ_FACTORS; n++) f[n] = factors[n * RQ_BUFFER + i];
+      q[j * count + i] = rq_element_rounded(lanes[j * count + i], f);
+    }
+  }
+  for (int j = 0; j < b.size; j++) {
+    for (int i = 0; i < count; i++) {
+      rq_u32 e[RQ_ERROR_FACTORS];
+      for (int n = 0; n < RQ_ERROR_FACTORS; n++) e[n] = factors[(RQ_FACTORS + n) * RQ_BUFFER + i];
+      errors[i] = rq_add(errors[i], rq_error_of(lanes[j * count + i], q[j * count + i], e));
     }
   }
 }
@@ -88,8 +97,8 @@ static void rq_search(rq_reader *in, rq_item item, rq_blocks b, rq_facts *of, rq
     for (rq_i64 r = 0; r < item.rows; r++) {
       if (rq_is_in_eights(b, item.count)) {
         if (!candidate || item.rows > 1)
-          rq_interleave_tile(rq_read_tile(in, rq_find_row(in->t, item, r), item.count), by_column[0], terms, item.count, (int)b.size);
-        rq_add_lanes(terms, by_block[0], errors, b);
+          rq_interleave_tile(rq_read_tile(in, rq_find_row(in->t, item, r), item.count), by_column[0], terms, b);
+        rq_add_lanes(terms, by_block[0], by_column[0], errors, b);
         continue;
       }
       for (int at = 0; at < item.count; at += width) {

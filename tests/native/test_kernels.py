@@ -11,7 +11,7 @@ import pytest
 
 import refquant as rq
 from refquant import registry
-from refquant.formats import DETERMINISTIC_ROUNDINGS
+from refquant.formats import BASIC_ROUNDINGS
 from refquant_backends.native import threads
 from tests.helpers import BF16, DATA, ROOT, assert_same_bits, assert_same_tensor
 
@@ -75,7 +75,7 @@ def test_users_formats_at_the_edges_of_float32():
         rq.Format("int2", exponent_bits=0, mantissa_bits=1, bias=-126),
     ]
     x = np.random.default_rng(0).integers(0, 2**32, 50_000, np.uint32).view(np.float32)
-    for fmt, rounding in zip(formats, DETERMINISTIC_ROUNDINGS, strict=True):
+    for fmt, rounding in zip(formats, BASIC_ROUNDINGS, strict=True):
         options = {"rounding": rounding, "saturate": False, "nan": "max"}
         codes = rq.encode(x, fmt, backend="numpy", **options)
         assert_same_bits(rq.encode(x, fmt, backend="native", **options), codes)
