@@ -32,8 +32,8 @@ def _column(batch: Batch, name: str) -> Array:
 
 
 def _table(signature: Signature, columns: tuple[str, ...]) -> Array:
-    """Vectors from all over the smoke set, one a row."""
-    stream = batches(signature, "smoke", stream=1)
+    """Vectors from all over the smoke set of the earliest stream that has one, one a row."""
+    stream = batches(signature, "smoke", stream=1 if signature.format_version == 1 else 2)
     rows = np.vstack([np.hstack([_column(batch, name) for name in columns]) for batch in stream])
     return rows[thin(len(rows), _CASTS if signature.is_cast else _BLOCKS)]
 

@@ -43,12 +43,13 @@ RQ_FN rq_u32 rq_block_error(const char *x, const rq_geometry &t, rq_index block,
       for (int first = 0; first < in_chunks; first += RQ_CHUNK) {
         const rq_run<rq_input, RQ_CHUNK> run = rq_fetch<rq_input>(t, row + first * stride, RQ_CHUNK);
 #pragma unroll
-        for (int i = 0; i < RQ_CHUNK; i++) error = rq_add(error, rq_error(rq_widen(run, i), rq_element(rq_widen(run, i), c.f), e));
+        for (int i = 0; i < RQ_CHUNK; i++)
+          error = rq_add(error, rq_error_of(rq_widen(run, i), rq_element_rounded(rq_widen(run, i), c.f), e));
       }
 #pragma unroll 1
       for (int i = in_chunks; i < width; i++) {
         const rq_u32 value = rq_load(rq_fetch_one<rq_input>(t, row + i * stride));
-        error = rq_add(error, rq_error(value, rq_element(value, c.f), e));
+        error = rq_add(error, rq_error_of(value, rq_element_rounded(value, c.f), e));
       }
     }
   }
