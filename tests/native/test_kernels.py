@@ -97,12 +97,13 @@ def test_a_bad_thread_count_is_named(setting, monkeypatch):
         rq.encode(np.float32([1]), "e4m3", backend="native")
 
 
-def in_subprocess(**variables):
-    code = (
-        "from tests.native.test_kernels import *\n"
-        "compare_random_cases('nvfp4', np.float32, 60)\n"
-        "compare_random_cases('mxfp6_e3m2', BF16, 30)"
-    )
+RELEASED = "compare_random_cases('nvfp4', np.float32, 60); compare_random_cases('mxfp6_e3m2', BF16, 30)"
+EXTENDED = "compare_jobs(ROTATED, BF16, 40)"
+
+
+def in_subprocess(*checks, **variables):
+    imports = [f"from tests.native.{name} import *" for name in ("test_kernels", "test_recipes")]
+    code = "\n".join([*imports, *checks])
     command = [sys.executable, "-c", code]
     done = subprocess.run(command, cwd=ROOT, env=os.environ | variables, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]
@@ -112,7 +113,14 @@ def in_subprocess(**variables):
 def test_with_clang():
     if not shutil.which("clang"):
         pytest.skip("needs clang")
-    in_subprocess(CC="clang")
+    in_subprocess(RELEASED, EXTENDED, CC="clang")
+
+
+@pytest.mark.long
+def test_a_search_and_a_transform_without_avx2():
+    if platform.machine() != "x86_64":
+        pytest.skip("only x86 has a second path")
+    in_subprocess(EXTENDED, CC="cc -march=x86-64")
 
 
 @pytest.mark.long
@@ -124,6 +132,8 @@ def test_no_stray_access_or_undefined_behaviour():
     if not asan or not os.path.isabs(asan) or platform.system() != "Linux":  # noqa: PTH117
         pytest.skip("needs gcc's AddressSanitizer")
     in_subprocess(
+        RELEASED,
+        EXTENDED,
         CC="gcc -fsanitize=address,undefined -fno-sanitize-recover=all",
         LD_PRELOAD=asan,
         ASAN_OPTIONS="detect_leaks=0",
