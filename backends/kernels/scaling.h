@@ -8,7 +8,10 @@ RQ_FN rq_u32 rq_lower(rq_u32 u, rq_u32 v) { return rq_order(v) < rq_order(u) ? v
 RQ_FN rq_u32 rq_higher(rq_u32 u, rq_u32 v) { return rq_order(v) > rq_order(u) ? v : u; }
 
 /* u < v, as IEEE 754 has it. */
-RQ_FN int rq_less(rq_u32 u, rq_u32 v) { return !rq_is_nan(rq_max(u, v)) & (rq_rank(u) < rq_rank(v)); }
+RQ_FN int rq_less(rq_u32 u, rq_u32 v) {
+  const int ordered = !rq_is_nan(rq_max(u, v));
+  return ordered & (rq_rank(u) < rq_rank(v));
+}
 
 RQ_FN rq_u32 rq_sub(rq_u32 u, rq_u32 v) { return rq_add(u, v ^ RQ_SIGN); }
 RQ_FN rq_u32 rq_signed_min(rq_u32 u, rq_u32 v) { return rq_is_nan(rq_max(u, v)) ? RQ_NAN : rq_lower(u, v); }
