@@ -183,6 +183,7 @@ def test_under_address_sanitizer(cupy):
     if not Path(library).is_absolute():
         pytest.skip("g++ has no AddressSanitizer")
     script = """
+import refquant as rq
 from tests.cuda import cases, host, standin
 from tests.helpers import BF16
 
@@ -191,6 +192,10 @@ machine.flags = host.SANITIZED
 cases.compare_recipe("nvfp4", BF16, 50)
 cases.compare_cast("e2m1", BF16, 15)
 cases.compare_statistics(BF16, 15)
+later = rq.get_recipe("nvfp4@te-2.20-row").replace(
+    scale_input=["m * g / 6", "hi * g"], error="abs(q * S - x * g)", transform="+-+-"
+)
+cases.compare_any_recipe(later, BF16, 10)
 print(len({name for name, *_ in machine.launches}), "kernels ran cleanly", flush=True)
 
 machine = standin.install().machine
@@ -202,5 +207,5 @@ cases.compare_cast("e2m1", BF16, 15)
     done = subprocess.run(
         [sys.executable, "-c", script], cwd=ROOT, env=environment, capture_output=True, text=True
     )
-    assert done.stdout == "12 kernels ran cleanly\n", done.stderr
+    assert done.stdout == "15 kernels ran cleanly\n", done.stderr
     assert "heap-buffer-overflow" in done.stderr  # the planted read past the end, which changes no result

@@ -19,11 +19,15 @@ RQ_KERNEL rq_scale_blocks(
 }
 
 RQ_FN rq_block_constants rq_read_constants(rq_known k, const rq_stored_scale *scales, const rq_u32 *factors, rq_index block) {
-  if constexpr (RQ_SIMPLE) return rq_give_scale(&k, scales[block]), rq_constants_of(k);
+#if RQ_SIMPLE
+  rq_give_scale(&k, scales[block]);
+  return rq_constants_of(k);
+#else
   rq_block_constants c;
 #pragma unroll
   for (int i = 0; i < RQ_FACTORS; i++) c.f[i] = factors[block * RQ_FACTORS + i];
   return c;
+#endif
 }
 
 RQ_KERNEL rq_code_chunks(
