@@ -1,29 +1,20 @@
 """Every recipe of the catalog on `native`, against a copy of its input.
 
-`python -m benchmarks.recipes [NAME ...]` prints the ratios as a table, and marks any above its target.
+`python -m benchmarks.recipes [--one-thread] [NAME ...]` prints quantizing's ratios as a table.
 """
 
-import sys
+import argparse
+import os
+import time
 
 import numpy as np
 
 import refquant as rq
 from refquant.recipes import catalog
 
-from .measuring import SIDES, matrix, medians, require
+from .measuring import SIDES, matrix, medians, ratio, require
 
 TYPES = ["float32", "bfloat16"]
-
-
-def calls(side, recipe, dtype):
-    x, spare = matrix(side, dtype), matrix(side, dtype)
-    q = rq.quantize(x, recipe, backend="native")
-    return {
-        "quantize": lambda: rq.quantize(x, recipe, backend="native"),
-        "copyto": lambda: np.copyto(spare, x),
-        "dequantize": lambda: rq.dequantize(q, dtype=dtype, backend="native"),
-        "copy": x.copy,
-    }
 
 
 class CatalogAgainstACopy:
@@ -35,31 +26,35 @@ class CatalogAgainstACopy:
 
     def setup(self, side, recipe, dtype):
         require("native")
-        self.calls = calls(side, recipe, dtype)
-
-    def ratio(self, call, baseline):
-        seconds = medians({name: self.calls[name] for name in (call, baseline)})
-        return seconds[call] / seconds[baseline]
+        self.x, self.spare = matrix(side, dtype), matrix(side, dtype)
+        self.quantize = lambda: rq.quantize(self.x, recipe, backend="native")
+        self.copy = lambda: np.copyto(self.spare, self.x)
 
     def track_quantize_over_copyto(self, side, recipe, dtype):
-        return self.ratio("quantize", "copyto")
+        return ratio(self.quantize, self.copy)
 
     def track_dequantize_over_copy(self, side, recipe, dtype):
-        return self.ratio("dequantize", "copy")
+        q = self.quantize()
+        return ratio(lambda: rq.dequantize(q, dtype=dtype, backend="native"), self.x.copy)
 
 
-def main(names):
-    print("| Recipe | quantize float32 | bfloat16 | dequantize float32 | bfloat16 |")
-    print("| --- " * 5 + "|")
-    for name in names or catalog():
-        recipe = rq.get_recipe(name)
-        times = [medians(calls(SIDES[-1], name, dtype)) for dtype in TYPES]
-        target = 4 if recipe.error or recipe.transform else 1.5
-        ratios = [seconds["quantize"] / seconds["copyto"] for seconds in times]
-        cells = [f"{ratio:.2f}{' (above target)' * (ratio > target)}" for ratio in ratios]
-        cells += [f"{seconds['dequantize'] / seconds['copy']:.2f}" for seconds in times]
+def main():
+    parser = argparse.ArgumentParser(description="Quantizing over np.copyto, as CatalogAgainstACopy has it.")
+    parser.add_argument("names", nargs="*", default=list(catalog()))
+    parser.add_argument("--one-thread", action="store_true", help="in CPU time, for a machine that is busy")
+    options, suite = parser.parse_args(), CatalogAgainstACopy()
+    clock = time.thread_time if options.one_thread else time.perf_counter
+    if options.one_thread:
+        os.environ["REFQUANT_THREADS"] = "1"
+    print("| Recipe | float32 | bfloat16 |\n| --- | --- | --- |")
+    for name in options.names:
+        cells = []
+        for dtype in TYPES:
+            suite.setup(SIDES[-1], name, dtype)
+            seconds = medians({"quantize": suite.quantize, "copy": suite.copy}, clock=clock)
+            cells.append(f"{seconds['quantize'] / seconds['copy']:.2f} ({1e3 * seconds['quantize']:.1f} ms)")
         print(f"| `{name}` | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main()

@@ -1,4 +1,4 @@
-"""Tables, statistics, zero points, a search, rows and a transform, on every geometry, against the reference."""
+"""Tables, statistics, zero points, a search, rows and a transform, against the reference."""
 
 import dataclasses
 import math
@@ -128,7 +128,7 @@ def test_m_is_the_first_of_two_opposite_extremes(shape, small_shares):
 @pytest.mark.long
 @pytest.mark.parametrize("block", [(1, 16), (1, 7), (4, 16), (1, 128), (3, 517), (1, 9000), (4, 9000)])
 def test_a_blocks_error_is_added_in_order(block, small_shares):
-    """§3.16. The second scale wins if the sum of x is negative. Huge terms wipe out all that precedes them."""
+    """§3.16. The second scale wins if the sum of x is negative. A huge term absorbs earlier ones."""
     recipe = rq.get_recipe("int8_row").replace(name="summed", scale_input=["1", "2"], error="x * S + q * 0")
     rng, (height, width) = np.random.default_rng(0), block
     blocks = rng.standard_normal((3, 8, height * width)).astype(np.float32)
