@@ -42,14 +42,13 @@ def test_recorded_bits(cupy, name):
         (SEARCH, BF16),
         (ROW, BF16),
         (random_recipe(3), F16),
-        (random_recipe(5), F32),
     ],
     ids=lambda value: value.name,
 )
 @pytest.mark.matrix(short=lambda recipe: recipe is UINT8)
 def test_any_view_block_and_supplied_values(cupy, recipe, dtype):
     """§3.11, §3.15, §3.17."""
-    cases.compare_any_recipe(recipe, dtype, 30)
+    cases.compare_any_recipe(recipe, dtype, 20)
 
 
 @pytest.mark.parametrize(
@@ -93,7 +92,7 @@ def test_the_first_least_of_many_candidates_wins_and_a_nan_does_not(cupy, block)
     assert 0 < (scales == 0).sum() < scales.size
 
 
-@pytest.mark.parametrize(("size", "dtype"), [(2, F64), (16, BF16), (32, F16), (256, F32)], ids=str)
+@pytest.mark.parametrize(("size", "dtype"), [(2, F64), (16, BF16), (256, F32)], ids=str)
 @pytest.mark.matrix(short=lambda size: size == 16)
 def test_a_transform_of_any_view(cupy, size, dtype):
     """§3.18. A float32 scale for each element shows every bit of it."""

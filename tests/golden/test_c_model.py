@@ -291,7 +291,7 @@ def test_it_compiles_cleanly_and_passes_its_self_test(tmp_path, command):
     mixed = mixed.replace(
         element="nf4", scale_input=["m", "hi - lo"], error="abs(q - x)", transform="+--+-+++"
     )
-    later = [] if command.startswith("gcc") else [(mixed, "float16")]  # gcc builds those of other tests
+    later = [(mixed, "float16")] if command.startswith("clang++") else []  # gcc builds those of other tests
     for scheme, dtype in ((ODD, "bfloat16"), (Cast(FORMATS["e5m2"]), "float64"), *later):
         write_model(tmp_path, scheme, dtype)
         done = self_test(tmp_path, *command.split(), *STRICT)
