@@ -60,6 +60,15 @@ RQ_FN void rq_pack_run(rq_u32 *codes, rq_u8 *data, const int bits) {
       const __m256i high = _mm256_maddubs_epi16(rq_bytes32(codes + i + 32), weights);
       _mm256_storeu_si256((__m256i *)(data + i / 2), _mm256_permute4x64_epi64(_mm256_packus_epi16(low, high), 0xD8));
     }
+  } else if (bits == 6) {
+    const __m256i three_of_four = _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, 0, 0, 0, 0));
+    for (int i = 0; i < RQ_RUN; i += 32, data += 24) {
+      const __m256i pairs = _mm256_maddubs_epi16(rq_bytes32(codes + i), _mm256_set1_epi16(0x4001));
+      const __m256i halves = _mm256_shuffle_epi8(_mm256_madd_epi16(pairs, _mm256_set1_epi32(0x10000001)), three_of_four);
+      const __m256i joined = _mm256_permutevar8x32_epi32(halves, _mm256_setr_epi32(0, 1, 2, 4, 5, 6, 0, 0));
+      _mm_storeu_si128((__m128i *)data, _mm256_castsi256_si128(joined));
+      _mm_storel_epi64((__m128i *)(data + 16), _mm256_extracti128_si256(joined, 1));
+    }
   } else {
     rq_pack(codes, data, RQ_RUN, bits);
   }
