@@ -17,7 +17,7 @@ from ..errors import InvalidValueError, RefquantError, check_choice, show
 from ..floats import FLOAT32, Array, Arrays, bits_of
 from ..layout import PACKING, SWIZZLE, Layout, get_layout, swizzle
 from ..layout.packing import pack_rows, unpack_rows
-from ..quantized import as_scalar
+from ..quantized import as_rows, as_scalar
 from ..vectors.batch import Batch
 from ..vectors.signature import Field, Signature
 from ..vectors.stream import batches
@@ -82,7 +82,7 @@ class Convention:
         fields = (*signature.operands, *signature.results)
         narrow_codes = any(f.name == "codes" and f.bits < 8 for f in fields)
         plain = len(signature.shape) <= 2 and not signature.op.multiplies
-        scale_bytes = plain and any(f.per == "block" and f.bits <= 8 for f in fields)
+        scale_bytes = plain and any(f.holds_scales and f.bits <= 8 for f in fields)
         uses = {
             "--pass-global-scale": (self.pass_global_scale, "global" in signature.fields),
             "a layout of codes": (bool(self.code_layout), narrow_codes and not signature.op.multiplies),
@@ -121,7 +121,7 @@ def _argument(batch: Batch, field: Field, grid: Grid, convention: Convention) ->
         )  # torch can do next to nothing with uint16 or uint32
     else:
         array = grid.tensor(field, lanes)
-    if convention.swizzled and field.per == "block":
+    if convention.swizzled and field.holds_scales:
         array = swizzle(array, layout=convention.swizzling)
     elif grid.view and field.per != "tensor":
         array = VIEWS[grid.view](array)
@@ -168,10 +168,13 @@ def _call(function: Callable[..., Any], batch: Batch, grid: Grid, convention: Co
     return list(values)
 
 
-def _global_scale(value: object, batch: Batch) -> Array:
+def _global_scale(value: object, batch: Batch, grid: Grid) -> Array:
     if not batch.signature.has_global:
         raise TargetFailure(f"returned a global scale, but {show(batch.signature.name)} has none")
     try:
+        if batch.signature.has_row_global:  # of the last repeat
+            rows = as_rows(host_array(value, "global_scale"), "global_scale", (grid.down * grid.repeats, 1))
+            return bits_of(rows[-grid.down :].repeat(grid.across, axis=0))
         return bits_of(np.full((len(batch), 1), as_scalar(host_array(value, "global_scale"), "global_scale")))
     except RefquantError as error:
         raise TargetFailure(f"returned a wrong shape or dtype: {error}") from None
@@ -198,7 +201,7 @@ def _result(value: object, batch: Batch, field: Field, grid: Grid, convention: C
     shape, swizzled = grid.shape(field), convention.swizzling if convention.swizzled else None
     if batch.signature.layout:
         array = without_words(value, array, batch.signature.layout, batch.signature.shape)
-    elif swizzled and field.per == "block":
+    elif swizzled and field.holds_scales:
         array = without_words(value, array, swizzled, shape)
     elif convention.code_layout and field.name == "codes":
         array = as_packed(array, field, shape)
@@ -223,12 +226,12 @@ def answer(
     if convention.packed and signature.is_flat and count % unit and grid is None:
         padded = answer(function, batch.take(np.arange(count + -count % unit) % count), convention)
         return {name: patterns[:count] for name, patterns in padded.items()}
-    grid = grid or Grid.square(signature, count)
+    grid = grid or Grid.of(batch)
     values = _call(function, batch, grid, convention)
     pairs = zip(signature.results, values, strict=False)
     found = {field.name: _result(value, batch, field, grid, convention) for field, value in pairs}
     if len(values) > len(found) and values[-1] is not None:
-        found["global"] = _global_scale(values[-1], batch)
+        found["global"] = _global_scale(values[-1], batch, grid)
     return found
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from ..errors import InvalidValueError, check_integer, show
 from ..files.dtypes import check_shape
-from ..formats import FORMATS, Cast, Format, get_format
+from ..formats import Cast, Format, format_data, get_format
 from ..layout import Layout, scale_layout
 from ..recipes import Recipe, catalog
 from ..records import check_version, naming, parse_json, read_limited, typed_field
@@ -59,7 +59,7 @@ class Manifest:
 
 def needed_version(signature: Signature) -> int:
     """The earliest format of manifests and of vectors.json that can describe a signature."""
-    return 2 if signature.layout else 1
+    return 2 if signature.layout else signature.format_version
 
 
 def signature_data(signature: Signature) -> dict[str, Any]:
@@ -73,9 +73,7 @@ def signature_data(signature: Signature) -> dict[str, Any]:
     if isinstance(signature, DotSignature):
         return data | signature.to_data()
     if isinstance(scheme, Cast):
-        fmt = scheme.format
-        stored = fmt.name if FORMATS.get(fmt.name) == fmt else fmt.to_dict()
-        return data | {"cast": vars(scheme) | {"format": stored}}
+        return data | {"cast": vars(scheme) | {"format": format_data(scheme.format)}}
     return data | {"recipe": scheme.to_dict()}
 
 
@@ -105,6 +103,8 @@ def manifest_text(manifest: Manifest) -> str:
 def _truly_named(recipe: Recipe) -> Recipe:
     """The first release wrote a recipe under its catalog name even after --rounding had changed it."""
     listed = catalog().get(recipe.name, recipe)
+    if recipe.format_version > 1 or listed.format_version > 1:
+        return recipe
     same = listed.replace(rounding=recipe.rounding, saturate=recipe.saturate) == recipe
     return listed.with_cast(recipe.rounding, recipe.saturate) if same else recipe
 
