@@ -78,7 +78,8 @@ RQ_FN rq_number rq_unpack(rq_u32 code, const rq_format f) {
   const rq_u32 c = code & (0xFFFFFFFFu >> (32 - f.bits + f.is_signed));
   const int above = f.kind == RQ_NO_ZERO ? (int)c : rq_imax((int)(c >> m), 1) - 1;
   if (f.kind == RQ_INTEGER) return rq_number_of(negative ? (1u << m) - c : c, f.emin - m, negative, RQ_FINITE);
-  if (f.kind == RQ_IEEE && c == (rq_u32)f.max_code + 1) return rq_special(RQ_PLUS_INFINITY + negative);
+  if (f.kind == RQ_SIGNED_P3109 && negative && !c) return rq_special(RQ_NOT_A_NUMBER);
+  if ((f.kind == RQ_IEEE || f.kind == RQ_SIGNED_P3109) && c == (rq_u32)f.max_code + 1) return rq_special(RQ_PLUS_INFINITY + negative);
   if (f.kind == RQ_FNUZ ? negative && !c : c > (rq_u32)f.max_code) return rq_special(RQ_NOT_A_NUMBER);
   return rq_number_of(f.kind == RQ_NO_ZERO ? 1 : c - ((rq_u32)above << m), f.emin - m + above, negative, RQ_FINITE);
 }

@@ -75,6 +75,7 @@ RQ_FN rq_vf rq_decode_lanes(rq_vu codes, const rq_format f) {
   x = rq_floats(size);
   x = f.emin - m < -126 ? x * rq_powers(place >> 1) * rq_powers(place - (place >> 1)) : x * rq_powers(place);
   x = (rq_vf)((rq_vu)x | sign);
+  if (f.kind == RQ_SIGNED_P3109) x = rq_doubted(x, codes == 1u << (f.bits - 1));
   return f.kind == RQ_INTEGER ? x : rq_doubted(x, f.kind == RQ_FNUZ ? codes == 1u << (f.bits - 1) : c > f.max_code);
 }
 

@@ -184,6 +184,17 @@ def test_the_longest_step_that_vectors_take_and_the_next(unit):
 
 
 @pytest.mark.long
+def test_every_code_of_a_signed_p3109_format():
+    """§1.8: its NaN is in the place of -0, and it has infinities too."""
+    recipe = rq.get_recipe("fp8_tensor").replace(name="p3109", element="binary8p4se")
+    a, b = (
+        rq.QuantizedTensor.from_codes(codes, np.ones((1, 1), np.float32), recipe)
+        for codes in (np.arange(256).reshape(256, 1), np.array([[0x40], [0xC1], [0], [0x7F]]))
+    )
+    assert_as_reference(a, b, Accumulator("any", step=8, bits=24, inputs=("binary8p4se",)))
+
+
+@pytest.mark.long
 def test_every_pair_of_scales():
     codes = np.random.default_rng(0).integers(0, 0x7F, (256, 32), np.uint8)
     scales = np.arange(256, dtype=np.uint8)[:, None]
