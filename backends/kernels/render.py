@@ -72,7 +72,7 @@ def source(name: str) -> str:
 
 def render_input(dtype: DType, *, for_cast: Cast | None = None) -> str:
     """How elements of `dtype` are read. A cast sees a float64 in full, and a recipe its nearest float32."""
-    name = load = float_name(dtype)
+    name = load = str(float_name(dtype))
     if for_cast and name == "float64":
         load = "float64_upward" if for_cast.format.table else "float64_to_odd"
     rounded = {"bfloat16": "rq_as_bfloat16(v)", "float16": "rq_from_float16(rq_to_float16(v))"}.get(name, "v")

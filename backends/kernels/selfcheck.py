@@ -129,7 +129,7 @@ def check_quantize(run: Run, recipe: Recipe, dtype: DType, kernel: object) -> No
 
 def _stored(grid: Shape, fmt: Format | None, dtype: DType, step: int = 1) -> Array:
     """Scales or zero points: every code, or floats of every sign and exponent."""
-    index = np.arange(math.prod(grid), dtype=np.uint32).reshape(grid) * np.uint32(step)
+    index: Array = np.arange(math.prod(grid), dtype=np.uint32).reshape(grid) * np.uint32(step)
     if fmt is not None:
         return (index % 2**fmt.bits).astype(np.uint8)
     bits = (index << 23) | (scramble(index.size).reshape(grid) >> 9)
@@ -160,7 +160,7 @@ def transform_cases(signs: str, dtype: DType) -> tuple[Array, Array]:
     They have like sizes, from subnormal to huge; sizes far apart, some of which cancel; a NaN; and zeros.
     """
     noise = scramble(8 * max(len(signs), 64)).reshape(8, -1)
-    fields = np.uint32([0, 104, 120, 127, 247, 90, 90, 0])[:, None] + (noise >> 23 & 7)
+    fields = np.array([0, 104, 120, 127, 247, 90, 90, 0], np.uint32)[:, None] + (noise >> 23 & 7)
     fields[5:7, ::2] += 42
     wide = ((noise & 0x807FFFFF) | (fields << 23)).view(FLOAT32)
     wide[5, 2::4], wide[6, 3], wide[7] = -wide[5, ::4], np.nan, -0.0

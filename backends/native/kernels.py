@@ -31,7 +31,7 @@ def decoder(fmt: Format) -> Library:
 def _macros(recipe: Recipe, dtype: DType) -> str:
     """What quantize.c needs beside the rendered recipe. A short table's thresholds are padded to 15."""
     macros = {
-        "INPUT_DIGITS": str(min(FLOAT_TYPES[float_name(dtype)][0] + 1, 24)),
+        "INPUT_DIGITS": str(min(FLOAT_TYPES[dtype.name][0] + 1, 24)),
         "TO_INPUT": f"rq_to_{float_name(dtype)}",
         "EACH_CANDIDATE": " ".join(f"RQ_CANDIDATE({number})" for number in range(len(recipe.candidates))),
     }
