@@ -129,7 +129,7 @@ def check_quantize(run: Run, recipe: Recipe, dtype: DType, kernel: object) -> No
 
 def _stored(grid: Shape, fmt: Format | None, dtype: DType, step: int = 1) -> Array:
     """Scales or zero points: every code, or floats of every sign and exponent."""
-    index = np.arange(math.prod(grid), dtype=np.uint32).reshape(grid) * np.uint32(step)
+    index: Array = np.arange(math.prod(grid), dtype=np.uint32).reshape(grid) * np.uint32(step)
     if fmt is not None:
         return (index % 2**fmt.bits).astype(np.uint8)
     bits = (index << 23) | (scramble(index.size).reshape(grid) >> 9)
