@@ -131,7 +131,7 @@ def _stored(grid: Shape, fmt: Format | None, dtype: DType, step: int = 1) -> Arr
     """Scales or zero points: every code, or floats of every sign and exponent."""
     index: Array = np.arange(math.prod(grid), dtype=np.uint32).reshape(grid) * np.uint32(step)
     if fmt is not None:
-        return (index % 2**fmt.bits).astype(np.uint8)
+        return np.asarray(index % 2**fmt.bits, np.uint8)
     bits = (index << 23) | (scramble(index.size).reshape(grid) >> 9)
     return (bits if dtype.itemsize == 4 else (bits >> 16).astype(np.uint16)).view(dtype)
 

@@ -18,7 +18,8 @@ from tests.native.forms import ODD_FORMATS, pick
 pytestmark = pytest.mark.skipif(bool(registry.why_unavailable("native")), reason="needs a C compiler")
 
 RECIPES = [
-    *catalog().values(),
+    # Rows have any length here, and a zero point that is added to the product has no exact product.
+    *(r for r in catalog().values() if not (r.transform or r.has_row_global or r.zero_point_format)),
     *(rq.Recipe("odd", element=fmt, block=8, scale_format=None, scale_input="a / Q") for fmt in ODD_FORMATS),
 ]
 
@@ -39,7 +40,7 @@ def random_tensor(rng, shape):
         drawn = rng.integers(0, 2**recipe.element.bits, shape, np.uint8)
         codes = np.where(rng.random(shape) < pick(rng, 0.01, 1), drawn, codes)
     if rng.random() < 0.3:
-        bits = recipe.scale_format.bits if recipe.scale_format else 32
+        bits = recipe.narrow_scale.bits if recipe.narrow_scale else 8 * scales.itemsize
         scales = rng.integers(0, 2**bits, scales.shape, f"u{scales.itemsize}").view(scales.dtype)
     if rng.random() < 0.2 and not recipe.scale_format:
         scales[...] = pick(rng, 1, 1.5, 2.0**-149)
