@@ -9,11 +9,11 @@ import numpy as np
 from ..arrays import as_array, as_codes, to_host
 from ..compare.verdicts import TargetFailure
 from ..errors import RefquantError
-from ..floats import Array, DType, bits_of, float_name, widen
-from ..formats import Format
+from ..floats import Array, DType, bits_of, float_name, narrow, widen
+from ..formats import Cast, Format
 from ..layout import SWIZZLE, Layout, get_layout, packed_length, swizzle, unswizzle
 from ..layout.swizzling import bytes_of_words, is_words, open_places
-from ..reference.casts import code_values
+from ..reference.casts import code_values, encode
 from ..tiling import Shape, without_ones
 from ..vectors.signature import Field
 
@@ -45,7 +45,7 @@ def is_packed(array: Array, field: Field, shape: Shape) -> bool:
 
 def is_swizzled(array: Array, field: Field, shape: Shape) -> bool:
     """Whether `array` has the size of swizzled scales (§4.2), and not that of plain ones."""
-    if field.per != "block" or len(shape) != 2:
+    if not field.holds_scales or len(shape) != 2:
         return False
     return math.prod(shape) != array.size == math.prod(get_layout(SWIZZLE).padded_shape(shape))
 
@@ -85,7 +85,7 @@ def _codes_of_values(array: Array, fmt: Format) -> tuple[Array, Array]:
     order = np.argsort(bits_of(table), kind="stable").astype(np.uint8)
     codes = order.take(np.searchsorted(bits_of(table)[order], bits_of(values)), mode="clip")
     if not fmt.has_negative_zero:
-        codes[values == 0] = 0
+        codes[values == 0] = encode(np.zeros(1, np.float32), Cast(fmt))[0]
     if fmt.nan_code is not None:
         codes = np.where(np.isnan(values), fmt.nan_code | np.signbit(values) * np.uint8(fmt.sign_bit), codes)
     return codes, (table[codes] != array) & ~(np.isnan(table[codes]) & np.isnan(values))
@@ -113,6 +113,12 @@ def _floats(array: Array, name: str, dtype: DType, untyped: bool) -> Array:
     if array.dtype != dtype:
         raise TargetFailure(f"returned a wrong dtype: {name} must be {dtype}, not {array.dtype}")
     return array
+
+
+def _narrowed(array: Array, dtype: DType) -> tuple[Array, Array]:
+    """The 16 bits of each wider float, and where it is no value of that type."""
+    narrowed = narrow(widen(array), dtype)
+    return bits_of(narrowed), (widen(narrowed) != array) & ~np.isnan(array)
 
 
 def _check_shape(field: Field, found: Shape, wanted: Shape) -> None:
@@ -148,17 +154,21 @@ def in_shape(
     """One result in `shape`, but that its codes may still be packed, and whether they are."""
     if is_packed(array, field, shape) or (packed and array.shape == packed_shape(array, field, shape)):
         return array, True
-    if swizzled and field.per == "block":
+    if swizzled and field.holds_scales:
         array = _unswizzled(array, shape, swizzled)
     _check_shape(field, array.shape, shape)
     return array.reshape(shape), False
 
 
 def as_patterns(array: Array, field: Field, untyped: bool) -> tuple[Array, Array | None]:
-    """The bits of a result. If codes came as their values, also where no code has the value."""
+    """The bits of a result. If codes or 16-bit scales came as their values, also where none has the value."""
     kind = field.storage if field.kind is None else field.kind
     with np.errstate(all="ignore"):
         if not isinstance(kind, Format):
+            if field.per == "block" and field.bits == 16 and array.dtype in (np.float32, np.float64):
+                return _narrowed(array, kind)
+            if field.per == "block" and field.bits == 16 and array.dtype == np.uint16:
+                return array, None
             return bits_of(_floats(array, field.name, kind, untyped)), None
         if float_name(array.dtype):
             return _codes_of_values(array, kind)

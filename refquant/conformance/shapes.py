@@ -50,10 +50,10 @@ def check_memory(signature: Signature) -> None:
 
 def _grid(signature: Signature, rows: int, columns: int, run: int | None = None) -> Grid:
     """At least that many rows and columns. A block that covers a whole axis is fitted to them."""
-    columns += -columns % (run or 1)
+    columns += -columns % math.lcm(run or 1, signature.run_length)
     if signature.is_flat:
         return Grid(signature, rows * columns)
-    block = signature.recipe.block or (-1, -1)
+    block = signature.shape if signature.blocks > 1 else signature.recipe.block or (-1, -1)
     wanted = (rows, *[2] * (len(block) - 2), columns)[-len(block) :]
     shape = tuple(n if extent == -1 else extent for extent, n in zip(block, wanted, strict=True))
     if not signature.has_closed_block:
@@ -69,9 +69,12 @@ def _grid(signature: Signature, rows: int, columns: int, run: int | None = None)
 def _ragged(signature: Signature, run: int | None) -> Iterator[Grid]:
     """On each blocked axis, alone and together: a last block of one element, of half, and of all but one."""
     least = math.lcm(8 // math.gcd(signature.cast.format.bits, 8), run) if run else 1  # whole bytes and runs
+    least = math.lcm(least, signature.run_length)
     if signature.is_flat or not signature.has_closed_block:
         for rows, columns in ((1, 1), (5, 127), (3, 129), (259, 4099)):
             yield _grid(signature, rows, columns * least)
+        return
+    if signature.blocks > 1:  # a row is whole vectors
         return
     height, width = signature.shape[0] if len(signature.shape) > 1 else 1, signature.shape[-1]
 

@@ -26,6 +26,10 @@ _TO_THE_SCALE = (*STATISTICS, "errors", "choice", "t", "scale")
 _HOOKED = {
     "global": ("A", "g"),
     "amax": ("a",),
+    "minimum": ("lo",),
+    "maximum": ("hi",),
+    "extreme": ("m",),
+    "choice": ("errors", "choice"),
     "scales": ("A", "g", *_TO_THE_SCALE),
     "zero_points": ("lo", "hi", "m", "zero_point"),
     "scaled": ("x", "g", "S", "z", "y"),
@@ -82,9 +86,11 @@ def unseen(sample: Sample, field: Field) -> list[str]:
     if signature.is_cast or "input" not in sample.batch.data or not signature.op.traced:
         return []
     recipe = signature.recipe
-    own = {"scales": recipe.error, "zero_points": recipe.zero_point}.get(field.name, recipe.element_input)
-    shared = {"A"} & {*sample.given} | (set() if field.name == "scales" else {"t", *STATISTICS})
-    return sorted(names_in(own or "x") & shared) + ["the transform"] * bool(recipe.transform)
+    of_elements = recipe.element_input if field.per == "element" else None
+    own = {"scales": recipe.error, "zero_points": recipe.zero_point}.get(field.name, of_elements)
+    names = names_in(own) if own else frozenset()
+    shared = names & ({"A"} & {*sample.given} | (set() if field.name == "scales" else {"t", *STATISTICS}))
+    return sorted(shared) + ["the transform"] * bool(recipe.transform)
 
 
 def with_hooks(sample: Sample, field: Field) -> Stage:
@@ -174,9 +180,9 @@ def _without_the_unreachable(stage: Stage, answered: Sample) -> tuple[Stage, int
 def _study(diagnosis: Diagnosis, stage: Stage, live: bool, under: str) -> None:
     """Find the causes of one field's wrong results, and measure what they leave."""
     facts, searched, causes = stage.sample.facts, stage, []
-    if stage.field.per == "tensor":  # one vector stands for its call
+    if stage.field.per == "tensor":  # one vector stands for all that share its g
         usable = np.flatnonzero(facts["usable"])
-        searched = stage.take(usable[np.unique(facts["call"][usable], return_index=True)[1]])
+        searched = stage.take(usable[np.unique(facts["extent"][usable], return_index=True)[1]])
     if not stage.sample.batch.signature.draws_its_own or stage.field.per != "element":
         causes = find_causes(searched, live)
     predicted = predict(stage, causes)

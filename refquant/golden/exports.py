@@ -28,7 +28,9 @@ class Contents:
 
     @property
     def tags(self) -> dict[str, str]:
-        return listed_tags(self.signature.op.own_tags, self.origin.get("stream"))
+        return listed_tags(
+            self.signature.op.own_tags, self.origin.get("stream"), self.signature.format_version
+        )
 
 
 @dataclass
