@@ -79,8 +79,10 @@ class Contexts:
     def _try_shapes(
         self, ask: Ask, kind: str, level: str, telling: list[Batch], directed: list[Batch]
     ) -> None:
-        self.tried.append(kind)
-        for grid in shapes.grids(self.signature, kind, level, self.code_run):
+        grids = shapes.grids(self.signature, kind, level, self.code_run)
+        allowed = list(filter(shapes.is_allowed, grids))
+        self.tried += [kind] * (allowed == grids)
+        for grid in allowed:
             calls = fillings(grid, telling, directed, SWEPT_ELEMENTS[level] if kind == "large" else 0)
             context = f"in {shapes.describe(grid)}"
             for filling in itertools.islice(calls, 1 if kind == "huge" else None):

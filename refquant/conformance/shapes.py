@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator, Sequence
 
 from ..errors import InvalidValueError, check_choice
+from ..quantized import MAX_SEARCHED_BLOCK
 from ..vectors.signature import Signature
 from .calling import VIEWS
 from .grid import Grid
@@ -69,13 +70,13 @@ def _grid(signature: Signature, rows: int, columns: int, run: int | None = None)
 def _ragged(signature: Signature, run: int | None) -> Iterator[Grid]:
     """On each blocked axis, alone and together: a last block of one element, of half, and of all but one."""
     least = math.lcm(8 // math.gcd(signature.cast.format.bits, 8), run) if run else 1  # whole bytes and runs
-    least = math.lcm(least, signature.run_length)
     if signature.is_flat or not signature.has_closed_block:
         for rows, columns in ((1, 1), (5, 127), (3, 129), (259, 4099)):
             yield _grid(signature, rows, columns * least)
         return
     if signature.blocks > 1:  # a row is whole vectors
         return
+    least = math.lcm(least, signature.run_length)
     height, width = signature.shape[0] if len(signature.shape) > 1 else 1, signature.shape[-1]
 
     def cuts(length: int, unit: int) -> tuple[int, ...]:
@@ -110,6 +111,13 @@ def grids(signature: Signature, kind: str, level: str, run: int | None) -> list[
     else:
         found = [_huge(signature, run)]
     return list(dict.fromkeys(found))
+
+
+def is_allowed(grid: Grid) -> bool:
+    """Whether the recipe takes a tensor of this shape. A search limits the size of a block (§3.16)."""
+    signature = grid.signature
+    size = signature.lanes * (1 if signature.stacks else grid.repeats)
+    return signature.is_cast or not signature.recipe.error or size <= MAX_SEARCHED_BLOCK
 
 
 def describe(grid: Grid) -> str:

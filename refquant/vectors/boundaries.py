@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..floats import FLOAT32, INFINITY, Array, DType, bits_of
+from ..floats import FLOAT16, FLOAT32, INFINITY, Array, DType, bits_of
 from ..formats import Cast
 from ..recipes import Recipe
 from ..reference.blocks import Steps
@@ -16,6 +16,8 @@ from ..reference.trace import Trace
 from .draws import Draws
 from .frames import Frames
 from .patterns import Patterns, cast_rank, cast_targets, first_reaching
+
+_FLOAT16_RANGE = bits_of(np.array([2.0**-26, 2.0**16], np.float32))
 
 
 def cast_boundaries(cast: Cast, grid: Patterns, sign: int = 0) -> Array:
@@ -78,6 +80,8 @@ class Boundaries:
         cast = self.recipe.scale_cast
         if cast is None:
             powers = np.concatenate([1 << np.arange(23), np.arange(2**23, INFINITY, 2**23)])
+            if self.recipe.scale_dtype(self.grid.dtype) == FLOAT16:  # past its range, all are alike
+                powers = powers[(powers >= _FLOAT16_RANGE[0]) & (powers <= _FLOAT16_RANGE[1])]
             rank = self.scales if self.recipe.format_version == 1 else self._size_of_t
             found = first_reaching(rank, powers, 1, self.ceiling)
         else:

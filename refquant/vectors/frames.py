@@ -5,7 +5,7 @@ Those two fix every statistic (§3.13), and with them t, S and z. y then moves o
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -94,6 +94,7 @@ class Frames:
         """For each block, the elements at and beside each point where the code steps."""
         return self.beside(self.step_targets, -2, -1, 0, 1)
 
+    @cached_property
     def on_values(self) -> Array:
         """For each block, an element for each value of the format."""
         values = values_and_ties(self.run.scheme.element)[0]

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import refquant as rq
-from refquant.formats import FORMATS
-from refquant.recipes import plain_recipes
-from tests.faulty import FAULTS, correct
+from refquant.formats import NAMED_IN_FILES as FORMATS
+from tests.faulty import FAULTS, STAGE_FAULTS, correct
+from tests.faulty.sound import RECIPES
 from tests.helpers import ROOT
 
 
@@ -28,7 +28,7 @@ def test_every_fault_is_caught_and_judged_fairly(fault, no_diagnosis):
 
 
 @pytest.mark.matrix(short=lambda scheme: scheme in ("e2m1", "e4m3", "e8m0", "int4", "mxfp4"))
-@pytest.mark.parametrize("scheme", [*FORMATS, *plain_recipes()])
+@pytest.mark.parametrize("scheme", [*FORMATS, *RECIPES])
 def test_a_correct_implementation_passes_strictly(scheme):
     for op in ("encode", "decode") if scheme in FORMATS else ("quantize", "dequantize"):
         rq.assert_conforms(correct(scheme, op), scheme, op=op, strict=True)
@@ -36,7 +36,7 @@ def test_a_correct_implementation_passes_strictly(scheme):
 
 def test_the_manual_has_the_number_of_faults():
     manual = (ROOT / "docs" / "conformance.md").read_text("utf-8")
-    assert f"holds {len(FAULTS)} wrong implementations" in manual
+    assert f"holds {len(FAULTS) + len(STAGE_FAULTS)} wrong implementations" in manual
 
 
 @pytest.mark.parametrize("scheme", ["mxfp4", "nvfp4"])

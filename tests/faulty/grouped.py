@@ -326,7 +326,9 @@ class Rotated(Engine):
         """Each exact sum over 4, as float32. Runs that float64 cannot add go through Python's integers."""
         runs = runs.astype(np.float64)
         sums, exponents = runs @ self.matrix(), np.frexp(runs)[1]
-        wide = exponents.max(axis=1, where=runs != 0, initial=-200) - 24 > exponents.min(axis=1, where=runs != 0, initial=200)
+        wide = exponents.max(axis=1, where=runs != 0, initial=-200) - 24 > exponents.min(
+            axis=1, where=runs != 0, initial=200
+        )
         whole = np.frompyfunc(int, 1, 1)(np.ldexp(runs[wide], 149)) @ self.matrix().astype(object)
         sums[wide] = np.ldexp(np.frompyfunc(_to_odd, 1, 1)(whole).astype(np.float64), -149)
         return ((sums + 0.0) / 4).astype(F32)
@@ -363,7 +365,9 @@ class FourOverSix(Engine):
         for t in self.candidates(c):
             tried.append(self.scale_and_cast(c, t))
             errors.append(self.total(self.terms(c, self.element.decode(tried[-1][0]))))
-        return [np.where(self.second_wins(*errors), second, first) for first, second in zip(*tried, strict=True)]
+        return [
+            np.where(self.second_wins(*errors), second, first) for first, second in zip(*tried, strict=True)
+        ]
 
 
 SCHEMES = {

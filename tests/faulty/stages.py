@@ -28,6 +28,10 @@ class StageFault:
     function: Callable
     shapes: tuple[str, ...]
 
+    @property
+    def input(self):
+        return self.inputs[0]
+
 
 FAULTS = []
 
@@ -39,7 +43,9 @@ def fault(scheme, step, inputs="float32 bfloat16", op="quantize", shapes=()):
         broken, name = implementation(scheme), replacement.__name__.replace("_", "-")
         assert hasattr(broken, step)
         setattr(broken, step, partial(replacement, implementation(scheme)))
-        FAULTS.append(StageFault(name, scheme, op, tuple(inputs.split()), quietly(getattr(broken, op)), shapes))
+        FAULTS.append(
+            StageFault(name, scheme, op, tuple(inputs.split()), quietly(getattr(broken, op)), shapes)
+        )
         return replacement
 
     return decorate
@@ -60,7 +66,9 @@ def table_takes_the_nearest_value_in_float64(good, x):
 
 @fault(BNB, "cast", "float32")
 def one_threshold_is_a_unit_too_high(good, c, y):
-    return good.cast(c, np.where(y == np.nextafter(good.element.thresholds[2], 1), good.element.thresholds[2], y))
+    return good.cast(
+        c, np.where(y == np.nextafter(good.element.thresholds[2], 1), good.element.thresholds[2], y)
+    )
 
 
 @fault(BNB, "scaled", "float32")

@@ -8,7 +8,8 @@ import pytest
 
 import refquant as rq
 from refquant.formats import DETERMINISTIC_ROUNDINGS, FORMATS, Cast
-from refquant.reference.flags import cast_flags
+from refquant.reference.flags import block_flags, cast_flags
+from refquant.reference.trace import Trace
 from tests import oracle
 from tests.helpers import ROOT, f32
 
@@ -24,8 +25,8 @@ def flags_by_the_clause(word, code, name, rounding):
         return 0x10 * (not word & 0x400000 or fmt.specials == "none")
     if math.isinf(x) or (name == "e8m0" and x <= 0 and math.isnan(result)):
         return 0x10 * (result != x)
-    if result == x:
-        return 0
+    if result == x or fmt.table:
+        return int(result != x)
     limit = fmt.max_negative_magnitude if x < 0 else fmt.max_code
     last, beyond = fmt.magnitude(limit), fmt.magnitude(limit + 1)
     if rounding.startswith("ties"):
@@ -33,6 +34,7 @@ def flags_by_the_clause(word, code, name, rounding):
         overflow = abs(x) > (last + beyond) / 2 or (abs(x) == (last + beyond) / 2 and up)
     else:
         outward = rounding == ("toward_positive" if x > 0 else "toward_negative")
+        outward |= rounding == "to_odd" and limit % 2 == 0
         overflow = abs(x) > last if outward else abs(x) >= beyond
     tiny = fmt.exponent_bits and abs(x) < 2.0 ** (fmt.has_zero - fmt.bias)
     return 0x05 if overflow else 0x03 if tiny else 0x01
@@ -40,7 +42,7 @@ def flags_by_the_clause(word, code, name, rounding):
 
 @pytest.mark.parametrize("name", FORMATS)
 def test_flags_follow_the_clause(name):
-    for index, rounding in enumerate(DETERMINISTIC_ROUNDINGS):
+    for index, rounding in enumerate(["ties_even"] if FORMATS[name].table else DETERMINISTIC_ROUNDINGS):
         options = {"rounding": rounding, "saturate": index % 2 == 0, "nan": "zero"}
         for v in rq.golden_vectors(name, level="smoke", flags=True, **options):
             assert v["flags"] == flags_by_the_clause(v["input"], v["codes"], name, rounding), (options, v)
@@ -78,3 +80,46 @@ def test_flags_and_intermediates_of_blocks():
         assert v["flags"] == [flags_by_the_clause(y, code, "e2m1", "ties_even") for y, code in pairs]
         kinds.update(v["flags"])
     assert kinds == {0x00, 0x01, 0x03, 0x05, 0x10}
+
+
+def test_flags_after_a_zero_point_is_added():
+    """§6.2: its example, and then each element of some blocks in plain integers."""
+    run = Trace(rq.get_recipe("uint8_tensor"), np.float32([[-3.5, 0.5, 251.5]]))
+    assert (run["zero_point"].tolist(), block_flags(run).tolist()) == ([[4]], [[1, 1, 5]])
+    kinds = set()
+    for v in rq.golden_vectors(
+        "uint4_g128", lanes=8, level="smoke", flags=True, intermediates=True, packed=False
+    ):
+        for y, flags in zip(map(value, v["scaled"]), v["flags"], strict=True):
+            beyond = math.isfinite(y) and not 0 <= round(y) + v["zero_points"] <= 15
+            assert flags == (0x10 if not math.isfinite(y) else 0x05 if beyond else int(y != round(y)))
+            kinds.add(flags)
+    assert kinds == {0x00, 0x01, 0x05, 0x10}
+
+
+def test_intermediates_of_the_further_stages():
+    """§6.2, on a recipe that has them all. Under the signs ++, x' is the sum and the difference over sqrt(2)."""
+    stages = {
+        "scale_input": ["(hi - lo) / 15", "abs(m) / 7"],
+        "error": "abs((q - z) * S - x)",
+        "transform": "++",
+    }
+    recipe = rq.get_recipe("uint4_g128").replace(block=2, **stages)
+    choices = set()
+    for v in rq.golden_vectors(recipe, dtype="float32", level="smoke", intermediates=True, packed=False):
+        (p, q), x = map(value, v["input"]), [value(word) for word in v["transformed"]]
+        if not all(map(math.isfinite, x)):
+            assert {v["minimum"], v["maximum"], v["extreme"], *v["scaled"]} == {0x7FC00000} and not v[
+                "choice"
+            ]
+        elif 1e-9 < max(map(abs, x)) < 1e9:
+            assert x == ((np.float32(p) + np.float32([q, -q])) * np.float32(0.5**0.5)).tolist()
+            assert [value(v[k]) for k in ("minimum", "maximum", "extreme")] == [
+                min(x),
+                max(x),
+                max(x, key=abs),
+            ]
+            t = [(np.float32(max(x)) - np.float32(min(x))) / 15, np.float32(max(map(abs, x))) / 7]
+            assert value(v["scales"]) == t[v["choice"]]
+            choices.add(v["choice"])
+    assert choices == {0, 1}

@@ -10,7 +10,7 @@ import pytest
 
 import refquant as rq
 from refquant.formats import DETERMINISTIC_ROUNDINGS, FORMATS
-from refquant.recipes import catalog, plain_recipes
+from refquant.recipes import catalog
 from refquant.vectors.batch import solve
 from refquant.vectors.coverage import Coverage
 from refquant.vectors.draws import Draws
@@ -19,11 +19,12 @@ from refquant.vectors.signature import DTYPES
 from refquant.vectors.stream import batches, parse_shard, parts
 from tests import oracle
 from tests.faulty import correct
+from tests.faulty.sound import RECIPES
 from tests.helpers import assert_same_bits, bits
 from tests.vectors import schemes
 from tests.vectors.targets import ADDED, operand_lines, result_lines, run, stream
 
-SCHEMES = [*FORMATS, *plain_recipes()]
+SCHEMES = [*FORMATS, *RECIPES]  # test_stages.py has the other plain recipes
 
 
 def holes(found):
@@ -59,25 +60,39 @@ def test_coverage_sees_what_is_missing():
     assert "FF" in missing["scale"]
 
 
+# Each group is one function under several names, on blocks of ordinary size.
+ALIKE = [{"mxfp4@ocp-1.1", "mxfp4@torchao-0.18-even"}, {"uint8_tensor", "uint8_tensor@onnxruntime-1.32"}]
+
+
+def rivals_of(one, dtype):
+    """The other recipes whose results have the same fields."""
+    others = [make_signature(other, dtype=dtype) for other in catalog().values() if other is not one]
+    own = make_signature(one, dtype=dtype)
+    return [
+        s
+        for s in others
+        if (s.results, s.recipe.block) == (own.results, one.block) and {s.name, one.name} not in ALIKE
+    ]
+
+
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 @pytest.mark.matrix(short=lambda dtype: dtype == "bfloat16")
 def test_ordinary_vectors_tell_every_two_recipes_apart(dtype):
+    untold = []
     for one in catalog().values():
-        rivals = [
-            make_signature(other, dtype=dtype)
-            for other in catalog().values()
-            if other is not one
-            and {one.name, other.name} != {"mxfp4@ocp-1.1", "mxfp4@torchao-0.18-even"}  # one rule
-            and (other.element, other.block, other.scale_format) == (one.element, one.block, one.scale_format)
-        ]
+        rivals = rivals_of(one, dtype)
         for batch in batches(make_signature(one, dtype=dtype)) if rivals else ():
             if not batch.tagged("range-end", "nan", "infinity").any():
                 results = [solve(rival, {"input": batch.data["input"]}) for rival in rivals]
-                same = [all((r[k] == batch.data[k]).all() for k in ("codes", "scales")) for r in results]
+                same = [
+                    all((r[f.name] == batch.data[f.name]).all() for f in batch.signature.results)
+                    for r in results
+                ]
                 rivals = list(itertools.compress(rivals, same))
             if not rivals:
                 break
-        assert not rivals, f"{one.name} is not told from {rivals[0].name}"
+        untold += [(one.name, rival.name) for rival in rivals]
+    assert untold == []
 
 
 def test_there_are_exact_ties_under_an_awkward_g():
@@ -268,6 +283,10 @@ def test_standard_never_changes(scheme, op, dtype, expected, in_stream_2):
         ("e2m1", {"rounding": "stochastic", "random_width": 33}, "not 33"),
         ("e2m1", {"rounding": "stochastic", "random_width": 4, "flags": True}, "no flags under stochastic"),
         ("e2m1", {"stream": 3}, "not 3"),
+        ("q4_0@ggml-0.21", {"stream": 1}, "they begin with stream 2"),
+        ("e2m1", {"stream": 1, "rounding": "to_odd"}, "they begin with stream 2"),
+        ("nvfp4@te-2.20-rht", {"lanes": 8}, "takes runs of 16"),
+        (schemes.NVFP4.replace(block=(4, 4), transform="+" * 8), {}, "runs of 8 do not divide a row"),
         ("e2m1", {"exclude_tags": ["nans"]}, "did you mean nan"),
         ("e2m1", {"exclude_tags": 5}, "not 5"),
         ("e2m1", {"tininess": "after"}, "without flags"),

@@ -15,7 +15,7 @@ from refquant.vectors.products import results
 from refquant.vectors.sample import sampled_batches
 from refquant.vectors.stream import batches
 from refquant.vectors.tags import TAGS
-from tests.faulty import FAULTS, correct
+from tests.faulty import FAULTS, STAGE_FAULTS, correct
 from tests.faulty.records import Faults, replaced, word
 from tests.faulty.sound import F32, value_table
 from tests.vectors.targets import stream
@@ -34,6 +34,7 @@ ALWAYS = {
     "scale-ceiling": ["scale-stops-at-code-253", "largest-block-scale-is-read-as-nan"],
     "zero-block": ["scale-of-a-zero-block-is-one"],
     "range-end": ["element-multiplier-overflows", "element-loses-the-inverse-of-scale-code-254"],
+    "row": ["all-rows-share-one-amax"],
     "real": ["pruned-blocks-are-left-compacted"],
 }
 # The tag makes one of these likelier. It says what a vector was built for, and others show the fault by luck.
@@ -56,6 +57,10 @@ LIKELIER = {
     "window": ["dot-keeps-one-bit-more"],
     "floor": ["dot-has-no-floor"],
     "step": ["dot-takes-longer-steps"],
+    "min-max": ["minimum-starts-from-zero"],
+    "zero-point": ["half-zero-point-ties-away"],
+    "search": ["errors-are-added-backward"],
+    "transform": ["sums-are-taken-in-float64"],
 }
 OTHER_UNITS = {
     "dot-keeps-one-bit-more": {"bits": 26},
@@ -130,7 +135,7 @@ def pruned_blocks_are_left_compacted(good, y):
     return good.cast(replaced(y, (zeros.sum(axis=-1) == 2).all(axis=-1, keepdims=True), compacted))
 
 
-BY_NAME = {fault.name: fault for fault in (*FAULTS, *OWN_FAULTS)}
+BY_NAME = {fault.name: fault for fault in (*FAULTS, *OWN_FAULTS, *STAGE_FAULTS)}
 
 
 def pruned_weights():
@@ -232,12 +237,18 @@ def test_every_tag_is_paired():
     assert {*ALWAYS, *LIKELIER, "sweep"} == set(TAGS)
 
 
-@pytest.mark.parametrize("tag", TAGS)
+def each_tag(test):
+    """The streams of a search, of rows and of a transform take seconds."""
+    short = pytest.mark.matrix(short=lambda tag: tag not in ("search", "row", "transform"))
+    return pytest.mark.parametrize("tag", TAGS)(short(test))
+
+
+@each_tag
 def test_a_tag_marks_the_vectors_that_show_its_faults(tag):
     assert list(objections(tag, lambda tagged: tagged[tag])) == []
 
 
-@pytest.mark.parametrize("tag", TAGS)
+@each_tag
 def test_each_fault_rejects_shuffled_random_and_constant_tags(tag):
     rng, faults = np.random.default_rng(0), len(ALWAYS.get(tag, []) + LIKELIER.get(tag, [])) or 1
     shuffled = [lambda tagged: rng.permutation(tagged[tag])] * 5
@@ -246,7 +257,7 @@ def test_each_fault_rejects_shuffled_random_and_constant_tags(tag):
         assert len(list(objections(tag, choose))) == faults
 
 
-@pytest.mark.parametrize("tag", TAGS)
+@each_tag
 def test_no_other_tag_would_do(tag):
     passing = {other for other in TAGS if not any(objections(tag, lambda tagged, k=other: tagged[k]))}
     assert passing == {tag}

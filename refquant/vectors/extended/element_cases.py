@@ -35,13 +35,11 @@ def ties(b: Blocks) -> Iterator[Cases]:
     values, middles = values_and_ties(b.bounds.recipe.element)
     for candidate in some_candidates(b.bounds.recipe):
         frames = b.bounds.frames(ordinary_ends(b.bounds), candidate)
+        near = frames.beside(np.append(middles, values), 0, -1, -2, 1).reshape(len(frames), -1, 4)
         # The ties come once alone, since a transform blurs them less than their neighbours.
-        exact = frames.beside(middles, 0)[:, : len(middles)]
-        near = np.concatenate([frames.near_steps(), frames.beside(np.append(values, middles), 0)], axis=1)
-        for elements, smoke in ((exact, 8), (near, 24)):
-            yield b.cases(
-                b.some(blocks_with_all(b, frames, elements), smoke, 8192), "tie", "code", *_point_tags(b)
-            )
+        for elements, smoke in ((near[:, : len(middles), 0], 8), (near.reshape(len(frames), -1), 24)):
+            blocks = b.some(blocks_with_all(b, frames, elements), smoke, 8192)
+            yield b.cases(blocks, "tie", "code", *_point_tags(b))
         tops = b.some(b.bounds.tops.repeat(8), 16, 2048)
         yield b.cases(blocks_near_steps(b, random_ends(b, tops), candidate), "tie")
 

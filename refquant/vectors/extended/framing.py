@@ -125,7 +125,7 @@ def blocks_with(b: Blocks, frames: Frames, elements: Array, which: Array | None 
     which = np.arange(len(frames)) if which is None else which
     rows = np.concatenate([anchors(b, frames.ends)[which], elements], axis=1)[:, : b.lanes]
     if rows.shape[1] < b.lanes:
-        rows = np.concatenate([rows, picked(b, frames.on_values()[which], b.lanes - rows.shape[1])], axis=1)
+        rows = np.concatenate([rows, picked(b, frames.on_values[which], b.lanes - rows.shape[1])], axis=1)
     return shuffled(b, rows)
 
 

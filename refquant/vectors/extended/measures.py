@@ -91,12 +91,15 @@ def _scale_bins(signature: Signature, bounds: Boundaries) -> dict[str, BinGroup]
     return {"scale": BinGroup(keys, lambda batch: kinds(_trace(batch)["S"]), _SCALE_KINDS.__getitem__)}
 
 
-def _point_bins(b: Blocks) -> dict[str, BinGroup]:
+def _point_bins(b: Blocks, exact: bool) -> dict[str, BinGroup]:
+    """Its ties count only if a block's ends are `exact`, as they may not be after a transform."""
     run = b.bounds.frames(point_ends(b)).run
     ties = tie_bins(
         b.bounds.recipe.element, unrounded_zero_point(run), lambda batch: unrounded_zero_point(_trace(batch))
     )
-    return {"zero point": BinGroup(run["zero_point"], _stage("zero_point")), "zero point's tie": ties}
+    return {"zero point": BinGroup(run["zero_point"], _stage("zero_point"))} | (
+        {"zero point's tie": ties} if exact else {}
+    )
 
 
 def _range_bins(signature: Signature) -> dict[str, BinGroup]:
@@ -181,7 +184,7 @@ def extended_bins(signature: Signature) -> dict[str, BinGroup]:
             groups |= _element_bins(bounds)
         groups |= _scale_bins(plain, bounds)
         if recipe.zero_point and not recipe.zero_point_format and plain.lanes > 1:
-            groups |= _point_bins(b)
+            groups |= _point_bins(b, exact=not recipe.transform)
         groups |= _search_bins(b) if recipe.error else {}
     groups |= _range_bins(signature) if recipe.quantizing_names & {"lo", "hi", "m"} else {}
     groups |= _transform_bins(signature) if recipe.transform else {}

@@ -20,6 +20,7 @@ from . import element_cases, scale_cases, search_cases, transform_cases
 from .framing import blocks_with, ordinary_ends, picked, random_ends, room, rough_sizes, uses_range
 
 _TELLING = 263
+_AWKWARD = ("awkward0", "awkward1", "awkward5", "awkward10")  # tensors whose g is inexact, each in its way
 
 
 def after_transform(signature: Signature) -> Signature:
@@ -69,13 +70,13 @@ def _raw(build: Builder, ceiling: int, plan: PartPlan) -> Iterator[Cases]:
 def _builders(signature: Signature, tensor: str) -> list[Builder]:
     """Those that take the place of the plain recipes' builders of the same name, and more."""
     recipe, main = signature.recipe, tensor in ("", "unit")
-    ordinary = main or tensor.startswith("awkward")
+    ordinary = main or tensor in _AWKWARD
     wanted: dict[Builder, object] = {
         element_cases.ties: True,
         element_cases.sticky: main,
         element_cases.uniform: main,
         element_cases.orders: main or not recipe.narrow_scale,
-        scale_cases.edges: main or recipe.error or uses_range(recipe),
+        scale_cases.edges: main or (ordinary and (recipe.error or uses_range(recipe))),
         scale_cases.points: ordinary and recipe.zero_point,
         scale_cases.ranges: main,
         scale_cases.opposites: main and "m" in recipe.quantizing_names and signature.lanes > 1,
@@ -124,6 +125,6 @@ def extended_telling(plan: PartPlan) -> Iterator[Arrays]:
     frames, which = b.bounds.frames(ends), plan.draws.below(len(ends), count)
     which[0] = len(ends) - 1  # with a global scale, the first block holds A
     targets = frames.step_targets
-    for options in (frames.beside(targets, -1), frames.beside(targets, 0), frames.on_values()):
+    for options in (frames.beside(targets, -1), frames.beside(targets, 0), frames.on_values):
         blocks = blocks_with(b, frames, picked(b, options[which], room(b)), which)
         yield {"input": grid.stored(_before_transform(signature, blocks))}

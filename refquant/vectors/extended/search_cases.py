@@ -107,7 +107,7 @@ def _shared_values(b: Blocks, count: int) -> Array:
     """Blocks that hold little but zeros, under every scale: their errors are often equal."""
     sizes = np.append(b.some(b.bounds.tops, 4, count), rough_sizes(b, count))
     frames = b.bounds.frames(random_ends(b, sizes))
-    elements = picked(b, frames.on_values(), b.lanes)
+    elements = picked(b, frames.on_values, b.lanes)
     return blocks_with(b, frames, elements * (b.plan.draws.below(b.lanes, *elements.shape) == 0))
 
 
@@ -115,7 +115,7 @@ def contests(b: Blocks) -> Iterator[Cases]:
     """Equal errors, errors so close that the order of the sum decides, and others that are close."""
     rows = _shared_values(b, _share(b, 16, 512))
     if b.lanes > 2:
-        rows = np.concatenate([rows, _balanced(b, _share(b, 256, 4096))])
+        rows = np.concatenate([rows, _balanced(b, _share(b, 256, 4096 if b.main else 32768))])
     equal, by_order = close_calls(_trace(b, rows))
     yield b.cases(b.some(rows[equal], 8, 1024), "search", "tie")
     yield b.cases(b.some(rows[by_order & ~equal], 8, 1024), "search", "order")

@@ -129,12 +129,15 @@ class Quantize(Operation):
 
     def job(self, signature: Signature, count: int, amax: np.float32 | None) -> Job:
         """The job for `count` vectors, as the rows of a matrix."""
+        if signature.is_extended and signature.has_global and amax is None and not signature.stacks:
+            return Job(signature.recipe.replace(block=-1, global_block="row"), signature.block)  # in one pass
         each = signature.has_row_global and amax is not None
         return Job(signature.recipe, signature.block, np.full((count, 1), amax, np.float32) if each else amax)
 
     def is_a_tensor_each(self, signature: Signature, given: Arrays, amax: np.float32 | None) -> bool:
-        """Whether each of several vectors has a g of its own."""
-        return signature.has_global and amax is None and not signature.stacks and len(given["input"]) > 1
+        """Whether each of several vectors has a g of its own, and is worked out alone."""
+        alone = signature.has_global and amax is None and not signature.stacks
+        return alone and not signature.is_extended and len(given["input"]) > 1
 
     def extras(self, signature: Signature) -> tuple[Field, ...]:
         recipe, lanes = signature.recipe, signature.lanes
