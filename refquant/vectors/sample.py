@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -109,7 +110,8 @@ def _tensor_batches(
     whole = _amax(tensor, source) if signature.has_global or signature.refuses_not_finite else None
     across = -(-tensor.shape[-1] // signature.shape[-1])
     for here, rows in _joined(_blocks(tensor, source, numbers), max(BATCH_ELEMENTS // signature.lanes, 1)):
-        operands, amax = {"input": rows}, None
+        operands = {"input": rows}
+        amax: Any = None  # a column, if each row has its own
         if whole is not None and signature.has_global:
             amax = whole.reshape(-1, 1)[here // across] if whole.ndim else whole[()]
         if signature.random_width:

@@ -1,4 +1,4 @@
-"""Calling functions that have zero points, 16-bit scales, a g for each row or a transform (§3.13 to §3.19)."""
+"""Functions with zero points, 16-bit scales, a g for each row or a transform (§3.13 to §3.19)."""
 
 import numpy as np
 import pytest

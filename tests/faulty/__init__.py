@@ -10,14 +10,14 @@ Nothing here imports refquant. `correct(scheme, op)` and each `Fault.function` a
 Zero points follow the scales, both as a result and as an argument.
 """
 
-from . import casts, elements, grouped, plumbing, scales, sound, stages, two_level
+from . import casts, elements, grouped, nvfp4_stages, plumbing, scales, sound, stages, two_level
 from .records import Fault
 
 FAULTS = [fault for module in (casts, scales, elements, two_level, plumbing) for fault in module.FAULTS]
 
 STAGE_FAULTS = stages.FAULTS
 
-__all__ = ["FAULTS", "STAGE_FAULTS", "Fault", "correct"]
+__all__ = ["FAULTS", "STAGE_FAULTS", "Fault", "correct", "nvfp4_stages"]
 
 
 def correct(scheme, op):

@@ -98,7 +98,7 @@ def test_flags_after_a_zero_point_is_added():
 
 
 def test_intermediates_of_the_further_stages():
-    """§6.2, on a recipe that has them all. Under the signs ++, x' is the sum and the difference over sqrt(2)."""
+    """§6.2, on a recipe with them all. Under ++, x' is the sum and the difference over sqrt(2)."""
     stages = {
         "scale_input": ["(hi - lo) / 15", "abs(m) / 7"],
         "error": "abs((q - z) * S - x)",

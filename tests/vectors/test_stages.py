@@ -20,9 +20,9 @@ QUICK = ("q4_1@ggml-0.21", "uint4_g128")
 OTHERS = [name for name, r in catalog().items() if r.format_version > 1 and name not in grouped.SCHEMES]
 
 
-def shows(fault, dtype):
-    """Whether some vector of `standard` that is finite gets another value."""
-    found = (b for b in stream(fault.scheme, fault.op, dtype) if not b.name.startswith("beyond"))
+def shows(fault, dtype, level="standard"):
+    """Whether some vector gets another value."""
+    found = (b for b in stream(fault.scheme, fault.op, dtype, level) if not b.name.startswith("beyond"))
     return any(run(fault.function, [batch]).counts["wrong"] for batch in found)
 
 
@@ -30,7 +30,8 @@ def shows(fault, dtype):
 @pytest.mark.matrix(short=lambda scheme: scheme in QUICK)
 def test_standard_has_no_holes_passes_a_right_implementation_and_fails_the_wrong_ones(scheme):
     faults = [fault for fault in STAGE_FAULTS if fault.scheme == scheme and not fault.shapes]
-    dtypes = ("bfloat16", "float32") if faults else ("bfloat16",)
+    dtypes = ("bfloat16", "float32") if faults and "nvfp4" not in scheme else ("float32",)
+    assert [f.name for f in faults if not {*f.inputs} & {*dtypes} and not shows(f, f.input, "smoke")] == []
     for op, dtype in [*(("quantize", dtype) for dtype in dtypes), ("dequantize", "float32")]:
         found = stream(scheme, op, dtype)
         assert holes(found) == {}

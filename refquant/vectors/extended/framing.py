@@ -37,7 +37,7 @@ def random_ratios(b: Blocks, count: int) -> Array:
         return np.full(count, -1.0)
     draws = b.plan.draws
     ratios: Array = draws.choose(np.array([-1, -1, -1, -1, -1, -1 / 16, 0, 1]), count)
-    return ratios * (1 + draws.below(2**24, count)) / 2**24
+    return np.asarray(ratios * (1 + draws.below(2**24, count)) / 2**24)
 
 
 def random_ends(b: Blocks, sizes: Array) -> Array:
@@ -78,7 +78,8 @@ def led_to(b: Blocks, targets: Array, candidate: int) -> tuple[Array, Array]:
 
     def size_of_t(sizes: Array) -> Array:
         ends = ends_of(b.grid, sizes | signs, ratios)
-        return np.abs(b.bounds.frames(ends.reshape(-1, 2), candidate).run["t"]).reshape(sizes.shape)
+        t: Array = b.bounds.frames(ends.reshape(-1, 2), candidate).run["t"]
+        return np.abs(t).reshape(sizes.shape)
 
     low = np.zeros((len(targets), 1), np.int64)
     return crossings(size_of_t, targets[:, None], low, low + b.bounds.ceiling) | signs, ratios

@@ -178,7 +178,8 @@ def extended_bins(signature: Signature) -> dict[str, BinGroup]:
     grid, recipe, plain = Patterns(signature.float_dtype), signature.recipe, after_transform(signature)
     ceiling = tensor_amaxes(recipe, grid, True)["unit"] if signature.has_global else grid.top
     bounds = find_boundaries(plain.recipe, grid, ceiling)
-    b, groups = Blocks(PartPlan(plain, True, Draws("coverage")), bounds, (), True), {}
+    b = Blocks(PartPlan(plain, True, Draws("coverage")), bounds, (), True)
+    groups: dict[str, BinGroup] = {}
     if signature.shares_amax or not signature.has_global:  # a block alone has a = A
         if plain.lanes > 1 + uses_range(recipe):
             groups |= _element_bins(bounds)

@@ -101,7 +101,10 @@ class Dequantize(Operation):
     def tags(self, signature: Signature, operands: Arrays, amax: np.float32 | None) -> Arrays:
         floor, ceiling = scale_ends(signature.recipe, signature.float_dtype)
         scale = np.abs(signature.fields["scales"].values(operands["scales"]))
-        ends = {"scale-floor": (scale <= floor).any(axis=1), "scale-ceiling": (scale >= ceiling).any(axis=1)}
+        ends: dict[str, Any] = {
+            "scale-floor": (scale <= floor).any(axis=1),
+            "scale-ceiling": (scale >= ceiling).any(axis=1),
+        }
         return super().tags(signature, operands, amax) | ends
 
     def coverage(self, signature: Signature) -> dict[str, BinGroup]:
