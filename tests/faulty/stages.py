@@ -1,4 +1,4 @@
-"""Faults in tables, and in the stages of §3.13 to §3.15. Each replaces one step of an implementation in grouped.py."""
+"""Faults in tables, and in the stages of §3.13 to §3.15. Each replaces one step of grouped.py."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
