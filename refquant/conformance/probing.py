@@ -28,6 +28,8 @@ from ..vectors.products import stimulus
 from ..vectors.products.signature import DotSignature
 from ..vectors.stream import Part
 from .calling import Convention
+from .gemm import CALL_ROWS
+from .matrices import expected_bits, make_call
 from .targets import CallableTarget, ProgramTarget, Target, check_timeout
 from .workers import Worker
 
@@ -128,7 +130,11 @@ class _Prober:
         )
 
     def _refit(self, unit: Accumulator, pool: Observed, is_longer: bool) -> tuple[Accumulator, Array]:
-        starts = [unit] if is_longer else [unit, *fitting.listed_rows(pool.signature)]
+        # With a longer K the promotion is the likeliest news. Another step may fit a little better by chance.
+        fields, signature = fitting.fields_of(unit), pool.signature
+        lengths = fitting.other_values("promote", fields, signature)
+        promoted = filter(None, (fitting.as_unit(fields | {"promote": n}, signature) for n in lengths))
+        starts = [unit, *(promoted if is_longer else fitting.listed_rows(signature))]
         spare = starts
         for names in [_OF_LENGTH] * is_longer + [fitting.FITTED] * (1 + is_longer):
             unit, misses = fitting.Search(pool, names, effort=2e7).run(starts)
@@ -175,6 +181,21 @@ class _Prober:
         aimed = dataclasses.replace(signature, accumulator=unit)
         self._require(unit, pool := self._ask(aimed, self._fresh(aimed, ["random"], smoke=False)))
         self.confirmed += len(pool)
+        if not isinstance(self.target, ProgramTarget):
+            self._check_whole(aimed)
+
+    def _check_whole(self, aimed: DotSignature) -> None:
+        """The vectors have shown only the diagonals of the results."""
+        call = make_call(aimed, (CALL_ROWS, CALL_ROWS, aimed.lanes))
+        actual, again = (self.target.call(self.worker, self.target.multiply, call) for _ in range(2))
+        if (actual != again).any():
+            raise ProbeError(f"{self.target.label} answered differently twice. No record describes that")
+        if len(places := np.argwhere(actual != expected_bits(call))):
+            raise ProbeError(
+                f"{self.target.label} is outside the family of spec chapter 7: a record gives the diagonals "
+                f"of its results, but not {len(places)} of the {actual.size} entries of one result, such as "
+                f"{tuple(places[0].tolist())}. Entry (i, j) must be row i of a by row j of b, plus c[i, j]"
+            )
 
     def notes(self, unit: Accumulator) -> Iterator[str]:
         """What the answers show, and what they leave open."""
