@@ -17,6 +17,7 @@ sys.path.insert(0, str(ROOT))
 
 from refquant.compare.report import summary  # noqa: E402
 from refquant.compare.verdicts import LENIENT, Rules  # noqa: E402
+from refquant.compare.waivers import Waiver  # noqa: E402
 from refquant.conformance.run import RunOptions, explain_failures, live_target, run_parts  # noqa: E402
 from refquant.conformance.targets import find_target  # noqa: E402
 from refquant.conformance.workers import WorkerPool  # noqa: E402
@@ -24,6 +25,7 @@ from refquant.diagnosis.smallest import find_smallest  # noqa: E402
 from refquant.vectors.operations import make_signature  # noqa: E402
 from refquant.vectors.stream import parts  # noqa: E402
 from tests import oracle  # noqa: E402
+from tests.oracle import general  # noqa: E402
 
 ADAPTERS = ROOT / "examples" / "adapters"
 CONFIRMED_PER_BATCH = 8
@@ -35,6 +37,11 @@ class Trial:
     function: str
     scheme: str
     options: dict = field(default_factory=dict)
+
+    @property
+    def waivers(self):
+        """A library's own recipe claims its bits on data of ordinary range only."""
+        return (Waiver("the recipe is for data of ordinary range", tag="range-end"),) * ("@" in self.scheme)
 
 
 # By package name: its adapter, and what to try.
@@ -76,7 +83,23 @@ LIBRARIES = {
             Trial("nvfp4", "nvfp4"),
         ],
     ),
-    "compressed-tensors": ("with_compressed_tensors.py", [Trial("mxfp4", "mxfp4"), Trial("nvfp4", "nvfp4")]),
+    "compressed-tensors": (
+        "with_compressed_tensors.py",
+        [
+            Trial("mxfp4", "mxfp4"),
+            Trial("nvfp4", "nvfp4"),
+            *(
+                Trial(function, scheme, {"dtype": dtype})
+                for function, scheme in (
+                    ("int4", "int4_g128@compressed-tensors-0.21"),
+                    ("int4_asymmetric", "int4_g128@compressed-tensors-0.21-asym"),
+                    ("fp8_row", "fp8_row@compressed-tensors-0.21"),
+                )
+                for dtype in ("float32", "bfloat16")
+            ),
+        ],
+    ),
+    "bitsandbytes": ("with_bitsandbytes.py", [Trial("nf4", "nf4@bitsandbytes-0.50")]),
     "onnxruntime": (
         "with_onnxruntime.py",
         [
@@ -84,9 +107,10 @@ LIBRARIES = {
             Trial("e5m2", "e5m2"),
             Trial("e4m3_unsaturated", "e4m3", UNSATURATED),
             Trial("e5m2_unsaturated", "e5m2", UNSATURATED),
+            Trial("uint8_tensor", "uint8_tensor@onnxruntime-1.32"),
         ],
     ),
-    "gguf": ("with_gguf.py", [Trial("mxfp4", "mxfp4")]),
+    "gguf": ("with_gguf.py", [Trial("mxfp4", "mxfp4"), *(Trial(kind, f"{kind}@ggml-0.21") for kind in ("q8_0", "q4_0", "q4_1"))]),
     "nvidia-cuda-runtime": (
         "with_cuda_headers.cpp",
         [
@@ -107,7 +131,8 @@ values of every smallest case shown, and of a sample of the other differing vect
 
 A FAIL means that a library raised, or gave other values than [our specification](../spec/README.md). That
 is a fault only where the clause is a standard's. NVFP4's order of operations, casts to E8M0 and blocks that
-are not finite are our choice, and a library may have good reasons for another.
+are not finite are our choice, and a library may have good reasons for another. A recipe with `@` in its name
+is the library's own, for data of ordinary range, so its run waives the vectors tagged `range-end`.
 [Conformance](conformance.md) explains the verdicts, and [Diagnosis](diagnosis.md) how a cause is confirmed.
 """
 
@@ -125,6 +150,9 @@ def confirm(found, row):
     if signature.is_cast:
         options = {key: getattr(signature.cast, key) for key in ("rounding", "saturate", "nan")}
         exact = {"codes": [oracle.encode(data["input"][0], signature.name, dtype=signature.dtype, **options)]}
+    elif "@" in signature.name:
+        q = general.quantize(data["input"], signature.recipe.to_dict(), dtype=signature.dtype)
+        exact = {"codes": q.codes, "scales": q.scales} | ({"zero_points": q.zero_points} if q.zero_points else {})
     else:
         largest = found.batch.data["input"] & 0x7FFFFFFF
         amax = {"amax": int(largest[largest < 0x7F800000].max(initial=0))} if signature.has_global else {}
@@ -138,7 +166,7 @@ def run(target, trial):
     """The lines of one trial."""
     signature = make_signature(trial.scheme, **trial.options)
     workers = WorkerPool()
-    options = RunOptions(workers, target, Rules(LENIENT, limit=0))
+    options = RunOptions(workers, target, Rules(LENIENT, waivers=trial.waivers, limit=0))
     findings = run_parts(options, parts(signature))
     tally = findings.tally
     tally.problems += [
