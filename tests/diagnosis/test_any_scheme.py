@@ -41,7 +41,7 @@ CASES += [(fmt, op) for fmt in FORMATS for op in ("encode", "decode")]
 
 def noisy(scheme, op, most):
     """The tally of a target whose every field is noise in a third of its vectors."""
-    signature = make_signature(scheme, op=op, dtype="float32" if op == "decode" else "bfloat16")
+    signature = make_signature(scheme, op=op, dtype="bfloat16" if op in ("quantize", "encode") else "float32")
     tally, random = Tally(signature, Rules()), np.random.default_rng(0)
     fields = [field for field in signature.fields.values() if field not in signature.operands]
     for batch in batches(signature, "smoke"):

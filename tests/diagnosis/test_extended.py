@@ -265,8 +265,8 @@ def test_casts_to_a_table_and_dequantizers(monkeypatch, scheme, op, changes, wor
     assert cause.startswith(words)
 
 
-def test_a_p3109_cast_that_is_another_format():
-    """§1.8. The finite format differs from ml_dtypes' only in name."""
+def test_a_p3109_cast_that_overflows():
+    """§1.8. binary8p3se is e5m2fnuz, with infinity for its largest value."""
 
     def encode(x):
         return (
@@ -274,7 +274,7 @@ def test_a_p3109_cast_that_is_another_format():
         )
 
     [cause] = causes(quietly(encode), "binary8p3se", level="smoke")
-    assert cause.startswith("the codes are") and "e5m2fnuz" in cause
+    assert cause == "no saturation"
 
 
 @pytest.mark.matrix(short=lambda changes: "adds_zero_point" in changes)
