@@ -325,8 +325,11 @@ class Stage:
 
     def predict(self, faults: Sequence[Fault] = ()) -> tuple[Trace, Array]:
         """The trace under these faults, and the patterns of the field."""
-        run = run_model(self.sample, faults)
-        patterns = _patterns(self.sample, self.field, run)
+        if faults and all(fault.stage == RESULT for fault in faults):
+            run, patterns = self.reference
+        else:
+            run = run_model(self.sample, faults)
+            patterns = _patterns(self.sample, self.field, run)
         for fault in faults:
             if fault.stage == RESULT and fault.hook:
                 altered = np.broadcast_to(fault.hook(patterns, run), patterns.shape).astype(patterns.dtype)

@@ -185,7 +185,8 @@ def test_the_example_of_a_zero_point():
     lines = said("uint8_tensor", "-3 0.5 252")
     assert "zero point 03" in lines and "§3.15 z 3 (40400000), which is added after y is rounded" in lines
     assert lines[lines.index("Lane 1") + 3 : lines.index("Lane 1") + 5] == [
-        "§3.15 rounded y alone, with no limit; f = 1/2; a tie, and ties_even takes the even number of steps: 0",
+        "§3.15 rounded y alone, with no limit; f = 1/2; "
+        "a tie, and ties_even takes the even number of steps: 0",
         "§3.15 sum 0 + z = 3",
     ]
     assert shown(lines, "code") == [0, 3, 255]

@@ -53,7 +53,7 @@ def _rules(fmt: Format) -> Iterator[tuple[str, float, Callable[[Array], Array]]]
     yield words, 1.2, partial(np.searchsorted, exact)
     yield f"{words}, and a tie goes up", 1.25, partial(np.searchsorted, exact, side="right")
     for last in (False, True):
-        words = f"it takes the entry at the least float32 distance, the {'last' if last else 'first'} among equals"
+        words = f"it takes the {'last' if last else 'first'} entry at the least float32 distance"
         yield words, 1.3, partial(_nearest, table.astype(FLOAT32), last)
     for side in ("left", "right"):
         yield "it takes the entry below, not the nearest", 1.3, partial(np.searchsorted, table[1:], side=side)

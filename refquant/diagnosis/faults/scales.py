@@ -106,7 +106,7 @@ def exponent_fields(seen: Measurements) -> Iterator[Fault]:
 
 
 def _candidates_constants(seen: Measurements) -> Iterator[Fault]:
-    """A number in a search's expressions that is halved, doubled or one off, wherever it stands in a field."""
+    """A number in a search's expressions that is halved, doubled or one off, throughout a field."""
     for field in ("scale_input", "error"):
         texts = seen.run.scheme.candidates if field == "scale_input" else [seen.run.scheme.error]
         trees = list(map(parse, texts))
