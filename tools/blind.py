@@ -21,12 +21,13 @@ def main():
     parser.add_argument("units", help="a module of tests/mutants, such as other_units")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--count", type=int, default=100)
+    parser.add_argument("--level", default="standard")
     options = parser.parse_args()
     units = importlib.import_module(f"tests.mutants.{options.units}")
     counts, slowest = Counter(), 0.0
     for number, mutant in enumerate(mutants(options.seed, options.count, units=units)):
         start = time.perf_counter()
-        found = score(mutant)
+        found = score(mutant, options.level)
         counts[found.outcome, found.strictly] += 1
         slowest = max(slowest, time.perf_counter() - start)
         print(f"#{number} {found.outcome}{' under strict' * found.strictly}: {mutant.scheme} {mutant.op}")

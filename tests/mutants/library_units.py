@@ -244,9 +244,17 @@ def finite_only(runs):
     return np.where(np.isfinite(runs), runs, 0).astype(np.float64)
 
 
+def sticky_sum(terms):
+    """The sum in float64, with its last bit set if it is inexact, so that it may be rounded again."""
+    total = math.fsum(terms)
+    rest = math.fsum([*terms, -total])
+    moves = rest != 0 and total / math.ulp(total) % 2 == 0
+    return math.nextafter(total, math.copysign(math.inf, rest)) if moves else total
+
+
 def exact_product(runs, matrix):
     terms = (runs[:, None, :] * matrix.T).reshape(-1, len(matrix))
-    return np.array([math.fsum(row) for row in terms.tolist()]).astype(F).reshape(runs.shape) + F(0)
+    return np.array([sticky_sum(row) for row in terms.tolist()]).astype(F).reshape(runs.shape) + F(0)
 
 
 # Decoding.
@@ -379,7 +387,7 @@ UNITS = {
     ("uint4_g128", "dequantize"): dequantize_uint4,
 }
 _STAGES = {
-    "transform": "hadamard finite_only exact_product",
+    "transform": "hadamard finite_only sticky_sum exact_product",
     "tensor": "finite_sizes tensor_amax row_amax encoding_scale",
     "scale": "largest_size extreme ends ends_with_zero q8_0_step q4_0_step q4_1_step span_scale or_one "
     "or_epsilon row_bound e4m3 sixth_scales",

@@ -28,9 +28,10 @@ def diagnosis_of(function, scheme, **options):
     return None
 
 
-def score(mutant):
+def score(mutant, level="standard"):
     for strict in (False, True):
-        if (lines := diagnosis_of(mutant.function, mutant.scheme, op=mutant.op, strict=strict)) is not None:
+        lines = diagnosis_of(mutant.function, mutant.scheme, op=mutant.op, strict=strict, level=level)
+        if lines is not None:
             causes = [line for line in lines if "(explains" in line]
             notes = [line for line in lines if "cause not found" in line or "the diagnosis" in line]
             return Score(OUTCOMES[bool(notes) if causes else 2], strict, causes, notes)
