@@ -41,6 +41,7 @@ _GIVEN_BY = {
     "scales": ("a", "errors", "choice", "t", "scale"),
     "zero_points": ("zero_point",),
 }
+_OUTWEIGHS = 8  # a stage with so many times an earlier one's wrong vectors has a fault of its own
 
 
 @dataclass
@@ -139,7 +140,8 @@ def _upstream(stage: Stage, answered: Sample) -> tuple[Stage, dict[str, str]]:
 def _with_earlier_causes(stage: Stage, diagnosis: Diagnosis) -> tuple[Stage, str]:
     """The stage under the faults of earlier ones, if they reach it by what the target does not show.
 
-    If that may be so, but is not known, it also gives what they share, in words.
+    If that may be so, but is not known, it also gives what they share, in words. Where they are wrong in few
+    vectors, it leaves those out instead.
     """
     shared = [
         name for name in unseen(stage.sample, stage.field) if name not in stage.sample.given or name == "A"
@@ -151,8 +153,18 @@ def _with_earlier_causes(stage: Stage, diagnosis: Diagnosis) -> tuple[Stage, str
     carried = tuple(f for f in faults if f.stage == "A" or f.stage not in (RESULT, *stage.sample.given))
     other = dataclasses.replace(stage, sample=dataclasses.replace(stage.sample, carried=carried))
     with contextlib.suppress(ValueError):  # two changes that no one scheme can have
-        stage = other if carried and other.wrong.sum() < stage.wrong.sum() else stage
-    return stage, "" if known or not stage.wrong.any() else " and ".join(shared)
+        if carried and other.wrong.sum() < stage.wrong.sum():
+            mended, stage = (stage.wrong & ~other.wrong).any(axis=1), other
+            for words in [*diagnosis.explained] if len(diagnosis.explained) == 1 else ():
+                diagnosis.add(words, np.asarray(mended))
+    if known or not stage.wrong.any():
+        return stage, ""
+    earlier = np.any([each.wrong.any(axis=1) for each, _ in diagnosis.stages], axis=0)
+    if (stage.wrong.any(axis=1) & ~earlier).sum() > _OUTWEIGHS * earlier.sum():
+        return dataclasses.replace(
+            stage, sample=stage.sample.using(stage.sample.facts["usable"] & ~earlier)
+        ), ""
+    return stage, " and ".join(shared)
 
 
 def _without_the_unreachable(stage: Stage, answered: Sample) -> tuple[Stage, int]:

@@ -13,7 +13,7 @@ from ...recipes.expressions import Call, Constant, parse, unparse
 from ...reference.flags import FLAG_NAMES
 from ...vectors.patterns import thin
 from ...vectors.signature import Field
-from ..sample import RESULT, Fault
+from ..sample import RESULT, Fault, plain_name
 from .measuring import LISTED, Measurements, commonest, lookup, number, spans
 
 
@@ -296,7 +296,10 @@ def tables(seen: Measurements) -> Iterator[Fault]:
 
             either = " in either sign" * (mask > 0)
             yield _on_patterns(
-                f"the {field.name} have {pairs}{either}", 2.6 + 0.8 * (len(old) - 1), f"{mask}", replaced
+                f"the {plain_name(field)} ha{'ve' if field.name.endswith('s') else 's'} {pairs}{either}",
+                2.6 + 0.8 * (len(old) - 1),
+                f"{mask}",
+                replaced,
             )
 
 

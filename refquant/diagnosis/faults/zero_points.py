@@ -30,6 +30,11 @@ def _ties_upward(_: Array, run: Trace) -> Array:
     return encode(np.nextafter(unrounded(run).astype(np.float64), np.inf), Cast(run.scheme.element))
 
 
+def _moved(offset: float, _: Array, run: Trace) -> Array:
+    u = np.where(np.isfinite(run["a"]), unrounded(run) + np.float32(offset), np.float32(0))
+    return encode(u, Cast(run.scheme.element))
+
+
 def _whole(run: Trace) -> Array:
     """u as a whole number of steps, with no limit."""
     step = np.float32(2.0**-run.scheme.element.bias)
@@ -51,6 +56,9 @@ def _stored_faults(recipe: Recipe) -> Iterator[Fault]:
         "in the zero point, ties go up, as by adding a half and flooring", 1.1, "zero_point", _ties_upward
     )
     if fmt.is_integer:
+        for offset in (-1, 1, -0.5, 0.5):
+            words = f"the zero point is {abs(offset)} too {'large' if offset > 0 else 'small'} before it is rounded"
+            yield Fault(words, 1.9, "zero_point", partial(_moved, offset))
         words = "the zero point is not clamped, so its code wraps around"
         yield Fault(words, 1, "zero_point", lambda own, run: wrapped(_whole(run), own, fmt))
 
