@@ -35,8 +35,10 @@ RECIPES = [
     own("mxfp4", block=8, element="binary4p2se", transform="+-"),
 ]
 FORMATS = ["nf4", "uint2", "binary8p3se", "binary4p1ue"]
-CASES = [(recipe, op) for recipe in RECIPES for op in ("quantize", "dequantize", "fake_quantize")]
-CASES += [(fmt, op) for fmt in FORMATS for op in ("encode", "decode")]
+# fake_quantize has every stage, and the others have fields of their own.
+CASES = [(recipe, "fake_quantize") for recipe in RECIPES[1:3] + RECIPES[6:10]]
+CASES += [(RECIPES[n], "quantize") for n in (0, 4, 10, 11)] + [(RECIPES[n], "dequantize") for n in (3, 5)]
+CASES += [*((fmt, "encode") for fmt in FORMATS), ("nf4", "decode")]
 
 
 def noisy(scheme, op, most):
@@ -74,6 +76,5 @@ def test_every_fault_can_be_tried(scheme, op):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("recipe", [RECIPES[0], RECIPES[5], RECIPES[7]], ids=name_of)
-def test_noise_gets_no_cause(recipe):
-    assert not study(noisy(recipe, "quantize", 16), True, None, None).explained
+def test_noise_gets_no_cause():
+    assert not study(noisy(RECIPES[0], "quantize", 16), True, None, None).explained

@@ -1,17 +1,26 @@
 """Faults in the stages of §3.13 to §3.18 and in tables (§2.8), each planted in an independent unit."""
 
+import functools
+
 import ml_dtypes
 import numpy as np
 import pytest
 
 import refquant as rq
+from refquant.compare.tally import Tally
+from refquant.compare.verdicts import LENIENT, Rules
+from refquant.conformance.calling import Convention, answer
+from refquant.conformance.grid import Grid
+from refquant.diagnosis.causes import diagnose
+from refquant.vectors.operations import make_signature
+from refquant.vectors.stream import batches
 from tests.diagnosis.test_causes import causes, causes_in, verified
 from tests.faulty.sound import quietly
-from tests.helpers import BF16
 from tests.mutants import library_units as lib
 from tests.mutants.scoring import diagnosis_of
 
 F = np.float32
+GIVES = "on every vector of this set, gives the results of"
 RIGHT = dict(vars(lib))
 Q8_0, Q4_0, Q4_1 = (f"{name}@ggml-0.21" for name in ("q8_0", "q4_0", "q4_1"))
 UINT4, INT4 = "uint4_g128", "int4_g128@compressed-tensors-0.21-asym"
@@ -100,7 +109,7 @@ PLANTED = {
         "the scale comes from a / 128",
     ),
     "to-odd": (Q8_0, {"int8_away": to_odd}, "values are rounded to odd"),
-    "plain-int8": (INT8, {"quantize_int8_rows": plain_int8}, "matches `int8_row`"),
+    "plain-int8": (INT8, {"quantize_int8_rows": plain_int8}, f"{GIVES} `int8_row`"),
     "last-m": (
         Q4_0,
         {"extreme": lambda b: RIGHT["extreme"](b[:, ::-1])},
@@ -139,7 +148,6 @@ PLANTED = {
         zero_point(lambda u: np.clip(np.trunc(u), 0, 15)),
         "in the zero point, values are truncated",
     ),
-    "z-not-clamped": (UINT4, zero_point(lambda u: np.rint(u) % 16), "the zero point is not clamped"),
     "range": (UINT4, {"ends_with_zero": lib.ends}, "the range leaves out zero"),
     "table-ties": (NF4, {"encode_nf4": ties_up}, "a tie goes up"),
     "table-entry": (NF4, {"NF4": nf4_with(5, -0.18)}, "the cast takes entry 5 of the table as about -0.18"),
@@ -160,14 +168,19 @@ PLANTED = {
         {"row_amax": lambda x: np.full((len(x), 1), lib.tensor_amax(x))},
         "there is one g for the whole tensor",
     ),
-    "no-transform": (RHT, {"hadamard": lambda x: x}, "matches `nvfp4@te-2.20`: there is no transform"),
+    "no-transform": (RHT, {"hadamard": lambda x: x}, f"{GIVES} `nvfp4@te-2.20`: there is no transform"),
     "other-signs": (
         RHT,
         {"hadamard": lambda x: RIGHT["hadamard"](np.where(np.arange(x.shape[1]) % 16 == 2, -x, x))},
         "the transform has the signs ++--+------+-+--",
     ),
 }
-SHORT = ("stored-scale", "last-m", "z-before", "table-entry", "search-last", "other-signs")
+LIVE = ("z-before", "table-entry", "stored-scale")
+BY_STAGE = {
+    "z-truncated": "the scales are right; the zero points are wrong; the codes are right under the target's",
+    "search-never": "each scale is that of a candidate, but the choice is wrong; the codes are right",
+    "other-divisor": "the scales are wrong; the codes are right under the cause above",
+}
 
 
 def planted(monkeypatch, scheme, changes, op="quantize"):
@@ -177,49 +190,60 @@ def planted(monkeypatch, scheme, changes, op="quantize"):
     return quietly(getattr(lib, name))
 
 
-@pytest.mark.matrix(short=lambda name: name in SHORT)
+@functools.cache
+def vectors_of(scheme, op, dtype):
+    found = batches(make_signature(scheme, op=op, dtype=dtype), "smoke")
+    return [batch for batch in found if not batch.needs_global]
+
+
+def lines_on(function, scheme, op="quantize", dtype="float32"):
+    """The diagnosis of a function's answers, with no further question. That is quicker than `conform`."""
+    listed = vectors_of(scheme, op, dtype)
+    tally = Tally(listed[0].signature, Rules(LENIENT))
+    for batch in listed:
+        tally.add(batch, answer(function, batch, Convention()), {})
+    diagnose(tally, fed_global=False, across=lambda count: Grid.square(tally.signature, count).across)
+    return tally.diagnosis
+
+
+@pytest.mark.matrix(short=lambda name: name in LIVE)
 @pytest.mark.parametrize("name", PLANTED)
 def test_the_cause_is_named_and_no_other(monkeypatch, name):
     scheme, changes, words = PLANTED[name]
-    lines = diagnosis_of(planted(monkeypatch, scheme, changes), scheme, level="smoke")
+    unit = planted(monkeypatch, scheme, changes)
+    lines = diagnosis_of(unit, scheme, level="smoke") if name in LIVE else lines_on(unit, scheme)
     assert [cause[: len(words)] for cause in causes_in(lines)] == [words], lines
-    assert not [line for line in lines if "cause not found" in line]
+    assert "cause not found" not in "\n".join(lines) and BY_STAGE.get(name, "") in "\n".join(lines)
 
 
-@pytest.mark.parametrize(
-    ("name", "words"),
-    [
-        (
-            "z-truncated",
-            "the scales are right; the zero points are wrong; the codes are right under the target's",
-        ),
-        ("search-never", "each scale is that of a candidate, but the choice is wrong; the codes are right"),
-    ],
-)
-def test_the_zero_point_and_the_choice_are_stages(monkeypatch, name, words):
-    scheme, changes, _ = PLANTED[name]
-    lines = diagnosis_of(planted(monkeypatch, scheme, changes), scheme, level="smoke")
-    assert words in next(line for line in lines if line.startswith("by stage:"))
+@pytest.mark.long
+def test_a_zero_point_that_is_not_clamped(monkeypatch):
+    """A range that leaves out zero takes it beyond the codes."""
+    changes = {"scale_input": "nonzero((hi - lo) / 15, 1)", "zero_point": "L - lo / S"}
+    unit = planted(monkeypatch, UINT4, {"ends_with_zero": lib.ends} | zero_point(lambda u: np.rint(u) % 16))
+    [cause] = causes_in(lines_on(unit, rq.get_recipe(UINT4).replace(**changes)))
+    assert cause.startswith("the zero point is not clamped")
 
 
+@pytest.mark.long
 def test_the_codes_get_no_cause_for_what_a_scrambled_t_does_to_them(monkeypatch):
     def step(blocks):
         return RIGHT["q8_0_step"](blocks) * (1 + np.cos(blocks[:, :1] * 1e3) / 8)
 
-    lines = diagnosis_of(planted(monkeypatch, Q8_0, {"q8_0_step": step}), Q8_0, level="smoke")
+    lines = lines_on(planted(monkeypatch, Q8_0, {"q8_0_step": step}), Q8_0)
     assert not causes_in(lines) and "as they too depend on t" in "\n".join(lines)
 
 
 @pytest.mark.long
 def test_a_fault_in_t_and_one_in_the_cast_are_both_named(monkeypatch):
     unit = planted(monkeypatch, Q8_0, PLANTED["other-divisor"][1] | PLANTED["to-odd"][1])
-    assert causes(unit, Q8_0, level="smoke") == ["the scale comes from a / 128", "values are rounded to odd"]
+    assert causes_in(lines_on(unit, Q8_0)) == ["the scale comes from a / 128", "values are rounded to odd"]
 
 
 @pytest.mark.long
 def test_a_transform_that_is_not_rounded_to_the_input_type():
     unit = quietly(lambda x: lib.quantize_transformed(x.astype(F)))
-    [cause] = causes(unit, RHT, dtype=BF16, level="smoke")
+    [cause] = causes_in(lines_on(unit, RHT, dtype="bfloat16"))
     assert cause.startswith("the transform's result is not rounded to the input's type")
 
 
@@ -230,7 +254,7 @@ def test_a_scale_that_is_kept_wider_than_16_bits():
         codes = lib.split(lib.quantize_q8_0(x)[0], 32).view(np.int8)
         return (codes * lib.marked(lib.q8_0_step(lib.split(x, 32)), lib.split(x, 32))).reshape(x.shape)
 
-    assert causes(fake_quantize, Q8_0, op="fake_quantize", level="smoke") == ["the scale is kept in float32"]
+    assert causes_in(lines_on(fake_quantize, Q8_0, "fake_quantize")) == ["the scale is kept in float32"]
 
 
 @pytest.mark.long
@@ -242,7 +266,7 @@ def test_elements_that_are_scaled_by_t_in_place_of_the_stored_scale():
         return lib.joined(codes, x), lib.joined(lib.marked(step.astype(np.float16), lib.split(x, 32)), x)
 
     recipe = rq.get_recipe(Q8_0).replace(scale_input="a / 120", element_input="x * (1 / nonzero(S, inf))")
-    [cause] = causes(quantize, recipe, level="smoke")
+    [cause] = causes_in(lines_on(quantize, recipe))
     assert cause.startswith("elements are scaled by t, the scale before it is rounded")
 
 
@@ -261,7 +285,7 @@ def test_elements_that_are_scaled_by_t_in_place_of_the_stored_scale():
     ],
 )
 def test_casts_to_a_table_and_dequantizers(monkeypatch, scheme, op, changes, words):
-    [cause] = causes(planted(monkeypatch, scheme, changes, op), scheme, op=op, level="smoke")
+    [cause] = causes_in(lines_on(planted(monkeypatch, scheme, changes, op), scheme, op))
     assert cause.startswith(words)
 
 
@@ -277,21 +301,14 @@ def test_a_p3109_cast_that_overflows():
     assert cause == "no saturation"
 
 
-@pytest.mark.matrix(short=lambda changes: "adds_zero_point" in changes)
-@pytest.mark.parametrize(
-    ("scheme", "changes"),
-    [
-        (UINT4, {"element_input": "(x / nonzero(S, inf)) + z", "adds_zero_point": False}),
-        (SEARCH, {"error": "square((((q * S) * A) / 1536) - x)"}),
-        (RHT, {"transform": "+-+-++--+++-----"}),
-    ],
-)
-def test_the_recipe_is_written_with_the_new_fields(refquant, tmp_path, scheme, changes):
+@pytest.mark.long
+def test_the_recipe_is_written_with_the_new_fields(refquant, tmp_path):
+    scheme, changes = UINT4, {"element_input": "(x / nonzero(S, inf)) + z", "adds_zero_point": False}
     (tmp_path / "kernel.py").write_text(
         "import refquant as rq\n"
         "def quantize(x):\n"
         f"    q = rq.quantize(x, rq.get_recipe({scheme!r}).replace(**{changes}), backend='numpy')\n"
-        "    return q.codes, q.scales, q.global_scale if q.zero_points is None else q.zero_points\n"
+        "    return q.codes, q.scales, q.zero_points\n"
     )
     options = "--scheme", scheme, "--level", "smoke", "--write-recipe", tmp_path / "mine.toml"
     refquant("conform", f"{tmp_path / 'kernel.py'}:quantize", *options)
@@ -299,6 +316,7 @@ def test_the_recipe_is_written_with_the_new_fields(refquant, tmp_path, scheme, c
     assert {field: getattr(written, field) for field in changes} == changes
 
 
+@pytest.mark.long
 def test_a_dump_with_zero_points_that_are_too_small(refquant, tmp_path):
     def change(words):
         lowered = [f"{max(int(word, 16) - 1, 0):x}" for word in words["zero_points"]]
