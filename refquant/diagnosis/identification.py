@@ -75,7 +75,7 @@ class _Given:
             return bool((np.isin(self.array, code_values(fmt)) | np.isnan(self.array)).all())
         (low, high), half = self.ends, 2 ** (fmt.bits - 1)
         if low >= 0 or (self.dtype == np.int8 and fmt.bits == 8):
-            return high < 2 * half
+            return bool(high < 2 * half)
         return fmt.is_integer and fmt.signed and -half <= low and high < half
 
     def misses(self, ours: Array, fmt: Format | None, shape: Shape, region: Region) -> int:

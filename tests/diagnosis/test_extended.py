@@ -166,7 +166,7 @@ PLANTED = {
     "one-g": (
         ROWS,
         {"row_amax": lambda x: np.full((len(x), 1), lib.tensor_amax(x))},
-        "there is one g for the whole tensor",
+        f"{GIVES} `nvfp4@te-2.20`: there is one g for the whole tensor",
     ),
     "no-transform": (RHT, {"hadamard": lambda x: x}, f"{GIVES} `nvfp4@te-2.20`: there is no transform"),
     "other-signs": (

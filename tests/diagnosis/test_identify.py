@@ -12,11 +12,14 @@ from tests.recipes.test_recorded import NAMES, RECORDED
 X = RECORDED["input/bf16_0"].view(BF16)
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", [name for name in NAMES if "@dmx" not in name])  # d-Matrix gives values only
 def test_the_recorded_recipe_ranks_first(name):
     key = "bf16_0" if f"{name}/bf16_0/codes" in RECORDED else "bf16_ties"
     x = RECORDED[f"input/{key}"].view(BF16)
-    matches = rq.identify(x, RECORDED[f"{name}/{key}/codes"], RECORDED[f"{name}/{key}/scales"])
+    codes, scales, points = (
+        RECORDED.get(f"{name}/{key}/{part}") for part in ("codes", "scales", "zero_points")
+    )
+    matches = rq.identify(x, codes, scales, zero_points=points)
     assert matches[0].mismatches == 0
     assert name in (matches[0].recipe.name, *matches[0].tied)
     assert [m.mismatches for m in matches] == sorted(m.mismatches for m in matches)

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
+from typing import Literal
 
 import numpy as np
 
@@ -17,6 +18,10 @@ from .measuring import LISTED, Measurements, number
 def _looked_up(rule: Callable[[Array], Array], codes: Array, run: Trace) -> Array:
     cleared = np.isnan(run["y"]) | ("S" in run.stages and np.isnan(run["S"]) | ~np.isfinite(run["a"]))
     return np.where(cleared, codes, rule(run["y"])).astype(np.uint8)
+
+
+def _count_below(thresholds: Array, y: Array, side: Literal["left", "right"] = "left") -> Array:
+    return np.asarray(np.searchsorted(thresholds, y, side))
 
 
 def _with_ties(thresholds: Array, goes_up: Callable[[Array, Array], Array], y: Array) -> Array:
@@ -38,7 +43,7 @@ def _rules(fmt: Format) -> Iterator[tuple[str, float, Callable[[Array], Array]]]
     yield (
         "a tie goes up: a number on a threshold gets the upper code",
         1,
-        partial(np.searchsorted, thresholds, side="right"),
+        partial(_count_below, thresholds, side="right"),
     )
     ties = {
         "to the even code": lambda lower, _: lower % 2 == 1,
@@ -50,17 +55,17 @@ def _rules(fmt: Format) -> Iterator[tuple[str, float, Callable[[Array], Array]]]
         (table[:-1] + table[1:]) / 2,
         "the thresholds are the exact midpoints, not rounded to float32",
     )
-    yield words, 1.2, partial(np.searchsorted, exact)
-    yield f"{words}, and a tie goes up", 1.25, partial(np.searchsorted, exact, side="right")
+    yield words, 1.2, partial(_count_below, exact)
+    yield f"{words}, and a tie goes up", 1.25, partial(_count_below, exact, side="right")
     for last in (False, True):
         words = f"it takes the {'last' if last else 'first'} entry at the least float32 distance"
         yield words, 1.3, partial(_nearest, table.astype(FLOAT32), last)
     for side in ("left", "right"):
-        yield "it takes the entry below, not the nearest", 1.3, partial(np.searchsorted, table[1:], side=side)
+        yield "it takes the entry below, not the nearest", 1.3, partial(_count_below, table[1:], side=side)
         yield (
             "it takes the entry above, not the nearest",
             1.3,
-            partial(np.searchsorted, table[:-1], side=side),
+            partial(_count_below, table[:-1], side=side),
         )
 
 
@@ -113,7 +118,7 @@ def _moved(seen: Measurements, fmt: Format) -> Iterator[Fault]:
     code = moved[0] + 1 if len(moved) == 2 else {0: 0, len(right) - 1: len(right)}.get(moved[0])
     if len(moved) <= 2 and code is not None and (other := _entry(fmt, code, low, high)):
         words = f"the cast takes entry {code} of the table as about {number(other.table[code])}"
-        hook = partial(_looked_up, partial(np.searchsorted, np.array(other.thresholds)))
+        hook = partial(_looked_up, partial(_count_below, np.array(other.thresholds)))
         yield Fault(
             f"{words}, not {number(fmt.table[code])}",
             2.3,
@@ -130,7 +135,7 @@ def _moved(seen: Measurements, fmt: Format) -> Iterator[Fault]:
         f"after code {at}, about {number(found[at])}, not {number(right[at])}" for at in moved[:LISTED]
     )
     more = f"; and {len(moved) - LISTED} more" * (len(moved) > LISTED)
-    hook = partial(_looked_up, partial(np.searchsorted, np.sort(found)))
+    hook = partial(_looked_up, partial(_count_below, np.sort(found)))
     cost = 6 if more else 2.4 + 0.3 * len(moved)
     words = f"the cast's thresholds are moved: {listed}{more}"
     yield Fault(words, cost, "codes", hook, family="thresholds", traits=Trait.LITERAL)

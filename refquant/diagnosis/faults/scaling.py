@@ -206,7 +206,9 @@ def _from_any_amax(scales: Array, run: Trace) -> Array:
         return np.where(np.isfinite(a), scales, run.steps.value(text, **run.known(text)).astype(scales.dtype))
     others = {name: value for name, value in run.known(run.scheme.candidates[0]).items() if name != "a"}
     beyond = np.ldexp(1 + (bits_of(a) & 0x7FFFFF) / 2**23, 128)
-    return np.where(np.isfinite(a), scales, run.steps.round_scales(run.steps.scale_input(beyond, **others)))
+    return np.where(
+        np.isfinite(a), scales, run.steps.round_scales(run.steps.scale_input(beyond, 0, **others))
+    )
 
 
 def _unrounded(scales: Array, run: Trace) -> Array:

@@ -57,7 +57,7 @@ def _stored_faults(recipe: Recipe) -> Iterator[Fault]:
     )
     if fmt.is_integer:
         for offset in (-1, 1, -0.5, 0.5):
-            words = f"the zero point is {abs(offset)} too {'large' if offset > 0 else 'small'} before it is rounded"
+            words = f"the zero point is {offset:+g} off before it is rounded"
             yield Fault(words, 1.9, "zero_point", partial(_moved, offset))
         words = "the zero point is not clamped, so its code wraps around"
         yield Fault(words, 1, "zero_point", lambda own, run: wrapped(_whole(run), own, fmt))
