@@ -290,7 +290,7 @@ def split_by_stage(diagnosis: Diagnosis, live: bool) -> None:
         if shared:
             verdicts[-1] += f", which may follow from that, as they too depend on {shared}"
             count = (stage.wrong.any(axis=1) & ~stage.sample.facts["asked"]).sum()
-            words = f"cause not found for the {plain_name(each)} of {count} vectors"
+            words = f"cause not found for the {plain_name(each)} of {count or 'some further'} vectors"
             diagnosis.notes.append(f"{words}; none was looked for, since an earlier stage is wrong")
             diagnosis.whole = False
         elif stage.wrong.any():

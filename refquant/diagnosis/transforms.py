@@ -11,7 +11,7 @@ from ..recipes import Recipe
 from ..reference.casts import decode
 from ..reference.trace import Trace
 from ..reference.transform import hadamard, transform
-from .sample import Fault, Sample, Trait
+from .sample import Fault, Sample, Trait, shared_amax
 
 # Takes the trace, and its input as rows of one run each. Gives the transformed runs.
 Transform = Callable[[Trace, Array], Array]
@@ -114,6 +114,10 @@ def early_faults(sample: Sample) -> Iterator[Fault]:
     if not recipe.transform:
         return
     yield Fault("the transform is left out", 1, changes={"transform": None})
+    if "A" in sample.given and sample.batch.signature.stacks:
+        before = shared_amax(sample.batch.trace()["raw"], sample.facts["extent"])
+        hook = partial(lambda table, _, run: table[run.given["facts"]["row"]], before)
+        yield Fault("A is taken before the transform, not after it", 1.1, "A", hook, traits=Trait.NOT_ALONE)
     yield from (Fault(words, cost, "x", partial(_by, f)) for words, cost, f in _mistakes(recipe.transform))
     for size in (len(recipe.transform) * n // 2 for n in (2, 1, 4)):
         if 2 <= size <= 256 and sample.batch.signature.shape[-1] % size == 0:

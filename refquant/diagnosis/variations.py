@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import re
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
@@ -108,6 +109,8 @@ def _rewritten(recipe: Recipe, field: str, tree: Tree) -> Iterator[Tree]:
     bare, divides = unguarded(tree), recipe.format_version > 1
     names = DIVISORS if field == "element_input" else ("S",)
     for changed in rewrites(bare, divides):
+        if divides and re.search(r"\b1 / \(1 / ", unparse(changed)):
+            continue  # nobody inverts twice
         yield changed if bare == tree else guarded(changed, names)
     if divides:
         yield without(tree, "w")

@@ -175,7 +175,8 @@ PLANTED = {
         "the transform has the signs ++--+------+-+--",
     ),
 }
-LIVE = ("z-before", "table-entry", "stored-scale")
+SHORT = ("z-before", "table-entry", "stored-scale")
+LIVE = (*SHORT, "search-order")  # few vectors show an order, so the target must be asked again
 BY_STAGE = {
     "z-truncated": "the scales are right; the zero points are wrong; the codes are right under the target's",
     "search-never": "each scale is that of a candidate, but the choice is wrong; the codes are right",
@@ -206,7 +207,7 @@ def lines_on(function, scheme, op="quantize", dtype="float32"):
     return tally.diagnosis
 
 
-@pytest.mark.matrix(short=lambda name: name in LIVE)
+@pytest.mark.matrix(short=lambda name: name in SHORT)
 @pytest.mark.parametrize("name", PLANTED)
 def test_the_cause_is_named_and_no_other(monkeypatch, name):
     scheme, changes, words = PLANTED[name]

@@ -168,7 +168,8 @@ def known_faults(stage: Stage) -> Iterator[Fault]:
     if isinstance(signature.scheme, Recipe):
         yield from scaling_faults(stage, smallest)
         yield from zero_point_faults(signature.recipe, quantizes)
-        yield from search_faults(signature.lanes) if quantizes and signature.recipe.error else ()
+        if quantizes and signature.recipe.error:
+            yield from search_faults(signature.lanes, int(stage.wrong.any(axis=1).sum()))
 
 
 def _truncated(values: Array, run: Trace) -> Array:

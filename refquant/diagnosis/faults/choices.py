@@ -15,6 +15,8 @@ from .neighbours import lane_sets
 # Takes the terms of each block along the last axis, and gives one number for them.
 Sum = Callable[[Array], Array]
 
+_TELLING = 4  # wrong vectors. Fewer fit one of the many orders of a sum by chance
+
 
 def _terms(run: Trace) -> Array:
     text = run.scheme.error
@@ -62,8 +64,8 @@ def _of_lanes(kept: Array, terms: Array) -> Array:
     return _in_order(terms[:, kept])
 
 
-def search_faults(lanes: int) -> Iterator[Fault]:
-    """Those that no recipe can express. The others are among the variations."""
+def search_faults(lanes: int, wrong: int) -> Iterator[Fault]:
+    """Those that no recipe can express. The others are among the variations. `wrong` counts vectors."""
     words = "the search takes the largest error"
     yield Fault(words, 1.1, "choice", lambda _, run: first_least(-run["errors"]))
     yield Fault(f"{words}, and the last among equals", 1.15, "choice", partial(_last, -1))
@@ -73,7 +75,9 @@ def search_faults(lanes: int) -> Iterator[Fault]:
         ("the search goes by the largest error of an element, not by the sum", 1.2, partial(np.max, axis=-1)),
         ("the search adds the errors in float64", 1.2, lambda terms: _in_order(terms.astype(np.float64))),
     ]
-    for extra, (words, total) in enumerate(_orders(lanes)):
+    words = "the search adds the errors in float64, and rounds each sum to float32"
+    sums.append((words, 1.25, lambda terms: _in_order(terms.astype(np.float64)).astype(np.float32)))
+    for extra, (words, total) in enumerate(_orders(lanes) if wrong >= _TELLING else ()):
         sums.append((f"the search adds the errors in another order: {words}", 1.3 + extra / 100, total))
     each = np.arange(lanes)
     ignored = [(f"lane {lane}", each == lane) for lane in (each if lanes <= 32 else each[[0, -1]])]

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ...floats import FLOAT16, FLOAT32, Array, DType, bits_of, narrow, widen
+from ...floats import FLOAT16, FLOAT32, FLOAT_TYPES, Array, DType, bits_of, narrow, widen
 from ...formats import Cast, Format
 from ...recipes import Recipe
 from ...recipes.expressions import Call, Constant, Symbol, Tree, exact_divisor, parse, symbols, unparse, walk
@@ -224,23 +224,36 @@ def _unsaturated(recipe: Recipe, scales: Array, run: Trace) -> Array:
 def _moved_to(side: str, scales: Array, run: Trace) -> Array:
     """16-bit scales that are rounded another way. Their patterns count up with their sizes."""
     size, near = np.abs(run["t"]).astype(np.float64), bits_of(narrow(run["t"], scales.dtype))
-    lower = near - (np.abs(widen(near.view(scales.dtype))) > size).astype(np.uint16)
-    ends = [np.abs(widen((lower + np.uint16(step)).view(scales.dtype))) for step in (0, 1)]
-    up = {"down": False, "up": size > ends[0], "away": 2 * size >= ends[0] + ends[1].astype(np.float64)}[side]
+    beyond = 2.0 ** (FLOAT_TYPES[scales.dtype.name][1] + 1)  # what infinity's pattern would stand for
+
+    def value(patterns: Array) -> Array:
+        return np.minimum(np.abs(widen(patterns.view(scales.dtype))).astype(np.float64), beyond)
+
+    lower = near - ((value(near) > size) | (value(near) == beyond)).astype(np.uint16)
+    low, high = value(lower), value(lower + np.uint16(1))
+    up = {"down": False, "cut": size >= beyond, "up": size > low, "away": 2 * size >= low + high}[side]
     found = (lower + np.uint16(1) * up).astype(np.uint16).view(scales.dtype)
     kept = ~np.isfinite(run["a"]) | np.isinf(size) | ((widen(found) == 0) & bool(run.scheme.zero_scale))
     return np.where(kept, scales, found)
 
 
+def _without_bit(bit: int, scales: Array, run: Trace) -> Array:
+    t = (bits_of(widen(run["t"])) & ~np.uint32(1 << bit)).view(FLOAT32)
+    return np.where(np.isfinite(run["a"]), run.steps.round_scales(t), scales)
+
+
 def _half_faults(stored: DType) -> Iterator[Fault]:
     """Faults in the cast to a 16-bit scale, which leave t as it is."""
-    yield Fault(
-        f"the scale is truncated to {stored.name}, not rounded", 1, "scale", partial(_moved_to, "down")
-    )
+    truncated = f"the scale is truncated to {stored.name}, not rounded"
+    yield Fault(truncated, 1, "scale", partial(_moved_to, "down"))
+    yield Fault(truncated, 1.01, "scale", partial(_moved_to, "cut"))
     yield Fault(
         f"the scale is rounded away from zero to {stored.name}", 1.1, "scale", partial(_moved_to, "up")
     )
     yield Fault("in the scale, ties go away from zero", 1.1, "scale", partial(_moved_to, "away"))
+    for bit in range(22 - FLOAT_TYPES[stored.name][0]):
+        words = f"bit {bit} of the unrounded scale, as a float32, is lost in its cast to {stored.name}"
+        yield Fault(words, 2.1, "scale", partial(_without_bit, bit))
 
 
 def _flushed_scales(smallest: float, scales: Array, run: Trace) -> Array:

@@ -89,15 +89,20 @@ def _applied_faults(recipe: Recipe, quantizes: bool) -> Iterator[Fault]:
     yield Fault("the zero point is applied before it is clamped", 1.2, "z", lambda _, run: _whole(run))
     yield Fault("the zero point is applied before it is rounded", 1.2, "z", lambda _, run: unrounded(run))
     if recipe.adds_zero_point:
-        yield Fault("the zero point is applied before it is rounded", 1.21, "codes", _added_unrounded)
+        yield Fault(
+            "the zero point is applied before it is rounded", 1.21, "codes", partial(_added_first, False)
+        )
+        words = "the zero point is added before rounding, not after it, in a sum that is exact"
+        yield Fault(words, 1.2, "codes", partial(_added_first, True))
         half = (fmt.max - fmt.min + 2.0**-fmt.bias) / 2
         for low, high in dict.fromkeys([(fmt.min, fmt.max), (-half, half - 2.0**-fmt.bias)]):
             words = f"each scaled element is clamped to {low:g} to {high:g} before the zero point is added"
             yield Fault(words, 1.2, "y", partial(_clamped_first, low, high))
 
 
-def _added_unrounded(codes: Array, run: Trace) -> Array:
-    total = run["y"] + unrounded(run)
+def _added_first(exactly: bool, codes: Array, run: Trace) -> Array:
+    """The cast of y + z without rounding that sum to float32, or else of y + u."""
+    total = run["y"].astype(np.float64) + run["z"] if exactly else run["y"] + unrounded(run)
     return np.where(np.isnan(total), codes, encode(total, run.scheme.element_cast, run.noise))
 
 
