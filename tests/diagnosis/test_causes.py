@@ -75,7 +75,7 @@ def following(recipe):
         ("nvfp4-dequantize-applies-the-global-scale-last", "values are decoded as (q * S) * g"),
         (
             "amax-is-clamped-to-an-epsilon",
-            "the scale is never below 2.2321429e-07, as if amax were at least 0.0001",
+            "the scale comes from max(a, 1e-4) / 448",
         ),
         ("row-scale-is-for-a-largest-value-of-240", "the scale comes from nonzero(a / 240, 1)"),
         ("scaled-elements-pass-through-float16", "each scaled element is first rounded to float16"),
