@@ -81,12 +81,42 @@ def test_a_worker_killed_midway_changes_no_byte(refquant, tmp_path, monkeypatch)
         assert refquant(*quantize, "here").status == 0
         assert folder_bytes(tmp_path / "there") == folder_bytes(tmp_path / "here")
 
+        assert refquant(*quantize, "far.safetensors", *remote).status == 0
+        assert refquant(*quantize, "near.safetensors").status == 0
+        assert (tmp_path / "far.safetensors").read_bytes() == (tmp_path / "near.safetensors").read_bytes()
+        assert not list(tmp_path.glob(".*.partial"))
+
         audits = [refquant("audit", "model", "there", *options) for options in (remote, ())]
         assert audits[0].out == audits[1].out
         assert "match 8" in audits[0].out
         failed = refquant(*quantize, "never", "--backend", "nmupy", *remote)
         assert failed.status == 2
         assert "did you mean numpy" in failed.err
+
+
+@pytest.mark.long
+def test_a_source_that_changes_under_a_worker_fails_the_run(refquant, tmp_path):
+    def arm():
+        from refquant.checkpoints.quantize import shards
+
+        convert = shards._convert
+
+        def racing(task, conversion, *rest):
+            path = conversion.tensor.path
+            path.write_bytes(path.read_bytes()[:-8] + bytes(8))
+            return convert(task, conversion, *rest)
+
+        shards._convert = racing
+
+    make_model(tmp_path / "model", shards=1)
+    with local_cluster(tmp_path, 1) as cluster:
+        with Client(cluster, set_as_default=False) as client:
+            client.run(arm)
+        for out in (tmp_path / "out", tmp_path / "out.safetensors"):
+            options = "--recipe", "nvfp4", "--out", out, "--scheduler", cluster.scheduler_address
+            done = refquant("quantize", tmp_path / "model", *options)
+            assert done.status == 2 and "changed while it was being read" in done.err
+    assert not list(tmp_path.glob("*out*"))
 
 
 def test_a_scheduler_that_does_not_answer(monkeypatch):

@@ -28,13 +28,26 @@ RQ_LOOP void rq_store_blocks(const rq_facts *restrict of, rq_stored_scale *restr
 }
 
 /* Codes stay 32 bits wide until they are packed: given a narrow result, gcc narrows every step on its own.
+ * y has a loop of its own, as a processor overlaps more turns of a short loop.
  * With a `step` of 0, all the elements have the same factors. */
 RQ_FN void rq_code_run(const rq_input *restrict x, const rq_u32 *restrict factors, const int step, rq_u32 *restrict codes,
                        const int count) {
   for (int i = 0; i < count; i++) {
     rq_u32 f[RQ_FACTORS];
     for (int k = 0; k < RQ_FACTORS; k++) f[k] = factors[k * RQ_BUFFER + i * step];
-    codes[i] = rq_element(rq_load(x[i]), f);
+    codes[i] = rq_element_input(rq_load(x[i]), f);
+  }
+#if defined(RQ_THRESHOLDS) && defined(__AVX2__)
+  static const float thresholds[15] = {RQ_THRESHOLDS};
+  if (count == RQ_RUN) {
+    for (int i = 0; i < count; i += 8) rq_count_below(codes + i, thresholds);
+    return;
+  }
+#endif
+  for (int i = 0; i < count; i++) {
+    rq_u32 f[RQ_FACTORS];
+    for (int k = 0; k < RQ_FACTORS; k++) f[k] = factors[k * RQ_BUFFER + i * step];
+    codes[i] = rq_element_code(codes[i], f);
   }
 }
 

@@ -11,7 +11,7 @@ import pytest
 
 import refquant as rq
 from refquant import registry
-from refquant.formats import DETERMINISTIC_ROUNDINGS
+from refquant.formats import BASIC_ROUNDINGS
 from refquant_backends.native import threads
 from tests.helpers import BF16, DATA, ROOT, assert_same_bits, assert_same_tensor
 
@@ -75,7 +75,7 @@ def test_users_formats_at_the_edges_of_float32():
         rq.Format("int2", exponent_bits=0, mantissa_bits=1, bias=-126),
     ]
     x = np.random.default_rng(0).integers(0, 2**32, 50_000, np.uint32).view(np.float32)
-    for fmt, rounding in zip(formats, DETERMINISTIC_ROUNDINGS, strict=True):
+    for fmt, rounding in zip(formats, BASIC_ROUNDINGS, strict=True):
         options = {"rounding": rounding, "saturate": False, "nan": "max"}
         codes = rq.encode(x, fmt, backend="numpy", **options)
         assert_same_bits(rq.encode(x, fmt, backend="native", **options), codes)
@@ -97,12 +97,13 @@ def test_a_bad_thread_count_is_named(setting, monkeypatch):
         rq.encode(np.float32([1]), "e4m3", backend="native")
 
 
-def in_subprocess(**variables):
-    code = (
-        "from tests.native.test_kernels import *\n"
-        "compare_random_cases('nvfp4', np.float32, 60)\n"
-        "compare_random_cases('mxfp6_e3m2', BF16, 30)"
-    )
+RELEASED = "compare_random_cases('nvfp4', np.float32, 60); compare_random_cases('mxfp6_e3m2', BF16, 30)"
+EXTENDED = "compare_jobs(ROTATED, BF16, 40)"
+
+
+def in_subprocess(*checks, **variables):
+    imports = [f"from tests.native.{name} import *" for name in ("test_kernels", "test_recipes")]
+    code = "\n".join([*imports, *checks])
     command = [sys.executable, "-c", code]
     done = subprocess.run(command, cwd=ROOT, env=os.environ | variables, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]
@@ -112,7 +113,14 @@ def in_subprocess(**variables):
 def test_with_clang():
     if not shutil.which("clang"):
         pytest.skip("needs clang")
-    in_subprocess(CC="clang")
+    in_subprocess(RELEASED, EXTENDED, CC="clang")
+
+
+@pytest.mark.long
+def test_a_search_and_a_transform_without_avx2():
+    if platform.machine() != "x86_64":
+        pytest.skip("only x86 has a second path")
+    in_subprocess(EXTENDED, CC="cc -march=x86-64")
 
 
 @pytest.mark.long
@@ -124,6 +132,8 @@ def test_no_stray_access_or_undefined_behaviour():
     if not asan or not os.path.isabs(asan) or platform.system() != "Linux":  # noqa: PTH117
         pytest.skip("needs gcc's AddressSanitizer")
     in_subprocess(
+        RELEASED,
+        EXTENDED,
         CC="gcc -fsanitize=address,undefined -fno-sanitize-recover=all",
         LD_PRELOAD=asan,
         ASAN_OPTIONS="detect_leaks=0",
