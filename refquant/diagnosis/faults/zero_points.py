@@ -30,6 +30,11 @@ def _ties_upward(_: Array, run: Trace) -> Array:
     return encode(np.nextafter(unrounded(run).astype(np.float64), np.inf), Cast(run.scheme.element))
 
 
+def _moved(offset: float, _: Array, run: Trace) -> Array:
+    u = np.where(np.isfinite(run["a"]), unrounded(run) + np.float32(offset), np.float32(0))
+    return encode(u, Cast(run.scheme.element))
+
+
 def _whole(run: Trace) -> Array:
     """u as a whole number of steps, with no limit."""
     step = np.float32(2.0**-run.scheme.element.bias)
@@ -51,6 +56,9 @@ def _stored_faults(recipe: Recipe) -> Iterator[Fault]:
         "in the zero point, ties go up, as by adding a half and flooring", 1.1, "zero_point", _ties_upward
     )
     if fmt.is_integer:
+        for offset in (-1, 1, -0.5, 0.5):
+            words = f"the zero point is {offset:+g} off before it is rounded"
+            yield Fault(words, 1.9, "zero_point", partial(_moved, offset))
         words = "the zero point is not clamped, so its code wraps around"
         yield Fault(words, 1, "zero_point", lambda own, run: wrapped(_whole(run), own, fmt))
 
@@ -81,15 +89,20 @@ def _applied_faults(recipe: Recipe, quantizes: bool) -> Iterator[Fault]:
     yield Fault("the zero point is applied before it is clamped", 1.2, "z", lambda _, run: _whole(run))
     yield Fault("the zero point is applied before it is rounded", 1.2, "z", lambda _, run: unrounded(run))
     if recipe.adds_zero_point:
-        yield Fault("the zero point is applied before it is rounded", 1.21, "codes", _added_unrounded)
+        yield Fault(
+            "the zero point is applied before it is rounded", 1.21, "codes", partial(_added_first, False)
+        )
+        words = "the zero point is added before rounding, not after it, in a sum that is exact"
+        yield Fault(words, 1.2, "codes", partial(_added_first, True))
         half = (fmt.max - fmt.min + 2.0**-fmt.bias) / 2
         for low, high in dict.fromkeys([(fmt.min, fmt.max), (-half, half - 2.0**-fmt.bias)]):
             words = f"each scaled element is clamped to {low:g} to {high:g} before the zero point is added"
             yield Fault(words, 1.2, "y", partial(_clamped_first, low, high))
 
 
-def _added_unrounded(codes: Array, run: Trace) -> Array:
-    total = run["y"] + unrounded(run)
+def _added_first(exactly: bool, codes: Array, run: Trace) -> Array:
+    """The cast of y + z without rounding that sum to float32, or else of y + u."""
+    total = run["y"].astype(np.float64) + run["z"] if exactly else run["y"] + unrounded(run)
     return np.where(np.isnan(total), codes, encode(total, run.scheme.element_cast, run.noise))
 
 
