@@ -19,7 +19,8 @@ ODD_FORMATS = [
     Format("unsigned", exponent_bits=0, mantissa_bits=8, bias=3, signed=False),
     Format("ue5m3", exponent_bits=5, mantissa_bits=3, bias=15, specials="fn", signed=False),
 ]
-NARROW = [*FORMATS.values(), *OTHER_ML_DTYPES.values(), *ODD_FORMATS]
+# No unit takes a table.
+NARROW = [fmt for fmt in (*FORMATS.values(), *OTHER_ML_DTYPES.values(), *ODD_FORMATS) if not fmt.table]
 SCALES = [FORMATS["e8m0"], FORMATS["e8m0"], FORMATS["e4m3"], FORMATS["e5m2"], ODD_FORMATS[1], ODD_FORMATS[4]]
 
 
