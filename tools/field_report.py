@@ -110,7 +110,10 @@ LIBRARIES = {
             Trial("uint8_tensor", "uint8_tensor@onnxruntime-1.32"),
         ],
     ),
-    "gguf": ("with_gguf.py", [Trial("mxfp4", "mxfp4"), *(Trial(kind, f"{kind}@ggml-0.21") for kind in ("q8_0", "q4_0", "q4_1"))]),
+    "gguf": (
+        "with_gguf.py",
+        [Trial("mxfp4", "mxfp4"), *(Trial(kind, f"{kind}@ggml-0.21") for kind in ("q8_0", "q4_0", "q4_1"))],
+    ),
     "nvidia-cuda-runtime": (
         "with_cuda_headers.cpp",
         [
@@ -152,7 +155,9 @@ def confirm(found, row):
         exact = {"codes": [oracle.encode(data["input"][0], signature.name, dtype=signature.dtype, **options)]}
     elif "@" in signature.name:
         q = general.quantize(data["input"], signature.recipe.to_dict(), dtype=signature.dtype)
-        exact = {"codes": q.codes, "scales": q.scales} | ({"zero_points": q.zero_points} if q.zero_points else {})
+        exact = {"codes": q.codes, "scales": q.scales} | (
+            {"zero_points": q.zero_points} if q.zero_points else {}
+        )
     else:
         largest = found.batch.data["input"] & 0x7FFFFFFF
         amax = {"amax": int(largest[largest < 0x7F800000].max(initial=0))} if signature.has_global else {}

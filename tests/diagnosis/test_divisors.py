@@ -56,3 +56,26 @@ def test_the_recipe_of_a_changed_nvfp4_is_written(refquant, tmp_path, changes):
         for recipe in (str(tmp_path / "mine.toml"), rq.get_recipe("nvfp4").replace(**changes))
     )
     assert (written.scales == meant.scales).all() and written.global_scale == meant.global_scale
+
+
+def test_an_overflowed_reciprocal_is_no_stuck_bit():
+    def q8_0(x):
+        blocks = x.reshape(len(x), -1, 32)
+        t = np.abs(blocks).max(axis=2, keepdims=True) / np.float32(127)
+        y = (blocks * np.where(t == 0, 0, 1 / t)).astype(np.float64)
+        codes = np.where(np.isfinite(y), np.trunc(y + np.copysign(0.5, y)).clip(-128, 127), 0)
+        return codes.astype(np.int8).reshape(x.shape), t[..., 0].astype(np.float16)
+
+    assert causes(quietly(q8_0), "q8_0@ggml-0.21") == [
+        "a scaled element that overflows to infinity gets the code 0"
+    ]
+
+
+@pytest.mark.long
+def test_a_tensor_with_one_scale_has_no_other_place_for_it():
+    def unlimited(x):
+        q = rq.quantize(x, "uint8_tensor", backend="numpy")
+        return q.codes, np.where(q.scales > 1e30, np.float32(np.inf), q.scales), q.zero_points
+
+    with pytest.raises(AssertionError, match="by stage: the scales are wrong"):
+        rq.assert_conforms(unlimited, "uint8_tensor", level="smoke")

@@ -58,6 +58,10 @@ def _sign_from(bit: int, fmt: Format, codes: Array, run: Trace) -> Array:
     return np.where(negative, codes | fmt.sign_bit, codes & ~np.uint8(fmt.sign_bit))
 
 
+def _zero_if_infinite(codes: Array, run: Trace) -> Array:
+    return np.where(np.isinf(run["y"]), np.uint8(0), codes)
+
+
 def _ties_upward(y: Array, _: Trace) -> Array:
     """Just above each number, by less than a float32 can tell."""
     return np.where((y == 0) | ~np.isfinite(y), y, np.nextafter(y.astype(np.float64), np.inf))
@@ -85,6 +89,12 @@ def _element_faults(stage: Stage) -> Iterator[Fault]:
         yield Fault(f"{words} truncates", 1.3, "y", partial(_plus_a_half, fmt, True))
         yield Fault(f"{words} floors", 1.3, "y", partial(_plus_a_half, fmt, False))
     yield Fault("the sign of the input is ignored", 1.1, "y", lambda y, _: np.abs(y))
+    if (
+        not signature.is_cast
+    ):  # as when a reciprocal overflows, and the product is cast to an integer unchecked
+        yield Fault(
+            "a scaled element that overflows to infinity gets the code 0", 1.2, "codes", _zero_if_infinite
+        )
     yield from lost_carries(fmt, "codes", "y")
     yield from narrowings("y", what, 1.1 if signature.is_cast else 1.2)
     for bits in range(fmt.mantissa_bits + 1, fmt.mantissa_bits + 5) if fmt.has_zero else ():

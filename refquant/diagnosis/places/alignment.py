@@ -116,6 +116,8 @@ def _find(sample: Sample, field: Field, way: Way, results: list[Field]) -> tuple
         return None
     passing = np.flatnonzero((before == 0) & sample.facts["usable"])
     options = _misplacements(sample, field, way, int(sample.facts["vector"][failing[0]]))
+    if not options:
+        return None
     for count in (max(_GLANCED // lanes, 16), max(_SCREENED // lanes, 64)):
         rows = failing[::2][thin((len(failing) + 1) // 2, count)]
         rows = np.union1d(rows, passing[thin(len(passing), len(rows))])
