@@ -82,7 +82,7 @@ def test_natives_portable_path(monkeypatch):
 def test_a_backends_default_run_covers_every_scheme_op_and_type():
     signatures = choose_signatures(find_target("numpy"))
     covered = {(signature.name, signature.op.name, signature.dtype) for signature in signatures}
-    assert len(covered) == len(FORMATS) * 4 + len(catalog()) * 6
+    assert len(covered) == (len(FORMATS) + 2) * 4 + len(catalog()) * 6
     assert {s.cast.rounding for s in signatures if s.name == "e2m1"} == set(DETERMINISTIC_ROUNDINGS)
 
 

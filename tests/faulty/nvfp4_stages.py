@@ -123,6 +123,13 @@ def sums_are_taken_in_float64(good, runs):
 
 
 @fault(ROTATED, "sums")
+def runs_of_two_elements_skip_the_transform(good, runs):
+    return np.where(
+        ((runs != 0).sum(axis=1, keepdims=True) == 2) & (np.abs(runs).max() > 1), runs, good.sums(runs)
+    )
+
+
+@fault(ROTATED, "sums")
 def sums_overflow_before_the_division(good, runs):
     return np.where(np.isinf(good.sums(runs) * 4), np.inf, good.sums(runs))
 

@@ -91,8 +91,21 @@ def test_ordinary_vectors_tell_every_two_recipes_apart(dtype):
                 rivals = list(itertools.compress(rivals, same))
             if not rivals:
                 break
-        untold += [(one.name, rival.name) for rival in rivals]
-    assert untold == []
+        untold += [{one.name, rival.name} for rival in rivals]
+    # No quotient of two bfloat16 lies close enough to a threshold of nf4 for a reciprocal to matter.
+    # From float32, w does nothing. So each of these pairs differs only in a zero block's scale.
+    pair = {"bfloat16": ("nf4_g64", "nf4@bitsandbytes-0.50")}.get(
+        dtype, ("fp8_row", "fp8_row@compressed-tensors-0.21")
+    )
+    assert untold == [set(pair)] * 2
+    for one, other in (pair, pair[::-1]):
+        rival = make_signature(other, dtype=dtype)
+        zeros = (
+            b for b in batches(make_signature(one, dtype=dtype), "smoke") if b.tagged("zero-block").any()
+        )
+        assert any(
+            (solve(rival, {"input": b.data["input"]})["scales"] != b.data["scales"]).any() for b in zeros
+        )
 
 
 def test_there_are_exact_ties_under_an_awkward_g():

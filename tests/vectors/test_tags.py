@@ -60,7 +60,7 @@ LIKELIER = {
     "min-max": ["minimum-starts-from-zero"],
     "zero-point": ["half-zero-point-ties-away"],
     "search": ["errors-are-added-backward"],
-    "transform": ["sums-are-taken-in-float64"],
+    "transform": ["sums-are-taken-in-float64", "runs-of-two-elements-skip-the-transform"],
 }
 OTHER_UNITS = {
     "dot-keeps-one-bit-more": {"bits": 26},

@@ -147,4 +147,4 @@ def rows(b: Blocks) -> Iterator[Cases]:
     usual = grid.nearest(2.0**-12) + draws.below(26 * grid.normal, b.limit(24, 1024))
     sizes = np.concatenate([usual, b.some(grid.binades(), 6, 256), [0, grid.top]])
     blocks = b.led_by(sizes[np.argsort(draws.words(len(sizes)), kind="stable")] | b.signs(len(sizes)))
-    yield Cases({"input": blocks}, ("row", "global"))
+    yield Cases({"input": blocks}, ("row",))
