@@ -80,6 +80,7 @@ class Chunked:
     limit: int = CHUNK
     run: int = 1  # regions hold whole runs of a transform up to this long
     searched: bool = False  # a search needs its blocks whole, and limits their size (§3.16)
+    rows: int = 1  # regions start at a multiple of this many rows
     _measured: dict[object, Any] = field(default_factory=dict, compare=False, repr=False)
 
     @classmethod
@@ -98,13 +99,15 @@ class Chunked:
     def _whole_blocks(self) -> Shape:
         """The least region that holds whole blocks, whole runs and whole bytes of codes."""
         unit = (*self.block[:-1], math.lcm(self.block[-1], self.run, 8))
+        if self.rows > 1:
+            unit = (*unit[:-2], math.lcm(unit[-2], self.rows), unit[-1])
         return tuple(max(min(extent, n), 1) for extent, n in zip(unit, self.tensor.shape, strict=True))
 
     @cached_property
     def splits_blocks(self) -> bool:
         """Whether blocks are so large that regions cut across them. Scales then take a pass of their own."""
         large = self.tensor.size > self.limit and math.prod(self._whole_blocks) > self.limit // 32
-        return large and not self.searched
+        return large and not self.searched and self.rows == 1
 
     @property
     def unit(self) -> Shape:

@@ -12,6 +12,8 @@ from ..tiling import Shape
 from ..version import __version__
 from .audit.findings import COPIED, MATCH, Finding
 from .audit.job import Audit
+from .layouts import OWN_LAYOUT
+from .layouts.storing import SERVED_LAYOUT
 from .measure import SAMPLE_STEP, Error
 from .quantize.job import Outcome
 from .quantize.shards import Quantized
@@ -63,11 +65,15 @@ def quantize_summary(outcome: Outcome, recipe: Recipe, out: Path) -> list[str]:
         lines.append("Errors are against the transformed input: decoding does not undo the transform.")
     if any(row.sampled for row in rows):
         lines.append(f"~ measured on one element in {SAMPLE_STEP}; --exact-error measures all.")
+    if outcome.layout == OWN_LAYOUT:
+        lines.append(f"Only refquant reads this layout. For serving, use --layout {SERVED_LAYOUT}.")
+    else:
+        lines.append(f"The layout is {SERVED_LAYOUT}, which is the one to use for serving.")
     return lines
 
 
 def quantize_warnings(outcome: Outcome, recipe: Recipe, out: Path) -> list[str]:
-    lines, when = [], " after the transform" if recipe.transform else ""
+    lines, when = list(outcome.warnings), " after the transform" if recipe.transform else ""
     for row in outcome.tensors:
         if row.nan_blocks:
             blocks = _plural(row.nan_blocks, "block")

@@ -32,7 +32,8 @@ def command(
     quantized: Annotated[
         Path,
         typer.Argument(
-            metavar="QUANTIZED", help="A checkpoint of ModelOpt, compressed-tensors, gpt-oss or refquant."
+            metavar="QUANTIZED",
+            help="A checkpoint of ModelOpt, compressed-tensors, DeepSeek, gpt-oss or refquant.",
         ),
     ],
     recipe: Annotated[

@@ -1,14 +1,17 @@
 """`refquant quantize`."""
 
 import warnings
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from ..checkpoints import reports
+from ..checkpoints.layouts import OWN_LAYOUT
 from ..checkpoints.plot import Point, plot_errors
-from ..checkpoints.quantize.job import QuantizeOptions, quantize_checkpoint
+from ..checkpoints.quantize.job import quantize_checkpoint
+from ..checkpoints.quantize.options import QuantizeOptions
 from ..errors import printable
 from ..files import open_tensors
 from ..files.plots import check_plot
@@ -37,6 +40,15 @@ def command(
     out: Annotated[
         Path, typer.Option(metavar="PATH", help="A .safetensors file, or for a folder, a folder.")
     ],
+    layout: Annotated[
+        str, typer.Option(metavar="NAME", help="refquant, or compressed-tensors for a folder to serve.")
+    ] = OWN_LAYOUT,
+    activations: Annotated[
+        bool, typer.Option("--activations", help="Have the server quantize each module's input too.")
+    ] = False,
+    calibration: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="From `calibrate --out`, for nvfp4's activations.")
+    ] = None,
     tensor: TensorOption = None,
     exclude: Annotated[
         list[str] | None, typer.Option(metavar="GLOB", help="Copy these tensors unchanged. May be repeated.")
@@ -55,7 +67,8 @@ def command(
     """Quantize a file or a model folder, and print each tensor's error.
 
     Floating-point tensors with two or more axes are quantized, or those that --tensor names. The rest are
-    copied. If a run on a folder is interrupted, the same command resumes it.
+    copied. With --layout compressed-tensors, the weights of Linear modules are, and transformers loads the
+    folder. If a run on a folder is interrupted, the same command resumes it.
     """
     found = get_recipe(recipe)
     source = open_tensors(file, dtype=dtype, shape=shape)
@@ -65,6 +78,7 @@ def command(
     if plot:
         check_plot(plot, force=force, inputs=source.files)
     settings = QuantizeOptions(found, tensor or (), exclude or (), backend, scheduler, exact_error, force)
+    settings = replace(settings, layout=layout, activations=activations, calibration=calibration)
     with progress("Quantizing") as update:
         outcome = quantize_checkpoint(source, out, settings, update)
     if plot:

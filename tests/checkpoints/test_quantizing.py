@@ -11,7 +11,8 @@ from safetensors.numpy import save_file
 
 import refquant as rq
 from refquant.checkpoints.quantize import folders, shards
-from refquant.checkpoints.quantize.job import QuantizeOptions, quantize_checkpoint
+from refquant.checkpoints.quantize.job import quantize_checkpoint
+from refquant.checkpoints.quantize.options import QuantizeOptions
 from refquant.files import LazyTensor, open_tensors
 from refquant.recipes import catalog
 from tests.checkpoints.support import (

@@ -32,7 +32,8 @@ def test_the_table_of_errors(refquant, tmp_path):
     """§3.5: under a scale of 1, 5 rounds to 4."""
     np.save(tmp_path / "[red]x.npy", np.full((2, 32), 5, np.float32))
     result = refquant("quantize", tmp_path / "[red]x.npy", "--recipe", "mxfp4", "--out", tmp_path / "q")
-    _, row, summary = result.out.splitlines()
+    _, row, summary, advice = result.out.splitlines()
+    assert "For serving, use --layout compressed-tensors" in advice
     assert row.split() == ["[red]x", "2x32", "float32", "4.25", "20.00%", "13.98", "1"]
     assert "1 tensor in mxfp4, 256 bytes to 34 bytes; 0 copied" in summary
 

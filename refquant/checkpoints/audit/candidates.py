@@ -17,6 +17,7 @@ from ...reference.blocks import Steps
 from ...tiling import Region, Shape, place_block
 from ..chunked import Chunked, Piece
 from ..layouts import OWN_LAYOUT, Packed
+from .variants import float_scaled_variants
 
 # Another order of operations, even in bfloat16, moves a quotient by less than this part of itself.
 TOLERANCE = 2.0**-7
@@ -156,13 +157,31 @@ def _has_stored_block(recipe: Recipe, packed: Packed) -> bool:
         return True
     if len(recipe.block) > len(shape):
         return False
-    return list(map(min, place_block(recipe.block, shape), shape)) == list(map(min, packed.block, shape))
+    # Stacked experts are each a tensor of their own.
+    blocks = [recipe.block, (-1, -1)] if not recipe.block and len(shape) > 2 else [recipe.block]
+    stored = list(map(min, packed.block, shape))
+    return any(list(map(min, place_block(block, shape), shape)) == stored for block in blocks)
+
+
+def _stated_block(packed: Packed) -> Shape:
+    """The stored block as a recipe would state it."""
+    block, shape = packed.block[-2:], packed.shape[-2:]
+    if block == shape:
+        return ()
+    if block[:-1] == (1,):
+        return (-1,) if block[-1] == shape[-1] else block[-1:]
+    return block
 
 
 def recipes_to_try(packed: Packed, layout: str, dtype: DType, asked: Recipe | None) -> list[Recipe]:
     """The recipe asked for, then the file's own, then the catalog with the layout's library first."""
     named = [asked] if asked else []
     named += [packed.recipe] if layout == OWN_LAYOUT else []
-    return known_recipes(
-        lambda r: gives_arrays(r, packed, layout, dtype) and _has_stored_block(r, packed), named, layout
-    )
+
+    def fits(recipe: Recipe) -> bool:
+        return gives_arrays(recipe, packed, layout, dtype) and _has_stored_block(recipe, packed)
+
+    found = known_recipes(fits, named, layout)
+    if layout != OWN_LAYOUT and packed.scales.is_float and all(r.scale_format != "input" for r in found):
+        found += filter(fits, float_scaled_variants(packed.recipe.element, _stated_block(packed)))
+    return found

@@ -33,6 +33,7 @@ class PackedTask:
     asked: Recipe | None
     backend: str
     chunk: int
+    others: tuple["PackedTask", ...] = ()  # what else the same arrays may mean
 
     @property
     def original(self) -> LazyTensor:

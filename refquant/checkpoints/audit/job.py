@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,10 +14,12 @@ from ...files.stored import LazyQuantized, read_contents
 from ...recipes import Recipe
 from ...registry import check_backend
 from ..layouts import NO_SCALES, Found, find_foreign, own_layout
+from ..layouts.table import checkpoint_layouts
 from ..progress import Advance, Progress, ignore, run_all
-from .comparing import PackedTask, audit_packed
+from .comparing import PackedTask
 from .copies import PlainTask, audit_plain
 from .findings import DAMAGED, DIFFERS, MISSING, UNCHECKED, Finding
+from .meanings import audit_stored
 
 # Each of a group reads all the others, so a larger group's global scale is taken as stored.
 MAX_FUSED = 8
@@ -62,8 +64,8 @@ def _stored(quantized: Tensors) -> dict[str, Found | LazyTensor]:
     found += [own_layout(name, c) for name, c in contents.items() if isinstance(c, LazyQuantized)]
     if not found:
         raise InvalidValueError(
-            f"{quantized.path} has no quantized tensor in a layout of refquant, ModelOpt, compressed-tensors "
-            "or gpt-oss; the original comes first, and the quantized checkpoint second"
+            f"{quantized.path} has no quantized tensor in a layout of refquant, ModelOpt, DeepSeek, gpt-oss "
+            "or compressed-tensors; the original comes first, and the quantized checkpoint second"
         )
     rest: dict[str, Found | LazyTensor] = {name: t for name, t in plain.items() if name not in used}
     return rest | {entry.name: entry for entry in found}
@@ -71,15 +73,15 @@ def _stored(quantized: Tensors) -> dict[str, Found | LazyTensor]:
 
 def _fusion_key(entry: Found | LazyTensor) -> tuple[str, bytes] | None:
     """Equal for the projections of one module, such as q, k and v, that store the same global scale."""
-    if not isinstance(entry, Found) or entry.packed is None or entry.packed.global_scale is None:
+    if not isinstance(entry, Found) or not entry.meanings or (g := entry.meanings[0].global_scale) is None:
         return None
     module = entry.name.removesuffix(".weight").rpartition(".")[0]
-    return module, entry.packed.global_scale.tobytes()
+    return module, g.tobytes()
 
 
 def _is_bare_fp4(stored: LazyTensor, original: LazyTensor) -> bool:
     """Whether `stored` has a byte for every two elements of `original`."""
-    if stored.dtype != np.uint8 or not stored.shape or not original.is_float:
+    if stored.dtype not in (np.uint8, np.int8) or not stored.shape or not original.is_float:
         return False
     return (*stored.shape[:-1], 2 * stored.shape[-1]) == original.shape
 
@@ -101,25 +103,30 @@ class _Pairing:
         def unchecked(reason: str) -> Finding:
             return Finding(entry.name, DAMAGED if entry.damaged else UNCHECKED, entry.layout, notes=(reason,))
 
-        packed, s = entry.packed, self.settings
-        if packed is None:
+        if not entry.meanings:
             return unchecked(entry.problem)
         if original is None:
             return unchecked("the original has no tensor of this name")
         if not original.is_float:
             return unchecked(f"the original is {original.dtype}")
-        # transformers keeps gpt-oss's experts transposed once they are decoded.
-        turned = [original.transposed()] if entry.layout == "gpt-oss" and len(original.shape) > 1 else []
-        fitting = tuple(tensor for tensor in (*turned, original) if tensor.shape == packed.shape)
-        if not fitting:
-            return unchecked(f"it has shape {packed.shape}, and the original {original.shape}")
-        key = _fusion_key(entry)
+        key, s = _fusion_key(entry), self.settings
         group = self.fused[key] if key and len(self.fused[key]) <= MAX_FUSED else []
         fused = tuple(tensor for tensor in group if tensor is not original)
-        return PackedTask(entry.name, entry.layout, packed, fitting, fused, s.recipe, s.backend, s.chunk)
+        turned = [original.transposed()] if len(original.shape) > 1 else []
+        tasks = []
+        for packed in entry.meanings:
+            # transformers keeps gpt-oss's experts transposed once they are decoded.
+            ways = [*turned, original] if entry.either_way_round else turned if packed.turned else [original]
+            if fitting := tuple(tensor for tensor in ways if tensor.shape == packed.shape):
+                tasks.append(
+                    PackedTask(entry.name, entry.layout, packed, fitting, fused, s.recipe, s.backend, s.chunk)
+                )
+        if not tasks:
+            return unchecked(f"it has shape {entry.meanings[0].shape}, and the original {original.shape}")
+        return replace(tasks[0], others=tuple(tasks[1:]))
 
     def _absent(self, name: str) -> Finding:
-        scales = (f"{name}{suffix}" for suffix in ("_scale", "_scale_inv", "_scales"))
+        scales = (layout.keys_for(name)["scales"] for layout in checkpoint_layouts())
         if any(key in self.stored and key not in self.originals for key in scales):
             return Finding(name, DAMAGED, "unknown", notes=("it has scales, but its codes are missing",))
         return Finding(name, MISSING, notes=("only the original has it",))
@@ -143,7 +150,7 @@ class _Pairing:
 
 def _audit_tensor(task: PackedTask | PlainTask, *, advance: Advance) -> Finding:
     with np.errstate(all="ignore"):  # a damaged file may hold any bits
-        return audit_packed(task, advance) if isinstance(task, PackedTask) else audit_plain(task, advance)
+        return audit_stored(task, advance) if isinstance(task, PackedTask) else audit_plain(task, advance)
 
 
 def audit_checkpoint(

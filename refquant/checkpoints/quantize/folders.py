@@ -10,12 +10,15 @@ from ...files.safetensors import read_safetensors
 from ...files.staging import RESUME_INSIDE, resume_path, staged_folder
 from ...files.stored import KEY
 
+# The metadata entry that says how a shard in another tool's layout was made.
+SERVED_KEY = "refquant.served"
+
 
 def _earlier_shards(out: Path) -> set[Path]:
     """The shards of an earlier output in this folder, which a new one replaces whatever their names."""
     try:
         shards = set(read_index(out / INDEX).values())
-        return {path for path in shards if KEY in read_safetensors(path).metadata}
+        return {path for path in shards if read_safetensors(path).metadata.keys() & {KEY, SERVED_KEY}}
     except (RefquantError, OSError):
         return set()
 

@@ -6,41 +6,27 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ...errors import InvalidValueError, show
+from ...errors import InvalidValueError, check_choice, show
 from ...files import LazyTensor, Tensors
 from ...files.folders import INDEX, visible
-from ...files.lazy import CHUNK
 from ...files.reader import match_names, natural_order
 from ...files.safetensors import Slot
 from ...files.staging import check_output, staged_file
 from ...files.stored import Description, LazyQuantized, assign_keys, plan_file, read_contents
 from ...quantized import place_blocks
-from ...recipes import Recipe
 from ...registry import check_backend
-from ..layouts import quantized_keys
+from ..layouts import OWN_LAYOUT, quantized_keys
+from ..layouts.storing import SERVED_LAYOUT
 from ..progress import Progress, ignore, run_all
+from .configs import CONFIG, stopping_config
 from .folders import check_folder, staged_model
+from .options import QuantizeOptions
 from .resume import finished, stage, write_staged
-from .shards import Conversion, Quantized, ShardTask, refusing, write_shard
-
-Contents = Mapping[str, LazyQuantized | LazyTensor]
+from .serving import ServingPlanner
+from .shards import Contents, Conversion, Quantized, ShardTask, refusing, write_shard
 
 # What is copied from a model folder beside the weights: its configuration, tokenizer, card and licence.
 _COMPANIONS = ("", ".json", ".txt", ".md", ".model", ".tiktoken", ".jinja", ".yaml", ".yml", ".py")
-
-
-@dataclass(frozen=True)
-class QuantizeOptions:
-    """The options of `refquant quantize`."""
-
-    recipe: Recipe
-    include: Sequence[str] = ()
-    exclude: Sequence[str] = ()
-    backend: str = "auto"
-    scheduler: str | None = None
-    exact_error: bool = False
-    force: bool = False
-    chunk: int = CHUNK
 
 
 @dataclass(frozen=True)
@@ -48,6 +34,8 @@ class Outcome:
     tensors: list[Quantized]
     copied: int  # tensors left as they were
     resumed: int  # shards kept from an earlier run
+    layout: str = OWN_LAYOUT
+    warnings: Sequence[str] = ()
 
 
 def _choose(source: Tensors, contents: Contents, settings: QuantizeOptions) -> dict[str, Description]:
@@ -134,7 +122,7 @@ def _check_space(out: Path, needed: int) -> None:
 
 
 def _sizes(tasks: Sequence[ShardTask]) -> list[int]:
-    return [sum(tensor.nbytes for tensor in task.sources) for task in tasks]
+    return [task.nbytes for task in tasks]
 
 
 def _write_file(task: ShardTask, settings: QuantizeOptions, progress: Progress) -> list[Quantized]:
@@ -158,13 +146,21 @@ def _write_index(path: Path, tasks: Mapping[str, ShardTask]) -> None:
 
 
 def _write_folder(
-    source: Tensors, shards: Sequence[Contents], planner: _Planner, out: Path, progress: Progress
+    source: Tensors,
+    shards: Sequence[Contents],
+    planner: _Planner | ServingPlanner,
+    out: Path,
+    progress: Progress,
 ) -> tuple[list[Quantized], int]:
     assert source.folder is not None
     settings = planner.settings
     names = [shard.path.relative_to(source.folder).as_posix() for shard in source.shards]
     companions = [path for path in _companions(source.folder) if path not in source.files]
-    files = [*names, *(path.name for path in companions), *([INDEX] if source.index else [])]
+    served = isinstance(planner, ServingPlanner)
+    config = planner.new_config() if isinstance(planner, ServingPlanner) else stopping_config(source.folder)
+    # A loader finds shards of any other name only through an index.
+    indexed = source.index is not None or (served and names != ["model.safetensors"])
+    files = [*names, *(path.name for path in companions), *([INDEX] if indexed else [])]
     check_folder(out, files, force=settings.force, inputs=source.files)
     with staged_model(out, files) as folder:
         tasks = {
@@ -176,11 +172,14 @@ def _write_folder(
         todo = [task for task, rows in zip(staged, results, strict=True) if rows is None]
         _check_space(folder, sum(task.task.plan.file_bytes for task in todo))
         results += run_all(write_staged, todo, _sizes([t.task for t in todo]), settings.scheduler, progress)
-        if source.index:
+        if indexed:
             _write_index(folder / INDEX, tasks)
         for path in companions:
             with path.open("rb") as original, staged_file(folder / path.name, force=True) as copy:
-                shutil.copyfileobj(original, copy)
+                if config and path.name == CONFIG:
+                    copy.write(config)
+                else:
+                    shutil.copyfileobj(original, copy)
     return [row for rows in results for row in rows or ()], len(staged) - len(todo)
 
 
@@ -190,15 +189,25 @@ def quantize_checkpoint(
     """Write `source` quantized. A folder gives a folder, unless `out` ends in .safetensors."""
     if settings.recipe.rounding == "stochastic":
         raise InvalidValueError("stochastic rounding needs random_bits, which only rq.quantize takes")
+    check_choice("layout", settings.layout, (OWN_LAYOUT, SERVED_LAYOUT))
+    if settings.layout == OWN_LAYOUT and (settings.activations or settings.calibration):
+        raise InvalidValueError(f"--activations and --calibration need --layout {SERVED_LAYOUT}")
     if settings.scheduler is None:  # a cluster's workers judge for themselves
         check_backend(settings.backend)
     shards = read_contents(source)
     contents = {name: content for shard in shards for name, content in shard.items()}
-    planner = _Planner(source, contents, settings)
+    planner: _Planner | ServingPlanner
+    warnings = []
+    if settings.layout == SERVED_LAYOUT:
+        planner = ServingPlanner(source, contents, settings, out)
+        warnings = planner.warnings()
+    else:
+        planner = _Planner(source, contents, settings)
     if source.folder is None or out.suffix.lower() == ".safetensors":
         check_output(out, force=settings.force, inputs=source.files)
         metadata = {key: text for shard in reversed(source.shards) for key, text in shard.metadata.items()}
         rows, resumed = _write_file(planner.task(out.absolute(), contents, metadata), settings, progress), 0
     else:
         rows, resumed = _write_folder(source, shards, planner, out.resolve(), progress)
-    return Outcome(sorted(rows, key=lambda row: natural_order(row.name)), len(contents) - len(rows), resumed)
+    rows.sort(key=lambda row: natural_order(row.name))
+    return Outcome(rows, len(contents) - len(rows), resumed, settings.layout, warnings)

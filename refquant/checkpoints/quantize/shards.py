@@ -1,27 +1,31 @@
 """The task of `quantize`: writing one output file from tensors that stay in theirs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
 
 from ...errors import InvalidValueError, show
-from ...files.lazy import LazyTensor, extents
+from ...files.lazy import LazyTensor, extents, whole
 from ...files.safetensors import FilePlan
 from ...files.staging import staged_file
-from ...files.stored import Description
+from ...files.stored import Description, LazyQuantized
 from ...floats import Array, widen
 from ...options import check_finite
+from ...quantized import Job
 from ...recipes import Recipe
 from ...reference.trace import Trace
 from ...tiling import Region, Shape, blocks_of, regions
 from ..chunked import Chunked, Piece, packed_region, rows_of
+from ..layouts.storing import Storage
 from ..measure import Error, measure, sample
 from ..progress import Advance
 from ..statistics import transformed
+
+Contents = Mapping[str, LazyQuantized | LazyTensor]
 
 # Up to this many elements, a tensor's error is measured on all of them. Measuring takes several times as long
 # as quantizing, so larger tensors are sampled.
@@ -51,6 +55,8 @@ class Conversion:
     tensor: LazyTensor
     description: Description
     keys: dict[str, str]
+    storage: Storage | None = None  # if the layout is not our own
+    fused: tuple[LazyTensor, ...] = ()  # the others that share its amax, in any shard
 
 
 @dataclass(frozen=True)
@@ -63,10 +69,19 @@ class ShardTask:
     backend: str
     exact_error: bool
     chunk: int
+    constants: dict[str, Array] = field(default_factory=dict)
 
     @property
     def sources(self) -> list[LazyTensor]:
-        return [conversion.tensor for conversion in self.conversions] + list(self.copies.values())
+        """Every tensor that the file's bytes depend on."""
+        return [tensor for c in self.conversions for tensor in (c.tensor, *c.fused)] + list(
+            self.copies.values()
+        )
+
+    @property
+    def nbytes(self) -> int:
+        """The size of the tensors that it converts or copies."""
+        return sum(c.tensor.nbytes for c in self.conversions) + sum(t.nbytes for t in self.copies.values())
 
 
 @contextmanager
@@ -92,6 +107,10 @@ def _count_overflowed(piece: Piece, blocks: Region) -> int:
 def _write_piece(
     task: ShardTask, conversion: Conversion, file: BinaryIO, region: Region, piece: Piece
 ) -> None:
+    if conversion.storage:
+        for part, place, values in conversion.storage.arrays(conversion.tensor.shape, region, piece):
+            task.plan.write(file, conversion.keys[part], place, values)
+        return
     recipe, blocks = conversion.description.recipe, blocks_of(region, conversion.description.block)
     rows = rows_of(region) if recipe.has_row_global else ()
     places = {"data": packed_region(region, recipe.element.bits), "scales": blocks, "zero_points": blocks}
@@ -108,17 +127,33 @@ def _write_empty(task: ShardTask, conversion: Conversion, file: BinaryIO) -> Non
                 task.plan.write(file, key, region, np.full(extents(region), run[stage]))
 
 
-def _convert(task: ShardTask, conversion: Conversion, file: BinaryIO, advance: Advance) -> Quantized:
+def _shared_amax(task: ShardTask, conversion: Conversion, known: dict[str, np.float32]) -> np.float32:
+    """The largest amax in a fused group. `known` spares its other members the reading."""
+    group = (conversion.tensor, *conversion.fused)
+    for tensor in group:
+        if tensor.name not in known:
+            known[tensor.name] = Chunked(tensor, conversion.description.block, limit=task.chunk).amax(None)
+    return max(known[tensor.name] for tensor in group)
+
+
+def _convert(
+    task: ShardTask, conversion: Conversion, file: BinaryIO, advance: Advance, amaxes: dict[str, np.float32]
+) -> Quantized:
     name, tensor, recipe = conversion.name, conversion.tensor, conversion.description.recipe
     source = Chunked.for_recipes(tensor, conversion.description.block, [recipe], task.backend, task.chunk)
-    job = source.job(recipe)
+    source = replace(source, rows=conversion.storage.rows) if conversion.storage else source
+    job = (
+        Job(recipe, source.block, _shared_amax(task, conversion, amaxes))
+        if conversion.fused
+        else source.job(recipe)
+    )
     sampled = not task.exact_error and tensor.size > MEASURED_WHOLE
     error, nan_blocks, overflowed = Error(), 0, 0
     for region, x in source.chunks():
         piece = source.quantize(job, region, x)
         with refusing(name):
             check_finite(x, recipe, piece.scales)
-        _write_piece(task, conversion, file, region, piece)
+            _write_piece(task, conversion, file, region, piece)
         nan_blocks += _count_nan(piece.scales[source.first_seen(region)], recipe)
         overflowed += _count_overflowed(piece, source.first_seen(region))
         q = source.as_tensor(recipe, region, piece)
@@ -139,4 +174,7 @@ def write_shard(task: ShardTask, *, advance: Advance) -> list[Quantized]:
             for region, values in tensor.chunks(limit=task.chunk):
                 task.plan.write(file, key, region, values)
                 advance(values.nbytes)
-        return [_convert(task, conversion, file, advance) for conversion in task.conversions]
+        for key, values in task.constants.items():
+            task.plan.write(file, key, whole(values.shape), values)
+        amaxes: dict[str, np.float32] = {}
+        return [_convert(task, conversion, file, advance, amaxes) for conversion in task.conversions]
