@@ -57,7 +57,7 @@ def modelopt_experts():
         before = {key: value.clone() for key, value in model.state_dict().items()}
         model = mtq.quantize(model, getattr(mtq, name), lambda m: m(torch.arange(8)[None]))
         with tempfile.TemporaryDirectory() as folder:
-            export_hf_checkpoint(model, export_dir=folder)
+            export_hf_checkpoint(model, dtype=torch.bfloat16, export_dir=folder)
             after = load_file(Path(folder) / "model.safetensors")
         for source, target in ((before, original), (after, stored)):
             experts = {key.partition(".experts.")[2]: x for key, x in source.items() if ".experts." in key}
