@@ -295,7 +295,7 @@ def test_a_weight_of_zeros_gets_a_global_scale_to_divide_by(tmp_path, recipe):
 
 
 def test_our_own_layout_stops_a_loader(model):
-    """transformers raises for a quantization_config with no quant_method, and skips one that it does not know."""
+    """transformers raises for a quantization_config with no quant_method, and skips an unknown one."""
     earlier = {"quant_method": "fp8"}
     save_model(model, config=CONFIG | {"quantization_config": earlier})
     serve(model, layout="refquant", include=[f"{Q}.*"])

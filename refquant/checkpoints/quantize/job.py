@@ -11,7 +11,7 @@ from ...files import LazyTensor, Tensors
 from ...files.folders import INDEX, visible
 from ...files.reader import match_names, natural_order
 from ...files.safetensors import Slot
-from ...files.staging import check_output, staged_file
+from ...files.staging import check_output, clear_killed, copy_file, staged_file
 from ...files.stored import Description, LazyQuantized, assign_keys, plan_file, read_contents
 from ...quantized import place_blocks
 from ...registry import check_backend
@@ -126,6 +126,7 @@ def _sizes(tasks: Sequence[ShardTask]) -> list[int]:
 
 
 def _write_file(task: ShardTask, settings: QuantizeOptions, progress: Progress) -> list[Quantized]:
+    clear_killed(task.out)
     _check_space(task.out, task.plan.file_bytes)
     task = replace(task, force=settings.force)
     return run_all(write_shard, [task], _sizes([task]), settings.scheduler, progress)[0]
@@ -163,6 +164,12 @@ def _write_folder(
     files = [*names, *(path.name for path in companions), *([INDEX] if indexed else [])]
     check_folder(out, files, force=settings.force, inputs=source.files)
     with staged_model(out, files) as folder:
+        for path in companions:  # first, so that they are of the same save as the shards
+            if config and path.name == CONFIG:
+                with staged_file(folder / CONFIG, force=True) as file:
+                    file.write(config)
+            else:
+                copy_file(path, folder / path.name)
         tasks = {
             name: planner.task(folder / name, contents, shard.metadata)
             for name, contents, shard in zip(names, shards, source.shards, strict=True)
@@ -174,12 +181,6 @@ def _write_folder(
         results += run_all(write_staged, todo, _sizes([t.task for t in todo]), settings.scheduler, progress)
         if indexed:
             _write_index(folder / INDEX, tasks)
-        for path in companions:
-            with path.open("rb") as original, staged_file(folder / path.name, force=True) as copy:
-                if config and path.name == CONFIG:
-                    copy.write(config)
-                else:
-                    shutil.copyfileobj(original, copy)
     return [row for rows in results for row in rows or ()], len(staged) - len(todo)
 
 
