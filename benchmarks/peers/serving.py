@@ -16,6 +16,7 @@ import ml_dtypes
 import numpy as np
 import torch
 from transformers import (
+    AutoConfig,
     AutoModelForCausalLM,
     AutoTokenizer,
     LlamaConfig,
@@ -29,7 +30,7 @@ from refquant.checkpoints.quantize.job import quantize_checkpoint
 from refquant.checkpoints.quantize.options import QuantizeOptions
 from refquant.files import open_tensors
 
-FUSED = (("q_proj", "k_proj", "v_proj"), ("gate_proj", "up_proj"))
+FUSED = (("q_proj", "k_proj", "v_proj"), ("gate_proj", "up_proj"), ("w1", "w3"))
 SCHEMES = ("nvfp4", "mxfp4", "mxfp8_e4m3", "fp8_row", "fp8_128x128")
 VARIANTS = (
     "nvfp4@compressed-tensors-0.21",
@@ -42,6 +43,17 @@ VARIANTS = (
     "int4_g128@compressed-tensors-0.21",
     "int4_g128@compressed-tensors-0.21-asym",
 )
+ARCHITECTURES = {
+    "gpt_neox": {},
+    "phi3": {"pad_token_id": 0, "eos_token_id": 1},
+    "qwen3_moe": {
+        "num_key_value_heads": 2,
+        "num_experts": 2,
+        "num_experts_per_tok": 2,
+        "moe_intermediate_size": 256,
+    },
+    "mixtral": {"num_key_value_heads": 2, "num_local_experts": 2},
+}
 
 
 def make_tiny(folder):
@@ -62,7 +74,7 @@ def make_tiny(folder):
 
 def expected_weights(original, name, recipe):
     """The recipe's values, and those that a loader gets by dividing by the stored global scale."""
-    parent, own, _ = name.rsplit(".", 2)
+    parent, _, own = name.removesuffix(".weight").rpartition(".")
     x, options = original[name], {}
     if recipe.global_scale:
         group = next((group for group in FUSED if own in group), (own,))
@@ -124,6 +136,42 @@ def check(source, out, recipe, tokens, reference, **options):
     return passed
 
 
+def compare_logits(source, out, recipe, exclude):
+    """What the folder computes, against a plain folder of the same weights; and whether quantize warned."""
+    settings = QuantizeOptions(recipe, exclude=exclude, layout="compressed-tensors", force=True)
+    outcome, original = quantize_checkpoint(open_tensors(source), out, settings), rq.load(source)
+    plain = shutil.copytree(source, out.with_name("plain"), dirs_exist_ok=True)
+    values = {row.name: expected_weights(original, row.name, recipe)[1] for row in outcome.tensors}
+    rq.save(plain / "model.safetensors", original | values, metadata={"format": "pt"})
+    dtype, tokens = torch.float32 if recipe.scale_format is None else torch.bfloat16, torch.arange(32)[None]
+    warned = any("misreads" in line for line in outcome.warnings)
+    try:
+        ours, theirs = (
+            AutoModelForCausalLM.from_pretrained(f, dtype=dtype)(tokens).logits for f in (out, plain)
+        )
+    except RuntimeError:
+        return "refused", warned
+    return "the same logits" if ours.equal(theirs) else "other logits", warned
+
+
+def check_architecture(kind, fields, folder):
+    """Names decide what is a Linear. A scheme must compute what its weights do, or come with a warning."""
+    torch.manual_seed(0)
+    source, passed = folder / kind, True
+    sizes = {"vocab_size": 32, "hidden_size": 128, "intermediate_size": 256, "num_hidden_layers": 1}
+    config = AutoConfig.for_model(kind, **sizes, num_attention_heads=4, **fields)
+    AutoModelForCausalLM.from_config(config).to(torch.bfloat16).save_pretrained(source)
+    for name in (*SCHEMES, "int4_g128@compressed-tensors-0.21", "uint4_g128"):
+        for exclude in ([], ["*.experts.*"]):
+            result, warned = compare_logits(source, folder / "served", rq.get_recipe(name), exclude)
+            passed &= (good := (result == "the same logits") != warned)
+            about = f"{kind} in {name}{' but for its experts' * len(exclude)}"
+            print(f"{'ok  ' if good else 'FAIL'} {about}: {result}{', as warned' * warned}", flush=True)
+            if not warned:
+                break
+    return passed
+
+
 def own_layout_stops(source, out):
     quantize_checkpoint(open_tensors(source), out, QuantizeOptions(rq.get_recipe("fp8_row")))
     stopped = 0
@@ -166,6 +214,7 @@ def main():
                 check(source, out, rq.get_recipe("fp8_row"), tokens, result.logits, exclude=["*.o_proj.*"])
             )
             passed.append(own_layout_stops(source, out))
+            passed += [check_architecture(kind, fields, folder) for kind, fields in ARCHITECTURES.items()]
     return not all(passed)
 
 

@@ -33,7 +33,7 @@ def command(
         Path,
         typer.Argument(
             metavar="QUANTIZED",
-            help="A checkpoint of ModelOpt, compressed-tensors, DeepSeek, gpt-oss or refquant.",
+            help="From ModelOpt, compressed-tensors, DeepSeek, gpt-oss, GGUF or refquant.",
         ),
     ],
     recipe: Annotated[

@@ -32,7 +32,7 @@ from .options import (
 def command(
     file: Annotated[
         Path,
-        typer.Argument(metavar="FILE", help="safetensors, a model folder, .npy, .npz, raw binary or text."),
+        typer.Argument(metavar="FILE", help="safetensors, a model folder, GGUF, .npy, .npz, raw or text."),
     ],
     recipe: Annotated[
         str, typer.Option(metavar="R", help="A name that `refquant recipes` lists, or a TOML file.")

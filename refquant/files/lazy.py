@@ -65,7 +65,7 @@ class LazyTensor:
     swapped: bool = False  # stored in the other byte order
     axes: Shape | None = None  # if the file holds another tensor, whose transpose(axes) is this one
     member: str | None = None  # within a zip archive
-    packed_as: tuple[str, Shape] | None = None  # the header's type and shape, if these are bytes of F4 or F6
+    packed_as: tuple[str, Shape] | None = None  # the header's type and shape, for bytes of F4, F6 or GGUF
     values: Array | None = field(default=None, repr=False, compare=False)  # text is parsed at once
     stamp: Stamp | None = field(default=None, repr=False, compare=False)  # when its header was read
 

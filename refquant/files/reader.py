@@ -13,6 +13,7 @@ from ..records import naming
 from ..tiling import Shape
 from .dtypes import fit_shape, parse_dtype, parse_shape
 from .folders import find_index, list_shards, read_index
+from .gguf import GGUF_MAGICS, read_gguf
 from .lazy import LazyTensor, Shard
 from .npy import MAGIC, read_npy, read_npz
 from .safetensors import read_safetensors
@@ -29,7 +30,6 @@ _SUFFIXES = {
 }
 _UNREADABLE = {
     b"version https://git-lfs": "it is a Git LFS pointer, not the file itself; fetch that with git lfs pull",
-    b"GGUF\x03\0": "it is a GGUF file, which cannot be read; convert it to safetensors",
 }
 
 
@@ -117,6 +117,8 @@ def _kind(path: Path, dtype: DType | None, shape: Shape | None) -> str:
     fits = dtype is not None and shape is not None and fit_shape(shape, size // dtype.itemsize) is not None
     if start.startswith(MAGIC):
         return "npy"
+    if start.startswith(GGUF_MAGICS):
+        return "gguf"
     if named == "raw" and fits:
         return "raw"
     if start.startswith((b"PK\x03\x04", b"PK\x05\x06")):
@@ -163,6 +165,8 @@ def _read_file(path: Path, dtype: DType | None, big_endian: bool, shape: Shape |
         return read_text(path, dtype, shape)
     if kind == "safetensors":
         shard = read_safetensors(path)
+    elif kind == "gguf":
+        shard = read_gguf(path)
     else:
         shard = read_npy(path, dtype) if kind == "npy" else read_npz(path, dtype)
     _check_unused(shard.tensors, dtype, shape)
@@ -210,7 +214,7 @@ def as_path(path: object) -> Path:
 def open_tensors(
     path: str | os.PathLike[str], *, dtype: object = None, shape: str | Sequence[int] | None = None
 ) -> Tensors:
-    """Open safetensors (a file, a model folder or its index), .npy, .npz, raw binary or text.
+    """Open safetensors (a file, a model folder or its index), GGUF, .npy, .npz, raw binary or text.
 
     `dtype` and `shape` are the command line's: raw binary needs both, text takes either, and a .npy of raw
     elements needs `dtype`. The one tensor of a .npy, raw or text file is named after the file.

@@ -161,6 +161,14 @@ def test_the_configuration_names_all_that_was_left(model):
     assert index["weight_map"][f"{V}.weight_global_scale"] == "part1.safetensors"
 
 
+def test_a_warning_for_what_transformers_gets_wrong(tmp_path):
+    model = save_model(tmp_path / "model", {"m.experts.0.w1.weight": weights((2, 32))})
+    assert "misreads experts in nvfp4" in serve(model).warnings[0]
+    assert not serve(model, "mxfp4", force=True).warnings
+    save_model(model, config={"dtype": "float32"})
+    assert "dtype=torch.bfloat16" in serve(model, "mxfp4", force=True).warnings[0]
+
+
 def test_a_shard_is_made_again_if_a_neighbour_in_another_has_changed(model, monkeypatch):
     monkeypatch.setattr("refquant.executors.MAX_THREADS", 1)
     convert = shards._convert

@@ -64,8 +64,8 @@ def _stored(quantized: Tensors) -> dict[str, Found | LazyTensor]:
     found += [own_layout(name, c) for name, c in contents.items() if isinstance(c, LazyQuantized)]
     if not found:
         raise InvalidValueError(
-            f"{quantized.path} has no quantized tensor in a layout of refquant, ModelOpt, DeepSeek, gpt-oss "
-            "or compressed-tensors; the original comes first, and the quantized checkpoint second"
+            f"{quantized.path} has no quantized tensor in a layout of refquant, ModelOpt, DeepSeek, GGUF, "
+            "gpt-oss or compressed-tensors; the original comes first, and the quantized checkpoint second"
         )
     rest: dict[str, Found | LazyTensor] = {name: t for name, t in plain.items() if name not in used}
     return rest | {entry.name: entry for entry in found}
@@ -126,7 +126,7 @@ class _Pairing:
         return replace(tasks[0], others=tuple(tasks[1:]))
 
     def _absent(self, name: str) -> Finding:
-        scales = (layout.keys_for(name)["scales"] for layout in checkpoint_layouts())
+        scales = (layout.keys_for(name).get("scales") for layout in checkpoint_layouts())
         if any(key in self.stored and key not in self.originals for key in scales):
             return Finding(name, DAMAGED, "unknown", notes=("it has scales, but its codes are missing",))
         return Finding(name, MISSING, notes=("only the original has it",))

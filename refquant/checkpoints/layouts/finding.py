@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from ...errors import InvalidValueError
 from ...files import LazyTensor, Tensors
 from ...files.stored import LazyQuantized, read_contents
-from .packed import Packed, interpret, read_scalar, type_name
+from .packed import Packed, interpret, is_gguf_blocks, read_scalar, type_name
 from .table import CheckpointLayout, checkpoint_layouts
 
 OWN_LAYOUT = "refquant"
@@ -14,7 +14,7 @@ NO_SCALES = "its scales are missing"
 
 # The scales of activations and of the KV cache, which no layout of a weight lists.
 _OTHER_SCALES = (
-    *("input_scale", "input_global_scale", "input_zero_point", "output_scale", "pre_quant_scale"),
+    *("input_scale", "input_global_scale", "input_zero_point", ".output_scale", "pre_quant_scale"),
     *(".k_scale", ".v_scale", ".kv_scale"),
 )
 
@@ -45,6 +45,8 @@ def own_layout(name: str, stored: LazyQuantized) -> Found:
 
 
 def _takes(layout: CheckpointLayout, key: str, codes: LazyTensor) -> bool:
+    if layout.interleaved:
+        return is_gguf_blocks(codes)
     if not key.endswith(layout.keys["codes"]) or (layout.only and type_name(codes) not in layout.only):
         return False
     return not layout.runs or (
@@ -70,7 +72,7 @@ def find_foreign(tensors: Mapping[str, LazyTensor]) -> Iterator[Found]:
     """The quantized tensors that are in other tools' layouts."""
     for name, layout, arrays in _claims(tensors):
         found = Found(name, layout.name, tuple(arrays.values()), either_way_round=layout.either_way_round)
-        if "scales" not in arrays:
+        if "scales" in layout.keys and "scales" not in arrays:
             yield replace(found, problem=NO_SCALES, damaged=True)
             continue
         try:
@@ -80,19 +82,24 @@ def find_foreign(tensors: Mapping[str, LazyTensor]) -> Iterator[Found]:
         yield found
 
 
-def quantized_keys(tensors: Tensors) -> set[str]:
-    """The arrays that are codes or scales, in any layout, and so are not data.
+def weight_keys(tensors: Tensors) -> set[str]:
+    """The arrays that are codes or scales of a quantized tensor, in any layout.
 
     A name such as `weight_scale` says so alone, since its codes may be in a shard that was not given.
     """
     keys = {array.name for *_, arrays in _claims(tensors) for array in arrays.values()}
     endings = {key for layout in checkpoint_layouts() for key in layout.keys_for("weight").values()}
-    scales = (*(key for key in endings if key.startswith("weight_")), *_OTHER_SCALES)
+    scales = tuple(key for key in endings if key.startswith("weight_"))
     keys.update(key for key in tensors if key.endswith(scales))
     for shard in read_contents(tensors):
         own = (content for content in shard.values() if isinstance(content, LazyQuantized))
         keys.update(part.name for content in own for part in content.parts.values())
     return keys
+
+
+def quantized_keys(tensors: Tensors) -> set[str]:
+    """The arrays that are codes or scales, of weights or of activations, and so are not data."""
+    return weight_keys(tensors) | {key for key in tensors if key.endswith(_OTHER_SCALES)}
 
 
 def select_data(tensors: Tensors, patterns: Sequence[str] | None) -> list[LazyTensor]:

@@ -8,14 +8,25 @@ import numpy as np
 
 from ...errors import InvalidValueError
 from ...files import LazyTensor
-from ...floats import DType
+from ...files.dtypes import PACKED_BITS
+from ...floats import FLOAT32, DType
 from ...formats import Format, find_format, get_format
 from ...layout import get_layout, packed_length
 from ...quantized import as_scalar
-from ...recipes import Recipe
+from ...recipes import Recipe, get_recipe
 from ...tiling import Shape, place_block, scale_shape, without_ones
 from .table import CheckpointLayout
-from .views import INT4_SIGN, NIBBLES, PaddedScales, Part, PowerScales, WordCodes, WordZeroPoints
+from .views import (
+    INT4_SIGN,
+    NIBBLES,
+    BlockCodes,
+    BlockField,
+    PaddedScales,
+    Part,
+    PowerScales,
+    WordCodes,
+    WordZeroPoints,
+)
 
 _BYTES = np.dtype(np.uint8)
 # The blocks that a shape of scales may stand for, the likeliest first.
@@ -49,6 +60,10 @@ class Packed:
 def type_name(codes: LazyTensor) -> str:
     """numpy's name for the type, or the header's for one that numpy cannot hold packed."""
     return codes.packed_as[0] if codes.packed_as else codes.dtype.name
+
+
+def is_gguf_blocks(tensor: LazyTensor) -> bool:
+    return tensor.packed_as is not None and tensor.packed_as[0] not in PACKED_BITS
 
 
 def read_scalar(tensor: LazyTensor | None) -> np.float32 | None:
@@ -163,9 +178,27 @@ def _integers(arrays: Mapping[str, LazyTensor], data: LazyTensor, element: Forma
     return replace(read_as(element), twin=read_as(get_format("uint4")) if points else None)
 
 
+def _interleaved(layout: CheckpointLayout, stored: LazyTensor) -> Packed:
+    """Blocks that each hold a scale, any zero point, and then the codes."""
+    assert stored.packed_as is not None
+    kind, shape = stored.packed_as
+    if kind not in layout.interleaved:
+        raise InvalidValueError(f"its type is {kind}, and only {', '.join(layout.interleaved)} are decoded")
+    recipe, order = get_recipe(layout.interleaved[kind]["recipe"]), layout.interleaved[kind]["order"]
+    block, bits = place_block(recipe.block, shape), recipe.element.bits
+    blocks, number = scale_shape(shape, block), recipe.scale_dtype(FLOAT32)
+    start = number.itemsize * (2 if recipe.zero_point else 1)
+    stored = replace(stored, shape=(*blocks, start + packed_length(block[-1], bits)))
+    codes = BlockCodes(stored, (*shape[:-1], packed_length(shape[-1], bits)), start, bits, get_layout(order))
+    points = BlockField(stored, blocks, number.itemsize, number) if recipe.zero_point else None
+    return Packed(recipe, shape, block, codes, BlockField(stored, blocks, 0, number), zero_points=points)
+
+
 def interpret(layout: CheckpointLayout, arrays: Mapping[str, LazyTensor]) -> list[Packed]:
     """What the arrays may stand for, the likeliest first. Exact shapes come before squeezed ones."""
     arrays = {part: tensor.anchored() for part, tensor in arrays.items()}
+    if layout.interleaved:
+        return [_interleaved(layout, arrays["codes"])]
     element, scale_format = _formats(layout, arrays["codes"], arrays["scales"])
     data, scales = _code_bytes(layout, arrays["codes"]), arrays["scales"]
     if scales.axes:

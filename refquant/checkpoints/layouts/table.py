@@ -21,6 +21,9 @@ class ServedScheme:
     block: list[int] | None = None  # by default, groups of any multiple of 8
     activations: dict[str, Any] | None = None
     input_scale: str | None = None  # the module's array that takes a calibrated global scale
+    experts_load: bool = (
+        False  # transformers 5.27 decodes it when it stacks experts, if it has no zero points
+    )
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,8 @@ class CheckpointLayout:
     runs: int = 0  # if a row's bytes are cut into runs of this many, along one more axis
     either_way_round: bool = False  # the original may have its last two axes exchanged
     may_be_turned: bool = False  # blocks may run down the columns, with codes packed that way too
+    # For each GGUF type: the recipe that decodes it, and the order of a block's codes (§4.3).
+    interleaved: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     schemes: tuple[ServedScheme, ...] = ()
 
     def keys_for(self, name: str) -> dict[str, str]:

@@ -11,8 +11,9 @@ import numpy as np
 from ...files import LazyTensor
 from ...files.lazy import extents
 from ...floats import Array, DType, bits_of, widen
-from ...layout import Layout, unswizzle
-from ...tiling import Region, Shape
+from ...layout import Layout, pack_bits, unswizzle
+from ...layout.packing import unpack_rows
+from ...tiling import Region, Shape, blocks_of
 
 # Two's complement becomes the offset binary of compressed-tensors' words, and back, by flipping this bit.
 INT4_SIGN = 0x8
@@ -71,6 +72,44 @@ class WordZeroPoints(View):
         words = self.stored.read((*outer, slice(first, -(-span.stop // NIBBLES)), columns))
         points: Array = words.take(rows // NIBBLES - first, -2) >> (rows % NIBBLES * 4)[:, None]
         return (points & 0xF ^ self.flip).astype(np.uint8)
+
+
+@dataclass(frozen=True)
+class BlockField(View):
+    """One number of each block, where `stored` has a last axis for a block's bytes."""
+
+    start: int
+    number: DType
+
+    @property
+    def dtype(self) -> DType:
+        return self.number
+
+    @property
+    def is_float(self) -> bool:
+        return self.number.kind == "f"
+
+    def read(self, region: Region) -> Array:
+        blocks = self.stored.read((*region, slice(0, self.stored.shape[-1])))
+        field = np.ascontiguousarray(blocks[..., self.start : self.start + self.number.itemsize])
+        return field.view(self.number.newbyteorder("<"))[..., 0].astype(self.number)
+
+
+@dataclass(frozen=True)
+class BlockCodes(View):
+    """The codes at the end of each such block, in the order of `layout`."""
+
+    start: int
+    bits: int
+    layout: Layout
+
+    def read(self, region: Region) -> Array:
+        *outer, span = region
+        size = self.stored.shape[-1] - self.start
+        blocks = self.stored.read((*outer, *blocks_of((span,), (size,)), slice(0, self.start + size)))
+        codes = unpack_rows(blocks[..., self.start :], self.bits, size * 8 // self.bits, self.layout)
+        data = pack_bits(codes, self.bits).reshape(*blocks.shape[:-2], -1)
+        return data[..., span.start % size :][..., : span.stop - span.start]
 
 
 @dataclass(frozen=True)

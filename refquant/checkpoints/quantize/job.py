@@ -16,6 +16,7 @@ from ...files.stored import Description, LazyQuantized, assign_keys, plan_file, 
 from ...quantized import place_blocks
 from ...registry import check_backend
 from ..layouts import OWN_LAYOUT, quantized_keys
+from ..layouts.packed import is_gguf_blocks, type_name
 from ..layouts.storing import SERVED_LAYOUT
 from ..progress import Progress, ignore, run_all
 from .configs import CONFIG, stopping_config
@@ -195,6 +196,11 @@ def quantize_checkpoint(
         raise InvalidValueError(f"--activations and --calibration need --layout {SERVED_LAYOUT}")
     if settings.scheduler is None:  # a cluster's workers judge for themselves
         check_backend(settings.backend)
+    if blocks := next(filter(is_gguf_blocks, source.values()), None):
+        raise InvalidValueError(
+            f"{source.path} is quantized already: {show(blocks.name)} is {type_name(blocks)}, "
+            "which safetensors cannot hold; give the original"
+        )
     shards = read_contents(source)
     contents = {name: content for shard in shards for name, content in shard.items()}
     planner: _Planner | ServingPlanner

@@ -16,7 +16,7 @@ from ...files.stored import KEY, Description
 from ...floats import Array
 from ...quantized import place_blocks
 from ..amaxes import read_amaxes
-from ..layouts import quantized_keys
+from ..layouts.finding import weight_keys
 from ..layouts.packed import type_name
 from ..layouts.storing import SERVED_LAYOUT, find_storage
 from .configs import CONFIG, QUANTIZATION, as_bytes, read_plain_config
@@ -31,7 +31,7 @@ _INPUT_RANGE = np.float32(6 * 448)
 
 def _check_plain(source: Tensors) -> None:
     narrow = (name for name, tensor in source.items() if type_name(tensor).startswith(("float8", "F4", "F6")))
-    if found := min(quantized_keys(source), default=None) or next(narrow, None):
+    if found := min(weight_keys(source), default=None) or next(narrow, None):
         raise InvalidValueError(
             f"{source.path} is quantized already, as {show(found)} shows; give the original model"
         )
@@ -178,6 +178,12 @@ class ServingPlanner:
                 break
         if stacked := [name for name, t in self.tensors.items() if len(t.shape) == 3 and "experts" in name]:
             lines.append(f"stacked experts are no Linear modules, and were left as they are: {show(stacked)}")
+        loads = self.storage.scheme.experts_load and not self.settings.recipe.zero_point
+        if not loads and any(".experts." in name for name in self.chosen):
+            lines.append(
+                f"transformers 5.27 refuses or misreads experts in {self.settings.recipe.name}; for it, pass "
+                "--exclude '*.experts.*', or choose mxfp4, fp8_row or INT4 without zero points"
+            )
         stated = self.config.get("dtype") or self.config.get("torch_dtype")
         if "scales" in self.storage.scheme.types and stated in ("float32", "float16"):
             lines.append(
