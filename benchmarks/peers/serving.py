@@ -136,9 +136,9 @@ def check(source, out, recipe, tokens, reference, **options):
     return passed
 
 
-def compare_logits(source, out, recipe, exclude):
+def compare_logits(source, out, recipe):
     """What the folder computes, against a plain folder of the same weights; and whether quantize warned."""
-    settings = QuantizeOptions(recipe, exclude=exclude, layout="compressed-tensors", force=True)
+    settings = QuantizeOptions(recipe, layout="compressed-tensors", force=True)
     outcome, original = quantize_checkpoint(open_tensors(source), out, settings), rq.load(source)
     plain = shutil.copytree(source, out.with_name("plain"), dirs_exist_ok=True)
     values = {row.name: expected_weights(original, row.name, recipe)[1] for row in outcome.tensors}
@@ -162,13 +162,9 @@ def check_architecture(kind, fields, folder):
     config = AutoConfig.for_model(kind, **sizes, num_attention_heads=4, **fields)
     AutoModelForCausalLM.from_config(config).to(torch.bfloat16).save_pretrained(source)
     for name in (*SCHEMES, "int4_g128@compressed-tensors-0.21", "uint4_g128"):
-        for exclude in ([], ["*.experts.*"]):
-            result, warned = compare_logits(source, folder / "served", rq.get_recipe(name), exclude)
-            passed &= (good := (result == "the same logits") != warned)
-            about = f"{kind} in {name}{' but for its experts' * len(exclude)}"
-            print(f"{'ok  ' if good else 'FAIL'} {about}: {result}{', as warned' * warned}", flush=True)
-            if not warned:
-                break
+        result, warned = compare_logits(source, folder / "served", rq.get_recipe(name))
+        passed &= (good := (result == "the same logits") != warned)
+        print(f"{'ok  ' if good else 'FAIL'} {kind} in {name}: {result}{', as warned' * warned}", flush=True)
     return passed
 
 

@@ -111,7 +111,7 @@ def _decodes_alike(storage: Storage) -> bool:
     recipe = storage.recipe
     if recipe.element.is_integer and not recipe.element.signed and not recipe.zero_point:
         return False  # a loader would subtract 8
-    x = np.linspace(-0.37, 0.91, 64, dtype=np.float32) * np.float32([[1], [-0.3]])
+    x = np.linspace(-0.37, 0.91, 64, dtype=np.float32) * np.array([[1], [-0.3]], np.float32)
     q, table = quantize(x, recipe, block=16, backend="numpy"), code_values(recipe.element)
     z = 0 if q.zero_points is None else table[q.zero_points].repeat(16, -1)
     scales = widen(_scale_values(recipe, q.scales)).repeat(16, -1)

@@ -101,7 +101,7 @@ class ServingPlanner:
         """Fused modules have one input, so they get one scale, and an amax for any of them will do."""
         if (path := self.settings.calibration) is None:
             return {}
-        amaxes, scales = read_amaxes(path), {}
+        amaxes, scales = read_amaxes(path), dict[str, Array]()
         for group in groups:
             modules = list(map(module_of, group))
             if not (found := [amaxes[module] for module in modules if module in amaxes]):
@@ -109,7 +109,7 @@ class ServingPlanner:
                     f"{path} has no amax for the input of {show(modules[0])}; it has {show(list(amaxes))}"
                 )
             with np.errstate(all="ignore"):
-                scale = _INPUT_RANGE / np.float32([max(found)])
+                scale = _INPUT_RANGE / np.array([max(found)], np.float32)
             if not np.isfinite(scale).all():
                 raise InvalidValueError(
                     f"{path}: the amax of {show(modules[0])} is {max(found)}, which gives no finite scale"
@@ -181,8 +181,8 @@ class ServingPlanner:
         loads = self.storage.scheme.experts_load and not self.settings.recipe.zero_point
         if not loads and any(".experts." in name for name in self.chosen):
             lines.append(
-                f"transformers 5.27 refuses or misreads experts in {self.settings.recipe.name}; for it, pass "
-                "--exclude '*.experts.*', or choose mxfp4, fp8_row or INT4 without zero points"
+                f"transformers 5.27 refuses or misreads experts in {self.settings.recipe.name}; "
+                "for it, choose mxfp4, fp8_row or INT4 without zero points"
             )
         stated = self.config.get("dtype") or self.config.get("torch_dtype")
         if "scales" in self.storage.scheme.types and stated in ("float32", "float16"):
