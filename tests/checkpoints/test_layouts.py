@@ -58,6 +58,7 @@ def test_what_compressed_tensors_wrote(audit):
         ("g_idx", lambda _: np.zeros(256, "i4"), "unchecked", "weight_g_idx"),
     ],
 )
+@pytest.mark.matrix(short=lambda key: key != "zero_point")
 def test_spoiled_int4(audit, key, change, verdict, note):
     stored = peer("compressed-tensors-more")
     stored[f"asym.weight_{key}"] = change(stored.get(f"asym.weight_{key}"))
@@ -149,6 +150,7 @@ def tiled(scales, padding=0, swizzled=True):
 @pytest.mark.parametrize(
     ("recipe", "shape"), [("nvfp4", (130, 80)), ("mxfp4", (128, 64)), ("mxfp4", (2, 5, 160))]
 )
+@pytest.mark.matrix(short=lambda shape: shape != (128, 64))
 def test_padded_scales(only, recipe, shape, swizzled):
     """§4.4. The padded scales of a 128 x 64 tensor have the shape that blocks of 16 would give."""
     x = weights(shape)

@@ -88,7 +88,7 @@ def load_weight(arrays, module, config):
 
 
 @pytest.mark.parametrize("recipe", [name for name in catalog() if HELD.match(name)])
-@pytest.mark.matrix(short=lambda recipe: recipe in (*SCHEMES, "uint4_g128", "fp8_128x128@deepgemm-2.6-ue8m0"))
+@pytest.mark.matrix(short=lambda recipe: recipe in SCHEMES)
 def test_a_loader_gets_the_recipes_values_and_the_audit_matches(model, recipe):
     recipe, original = rq.get_recipe(recipe), rq.load(model)
     assert {row.name for row in serve(model, recipe).tensors} == {f"{name}.weight" for name in LINEAR}
@@ -111,6 +111,7 @@ def test_a_loader_gets_the_recipes_values_and_the_audit_matches(model, recipe):
 
 
 @pytest.mark.parametrize("recipe", ["nvfp4", "fp8_row", "fp8_128x128", f"int4_g128{CT}-asym"])
+@pytest.mark.matrix(short=lambda recipe: "asym" in recipe)
 def test_small_chunks_give_the_same_files(model, recipe):
     serve(model, recipe, include=[f"{Q}.*", f"{V}.*"])
     serve(model, recipe, "small", chunk=200, include=[f"{Q}.*", f"{V}.*"])
@@ -136,6 +137,16 @@ def test_the_arrays_are_those_that_the_library_wrote(tmp_path, file, recipe, nam
     assert ours.keys() == {key for key in theirs if key.startswith(prefix)}
     for key, array in ours.items():
         assert_same_bits(array, theirs[key])
+
+
+def test_unsigned_codes_are_audited_as_such(tmp_path, audit):
+    x = weights((3, 128))
+    serve(save_model(tmp_path / "model", {"a.weight": x}), "uint4_g128")
+    stored = rq.load(tmp_path / "out")
+    assert audit(stored, {"a.weight": x}, backend="numpy").common_recipes == ["uint4_g128"]
+    stored["a.weight_packed"][1, 1] ^= 0x80
+    (found,) = audit(stored, {"a.weight": x}, "uint4_g128", backend="numpy").findings
+    assert (found.verdict, found.codes, found.first) == ("damaged", 1, (1, 9))
 
 
 def ignored(config, module):
@@ -169,6 +180,7 @@ def test_a_warning_for_what_transformers_gets_wrong(tmp_path):
     assert "dtype=torch.bfloat16" in serve(model, "mxfp4", force=True).warnings[0]
 
 
+@pytest.mark.long
 def test_a_shard_is_made_again_if_a_neighbour_in_another_has_changed(model, monkeypatch):
     monkeypatch.setattr("refquant.executors.MAX_THREADS", 1)
     convert = shards._convert

@@ -39,6 +39,12 @@ def audit_stored(task: PackedTask, advance: Advance) -> Finding:
     """The audit of the meaning that comes nearest to the original."""
     if task.others:
         task = min((task, *task.others), key=_error)
+    if (
+        (same := task.packed.twin)
+        and task.asked
+        and task.asked.element == same.recipe.element != task.packed.recipe.element
+    ):
+        task = replace(task, packed=same)  # signed and unsigned codes are the same bits in the file
     finding = audit_packed(task, advance)
     if finding.verdict != MATCH and task.packed.twin:
         twin = replace(task, packed=task.packed.twin)
