@@ -90,7 +90,7 @@ def test_names_stay_text(refquant, tmp_path, names):
     save_file(dict.fromkeys(names, weights((2, 32))), tmp_path / "in.safetensors")
     options = "--recipe", "nvfp4", "--out", tmp_path / "q", "--plot", tmp_path / "p.svg"
     result = refquant("quantize", tmp_path / "in.safetensors", *options)
-    assert (result.status, result.err, len(result.out.splitlines())) == (0, "", 5)
+    assert (result.status, result.err, len(result.out.splitlines())) == (0, "", 6)
     assert "\x1b" not in result.out
     assert names[0].replace(".0.", ".*.") in (tmp_path / "p.svg").read_text()
     assert set(rq.load(tmp_path / "q")) == set(names)

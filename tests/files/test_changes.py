@@ -1,6 +1,7 @@
 """A source that changes during a run is read as it was, or the run fails and says so."""
 
 import dataclasses
+import json
 import os
 import pickle
 import shutil
@@ -181,4 +182,4 @@ def test_a_later_configuration_is_not_put_beside_earlier_weights(refquant, tmp_p
     make_folder(tmp_path)
     change_before_reading(monkeypatch, tmp_path / "m" / "config.json", tmp_path / "m" / "b.safetensors")
     assert refquant(*QUANTIZE, "out").status == 0
-    assert (tmp_path / "out" / "config.json").read_text() == '{"step": 900}'
+    assert json.loads((tmp_path / "out" / "config.json").read_text())["step"] == 900

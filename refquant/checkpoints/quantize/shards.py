@@ -70,6 +70,7 @@ class ShardTask:
     exact_error: bool
     chunk: int
     constants: dict[str, Array] = field(default_factory=dict)
+    amaxes: dict[str, np.float32] = field(default_factory=dict, compare=False)  # those measured so far
 
     @property
     def sources(self) -> list[LazyTensor]:
@@ -127,25 +128,21 @@ def _write_empty(task: ShardTask, conversion: Conversion, file: BinaryIO) -> Non
                 task.plan.write(file, key, region, np.full(extents(region), run[stage]))
 
 
-def _shared_amax(task: ShardTask, conversion: Conversion, known: dict[str, np.float32]) -> np.float32:
-    """The largest amax in a fused group. `known` spares its other members the reading."""
-    group = (conversion.tensor, *conversion.fused)
+def _shared_amax(task: ShardTask, conversion: Conversion) -> np.float32:
+    """The largest amax in a fused group. Each member is read for it once in a task."""
+    group, known = (conversion.tensor, *conversion.fused), task.amaxes
     for tensor in group:
         if tensor.name not in known:
             known[tensor.name] = Chunked(tensor, conversion.description.block, limit=task.chunk).amax(None)
     return max(known[tensor.name] for tensor in group)
 
 
-def _convert(
-    task: ShardTask, conversion: Conversion, file: BinaryIO, advance: Advance, amaxes: dict[str, np.float32]
-) -> Quantized:
+def _convert(task: ShardTask, conversion: Conversion, file: BinaryIO, advance: Advance) -> Quantized:
     name, tensor, recipe = conversion.name, conversion.tensor, conversion.description.recipe
     source = Chunked.for_recipes(tensor, conversion.description.block, [recipe], task.backend, task.chunk)
     source = replace(source, rows=conversion.storage.rows) if conversion.storage else source
     job = (
-        Job(recipe, source.block, _shared_amax(task, conversion, amaxes))
-        if conversion.fused
-        else source.job(recipe)
+        Job(recipe, source.block, _shared_amax(task, conversion)) if conversion.fused else source.job(recipe)
     )
     sampled = not task.exact_error and tensor.size > MEASURED_WHOLE
     error, nan_blocks, overflowed = Error(), 0, 0
@@ -176,5 +173,4 @@ def write_shard(task: ShardTask, *, advance: Advance) -> list[Quantized]:
                 advance(values.nbytes)
         for key, values in task.constants.items():
             task.plan.write(file, key, whole(values.shape), values)
-        amaxes: dict[str, np.float32] = {}
-        return [_convert(task, conversion, file, advance, amaxes) for conversion in task.conversions]
+        return [_convert(task, conversion, file, advance) for conversion in task.conversions]
