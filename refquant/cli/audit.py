@@ -32,7 +32,8 @@ def command(
     quantized: Annotated[
         Path,
         typer.Argument(
-            metavar="QUANTIZED", help="A checkpoint of ModelOpt, compressed-tensors, gpt-oss or refquant."
+            metavar="QUANTIZED",
+            help="From ModelOpt, compressed-tensors, DeepSeek, gpt-oss, GGUF or refquant.",
         ),
     ],
     recipe: Annotated[
