@@ -265,7 +265,7 @@ def test_the_generator_is_splitmix64():
         ("nvfp4", None, "float32", "b5a79325b81d0909", "58ca287c3ef8aa9f"),
         ("fp8_1x128", None, "float16", "b69f1a3f65d5ed6c", None),
         ("nvfp4", "dequantize", "bfloat16", "1f6ee1f13a71d048", None),
-        ("nvfp4", "dot", "float32", "775e4e86fd607c3a", None),
+        ("nvfp4", "dot", "float32", "775e4e86fd607c3a", "8dea7d8d7c6987fb"),
     ],
 )
 def test_standard_never_changes(scheme, op, dtype, expected, in_stream_2):
