@@ -56,7 +56,10 @@ def test_the_file_equals_the_oracle(name):
             assert codes == [oracle.encode(x[0], name)]
             continue
         g = int(vector["global"], 16) if "global" in vector else None
-        q = oracle.quantize(x, name, shape=tuple(data["shape"]), global_scale=g)
+        if name in oracle.RECIPES:
+            q = oracle.quantize(x, name, shape=tuple(data["shape"]), global_scale=g)
+        else:
+            q = oracle.general.quantize(x, data["recipe"], shape=tuple(data["shape"]))
         assert (q.codes, q.scales) == (codes, lanes(data, vector, "scales")), vector["id"]
         if "zero_points" in vector:
             assert q.zero_points == lanes(data, vector, "zero_points"), vector["id"]
