@@ -34,9 +34,10 @@ class Comparison:
     """Three passes over the same batches: `survey`, `fix_grid`; `histogram.collect`, `choose`; `measure`."""
 
     def __init__(self, fmt: Format, num_bins: int, percentiles: Iterable[float], backend: str) -> None:
-        if not fmt.signed:
+        if fmt.min >= 0:
+            advice = "; MinMaxObserver finds a scale and a zero point" * fmt.is_integer
             raise InvalidValueError(
-                f"{fmt.name} has no sign, so it holds scales and not data to calibrate for"
+                f"{fmt.name} has no sign, and these methods choose a range from -amax to amax{advice}"
             )
         self.format, self._backend, self._num_bins = fmt, backend, num_bins
         self._percentiles = dict.fromkeys(check_real("percentile", p, 0, 100) for p in percentiles)

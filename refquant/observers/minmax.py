@@ -106,7 +106,9 @@ class _RangeObserver:
     def quant_min(self) -> float:
         """The lowest code of an integer dtype, or the lowest value of another format."""
         target = self._target
-        return target.low if isinstance(target, IntegerRange) else -target.max * target.signed
+        if isinstance(target, IntegerRange):
+            return target.low
+        return target.min if target.table else -target.max * target.signed
 
     @property
     def quant_max(self) -> float:

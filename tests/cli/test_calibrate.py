@@ -100,6 +100,7 @@ def test_a_plot_replaces_nothing_without_force(refquant, tmp_path):
         (["empty.npy"], "every tensor is empty"),
         (["x.npy", "--format", "nvfp4"], "unknown format"),
         (["x.npy", "--format", "e8m0"], "no sign"),
+        (["x.npy", "--format", "uint8"], "MinMaxObserver finds a scale and a zero point"),
         (["x.npy", "--percentile", "101"], "from 0 to 100"),
         (["x.npy", "--bins", "1"], "--bins"),
         (["x.npy", "--backend", "tpu"], "unknown backend"),
@@ -119,3 +120,14 @@ def test_the_scales_of_a_quantized_tensor_are_not_data(refquant):
     assert table(refquant("calibrate", "mixed", "--tensor", "w.amax"))["max"][0] == 100
     rq.save("only", {"w": q})
     assert "holds only quantized tensors" in refquant("calibrate", "only").err
+
+
+def test_a_table_has_negative_values_without_a_sign_bit(refquant):
+    x, levels = normal(0, 50, 100), np.array(rq.get_format("nf4").table)
+    np.save("x.npy", x)
+    found = table(refquant("calibrate", "x.npy", "--format", "nf4"))
+    assert list(found) == ["max", "percentile 99.99", "mse"]
+    for amax, _, _, rms, _ in found.values():
+        errors = np.square(x[..., None] - levels * amax).min(-1)
+        assert rms == pytest.approx(errors.mean() ** 0.5, rel=1e-3)
+    assert rq.MinMaxObserver("nf4").quant_min == -1
