@@ -36,7 +36,8 @@ def other_schemes(
     They are its relatives in the catalog, if `listed`, and then each change of one field.
     """
     for other in relatives(scheme) if listed and isinstance(scheme, Recipe) else ():
-        changes = [describe(f, getattr(other, f)) for f in fields if getattr(other, f) != getattr(scheme, f)]
+        pairs = [(field, getattr(other, field), getattr(scheme, field)) for field in fields]
+        changes = [describe(field, new, old) for field, new, old in pairs if new != old]
         # Data without a g cannot try a recipe that needs one.
         if changes and (getattr(scheme, "global_scale", None) or not other.global_scale):
             yield f"matches `{other.name}`: {'; '.join(changes)}", other

@@ -62,13 +62,19 @@ DIVISORS = ("S", "t", *STATISTICS)
 _MAX_VARIED = 4  # candidates of a search that are each changed, or left out
 
 
-def describe(field: str, value: Any) -> str:
+def _rounding(mode: str, was: str | None) -> str:
+    """After a mode that is not to nearest, more than the ties has changed."""
+    to_nearest = mode.startswith("ties_") and was is not None and not was.startswith("ties_")
+    return "values are rounded to nearest and " * to_nearest + _ROUNDING[mode]
+
+
+def describe(field: str, value: Any, was: Any = None) -> str:
     """One field's new value in words."""
     match field:
         case "rounding":
-            return _ROUNDING[value]
+            return _rounding(value, was)
         case "scale_rounding":
-            return f"in the scale, {_ROUNDING[value]}"
+            return f"in the scale, {_rounding(value, was)}"
         case "saturate":
             return "overflow saturates" if value else "no saturation"
         case "zero_sign":
@@ -278,7 +284,8 @@ def _changes(scheme: Cast | Recipe) -> Iterator[Change]:
     for field, value in dict.fromkeys(_options(scheme)):
         if value != getattr(scheme, field):
             left_a_table = isinstance(value, Format) and scheme.rounding == TABLE_ROUNDING
-            yield describe(field, value), {field: value} | ({"rounding": "ties_even"} if left_a_table else {})
+            words = describe(field, value, getattr(scheme, field))
+            yield words, {field: value} | ({"rounding": "ties_even"} if left_a_table else {})
 
 
 @lru_cache(maxsize=64)

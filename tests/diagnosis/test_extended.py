@@ -283,11 +283,25 @@ def test_elements_that_are_scaled_by_t_in_place_of_the_stored_scale():
             "values are decoded as (q - 7) * S",
         ),
         (UINT4, "dequantize", {"shifted_values": lambda q, s, _: q * s}, "the zero point is left out"),
+        (
+            UINT4,
+            "dequantize",
+            {"shifted_values": lambda q, s, z: (q.astype(np.uint8) - z.astype(np.uint8)) * s},
+            "q - z wraps around, as an unsigned integer of 8 bits",
+        ),
     ],
 )
 def test_casts_to_a_table_and_dequantizers(monkeypatch, scheme, op, changes, words):
     [cause] = causes_in(lines_on(planted(monkeypatch, scheme, changes, op), scheme, op))
     assert cause.startswith(words)
+
+
+def test_rounding_to_nearest_is_not_blamed_on_ties_alone():
+    def encode(x):
+        return np.rint(np.nan_to_num(x).clip(0, 15)).astype(np.uint8)
+
+    with pytest.raises(AssertionError, match="values are rounded to nearest and ties go to even"):
+        rq.assert_conforms(quietly(encode), "uint4", rounding="to_odd", level="smoke", shapes=["none"])
 
 
 def test_a_p3109_cast_that_overflows():

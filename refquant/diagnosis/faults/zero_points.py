@@ -8,7 +8,7 @@ import numpy as np
 from ...floats import Array, narrow
 from ...formats import DETERMINISTIC_ROUNDINGS, Cast, Format
 from ...recipes import Recipe
-from ...reference.casts import encode
+from ...reference.casts import decode, encode
 from ...reference.trace import Trace
 from ..sample import Fault
 from ..variations import describe
@@ -69,6 +69,16 @@ def _with_other_sign(fmt: Format, _: Array, run: Trace) -> Array:
     return np.asarray(read * 2.0**-fmt.bias, np.float32)
 
 
+def _wrapped_difference(bits: int, signed: bool, _: Array, run: Trace) -> Array:
+    """The values if q - z is kept in an integer of so many bits."""
+    fmt, text, low = run.scheme.element, run.scheme.decode, -signed * 2 ** (bits - 1)
+    z, unit = run.for_elements(run["z"], "codes"), np.float32(2.0**-fmt.bias)
+    q = z + (((decode(run["codes"], fmt) - z) / unit - low) % 2**bits + low) * unit
+    return narrow(
+        run.steps.value(text, q=q, S=run.scale_for("codes"), **run.known(text, "codes")), run.output
+    )
+
+
 def _clamped_first(low: float, high: float, y: Array, _: Trace) -> Array:
     return y.clip(low, high)
 
@@ -85,6 +95,11 @@ def _applied_faults(recipe: Recipe, quantizes: bool) -> Iterator[Fault]:
     words = f"the zero point is read as {'an unsigned' if fmt.signed else 'a signed'} number"
     yield Fault(words, 1.2, "z", partial(_with_other_sign, fmt))
     if not quantizes:
+        for bits in dict.fromkeys([8, fmt.bits]):
+            for signed in (False, True) if bits == fmt.bits else (False,):
+                kind = "a signed" if signed else "an unsigned"
+                words = f"q - z wraps around, as {kind} integer of {bits} bits"
+                yield Fault(words, 1.1, "values", partial(_wrapped_difference, bits, signed))
         return
     yield Fault("the zero point is applied before it is clamped", 1.2, "z", lambda _, run: _whole(run))
     yield Fault("the zero point is applied before it is rounded", 1.2, "z", lambda _, run: unrounded(run))
