@@ -6,6 +6,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+from ..errors import InvalidValueError
 from ..files.staging import staged_file
 from ..recipes import Recipe
 from ..tiling import Shape
@@ -13,7 +14,7 @@ from ..version import __version__
 from .audit.findings import COPIED, MATCH, Finding
 from .audit.job import Audit
 from .layouts import OWN_LAYOUT
-from .layouts.storing import SERVED_LAYOUT
+from .layouts.storing import SERVED_LAYOUT, find_storage
 from .measure import SAMPLE_STEP, Error
 from .quantize.job import Outcome
 from .quantize.shards import Quantized
@@ -52,6 +53,14 @@ def quantize_row(row: Quantized) -> list[str]:
     return [row.name, _shape(row.shape), row.dtype, bits, *("~" * row.sampled + text for text in figures)]
 
 
+def _serving_advice(recipe: Recipe) -> str:
+    try:
+        find_storage(recipe)
+    except InvalidValueError:
+        return f" --layout {SERVED_LAYOUT}, which is for serving, cannot hold this recipe."
+    return f" For serving, use --layout {SERVED_LAYOUT}."
+
+
 def quantize_summary(outcome: Outcome, recipe: Recipe, out: Path) -> list[str]:
     rows = outcome.tensors
     before, after = sum(row.bytes_before for row in rows), sum(row.bytes_after for row in rows)
@@ -66,7 +75,7 @@ def quantize_summary(outcome: Outcome, recipe: Recipe, out: Path) -> list[str]:
     if any(row.sampled for row in rows):
         lines.append(f"~ measured on one element in {SAMPLE_STEP}; --exact-error measures all.")
     if outcome.layout == OWN_LAYOUT:
-        lines.append(f"Only refquant reads this layout. For serving, use --layout {SERVED_LAYOUT}.")
+        lines.append(f"Only refquant reads this layout.{_serving_advice(recipe)}")
     else:
         lines.append(f"The layout is {SERVED_LAYOUT}, which is the one to use for serving.")
     return lines

@@ -28,6 +28,12 @@ def test_every_backend_and_run_gives_the_same_bytes(refquant, tmp_path, backend)
     assert len({(tmp_path / name).read_bytes() for name in ("numpy", backend, "saved")}) == 1
 
 
+def test_no_layout_is_advised_that_cannot_hold_the_recipe(refquant, tmp_path):
+    np.save(tmp_path / "x.npy", np.ones((2, 64), np.float32))
+    result = refquant("quantize", tmp_path / "x.npy", "--recipe", "nf4_g64", "--out", tmp_path / "q")
+    assert result.out.endswith("cannot hold this recipe.\n")
+
+
 def test_the_table_of_errors(refquant, tmp_path):
     """§3.5: under a scale of 1, 5 rounds to 4."""
     np.save(tmp_path / "[red]x.npy", np.full((2, 32), 5, np.float32))
