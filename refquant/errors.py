@@ -45,9 +45,9 @@ def unknown_name(
     import difflib  # only errors need it
 
     names = list(known)
-    close = difflib.get_close_matches(
-        (name if isinstance(name, str) else show(name))[:200].lower(), [*names, *unlisted], n=3, cutoff=0.5
-    )
+    typed = (name if isinstance(name, str) else show(name))[:200].lower()
+    variants = [each for each in names if each.startswith(f"{typed}@")]
+    close = variants[:3] or difflib.get_close_matches(typed, [*names, *unlisted], n=3, cutoff=0.5)
     hint = f"did you mean {' or '.join(close)}?" if close else f"choose from {', '.join(names)}"
     return InvalidValueError(f"unknown {kind} {show(name)}; {hint}")
 

@@ -85,7 +85,13 @@ def as_zero_points(zero_points: object, recipe: Recipe, dtype: DType | None = No
             "uint8_tensor is one that has"
         )
     fmt = None if recipe.zero_point_format else recipe.element
-    return _as_stored(zero_points, "zero_points", fmt, recipe.zero_point_dtype, dtype)
+    try:
+        return _as_stored(zero_points, "zero_points", fmt, recipe.zero_point_dtype, dtype)
+    except InvalidValueError as error:
+        if fmt is None or not (fmt.is_integer and fmt.signed):
+            raise
+        top = 2**fmt.bits - 1
+        raise InvalidValueError(f"{error}; they are codes, so give a signed z as z & {top}") from None
 
 
 def as_scalar(value: object, name: str) -> np.float32:

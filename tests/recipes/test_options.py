@@ -18,6 +18,12 @@ ONES, ROW, RHT = np.ones((2, 1), np.float32), "nvfp4@te-2.20-row", "nvfp4@te-2.2
     [
         ("uint4_g128", {"zero_points": [[3], [16]]}, "zero_points of uint4 must be from 0 to 15, not 16"),
         ("uint8_row", {"zero_points": [[-1], [0]]}, "zero_points of uint8 must be from 0 to 255, not -1"),
+        (
+            rq.get_recipe("uint8_row").replace(element="int4"),
+            {"zero_points": np.int8([[-3], [0]])},
+            "not -3; they are codes, so give a signed z as z & 15",
+        ),
+        ("q4_0", {}, "unknown recipe 'q4_0'; did you mean q4_0@ggml-0.21?"),
         ("uint8_row", {"zero_points": ONES}, "zero_points of uint8 must be integers"),
         ("uint8_row", {"zero_points": [1, 2]}, "zero_points has shape (2,), but the blocks need (2, 1)"),
         ("uint8_row", {"scales": -ONES}, "scales must not be negative or infinite"),
