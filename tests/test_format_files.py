@@ -88,7 +88,7 @@ def test_a_recipes_file_is_no_format_nor_the_reverse(path):
         (TEXT.replace("mantissa", "mantisa"), "did you mean mantissa_bits"),
         (TEXT.replace("= 3", "= 10"), "not 10"),
         (TEXT.replace("= 3", '= "3"'), "'3'"),
-        (TEXT + "format_version = 2\n", "format_version 2"),
+        (TEXT + "format_version = 3\n", "format_version 3"),
         ("exponent_bits: 4", "not valid TOML"),
     ],
 )

@@ -142,9 +142,9 @@ def _not_finite(diagnosis: Diagnosis, live: bool) -> None:
     )
     if finite.any() and sample.rules.standard == "mx-1.1":
         diagnosis.add(f"a block with {kinds} does not get the NaN scale that MX 1.1 requires", finite)
-    elif finite.any():
+    elif count := (finite & ~sample.facts["asked"]).sum():
         words = "do not get the NaN scale of §3.3, which MX 1.0 leaves open"
-        diagnosis.notes.append(f"{(finite & ~sample.facts['asked']).sum()} blocks with {kinds} {words}")
+        diagnosis.notes.append(f"{count} blocks with {kinds} {words}")
     if others := (failing & ~finite & ~sample.facts["asked"]).sum():
         words = "get a NaN scale, but differ from §3.3 in bits that the standard leaves open"
         diagnosis.notes.append(f"{others} blocks that are not finite {words}")

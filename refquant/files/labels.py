@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ..errors import InvalidValueError, show
 from .numbers import is_number, is_numeric_line
-from .rows import Line, Row, Rows, line_at, lines_of, split_line
+from .rows import Row, Rows, TextLine, line_at, lines_of, split_line
 
 _STARTS_AS_NUMBER = re.compile(r"\W*+(?:\d[\w.,+-]*|(?:nan|inf)(?:\(\w*\))?\W*)", re.IGNORECASE)
 # A hex word, a letter typed for a digit, or a number as Python or Verilog prints it.
@@ -74,7 +74,7 @@ class Frame(NamedTuple):
     unnamed: int
 
 
-def _are_names(names: list[str], header: Line, below: Line) -> bool:
+def _are_names(names: list[str], header: TextLine, below: TextLine) -> bool:
     """Whether these cells, after an empty one, are names and not a row that lacks its first value."""
     if not names or not all(names) or any(map(_NO_VALUE.fullmatch, names)):
         return False
@@ -90,7 +90,7 @@ def _has_values(cells: list[str]) -> bool:
     )
 
 
-def _with_corner(header: Line, below: Line) -> Frame | None:
+def _with_corner(header: TextLine, below: TextLine) -> Frame | None:
     """As to_csv and write.csv have it: an empty cell above the labels."""
     if not (corner := _CORNER.match(header.text)):
         return None
@@ -110,7 +110,7 @@ def _with_corner(header: Line, below: Line) -> Frame | None:
     return Frame(Row(header.number, [""] * unnamed + names), delimiter, unnamed)
 
 
-def _without_corner(header: Line, below: Line, delimiter: str) -> Frame | None:
+def _without_corner(header: TextLine, below: TextLine, delimiter: str) -> Frame | None:
     """As write.table has it: the header has one cell fewer than the rows."""
     names, cells = split_line(header, delimiter).cells, split_line(below, delimiter).cells
     if len(cells) != len(names) + 1 or not all(names) or not _has_values(cells[1:]):

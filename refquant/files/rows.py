@@ -30,7 +30,7 @@ _FILLED = re.compile(r'[^\s,;"]|^""$')  # "" is how a single column shows an emp
 _WORD = re.compile(r'"[^"]*"(?![^ \t])|[^ \t]+')
 
 
-class Line(NamedTuple):
+class TextLine(NamedTuple):
     number: int
     text: str
 
@@ -47,12 +47,12 @@ def plain_text(text: str) -> str:
     return text
 
 
-def lines_of(text: str) -> Iterator[Line]:
+def lines_of(text: str) -> Iterator[TextLine]:
     """The lines of plain text that hold something, without comments."""
     for number, found in enumerate(re.finditer(r"^.*", text, re.MULTILINE), 1):
         line = _COMMENT.sub("", found[0]) if "#" in found[0] else found[0]
         if _FILLED.search(line):
-            yield Line(number, line)
+            yield TextLine(number, line)
 
 
 def line_at(text: str, position: int) -> int:
@@ -60,7 +60,7 @@ def line_at(text: str, position: int) -> int:
     return text.count("\n", 0, position) + 1
 
 
-def split_line(line: Line, delimiter: str) -> Row:
+def split_line(line: TextLine, delimiter: str) -> Row:
     """A line's cells, without quotes or padding. Equal cells are one object."""
     cells: Iterable[str]
     if delimiter == SPACES:

@@ -10,7 +10,7 @@ import numpy as np
 from ..errors import InvalidValueError, show
 from .labels import find_frame, is_heading, is_labelled_row, without_labels
 from .numbers import is_number, is_numeric_line
-from .rows import SPACES, Line, Row, Rows, lines_of, split_line
+from .rows import SPACES, Row, Rows, TextLine, lines_of, split_line
 
 THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}")
 _HOLDS_COMMA = re.compile(r"[-+]?(?:[0-9]+,[0-9]+|[1-9][0-9]{0,2}(?:,[0-9]{3})+\.[0-9]+)")
@@ -126,7 +126,7 @@ def _check_named_columns(header: Row, rows: Rows, skipped: int) -> None:
             )
 
 
-def _check_spaced_commas(line: Line) -> None:
+def _check_spaced_commas(line: TextLine) -> None:
     """Refuse "1,5, 2,5" and "1,000.5, 2,000.5", where only the commas before a space separate."""
     first, _, rest = line.text.strip().partition(", ")
     if rest and _HOLDS_COMMA.fullmatch(first) and all(map(_HOLDS_COMMA.fullmatch, rest.split(", "))):

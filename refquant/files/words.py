@@ -10,7 +10,7 @@ import numpy as np
 from ..errors import InvalidValueError, show
 from ..floats import Array, DType
 from .numbers import is_number, is_numeric_line
-from .rows import Line, Row, Rows, line_at, lines_of
+from .rows import Row, Rows, TextLine, line_at, lines_of
 
 WORD_SUFFIXES = {".hex": 16, ".memh": 16, ".mem": 16, ".vmem": 16, ".memb": 2}
 
@@ -75,14 +75,14 @@ def _blank(comment: re.Match[str]) -> str:
     return text if stays else " " + "\n" * text.count("\n")
 
 
-def _lines(text: str) -> Iterator[Line]:
+def _lines(text: str) -> Iterator[TextLine]:
     """The lines without Verilog's comments, or the keywords and comments of a .coe file."""
     if re.search("memory_initialization", text, re.IGNORECASE):
         text = _COE.sub(lambda found: "\n" * found[0].count("\n"), text)
     return lines_of(_COMMENT.sub(_blank, text))
 
 
-def _tokens(line: Line) -> Iterator[str]:
+def _tokens(line: TextLine) -> Iterator[str]:
     return (token[0] for token in _TOKEN.finditer(line.text))
 
 
@@ -127,7 +127,7 @@ def _by_suffix(suffix: str) -> Radix:
 def implied_radix(text: str, suffix: str, dtype: DType | None) -> Radix | None:
     """The radix of a text that is nothing but words below its titles, if anything says that it is not ten."""
 
-    def is_title(line: Line) -> bool:
+    def is_title(line: TextLine) -> bool:
         return not all(map(_WORD.fullmatch, _tokens(line))) and not is_numeric_line(line.text)
 
     def words() -> Iterator[str]:
@@ -173,7 +173,7 @@ def _doubt(radix: Radix) -> InvalidValueError:
     )
 
 
-def _row(line: Line, base: int, dtype: DType, count: int) -> Row:
+def _row(line: TextLine, base: int, dtype: DType, count: int) -> Row:
     """The digits of each word on a line, which has `count` words before it."""
     width, cells = dtype.itemsize * (2 if base == 16 else 8), list[str]()
     for token in _tokens(line):

@@ -281,6 +281,11 @@ def sum_with_the_zero_point_wraps(good, c, y):
     return np.where((np.rint(y) + c.z == 16) & (c.s > 1e-20), 0, good.cast(c, y))
 
 
+@fault(UINT4, "zero_point", "float32")
+def zero_point_wraps(good, c):
+    return (np.nan_to_num(np.rint(-np.minimum(c.lo, 0) / c.s)) % 16).astype(np.uint8)
+
+
 @fault(ASYMMETRIC, "zero_point")
 def zero_point_uses_the_epsilon(good, c):
     return good.element.encode(good.w(c, -8 - good.w(c, np.minimum(c.lo, 0) / c.s)))

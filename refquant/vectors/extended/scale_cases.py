@@ -79,6 +79,21 @@ def point_ends(b: Blocks) -> Array:
     )
 
 
+def _ends_beyond_the_limits(b: Blocks) -> Array:
+    """Ends whose scale is so small that it rounds far down, which takes u past the element's range."""
+    recipe, scale = b.bounds.recipe, b.bounds.recipe.narrow_scale
+    least = (
+        scale.magnitude(scale.has_zero) if scale else Patterns(recipe.scale_dtype(b.grid.dtype)).values(1)[0]
+    )
+    spans = (
+        (recipe.element.max - recipe.element.min)
+        * float(least)
+        * np.array([1.1, 1.25, 1.45, 2.2, 2.45, 4.45])
+    )
+    leads = b.grid.signed(np.minimum(b.grid.nearest(spans), b.bounds.ceiling))
+    return np.unique(np.concatenate([ends_of(b.grid, leads, ratio) for ratio in (0, -1 / 16)]), axis=0)
+
+
 def points(b: Blocks) -> Iterator[Cases]:
     """u at and beside the ties of the zero point, and at its limits."""
     grid, recipe, count = b.grid, b.bounds.recipe, b.limit(4, 512)
@@ -98,6 +113,8 @@ def points(b: Blocks) -> Iterator[Cases]:
         leads, targets = ends[:, 0], b.plan.draws.choose(values_and_ties(recipe.element)[1], len(ends))
     moved = np.unique(moved_to(b, leads, unrounded_zero_point, targets), axis=0)
     yield b.cases(blocks_near_steps(b, moved), "zero-point")
+    if b.main and not b.plan.smoke and not recipe.zero_point_format:
+        yield b.cases(blocks_near_steps(b, _ends_beyond_the_limits(b)), "zero-point")
 
 
 def _between(b: Blocks, low: float, high: float, count: int) -> Array:

@@ -96,9 +96,8 @@ class DotSignature(Signature):
         """The first release had one block of each of two recipes, an addend, and an exact float32."""
         form = (self.accumulator, self.dtype, self.rounding, self.has_addend, self.sum_bits)
         blocks = all(side.recipe and _is_one_block(side.recipe, self.lanes) for side in self.sides)
-        return (
-            1 if blocks and form == (None, "float32", "ties_even", True, None) and not self.op.callable else 2
-        )
+        first = blocks and form == (None, "float32", "ties_even", True, None) and not self.op.callable
+        return self.format_version if first else 2
 
     @property
     def format_version(self) -> int:
