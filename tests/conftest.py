@@ -1,5 +1,6 @@
 """Fixtures for the whole suite."""
 
+import collections
 import gc
 import inspect
 import os
@@ -22,12 +23,29 @@ stamps.TICK_SECONDS = 0
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """A case of a matrix is long unless `short`, given the parameters that it names, accepts it."""
+    sampled = collections.defaultdict(list)
     for item in items:
         given = item.callspec.params if hasattr(item, "callspec") else {}
         for short in (mark.kwargs["short"] for mark in item.iter_markers("matrix")):
             names = given.keys() & inspect.signature(short).parameters
             if not short(**{name: given[name] for name in names}):
                 item.add_marker(pytest.mark.long)
+        if item.get_closest_marker("sample"):
+            sampled[item.function].append(item)
+    for cases in sampled.values():
+        counts = cases[0].get_closest_marker("sample").kwargs
+        for case in beyond(
+            [case for case in cases if not case.get_closest_marker("long")], counts.get("short")
+        ):
+            case.add_marker(pytest.mark.long)
+        for case in beyond([case for case in cases if case.get_closest_marker("long")], counts.get("long")):
+            case.add_marker(pytest.mark.wide)
+
+
+def beyond(cases, count):
+    """The cases that are left when `count` of them, evenly spread, are kept."""
+    kept = range(len(cases)) if count is None else {n * len(cases) // count for n in range(count)}
+    return [case for number, case in enumerate(cases) if number not in kept]
 
 
 def pytest_collection_finish():

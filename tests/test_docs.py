@@ -54,7 +54,10 @@ def fits(shown, printed):
 
 @pytest.mark.parametrize("page", [p for p in PAGES if examples(p.read_text())[0]], ids=lambda page: page.name)
 @pytest.mark.matrix(
-    short=lambda page: page.stem not in ("calibration", "conformance", "golden-vectors", "rtl")
+    short=lambda page: (
+        page.stem
+        not in ("calibration", "conformance", "golden-vectors", "rtl", "matrix-units", "diagnosis", "serving")
+    )
 )
 def test_examples_run_and_print_what_is_shown(page, tmp_path, monkeypatch, capsys):
     """A page's blocks run in order, in one folder that holds only the examples, and share their names."""

@@ -58,6 +58,7 @@ def check_chunks(tmp_path, x, recipe, chunk, backend="numpy"):
 
 @pytest.mark.parametrize("recipe", [*catalog(), *MIXES])
 @pytest.mark.matrix(short=lambda recipe: recipe in ("mxfp4", "nvfp4", "nvfp4_2d", "fp8_tensor", *MIXES))
+@pytest.mark.sample(long=33)
 def test_chunks_give_the_bits_of_the_whole_tensor(tmp_path, recipe):
     recipe = recipe_named(recipe)
     x = weights((19, 144 if recipe.transform else 150))

@@ -58,6 +58,7 @@ def test_a_single_id(check):
         ('tag = "tie"', "vectors now pass"),
     ],
 )
+@pytest.mark.sample(short=1)
 def test_a_stale_waiver_fails(check, line, words):
     with pytest.raises(AssertionError, match=words):
         check(GOOD, line)

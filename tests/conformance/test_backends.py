@@ -43,6 +43,7 @@ def test_the_suite_runs_on_the_reference_itself():
     ("turn", "scheme"), list(enumerate([*catalog(), DATA / "recipes" / "version1.toml"]))
 )
 @pytest.mark.matrix(short=lambda scheme: scheme in ("mxfp4", "fp8_row"))
+@pytest.mark.sample(long=16)
 def test_recipes(backend, turn, scheme):
     target = find_target(backend)
     require(conform(target, choose_signatures(target, [scheme], dtypes=[TYPES[turn % 3]])))
@@ -50,6 +51,7 @@ def test_recipes(backend, turn, scheme):
 
 @pytest.mark.parametrize(("turn", "name"), list(enumerate(FORMATS)))
 @pytest.mark.matrix(short=lambda name: name == "e4m3")
+@pytest.mark.sample(long=8)
 def test_formats(backend, turn, name):
     modes = [DETERMINISTIC_ROUNDINGS[(turn + k) % 6] for k in (0, 3)]
     signatures = [

@@ -22,6 +22,7 @@ def fails(fault, strict):
 
 @pytest.mark.matrix(short=lambda fault: fault.op != "quantize" or "element-ties" in fault.name)
 @pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.name)
+@pytest.mark.sample(short=20)
 def test_every_fault_is_caught_and_judged_fairly(fault, no_diagnosis):
     assert fails(fault, strict=False) != fault.strict_only
     assert not fault.strict_only or fails(fault, strict=True)
@@ -29,6 +30,7 @@ def test_every_fault_is_caught_and_judged_fairly(fault, no_diagnosis):
 
 @pytest.mark.matrix(short=lambda scheme: scheme in ("e2m1", "e4m3", "e8m0", "int4", "mxfp4"))
 @pytest.mark.parametrize("scheme", [*FORMATS, *RECIPES])
+@pytest.mark.sample(short=1, long=9)
 def test_a_correct_implementation_passes_strictly(scheme):
     for op in ("encode", "decode") if scheme in FORMATS else ("quantize", "dequantize"):
         rq.assert_conforms(correct(scheme, op), scheme, op=op, strict=True)
@@ -51,6 +53,7 @@ def test_a_block_that_is_not_finite_must_not_spoil_others(scheme, flip):
         rq.assert_conforms(quantize, scheme, level="smoke")
 
 
+@pytest.mark.long
 def test_a_nan_may_spoil_the_global_scale():
     """No standard says what A is then."""
 

@@ -41,7 +41,7 @@ def kernels_run(cupy, work):
     ],
     ids=["bfloat16", "float16", "float32", "smoke"],
 )
-@pytest.mark.matrix(short=lambda arguments: arguments.count("--scheme") == 2)
+@pytest.mark.long
 def test_the_conformance_suite(cupy, refquant, arguments):
     outcome = refquant("conform", "cupy", *arguments.split())
     assert (outcome.status, outcome.err) == (0, ""), outcome.out

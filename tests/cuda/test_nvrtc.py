@@ -50,6 +50,7 @@ LATER = list(SHAPES)[list(SHAPES).index("zero points") :]
     [(shape, each) for shape in SHAPES for each in ((100,) if shape in LATER else cuda_matrix.ARCHITECTURES)],
 )
 @pytest.mark.matrix(short=lambda shape, architecture: architecture == 90 and "runs" in shape)
+@pytest.mark.sample(long=23)
 def test_it_compiles_with_no_flush_fusion_or_spill(real_cupy, shape, architecture):
     """§3.1."""
     built = cuda_matrix.build(SHAPES[shape], architecture)

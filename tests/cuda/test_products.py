@@ -103,6 +103,7 @@ def compare_ragged(form, rng):
 
 @pytest.mark.parametrize("key", GROUPS)
 @pytest.mark.matrix(short=lambda key: key in ("peer/h100_bf16@chain", "peer/b200_nvfp4", "peer/cdna2_f16"))
+@pytest.mark.sample(long=14)
 def test_the_recorded_bits(cupy, key):
     np.testing.assert_array_equal(computed(key, GROUPS[key], "cupy"), GROUPS[key]["d"])
     assert cupy.machine.launches
@@ -110,12 +111,14 @@ def test_the_recorded_bits(cupy, key):
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.matrix(short=lambda kind: kind in ("window", "promoted, with an epilogue"))
+@pytest.mark.sample(long=6)
 def test_ragged_matrices(cupy, kind):
     compare_ragged(KINDS[kind], np.random.default_rng(len(kind)))
 
 
 @pytest.mark.parametrize("seed", range(40))
 @pytest.mark.matrix(short=lambda seed: seed < 2)
+@pytest.mark.sample(long=8)
 def test_random_records(cupy, seed):
     rng = np.random.default_rng(seed)
     compare_ragged(random_form(rng), rng)
@@ -249,6 +252,7 @@ def test_out_of_memory_is_clear(cupy):
 @pytest.mark.parametrize("architecture", cuda_matrix.ARCHITECTURES)
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.matrix(short=lambda kind, architecture: architecture == 90 and kind in ("groups", "exact"))
+@pytest.mark.sample(long=10)
 def test_it_compiles_to_integer_arithmetic(real_cupy, kind, architecture):
     text = sources.multiplier(KINDS[kind])
     built = cuda_matrix.build(text, architecture)

@@ -53,6 +53,7 @@ def findings_of(capability, name):
 
 @pytest.mark.parametrize("name", INSTRUCTIONS)
 @pytest.mark.matrix(short=lambda name: name in (MMA, WGMMA))
+@pytest.mark.sample(long=8)
 def test_the_kernel_has_the_documented_layout(gpu, name):
     capability, route = INSTRUCTIONS[name]
     gpu(capability)
@@ -65,6 +66,7 @@ def test_the_kernel_has_the_documented_layout(gpu, name):
     [(c, str(r)) for c in (70, 75, 89, 90) for r in mma.routes(c) if r.a != r.b or r.k < 32]
     + [(100, FAST), (100, PROMOTED)],
 )
+@pytest.mark.sample(long=5)
 def test_a_gpu_that_is_its_preset_passes(gpu, capability, name):
     """Of FP8, the mixed pairs. Hard cases also show the order along K, which exact sums do not."""
     gpu(capability)
@@ -233,6 +235,7 @@ def test_a_full_run_asks_for_a_million_cases():
     [(c, str(route)) for c in (*CAPABILITIES, 120) for route in mma.routes(c) if not route.is_library],
 )
 @pytest.mark.matrix(short=lambda capability, name: capability == 90 and name in (MMA, WGMMA))
+@pytest.mark.sample(long=12)
 def test_it_compiles_to_the_tensor_cores_instruction(real_cupy, capability, name):
     route = route_named(capability, name)
     # NVRTC 13 has no sm_70, but sm_75 has the same instruction.

@@ -62,6 +62,7 @@ def name_of(value):
 
 @pytest.mark.matrix(short=lambda scheme, op: scheme in (RECIPES[0], "nf4") and op in ("quantize", "encode"))
 @pytest.mark.parametrize(("scheme", "op"), CASES, ids=name_of)
+@pytest.mark.sample(long=6)
 def test_every_fault_can_be_tried(scheme, op):
     tally = noisy(scheme, op, 16 if scheme in FORMATS else 3)
     with np.errstate(all="ignore"):

@@ -104,6 +104,7 @@ def following(recipe):
         ("dequantize-clamps-minus-128", "codes are misread: 80 as -1.984375"),
     ],
 )
+@pytest.mark.sample(short=6, long=24)
 def test_the_cause_is_named_and_no_other(name, cause):
     [found] = causes_in(lines_on(name))
     assert found.startswith(cause)
@@ -125,10 +126,11 @@ def test_an_unknown_fault_gets_facts_and_no_guess(name, facts):
     assert [fact for fact in facts if fact not in lines[0]] == []
 
 
-@pytest.mark.matrix(short=lambda name: "modelopt" in name)
 @pytest.mark.parametrize(
     "name", [name for name in catalog() if name.startswith("nvfp4@") and "2d" not in name]
 )
+@pytest.mark.long
+@pytest.mark.sample(long=3)
 def test_a_librarys_variant_is_recognised(name):
     [cause] = causes(following(name), "nvfp4", dtype="bfloat16")
     assert cause.startswith(f"matches `{name}`")
@@ -217,6 +219,7 @@ def test_a_threshold_is_measured_to_the_last_bit():
     assert f"2.5000002 to {np.float32(2.6180339)!s}" in cause
 
 
+@pytest.mark.long
 def test_a_library_is_not_blamed_for_part_of_a_slip():
     """An inexact log2 and no saturation, as in many first attempts."""
 
@@ -238,6 +241,7 @@ def test_a_library_is_not_blamed_for_part_of_a_slip():
         rq.get_recipe("nvfp4").replace(element_input="x / (S * (A / 2688))", amax_from_global="g * 2688"),
     ],
 )
+@pytest.mark.sample(short=1)
 def test_unusual_recipes_get_a_diagnosis(recipe):
     found = causes(following(recipe.replace(rounding="toward_zero")), recipe, level="smoke")
     assert found == ["values are truncated toward zero"]
@@ -338,6 +342,7 @@ def test_saturated_codes_suggest_no_mechanism():
     assert [cause for cause in found if not cause.startswith("the code is")] == []
 
 
+@pytest.mark.long
 def test_the_edge_of_a_fault_in_g_is_measured():
     def quantize(x):
         amax = max(np.abs(x[np.isfinite(x)]).max(initial=0), np.float32(1e-12))

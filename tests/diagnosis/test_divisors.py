@@ -41,6 +41,8 @@ def test_codes_under_a_nan_scale(monkeypatch):
     ],
     ids=str,
 )
+@pytest.mark.long
+@pytest.mark.sample(long=2)
 def test_the_recipe_of_a_changed_nvfp4_is_written(refquant, tmp_path, changes):
     (tmp_path / "kernel.py").write_text(
         "import refquant as rq\n"

@@ -209,6 +209,7 @@ def lines_on(function, scheme, op="quantize", dtype="float32"):
 
 @pytest.mark.matrix(short=lambda name: name in SHORT)
 @pytest.mark.parametrize("name", PLANTED)
+@pytest.mark.sample(long=12)
 def test_the_cause_is_named_and_no_other(monkeypatch, name):
     scheme, changes, words = PLANTED[name]
     unit = planted(monkeypatch, scheme, changes)

@@ -67,6 +67,7 @@ WEIGHTS = (np.random.default_rng(1).standard_normal((4, 256)) * [[1], [3], [0.1]
 
 @pytest.mark.matrix(short=lambda name: rq.get_recipe(name).format_version > 1)
 @pytest.mark.parametrize("name", catalog())
+@pytest.mark.sample(long=25)
 def test_each_recipe_is_found_and_only_those_with_its_bits_are_tied_with_it(name):
     x = WEIGHTS.astype(BF16)
     q = rq.quantize(x, name, backend="numpy")

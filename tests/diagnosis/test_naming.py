@@ -32,6 +32,7 @@ def audit(refquant, tmp_path):
 
 
 @pytest.mark.parametrize(("name", "change", "words"), CHANGES)
+@pytest.mark.sample(short=1)
 def test_each_command_names_the_change(audit, name, change, words):
     recipe = rq.get_recipe(name).replace(**change)
 

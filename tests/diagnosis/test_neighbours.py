@@ -30,6 +30,7 @@ def of_pairs(blocks):
         (lambda b: sizes(np.roll(b, -2)).max(axis=1), "amax is taken from the input 2 elements early"),
     ],
 )
+@pytest.mark.sample(short=1)
 def test_an_amax_of_other_elements(monkeypatch, amax, words):
     monkeypatch.setattr(units, "block_amax", amax)
     [cause] = causes(quietly(units.quantize_mxfp4), "mxfp4", level="smoke")

@@ -52,6 +52,7 @@ def test_a_cast_without_a_test_for_nan():
     assert cause.startswith("a NaN is not recognised")
 
 
+@pytest.mark.long
 def test_a_scrambled_cast_that_no_slip_gives_has_no_cause():
     order = np.random.default_rng(0).permutation(256).astype(np.uint8)
     assert causes(lambda x: order[correct("e4m3", "encode")(x)], "e4m3", level="smoke") == []
@@ -79,6 +80,7 @@ def test_a_scale_whose_exponent_is_shifted_the_wrong_way(monkeypatch):
     assert "one slip: field = " in cause and "bits << 23" in cause
 
 
+@pytest.mark.long
 def test_a_scale_that_is_misread_where_it_is_applied(monkeypatch):
     def elements(blocks, scales, encode):
         reciprocal = ((254 - scales[:, None].astype(np.uint32)) << 22).view(np.float32)
@@ -89,6 +91,7 @@ def test_a_scale_that_is_misread_where_it_is_applied(monkeypatch):
     assert cause.startswith("the scale is read as by") and "(254 - code) << 22" in cause
 
 
+@pytest.mark.long
 def test_the_divisor_of_each_scale_is_measured(monkeypatch):
     factors = np.random.default_rng(0).choice(np.float32([0.75, 1.25, 1.5]), 256)
     right = units.nvfp4_divisor

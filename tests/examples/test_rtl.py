@@ -133,7 +133,7 @@ def test_the_page_shows_what_explain_prints(refquant):
 
 
 @pytest.mark.parametrize("target", TOOLS)
-@pytest.mark.matrix(short=lambda target: target == "icarus")
+@pytest.mark.long
 def test_it_passes_and_a_planted_fault_is_named(example, target):
     status, output = make(example, target)
     assert status == 0, output
@@ -214,7 +214,7 @@ def dot_count(example, name):
 
 
 @pytest.mark.parametrize("target", ["dot-icarus", "dot-verilator"])
-@pytest.mark.matrix(short=lambda target: target == "dot-icarus")
+@pytest.mark.long
 def test_the_fused_unit_passes_and_a_narrower_window_is_named(example, target):
     status, output = make(example, target)
     assert status == 0 and f"on b200: {dot_count(example, 'dots')} vectors, none differs" in output, output
@@ -262,6 +262,7 @@ def test_the_integer_unit_passes_with_any_sum_under_its_flag(example, target):
         ("sum-verilator", "tb_sum_files.sv", "/a_codes.hex", "/missing.hex"),
     ],
 )
+@pytest.mark.sample(long=4)
 def test_verify_fails_other_broken_dot_units_and_testbenches(tmp_path, target, file, sound, broken):
     path = copy_example(tmp_path) / file
     text = path.read_text()

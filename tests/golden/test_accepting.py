@@ -72,6 +72,7 @@ LEGAL = [
 
 @pytest.mark.parametrize(("name", "scheme", "standard", "unit", "enough"), LEGAL, ids=[c[0] for c in LEGAL])
 @pytest.mark.matrix(short=lambda scheme: scheme == "mxfp4")
+@pytest.mark.sample(short=3)
 def test_the_flags_named_are_just_those_that_pass(bench, name, scheme, standard, unit, enough):
     golden = bench(scheme, "--input", "bfloat16")
     command = "verify", golden.folder, *golden.dumps(unit), "--standard", standard

@@ -158,7 +158,8 @@ def test_a_cast_matches_its_golden_sets(tmp_path, cast, dtype):
     ],
     ids=lambda value: getattr(value, "name", value),
 )
-@pytest.mark.matrix(short=lambda recipe: recipe in ("mxfp4", "nvfp4"))
+@pytest.mark.long
+@pytest.mark.sample(long=5)
 def test_a_recipe_matches_its_golden_sets(tmp_path, recipe, dtype):
     recipe = rq.get_recipe(recipe)
     call = load(tmp_path, recipe, dtype)

@@ -187,6 +187,7 @@ def check(run, signature, data):
 
 
 @pytest.mark.parametrize("form", QUICK)
+@pytest.mark.sample(short=1)
 def test_it_matches_the_smoke_set(tmp_path, form):
     write_model(tmp_path, signature := signature_of(form))
     run, data = build(tmp_path, signature, "gcc -std=c99 -O0"), golden(signature, "smoke")
@@ -196,6 +197,7 @@ def test_it_matches_the_smoke_set(tmp_path, form):
 
 @pytest.mark.long
 @pytest.mark.parametrize("form", FORMS)
+@pytest.mark.sample(long=6)
 def test_every_build_matches_the_standard_set(tmp_path, form):
     write_model(tmp_path, signature := signature_of(form))
     data = golden(signature, "standard")

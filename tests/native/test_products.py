@@ -89,18 +89,21 @@ def on_threads(monkeypatch):
 
 @pytest.mark.parametrize("key", GROUPS)
 @pytest.mark.matrix(short=lambda key: key.partition("@")[0].endswith(("/h100_bf16", "/cdna3_bf16")))
+@pytest.mark.sample(long=18)
 def test_the_recorded_bits(key):
     np.testing.assert_array_equal(computed(key, GROUPS[key], "native"), GROUPS[key]["d"])
 
 
 @pytest.mark.parametrize("seed", range(24))
 @pytest.mark.matrix(short=lambda seed: seed == 0)
+@pytest.mark.sample(long=8)
 def test_random_records(seed, on_threads):
     compare_random_forms([seed])
 
 
 @on_every_path
 @short_paths
+@pytest.mark.sample(long=7)
 def test_ragged_matrices_and_stacks(path, on_threads):
     """Past a panel, a block and a chunk. A NaN, an infinity and a tiny row stay in their own results."""
     for left, right, length in (
@@ -141,6 +144,7 @@ def test_any_strides(dtype):
 
 @on_every_path
 @short_paths
+@pytest.mark.sample(long=7)
 def test_every_exponent_from_underflow_to_overflow(path):
     """Vector code holds for a range of E. Each result here has its own E, with and without a c near it."""
     rows, columns = np.arange(-150, 126)[:, None], np.r_[-140:-120:3, -3:4, 112:126:2][:, None]
@@ -153,6 +157,7 @@ def test_every_exponent_from_underflow_to_overflow(path):
 
 @on_every_path
 @short_paths
+@pytest.mark.sample(long=7)
 def test_the_largest_sums_that_a_window_holds(path):
     """Every significand is all ones, and every sign the same, so that no integer has a bit to spare."""
     sizes = np.tile([2 - 2.0**-n for n in (1, 2, 3, 7, 10, 23)], 2) * np.repeat([1, -1], 6)

@@ -21,7 +21,6 @@ def report(function, scheme="float16", **options):
     return str(failure.value)
 
 
-@pytest.mark.matrix(short=lambda scheme: scheme in ("float16", "fp8_1x128"))
 @pytest.mark.parametrize(
     ("scheme", "unit", "options"),
     [
@@ -37,6 +36,7 @@ def report(function, scheme="float16", **options):
     ],
     ids=str,
 )
+@pytest.mark.sample(short=1, long=4)
 def test_a_sound_product_passes(scheme, unit, options):
     seen = []
 
@@ -50,6 +50,7 @@ def test_a_sound_product_passes(scheme, unit, options):
     assert max(k for _, k, _ in seen) > 4096
 
 
+@pytest.mark.long
 def test_24_bits_are_told_from_25():
     assert "24 bits are kept, not 25 (explains" in report(gemm(H100.replace(bits=24)))
     assert "25 bits are kept, not 24 (explains" in report(gemm(), accumulator=H100.replace(bits=24))
@@ -100,7 +101,6 @@ def flushing_when_large(a, b, c):
     return gemm()(np.where(abs(a) < 2.0**-14, np.float16(0), a) if len(a) > 16 else a, b, c)
 
 
-@pytest.mark.matrix(short=lambda function: function in (last_tile, padded, flushing_when_large))
 @pytest.mark.parametrize(
     ("function", "shapes", "words"),
     [
@@ -114,6 +114,7 @@ def flushing_when_large(a, b, c):
     ],
     ids=["transposed", "tile", "split", "flush", "padded", "strides", "input"],
 )
+@pytest.mark.long
 def test_a_fault_that_the_vectors_cannot_show_fails(function, shapes, words):
     assert words in report(function, shapes=shapes)
 

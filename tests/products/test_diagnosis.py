@@ -59,6 +59,7 @@ def causes(lines):
     ],
     ids=str,
 )
+@pytest.mark.sample(short=2, long=5)
 def test_another_accumulator_is_named(changes, cause):
     assert causes(diagnosis(lambda data: computed(data, B200.replace(**changes)))) == [cause]
 
@@ -106,6 +107,7 @@ FAULTS = {
 
 
 @pytest.mark.parametrize("cause", FAULTS)
+@pytest.mark.sample(short=2, long=6)
 def test_a_miswiring_is_named(cause):
     assert causes(diagnosis(FAULTS[cause])) == [cause]
 
@@ -144,8 +146,8 @@ def addend_in_a_step_of_its_own(data):
 LIKE_KNOWN = [only_when_negative, narrower_when_c_is_odd, zero_when_small, addend_in_a_step_of_its_own]
 
 
-@pytest.mark.matrix(short=lambda target: target in (only_when_negative, zero_when_small))
 @pytest.mark.parametrize("target", LIKE_KNOWN)
+@pytest.mark.long
 def test_a_fault_that_is_only_like_a_known_one_gets_no_cause(target):
     lines = diagnosis(target)
     assert causes(lines) == [] and lines[0].startswith("cause not found") and "smallest case" in lines[-1]

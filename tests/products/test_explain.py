@@ -27,6 +27,7 @@ def test_it_shows_the_window_and_what_is_cut(refquant):
         "mxfp6_e2m3 --op dot --output integer",
     ],
 )
+@pytest.mark.sample(short=2)
 def test_a_line_of_vectors_is_explained_with_its_own_result(refquant, form):
     lines = refquant("vectors", *form.split(), "--level", "smoke", "--out", "-").out.splitlines()
     for line in lines[:: len(lines) // 12]:

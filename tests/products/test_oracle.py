@@ -62,6 +62,7 @@ def test_the_oracle_gives_the_recorded_bits():
 
 
 @pytest.mark.parametrize(("kind", "count"), [("fused", 350), ("late", 200), ("tree", 100)])
+@pytest.mark.long
 def test_random_records(kind, count):
     """§7.1, §7.2, §7.3, §7.4, §7.5, §7.6, §7.7, §7.8, §7.9."""
     rng = random.Random(kind)

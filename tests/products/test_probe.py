@@ -25,8 +25,9 @@ RECORDS = [
 ]
 
 
-@pytest.mark.matrix(short=lambda fields: fields.get("promote"))
 @pytest.mark.parametrize(("scheme", "fields"), RECORDS, ids=str)
+@pytest.mark.long
+@pytest.mark.sample(long=3)
 def test_a_record_is_recovered(scheme, fields):
     unit = rq.Accumulator("hidden", **fields)
     found = rq.probe(box(unit), scheme)

@@ -53,6 +53,7 @@ def operands(signature, data, row):
 
 
 @pytest.mark.parametrize(("scheme", "options"), FORMS, ids=str)
+@pytest.mark.sample(short=4)
 def test_results_and_flags_are_the_oracles(scheme, options):
     signature, batch = smoke(scheme, options)
     batch = batch.take(thin(len(batch), 250)).with_fields(signature.extras)
@@ -127,6 +128,7 @@ def write(refquant, folder, *options):
         "e5m2 --output integer --sum-bits 73 --element-per-line --c-header --lines",
     ],
 )
+@pytest.mark.sample(short=1)
 def test_a_set_of_each_form_verifies_and_fits_the_schema(refquant, tmp_path, line):
     folder = write(refquant, tmp_path / "set", *line.split(), "--json")
     data = json.loads((folder / "vectors.json").read_text())
@@ -177,6 +179,7 @@ def test_a_manifest_with_another_unit_is_not_blamed_on_the_design(refquant, tmp_
         assert done.status == status and words in done.out + done.err and "explains" not in done.out
 
 
+@pytest.mark.long
 def test_a_bound_passes_a_window_that_no_distance_in_ulps_does(refquant, tmp_path):
     folder = write(refquant, tmp_path / "set", "mxfp8_e4m3")
     signature, batch = smoke("mxfp8_e4m3", {})

@@ -59,6 +59,7 @@ def test_quantize_linear(inputs, outputs, attributes, backend):
 
 @pytest.mark.matrix(short=lambda backend: backend == "numpy")
 @pytest.mark.parametrize(("inputs", "outputs", "attributes"), cases(OPS[1]))
+@pytest.mark.sample(long=6)
 def test_dequantize_linear(inputs, outputs, attributes, backend):
     (x, *rest), (y,) = inputs, outputs
     block, scales, zero_points = blocks(x.shape, attributes, *rest)

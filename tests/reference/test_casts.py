@@ -60,6 +60,7 @@ def test_default_cast_on_every_backend(name, backend):
 
 @pytest.mark.parametrize(("number", "name"), list(enumerate(ALL_FORMATS)))
 @pytest.mark.matrix(short=lambda backend, number: backend == "numpy" or number % 11 == 3)
+@pytest.mark.sample(long=15)
 def test_other_modes_and_inputs_on_every_backend(number, name, backend):
     """One combination a format, because a compiled backend builds a kernel for each."""
     x = cast_inputs(ALL_FORMATS[name], [*INPUT_DTYPES, np.float64][number % 4], seed=2)

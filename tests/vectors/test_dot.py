@@ -139,6 +139,7 @@ def test_leading_axes_broadcast_and_blocks_may_lie_any_way(monkeypatch):
 
 
 @pytest.mark.parametrize(("left", "right"), [("mxfp8_e5m2", None), ("nvfp4", None), ("mxfp4", "fp8_row")])
+@pytest.mark.sample(short=1)
 def test_dot_vectors_equal_fractions(left, right):
     signature = make_signature(left, op="dot", second=right)
     for batch in batches(signature, "smoke"):
@@ -152,6 +153,7 @@ def test_dot_vectors_equal_fractions(left, right):
 
 
 @pytest.mark.parametrize("scheme", ["mxfp8_e5m2", "nvfp4_2d"])
+@pytest.mark.sample(short=1)
 def test_dot_vectors_have_no_holes(scheme):
     coverage = Coverage(make_signature(scheme, op="dot"))
     for batch in stream(scheme, "dot"):

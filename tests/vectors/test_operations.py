@@ -50,6 +50,7 @@ def test_a_new_op_reaches_vectors_verify_and_the_diagnosis(extended):
     assert done.returncode == 1 and "reversed" in done.stdout.partition("Diagnosis:")[2]
 
 
+@pytest.mark.long
 def test_a_new_op_reaches_conform(extended):
     (extended.folder / "mine.py").write_text(
         "good = lambda codes: codes & 7\nbad = lambda codes: codes & 5\n"
@@ -63,6 +64,7 @@ def test_a_new_op_reaches_conform(extended):
     "line",
     ["vectors e2m1 --c-model --out no", "vectors e2m1 --flags --out no", "conform numpy --scheme e2m1"],
 )
+@pytest.mark.sample(short=1)
 def test_a_new_op_is_refused_for_what_it_lacks(extended, line):
     done = extended(f"{line} --op magnitude")
     assert done.returncode == 2 and "op magnitude has no" in done.stderr

@@ -28,6 +28,7 @@ def shows(fault, dtype, level="standard"):
 
 @pytest.mark.parametrize("scheme", grouped.SCHEMES)
 @pytest.mark.matrix(short=lambda scheme: scheme in QUICK)
+@pytest.mark.sample(long=8)
 def test_standard_has_no_holes_passes_a_right_implementation_and_fails_the_wrong_ones(scheme):
     faults = [fault for fault in STAGE_FAULTS if fault.scheme == scheme and not fault.shapes]
     dtypes = ("bfloat16", "float32") if faults and "nvfp4" not in scheme else ("float32",)
@@ -57,6 +58,7 @@ def test_coverage_sees_the_stages_that_random_blocks_miss():
 
 @pytest.mark.parametrize("recipe", schemes.EXTENDED, ids=lambda recipe: recipe.name)
 @pytest.mark.matrix(short=lambda recipe: recipe.name in ("runs across blocks", "table without zero"))
+@pytest.mark.sample(long=8)
 def test_a_users_recipe_gets_vectors_that_the_library_agrees_with(recipe):
     for op in ("quantize", "dequantize"):
         signature = make_signature(recipe, op=op, dtype="bfloat16")

@@ -42,6 +42,7 @@ def digest(found):
 
 @pytest.mark.parametrize("scheme", SCHEMES)
 @pytest.mark.matrix(short=lambda scheme: scheme in (*FORMATS, "mxfp4", "nvfp4", "fp8_row"))
+@pytest.mark.sample(short=6)
 def test_standard_has_no_holes_and_an_independent_implementation_passes(scheme):
     cases = [(None, dtype) for dtype in DTYPES] + [
         ("decode" if scheme in FORMATS else "dequantize", "float32")
@@ -76,7 +77,7 @@ def rivals_of(one, dtype):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-@pytest.mark.matrix(short=lambda dtype: dtype == "bfloat16")
+@pytest.mark.long
 def test_ordinary_vectors_tell_every_two_recipes_apart(dtype):
     untold = []
     for one in catalog().values():
@@ -162,6 +163,7 @@ def test_other_casts_equal_the_oracle_and_have_no_holes(name, rounding):
 
 
 @pytest.mark.parametrize("scheme", schemes.FORMATS + schemes.RECIPES, ids=lambda scheme: scheme.name)
+@pytest.mark.sample(short=3)
 def test_a_users_scheme_gets_vectors_that_the_library_agrees_with(scheme):
     for batch in batches(make_signature(scheme, dtype="bfloat16"), "smoke"):
         x, shape = batch.typed("input"), batch.signature.shape

@@ -244,6 +244,7 @@ def each_tag(test):
 
 
 @each_tag
+@pytest.mark.sample(short=5)
 def test_a_tag_marks_the_vectors_that_show_its_faults(tag):
     assert list(objections(tag, lambda tagged: tagged[tag])) == []
 
