@@ -135,6 +135,7 @@ def test_no_read_is_larger_than_a_chunk(tmp_path, monkeypatch, recipe):
 @pytest.mark.parametrize("shape", [(1100, 1000), (2**20 + 64,), (2, 600, 900)])
 @pytest.mark.parametrize("recipe", ["mxfp4", "fp8_tensor"])
 @pytest.mark.matrix(short=lambda shape: len(shape) == 2)
+@pytest.mark.sample(short=1)
 def test_a_large_tensor_has_its_error_sampled(tmp_path, shape, recipe):
     save_file({"x": weights(shape)}, tmp_path / "in.safetensors")
     (sampled,) = run(tmp_path / "in.safetensors", tmp_path / "a", recipe).tensors

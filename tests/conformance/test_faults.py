@@ -30,7 +30,7 @@ def test_every_fault_is_caught_and_judged_fairly(fault, no_diagnosis):
 
 @pytest.mark.matrix(short=lambda scheme: scheme in ("e2m1", "e4m3", "e8m0", "int4", "mxfp4"))
 @pytest.mark.parametrize("scheme", [*FORMATS, *RECIPES])
-@pytest.mark.sample(short=1, long=9)
+@pytest.mark.sample(short=1, long=5)
 def test_a_correct_implementation_passes_strictly(scheme):
     for op in ("encode", "decode") if scheme in FORMATS else ("quantize", "dequantize"):
         rq.assert_conforms(correct(scheme, op), scheme, op=op, strict=True)

@@ -147,6 +147,7 @@ def test_a_function_is_given_its_layouts():
 
 @pytest.mark.parametrize("shapes", ["none", "ragged,strided"])
 @pytest.mark.matrix(short=lambda shapes: shapes == "none")
+@pytest.mark.wide
 def test_a_cast_is_called_with_whole_runs(shapes):
     options = {"layout": "ggml", "shapes": [shapes]}
     assert not report(lambda x: ggml(right("e2m1", "encode")(x)), "e2m1", **options)

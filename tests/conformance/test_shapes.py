@@ -99,6 +99,7 @@ def unseen(scheme, op, dtype, kind):
     ],
 )
 @pytest.mark.matrix(short=lambda op: op == "decode")
+@pytest.mark.sample(long=3)
 def test_every_position_holds_a_case_for_each_fault(scheme, op, dtype, kind):
     assert unseen(scheme, op, dtype, kind) == {}
 

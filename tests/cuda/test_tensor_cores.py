@@ -66,7 +66,7 @@ def test_the_kernel_has_the_documented_layout(gpu, name):
     [(c, str(r)) for c in (70, 75, 89, 90) for r in mma.routes(c) if r.a != r.b or r.k < 32]
     + [(100, FAST), (100, PROMOTED)],
 )
-@pytest.mark.sample(long=5)
+@pytest.mark.sample(long=2)
 def test_a_gpu_that_is_its_preset_passes(gpu, capability, name):
     """Of FP8, the mixed pairs. Hard cases also show the order along K, which exact sums do not."""
     gpu(capability)

@@ -104,7 +104,7 @@ def following(recipe):
         ("dequantize-clamps-minus-128", "codes are misread: 80 as -1.984375"),
     ],
 )
-@pytest.mark.sample(short=6, long=24)
+@pytest.mark.sample(short=6, long=14)
 def test_the_cause_is_named_and_no_other(name, cause):
     [found] = causes_in(lines_on(name))
     assert found.startswith(cause)

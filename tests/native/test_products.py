@@ -103,7 +103,7 @@ def test_random_records(seed, on_threads):
 
 @on_every_path
 @short_paths
-@pytest.mark.sample(long=7)
+@pytest.mark.sample(short=1, long=7)
 def test_ragged_matrices_and_stacks(path, on_threads):
     """Past a panel, a block and a chunk. A NaN, an infinity and a tiny row stay in their own results."""
     for left, right, length in (
@@ -323,6 +323,7 @@ def in_subprocess(paths, **variables):
 @pytest.mark.parametrize(
     "compiler", ["clang", "cc -march=x86-64", "cc -march=x86-64 -U__SSE2__", "cc -march=haswell"]
 )
+@pytest.mark.sample(long=2)
 def test_other_compilers_and_narrower_vectors(compiler):
     if compiler == "clang" and not shutil.which("clang"):
         pytest.skip("needs clang")

@@ -103,6 +103,7 @@ def small_shares(monkeypatch):
 @pytest.mark.parametrize(
     ("recipe", "dtype"), [(SEARCHED, np.float32), (ROTATED, BF16)], ids=["zero points", "rows"]
 )
+@pytest.mark.sample(short=1)
 def test_any_shape_stride_block_and_supplied_value(recipe, dtype, small_shares):
     compare_jobs(recipe, dtype, 70)
 

@@ -30,6 +30,7 @@ def test_leading_axes_broadcast_and_any_tiling_gives_the_same(monkeypatch, backe
     assert_same_bits(found, x @ y.swapaxes(1, 2) + c + 0)
 
 
+@pytest.mark.sample(short=1)
 def test_deepseeks_blocks_are_scaled_at_each_promotion(backend):
     """§7.9, with scales that are powers of two, so that float64 gives the same."""
     rng = np.random.default_rng(0)

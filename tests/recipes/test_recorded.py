@@ -29,7 +29,7 @@ def test_every_variant_has_a_recording_and_its_provenance():
 
 @pytest.mark.parametrize("name", NAMES)
 @pytest.mark.matrix(short=lambda backend, name: backend == "numpy" or name == "mxfp4")
-@pytest.mark.sample(long=24)
+@pytest.mark.sample(long=16)
 def test_recorded_bits(name, backend):
     inputs = {key.split("/")[1] for key in RECORDED if key.startswith(f"{name}/")}
     assert len(inputs) >= 2

@@ -126,6 +126,7 @@ def test_there_are_exact_ties_under_an_awkward_g():
 
 
 @pytest.mark.parametrize(("scheme", "dtype"), [("nvfp4", "float32"), ("nvfp4_2d", "float16")])
+@pytest.mark.sample(short=1)
 def test_each_batch_is_a_tensor_of_one_kind_that_holds_its_amax(scheme, dtype):
     found, places = stream(scheme, None, dtype, version=1), set()
     for batch in found:

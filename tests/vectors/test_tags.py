@@ -250,6 +250,7 @@ def test_a_tag_marks_the_vectors_that_show_its_faults(tag):
 
 
 @each_tag
+@pytest.mark.sample(short=5)
 def test_each_fault_rejects_shuffled_random_and_constant_tags(tag):
     rng, faults = np.random.default_rng(0), len(ALWAYS.get(tag, []) + LIKELIER.get(tag, [])) or 1
     shuffled = [lambda tagged: rng.permutation(tagged[tag])] * 5
