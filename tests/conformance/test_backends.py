@@ -53,7 +53,8 @@ def test_recipes(backend, turn, scheme):
 @pytest.mark.matrix(short=lambda name: name == "e4m3")
 @pytest.mark.sample(long=8)
 def test_formats(backend, turn, name):
-    modes = [DETERMINISTIC_ROUNDINGS[(turn + k) % 6] for k in (0, 3)]
+    modes = [DETERMINISTIC_ROUNDINGS[(turn + k) % 7] for k in (0, 3)]
+    modes = ["ties_down"] * 2 if FORMATS[name].table else modes
     signatures = [
         make_signature(name, op="decode"),
         make_signature(name, dtype=TYPES[turn % 3]),
