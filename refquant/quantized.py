@@ -21,11 +21,6 @@ from .tiling import Region, Shape, blocks_of, check_block, place_block, scale_sh
 MAX_SEARCHED_BLOCK = 2**16
 
 
-def scale_dtype(recipe: Recipe, dtype: DType = FLOAT32) -> DType:
-    """uint8 for scale codes, or their type of float. `dtype` is the input's."""
-    return recipe.scale_dtype(dtype)
-
-
 def packed_shape(shape: Shape, recipe: Recipe) -> Shape:
     """The shape of a tensor's packed codes (§4.1)."""
     return (*shape[:-1], packed_length(shape[-1], recipe.element.bits))

@@ -15,7 +15,7 @@ from ...errors import InvalidValueError, show
 from ...floats import FLOAT32, FLOAT_TYPES, Array, Arrays, DType, bits_of, float_dtype, round_exact
 from ...formats import FORMATS, ML_DTYPES_NAMES, OTHER_ML_DTYPES, Cast, Format
 from ...multiply import Multiplicand, element_of
-from ...quantized import QuantizedTensor, scale_dtype
+from ...quantized import QuantizedTensor
 from ...recipes import Recipe, get_scheme
 from ...recipes.expressions import functions, parse
 from ...reference.casts import encode
@@ -212,7 +212,7 @@ class Side:
         if self.recipe is None:
             return codes.view(array_type(self.element))
         rows = self.rows_to_a_scale(len(codes))
-        scales = data[self.scales][::rows].copy().view(scale_dtype(self.recipe))
+        scales = data[self.scales][::rows].copy().view(self.recipe.scale_dtype(FLOAT32))
         g = data[self.g].view(FLOAT32)[0, 0] if self.recipe.global_scale else None
         block = self.recipe.block[-2:] or "tensor"
         return QuantizedTensor.from_codes(codes, scales, self.recipe, block=block, global_scale=g)
