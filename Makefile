@@ -6,9 +6,9 @@ PEERS := .venv-peers
 PYTEST := $(BIN)/python -m pytest -q -n auto --dist worksteal
 
 # These run the `refquant` command and other tools of the environment by name.
-demo test test-long test-wide bench: export PATH := $(BIN):$(PATH)
+demo test test-long test-wide test-torch bench: export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test test-long test-wide bytecode lint check-install exhaustive bench peers cuda-matrix gpu-check
+.PHONY: demo test test-long test-wide test-torch bytecode lint check-install exhaustive bench peers cuda-matrix gpu-check
 
 $(VENV)/.base: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
@@ -23,7 +23,7 @@ $(VENV)/.extra-%: $(VENV)/.base
 demo: $(VENV)/.base
 	sh examples/demo.sh build/demo
 
-# Each test is in exactly one of these three.
+# Each test is in exactly one of these four.
 test: $(VENV)/.extra-test bytecode
 	$(PYTEST) -m 'not long' $(ARGS)
 
@@ -32,6 +32,9 @@ test-long: $(VENV)/.extra-test bytecode
 
 test-wide: $(VENV)/.extra-test bytecode
 	$(PYTEST) -m wide $(ARGS)
+
+test-torch: $(VENV)/.extra-test-torch bytecode
+	$(PYTEST) tests/torch $(ARGS)
 
 # The tests start many Pythons. Under PYTHONDONTWRITEBYTECODE, each would compile the package again.
 bytecode: $(VENV)/.base
