@@ -1,4 +1,4 @@
-"""Telling damage from honest differences, by the rule in docs/checkpoints.md."""
+"""Telling damage from honest differences, by the rule in docs/audit.md."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""What an audit says about one tensor. docs/checkpoints.md explains the verdicts."""
+"""What an audit says about one tensor. docs/audit.md explains the verdicts."""
 
 from dataclasses import dataclass, field
 
