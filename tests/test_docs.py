@@ -52,14 +52,14 @@ def fits(shown, printed):
     return bool(re.fullmatch("".join(lines), printed))
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if examples(p.read_text())[0]], ids=lambda page: page.name)
-@pytest.mark.matrix(
-    short=lambda page: (
-        page.stem
-        not in ("calibration", "conformance", "golden-vectors", "rtl", "matrix-units", "diagnosis", "serving")
-    )
-)
-def test_examples_run_and_print_what_is_shown(page, tmp_path, monkeypatch, capsys):
+def pages_with_examples(*, torch):
+    """The pages about torch, whose examples tests/torch/test_docs.py runs, or all the others."""
+    return [
+        page for page in PAGES if page.name.startswith("torch") == torch and examples(page.read_text())[0]
+    ]
+
+
+def check_examples(page, tmp_path, monkeypatch, capsys):
     """A page's blocks run in order, in one folder that holds only the examples, and share their names."""
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     monkeypatch.chdir(tmp_path)
@@ -74,6 +74,17 @@ def test_examples_run_and_print_what_is_shown(page, tmp_path, monkeypatch, capsy
             assert done.returncode == 0, f"{example.code}\n{done.stdout[-2000:]}\n{done.stderr[-2000:]}"
             printed = done.stdout
         assert example.shown is None or fits(example.shown, printed), f"{example.code}\nprints\n\n{printed}"
+
+
+@pytest.mark.parametrize("page", pages_with_examples(torch=False), ids=lambda page: page.name)
+@pytest.mark.matrix(
+    short=lambda page: (
+        page.stem
+        not in ("calibration", "conformance", "golden-vectors", "rtl", "matrix-units", "diagnosis", "serving")
+    )
+)
+def test_examples_run_and_print_what_is_shown(page, tmp_path, monkeypatch, capsys):
+    check_examples(page, tmp_path, monkeypatch, capsys)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
