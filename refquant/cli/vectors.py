@@ -13,6 +13,7 @@ from ..golden.c_model import c_model_files
 from ..golden.dumps import HexLayout
 from ..golden.hex import format_lines
 from ..golden.manifest import Manifest
+from ..golden.sv_model import sv_model_files
 from ..golden.writer import check_count, write_set
 from ..registry import get_backend
 from ..vectors.coverage import Coverage
@@ -94,6 +95,7 @@ def command(
     c_header: Annotated[bool, flag("--c-header", "Also write vectors.h.")] = False,
     lines: Annotated[bool, flag("--lines", "Also write vectors.txt, in TestFloat's style.")] = False,
     c_model: Annotated[bool, flag("--c-model", "Also write a C model with DPI-C imports.")] = False,
+    sv_model: Annotated[bool, flag("--sv-model", "Also write model.sv, a synthesizable model.")] = False,
     force: ForceOption = False,
 ) -> None:
     """Write golden vectors for a testbench."""
@@ -112,7 +114,8 @@ def command(
     if not out:
         raise InvalidValueError("--out is empty; name a folder, or - for standard output")
     if out == "-":
-        refuse_options("with --out -", {"--json": json, "--c-header": c_header, "--c-model": c_model})
+        files = {"--json": json, "--c-header": c_header, "--c-model": c_model, "--sv-model": sv_model}
+        refuse_options("with --out -", files)
         refuse_options(
             "with --out -", {"--reverse-lanes": reverse_lanes, "--element-per-line": element_per_line}
         )
@@ -132,6 +135,8 @@ def command(
     cast |= {"sum_bits": sum_bits, "addend": not no_addend, "layout": layout}
     signature = golden_signature(scheme, op=op, dtype=input_type, lanes=lanes, **cast)
     fields = signature.chosen_fields(flags, intermediates)
+    hex_layout = HexLayout(reverse_lanes, element_per_line)
+    texts = sv_model_files(signature, fields, hex_layout) if sv_model else {}
     excluded = check_tags(exclude_tag or ())
     engine = get_backend("numpy" if backend == "auto" else backend)
 
@@ -158,9 +163,9 @@ def command(
             found,
             origin,
             fields=fields,
-            layout=HexLayout(reverse_lanes, element_per_line),
+            layout=hex_layout,
             optional=[name for name, wanted in optional.items() if wanted],
-            texts=c_model_files(signature) if c_model else None,
+            texts=(c_model_files(signature) if c_model else {}) | texts,
             force=force,
         )
     _print_summary(Path(out), *written)

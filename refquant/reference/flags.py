@@ -19,7 +19,7 @@ def _signalling(x: Array) -> Array:
     return clear
 
 
-def _is_tiny(x: Array, cast: Cast, tininess: str) -> Array:
+def is_tiny(x: Array, cast: Cast, tininess: str) -> Array:
     """Where |x| is below the smallest normal value: as it is, or rounded with an unbounded exponent."""
     fmt = cast.format
     tiny: Array = np.abs(x) < 2.0**fmt.emin
@@ -45,7 +45,7 @@ def cast_flags(x: Array, cast: Cast, tininess: str = "before") -> Array:
         if not fmt.table:
             limit = np.where(np.signbit(x), fmt.max_negative_magnitude, fmt.max_code)
             overflow = inexact & (round_magnitude(x, fmt, cast.rounding) > limit)
-            underflow = inexact & ~overflow & _is_tiny(x, cast, tininess) & (not fmt.is_integer)
+            underflow = inexact & ~overflow & is_tiny(x, cast, tininess) & (not fmt.is_integer)
     flags: Array = inexact * INEXACT | underflow * UNDERFLOW | overflow * OVERFLOW | invalid * INVALID
     return flags.astype(np.uint8)
 

@@ -7,6 +7,8 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from refquant_backends.rtl.text import Module
+
 from ..backend import Backend
 from ..errors import InvalidValueError
 from ..floats import Array, Arrays
@@ -150,6 +152,12 @@ class Operation(ABC):
     def array_calls(self, signature: Signature, backend: str) -> dict[str, Callable[..., Any]]:
         """Public calls f(x, **options) to try on awkward arrays. Any but the first get small arrays only."""
         return {"": self.on_backend(signature, backend)}
+
+    # SystemVerilog
+
+    def sv_model(self, signature: Signature, top: Module) -> None:
+        """Write the body of `rq_model`. Its ports are declared: one for each field that the set has."""
+        raise self.lacks("SystemVerilog model")
 
     # Diagnosis
 

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from refquant_backends.rtl.stages import Unit
+
 from ..errors import InvalidValueError, check_choice, check_integer, show
 from ..floats import FLOAT32, FLOAT_TYPES, Array, DType, float_dtype
 from ..formats import Cast, Format
@@ -102,6 +104,17 @@ def stored_fields(signature: "Signature") -> tuple[Field, ...]:
         return codes, scales
     kind = recipe.zero_point_dtype(dtype) if recipe.zero_point_format else recipe.element
     return codes, scales, block_field("zero_points", kind, signature)
+
+
+def block_unit(signature: "Signature") -> Unit:
+    """What the SystemVerilog model of a recipe is made for."""
+    if signature.blocks > 1:
+        raise signature.op.lacks(
+            f"SystemVerilog model for {show(signature.name)}: a model takes one block at a time, "
+            f"and the runs of this transform tie {signature.blocks} together"
+        )
+    options = signature.lanes, signature.random_width, signature.tininess
+    return Unit(signature.recipe, signature.float_dtype, *options)
 
 
 def vector_shape(block: Shape, lanes: int | None) -> Shape:

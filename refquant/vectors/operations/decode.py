@@ -6,6 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from refquant_backends.rtl.models import decode_model
+from refquant_backends.rtl.text import Module
+
 from ... import ops
 from ...backend import Backend
 from ...floats import FLOAT32, Arrays
@@ -53,6 +56,9 @@ class Decode(Operation):
 
     def on_backend(self, signature: Signature, backend: str) -> Callable[..., Any]:
         return partial(ops.decode, fmt=signature.cast.format, backend=backend)
+
+    def sv_model(self, signature: Signature, top: Module) -> None:
+        decode_model(top, signature.cast.format, signature.lanes)
 
 
 OPERATION = Decode()

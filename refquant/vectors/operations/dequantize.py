@@ -7,6 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from refquant_backends.rtl.models import dequantize_model
+from refquant_backends.rtl.text import Module
+
 from ... import ops
 from ...backend import Backend
 from ...floats import Array, Arrays, bits_of, narrow
@@ -30,7 +33,7 @@ from ..coverage import BinGroup, end_bins
 from ..extended.stored import completed, stored_makers
 from ..operation import CText, Operation
 from ..patterns import Patterns
-from ..signature import Field, Signature, field_of, stored_fields, tensor_field
+from ..signature import Field, Signature, block_unit, field_of, stored_fields, tensor_field
 
 
 def _products(g: int | None, main: bool, plan: PartPlan) -> Iterator[Cases]:
@@ -157,6 +160,9 @@ class Dequantize(Operation):
 
         fake_quantize = partial(ops.fake_quantize, recipe=recipe, dtype=dtype, backend=backend)
         return {"": dequantize, "fake_quantize, ": fake_quantize}
+
+    def sv_model(self, signature: Signature, top: Module) -> None:
+        dequantize_model(top, block_unit(signature), signature.float_dtype)
 
 
 OPERATION = Dequantize()

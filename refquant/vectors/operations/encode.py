@@ -6,6 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from refquant_backends.rtl.models import encode_model
+from refquant_backends.rtl.text import Module
+
 from ... import ops
 from ...backend import Backend
 from ...errors import InvalidValueError
@@ -233,6 +236,10 @@ class Encode(Operation):
         options: dict[str, Any] = {"rounding": cast.rounding, "saturate": cast.saturate, "nan": cast.nan}
         options["backend"] = backend
         return lambda x, *random: ops.encode(x, cast.format, **options, **signature.random_options(*random))
+
+    def sv_model(self, signature: Signature, top: Module) -> None:
+        options = signature.lanes, signature.random_width, signature.tininess
+        encode_model(top, signature.cast, signature.float_dtype, *options)
 
 
 OPERATION = Encode()

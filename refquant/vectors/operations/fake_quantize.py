@@ -6,12 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from refquant_backends.rtl.models import fake_quantize_model
+from refquant_backends.rtl.text import Module
+
 from ... import ops
 from ...backend import Backend
+from ...errors import show
 from ...floats import Array, Arrays
+from ...recipes.expressions import names_in
 from ..batch import Batch
 from ..coverage import BinGroup
-from ..signature import Field, Signature, field_of
+from ..signature import Field, Signature, block_unit, field_of
 from .quantize import Quantize
 
 
@@ -57,6 +62,14 @@ class FakeQuantize(Quantize):
     def array_calls(self, signature: Signature, backend: str) -> dict[str, Callable[..., Any]]:
         recipe, dtype = signature.recipe, signature.output_dtype
         return {"": partial(ops.fake_quantize, recipe=recipe, dtype=dtype, backend=backend)}
+
+    def sv_model(self, signature: Signature, top: Module) -> None:
+        if "A" in names_in(signature.recipe.decode) and "tensor_amax" not in signature.fields:
+            raise self.lacks(
+                f"SystemVerilog model for {show(signature.name)}: it decodes with the tensor's A, "
+                "which is no operand of these vectors; model quantize and dequantize apart"
+            )
+        fake_quantize_model(top, block_unit(signature), signature.output_dtype)
 
 
 OPERATION = FakeQuantize()

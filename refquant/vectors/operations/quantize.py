@@ -6,6 +6,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from refquant_backends.rtl.models import quantize_model
+from refquant_backends.rtl.text import Module
+
 from ... import ops
 from ...backend import Backend
 from ...floats import FLOAT32, NAN, Array, Arrays, bits_of, narrow
@@ -25,7 +28,7 @@ from ..extended.parts import extended_makers, extended_telling, with_transform
 from ..operation import CText, Operation
 from ..patterns import Patterns
 from ..quantize_cases import beyond_makers, directed_makers, random_cases, telling_blocks
-from ..signature import Field, Signature, block_field, field_of, stored_fields, tensor_field
+from ..signature import Field, Signature, block_field, block_unit, field_of, stored_fields, tensor_field
 from ..tags import near_range_end
 
 _NO_EFFECT = (*NOTES, "decode", "amax_from_global")
@@ -308,6 +311,9 @@ class Quantize(Operation):
                 yield batch.with_operands(pair)
             if batch.amax is not None:
                 yield batch.with_operands(block, amax=batch.amax)
+
+    def sv_model(self, signature: Signature, top: Module) -> None:
+        quantize_model(top, block_unit(signature))
 
 
 OPERATION = Quantize()

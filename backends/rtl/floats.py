@@ -1,0 +1,135 @@
+"""A recipe's expressions as calls of float32 functions (§3.1).
+
+Each value carries a bound on its significant bits. Multipliers and dividers are only that wide, and a power
+of two needs neither, which is what lets a SAT solver finish.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from refquant.floats import FLOAT32, FLOAT_TYPES, DType
+from refquant.recipes.expressions import Call, Symbol, Tree, symbols
+from refquant.reference.blocks import evaluate
+
+from .text import Design, number
+
+FULL = 24
+
+
+class Value(NamedTuple):
+    """A float32 in SystemVerilog. If it is finite, its ones lie within `precision` bits of each other."""
+
+    text: str
+    precision: int = FULL
+
+
+def float_bits(value: Any, dtype: DType = FLOAT32) -> int:
+    """The pattern of a number as a float32 or a float64."""
+    return int(np.array(value, dtype).view(f"u{dtype.itemsize}"))
+
+
+def precision_of(values: Any) -> int:
+    """The most significant bits that any of these float32 numbers has."""
+    numerators = (abs(u.as_integer_ratio()[0]) for u in np.ravel(values).tolist() if u and np.isfinite(u))
+    return max(((n // (n & -n)).bit_length() for n in numerators), default=1)
+
+
+def constant(value: Any) -> Value:
+    return Value(number(float_bits(value), 32), precision_of(value))
+
+
+def widen(word: str, dtype: DType) -> Value:
+    """A float32, bfloat16 or float16 as a float32."""
+    return Value(
+        word if dtype == FLOAT32 else f"rq_from_{dtype.name}({word})", FLOAT_TYPES[dtype.name][0] + 1
+    )
+
+
+def narrow(word: str, dtype: DType) -> str:
+    """A float32 as a result of type `dtype` (§3.9)."""
+    return f"rq_to_{dtype.name}({word})"
+
+
+_UNPACK = """\
+logic [11:0] eu, ev, exponent;
+logic [23:0] su, sv;
+logic [25:0] significand;
+{eu, su} = rq_unpack(u[30:0]);
+{ev, sv} = rq_unpack(v[30:0]);"""
+
+
+def multiply(design: Design, u: Value, v: Value) -> Value:
+    u, v = (u, v) if u.precision >= v.precision else (v, u)
+    if v.precision == 1:
+        return Value(f"rq_mul_power({u.text}, {v.text})", u.precision)
+    name, total = f"rq_mul_{u.precision}x{v.precision}", u.precision + v.precision
+    design.define(
+        name,
+        f"u * v, where u has at most {u.precision} significant bits and v at most {v.precision} [3.1].",
+        32,
+        {"u": 32, "v": 32},
+        "logic [47:0] product;",
+        _UNPACK,
+        f"product = ({{24'd0, su >> {FULL - u.precision}}} * {{24'd0, sv >> {FULL - v.precision}}})"
+        f" << {2 * FULL - total};",
+        "exponent = eu + ev - (product[47] ? 12'd126 : 12'd127);",
+        "product = product[47] ? product : product << 1;",
+        "significand = {product[47:23], product[22:0] != 23'd0};",
+        f"{name} = rq_product(u, v, rq_round(u[31] ^ v[31], exponent, significand));",
+    )
+    return Value(f"{name}({u.text}, {v.text})", min(total, FULL))
+
+
+def divide(design: Design, u: Value, v: Value) -> Value:
+    if (bits := v.precision) == 1:
+        return Value(f"rq_div_power({u.text}, {v.text})", u.precision)
+    name, head = f"rq_div_{bits}", f"rest[24:{FULL - bits}]"
+    design.define(
+        name,
+        f"u / v by long division, where v has at most {bits} significant bits [3.1].",
+        32,
+        {"u": 32, "v": 32},
+        f"integer i;\nlogic borrow;\nlogic [{bits}:0] difference;",
+        "logic [24:0] rest;\nlogic [25:0] quotient;",
+        _UNPACK,
+        "rest = {1'b0, su};",
+        "for (i = 25; i >= 0; i = i - 1) begin",
+        f"  {{borrow, difference}} = {{1'b0, {head}}} - {{2'd0, {bits}'(sv >> {FULL - bits})}};",
+        "  quotient[i] = !borrow;",
+        f"  {head} = borrow ? {head} : difference;",
+        "  rest = rest << 1;",
+        "end",
+        "exponent = eu - ev + (quotient[25] ? 12'd127 : 12'd126);",
+        "significand = (quotient[25] ? quotient : quotient << 1) | {25'd0, rest != 25'd0};",
+        f"{name} = rq_quotient(u, v, rq_round(u[31] ^ v[31], exponent, significand));",
+    )
+    return Value(f"{name}({u.text}, {v.text})")
+
+
+def expression(
+    design: Design, tree: Tree, symbol: Callable[[str], Value], constants: Mapping[str, Any], dtype: DType
+) -> Value:
+    """The value of a tree. `symbol` gives those that are not `constants`. `dtype` is the input's, for w."""
+    if symbols(tree) <= constants.keys():
+        with np.errstate(all="ignore"):
+            return constant(evaluate(tree, dict(constants), dtype))
+    if isinstance(tree, Symbol):
+        return symbol(tree.name)
+    assert isinstance(tree, Call)
+    arguments = [expression(design, argument, symbol, constants, dtype) for argument in tree.arguments]
+    u, v = arguments[0], arguments[-1]
+    match tree.function:
+        case "*" | "square":
+            return multiply(design, u, v)
+        case "/":
+            return divide(design, u, v)
+        case "+" | "-":
+            return Value(f"rq_{'add' if tree.function == '+' else 'sub'}({u.text}, {v.text})")
+        case "w":
+            rounded = u if dtype == FLOAT32 else widen(narrow(u.text, dtype), dtype)
+            return Value(rounded.text, min(u.precision, rounded.precision))
+        case _:  # the rest choose among their arguments
+            listed = ", ".join(argument.text for argument in arguments)
+            return Value(f"rq_{tree.function}({listed})", max(u.precision, v.precision))
