@@ -68,6 +68,7 @@ peers: $(PEERS)/.ready
 	$(PEERS)/bin/python benchmarks/peers/calibration.py
 	$(PEERS)/bin/python benchmarks/peers/golden.py
 	$(PEERS)/bin/python benchmarks/peers/serving.py
+	$(PEERS)/bin/python benchmarks/peers/architectures.py
 	PATH="$(abspath $(PEERS))/bin:$$PATH" $(PEERS)/bin/python benchmarks/peers/matmul.py
 	$(PEERS)/bin/python benchmarks/peers/kernel_forms.py
 

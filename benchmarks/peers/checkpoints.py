@@ -18,29 +18,14 @@ from pathlib import Path
 
 import torch
 from safetensors.torch import load_file, save_file
-from transformers import AutoModelForCausalLM, LlamaConfig, LlamaForCausalLM
+from tiny import make_tiny
+from transformers import AutoModelForCausalLM
 
 FUSED = (("q_proj", "k_proj", "v_proj"), ("gate_proj", "up_proj"))
 
 
 def load(folder):
     return AutoModelForCausalLM.from_pretrained(folder, dtype=torch.bfloat16)
-
-
-def make_tiny(folder):
-    torch.manual_seed(0)
-    config = LlamaConfig(
-        vocab_size=8,
-        hidden_size=64,
-        intermediate_size=64,
-        num_hidden_layers=1,
-        num_attention_heads=2,
-        num_key_value_heads=1,
-        tie_word_embeddings=True,
-    )
-    model = LlamaForCausalLM(config).to(torch.bfloat16)
-    model.model.layers[0].mlp.down_proj.weight.data[3, :32] = 0  # libraries differ most on a zero block
-    model.save_pretrained(folder)
 
 
 def fused_with(model, name):
@@ -147,7 +132,7 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         source = options.model or Path(scratch)
         if options.tiny:
-            make_tiny(source)
+            make_tiny(source, 8, 64, 64, 2)
             shutil.copyfile(source / "model.safetensors", options.out / "original.safetensors")
             gpt_oss(options.out)
         outputs = {name: options.out / f"{name}.safetensors" for name in options.only}

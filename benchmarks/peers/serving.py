@@ -15,11 +15,10 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import torch
+from tiny import make_tiny
 from transformers import (
-    AutoConfig,
     AutoModelForCausalLM,
     AutoTokenizer,
-    LlamaConfig,
     LlamaForCausalLM,
 )
 
@@ -43,33 +42,6 @@ VARIANTS = (
     "int4_g128@compressed-tensors-0.21",
     "int4_g128@compressed-tensors-0.21-asym",
 )
-ARCHITECTURES = {
-    "gpt_neox": {},
-    "phi3": {"pad_token_id": 0, "eos_token_id": 1},
-    "qwen3_moe": {
-        "num_key_value_heads": 2,
-        "num_experts": 2,
-        "num_experts_per_tok": 2,
-        "moe_intermediate_size": 256,
-    },
-    "mixtral": {"num_key_value_heads": 2, "num_local_experts": 2},
-}
-
-
-def make_tiny(folder):
-    torch.manual_seed(0)
-    config = LlamaConfig(
-        vocab_size=32,
-        hidden_size=128,
-        intermediate_size=256,
-        num_hidden_layers=1,
-        num_attention_heads=4,
-        num_key_value_heads=1,
-        tie_word_embeddings=True,
-    )
-    model = LlamaForCausalLM(config).to(torch.bfloat16)
-    model.model.layers[0].mlp.down_proj.weight.data[3, :32] = 0
-    model.save_pretrained(folder, max_shard_size="70kB")  # which parts the fused projections
 
 
 def expected_weights(original, name, recipe):
@@ -136,38 +108,6 @@ def check(source, out, recipe, tokens, reference, **options):
     return passed
 
 
-def compare_logits(source, out, recipe):
-    """What the folder computes, against a plain folder of the same weights; and whether quantize warned."""
-    settings = QuantizeOptions(recipe, layout="compressed-tensors", force=True)
-    outcome, original = quantize_checkpoint(open_tensors(source), out, settings), rq.load(source)
-    plain = shutil.copytree(source, out.with_name("plain"), dirs_exist_ok=True)
-    values = {row.name: expected_weights(original, row.name, recipe)[1] for row in outcome.tensors}
-    rq.save(plain / "model.safetensors", original | values, metadata={"format": "pt"})
-    dtype, tokens = torch.float32 if recipe.scale_format is None else torch.bfloat16, torch.arange(32)[None]
-    warned = any("misreads" in line for line in outcome.warnings)
-    try:
-        ours, theirs = (
-            AutoModelForCausalLM.from_pretrained(f, dtype=dtype)(tokens).logits for f in (out, plain)
-        )
-    except RuntimeError:
-        return "refused", warned
-    return "the same logits" if ours.equal(theirs) else "other logits", warned
-
-
-def check_architecture(kind, fields, folder):
-    """Names decide what is a Linear. A scheme must compute what its weights do, or come with a warning."""
-    torch.manual_seed(0)
-    source, passed = folder / kind, True
-    sizes = {"vocab_size": 32, "hidden_size": 128, "intermediate_size": 256, "num_hidden_layers": 1}
-    config = AutoConfig.for_model(kind, **sizes, num_attention_heads=4, **fields)
-    AutoModelForCausalLM.from_config(config).to(torch.bfloat16).save_pretrained(source)
-    for name in (*SCHEMES, "int4_g128@compressed-tensors-0.21", "uint4_g128"):
-        result, warned = compare_logits(source, folder / "served", rq.get_recipe(name))
-        passed &= (good := (result == "the same logits") != warned)
-        print(f"{'ok  ' if good else 'FAIL'} {kind} in {name}: {result}{', as warned' * warned}", flush=True)
-    return passed
-
-
 def own_layout_stops(source, out):
     quantize_checkpoint(open_tensors(source), out, QuantizeOptions(rq.get_recipe("fp8_row")))
     stopped = 0
@@ -191,7 +131,7 @@ def main():
         folder, tokens = Path(name), torch.arange(32)[None]
         source, out, calibration = arguments.model or folder / "tiny", folder / "out", folder / "amax.json"
         if not arguments.model:
-            make_tiny(source)
+            make_tiny(source, 32, 128, 256, 4, max_shard_size="70kB")  # which parts the fused projections
         if arguments.text:
             text = arguments.text.read_text()
             tokens = AutoTokenizer.from_pretrained(source)(text, return_tensors="pt").input_ids
@@ -210,7 +150,6 @@ def main():
                 check(source, out, rq.get_recipe("fp8_row"), tokens, result.logits, exclude=["*.o_proj.*"])
             )
             passed.append(own_layout_stops(source, out))
-            passed += [check_architecture(kind, fields, folder) for kind, fields in ARCHITECTURES.items()]
     return not all(passed)
 
 

@@ -172,6 +172,15 @@ def test_the_configuration_names_all_that_was_left(model):
     assert index["weight_map"][f"{V}.weight_global_scale"] == "part1.safetensors"
 
 
+def test_tied_heads_and_tables_with_rare_names(tmp_path):
+    tables = ("transformer.w", "relative_attention_bias_layer.bias_values")
+    model = save_model(
+        tmp_path / "model", {f"{name}.weight": weights((2, 32)) for name in (*tables, "ffn.w")}
+    )
+    assert [row.name for row in serve(model).tensors] == ["ffn.w.weight"]
+    assert all(ignored(stated(model), name) for name in ("generator_lm_head", "pred_layer.proj", "lm_loss"))
+
+
 def test_a_warning_for_what_transformers_gets_wrong(tmp_path):
     model = save_model(tmp_path / "model", {"m.experts.0.w1.weight": weights((2, 32))})
     assert "misreads experts in nvfp4" in serve(model).warnings[0]
@@ -274,6 +283,7 @@ def test_recipes_that_the_layout_cannot_hold(model):
         ('{"quantization_config": {"quant_method": "fp8"}}', "quantized already"),
         ('{"text_config": {"quantization_config": {"bits": 4}}}', "quantized already"),
         ('{"model_type": "gpt2"}', "Conv1D"),
+        ('{"text_config": {"model_type": "llama4_text"}}', "experts stacked"),
     ],
 )
 def test_a_bad_configuration(model, text, message):

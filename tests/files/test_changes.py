@@ -11,6 +11,7 @@ import pytest
 from safetensors.numpy import save_file
 
 import refquant as rq
+from refquant.checkpoints.quantize import job
 from refquant.files import LazyTensor, open_tensors, reader, stamps
 
 X = np.arange(4 * 64, dtype=np.float32).reshape(4, 64)
@@ -183,3 +184,12 @@ def test_a_later_configuration_is_not_put_beside_earlier_weights(refquant, tmp_p
     change_before_reading(monkeypatch, tmp_path / "m" / "config.json", tmp_path / "m" / "b.safetensors")
     assert refquant(*QUANTIZE, "out").status == 0
     assert json.loads((tmp_path / "out" / "config.json").read_text())["step"] == 900
+
+
+def test_a_configuration_caught_half_saved_is_not_replaced_by_one_that_loads(refquant, tmp_path, monkeypatch):
+    """The whole file has no quantization_config, so a copy would let a loader take codes for weights."""
+    rq.save(tmp_path / "m" / "model.safetensors", {"w": np.ones((2, 32), np.float32)})
+    (config := tmp_path / "m" / "config.json").write_text('{"step": ')
+    monkeypatch.setattr(job, "check_folder", lambda *_, **__: config.write_text('{"step": 900}'))
+    assert refquant("quantize", tmp_path / "m", "--recipe", "fp8_row", "--out", tmp_path / "out").status == 0
+    assert (tmp_path / "out" / "config.json").read_text() == '{"step": '

@@ -6,14 +6,21 @@ from pathlib import Path
 from typing import Any
 
 from ...errors import InvalidValueError, show
+from ...files.stamps import unchanged
 from ...records import naming, parse_json, read_limited
 
 CONFIG = "config.json"
 QUANTIZATION = "quantization_config"
 
 _MAX_BYTES = 2**26
-# Their projections are Conv1D modules, whose weights are transposed and which no loader would decode.
-_CONV1D_MODELS = ("gpt2", "openai-gpt", "imagegpt", "decision_transformer", "clvp")
+_CONV1D = "has Conv1D modules, and loaders decode only Linear ones"
+_STACKED = "stores its experts stacked, and transformers would put random ones in their place"
+# Types of model that would load without an error, and compute nonsense.
+_MISREAD = {
+    **dict.fromkeys(("gpt2", "gpt-sw3", "openai-gpt", "imagegpt", "decision_transformer", "clvp"), _CONV1D),
+    **dict.fromkeys(("llama4", "llama4_text"), _STACKED),
+    "ergo": "stores some Linear weights transposed, under names that no `ignore` can match",
+}
 _OWN_NOTE = (
     "These weights are in refquant's own layout, which only refquant.load reads. There is no quant_method, "
     "so that loaders stop here. For serving, quantize the original with --layout compressed-tensors."
@@ -21,7 +28,8 @@ _OWN_NOTE = (
 
 
 def _read(path: Path) -> bytes:
-    return read_limited(path, "a configuration", _MAX_BYTES)
+    with unchanged(path):
+        return read_limited(path, "a configuration", _MAX_BYTES)
 
 
 def as_bytes(config: Mapping[str, Any]) -> bytes:
@@ -42,10 +50,8 @@ def read_plain_config(folder: Path) -> dict[str, Any]:
                 raise InvalidValueError(
                     f"it has a {stated}, so the model is quantized already; give the original"
                 )
-            if (kind := table.get("model_type")) in _CONV1D_MODELS:
-                raise InvalidValueError(
-                    f"a model of type {show(kind)} has Conv1D modules, and loaders decode only Linear ones"
-                )
+            if reason := _MISREAD.get(kind := str(table.get("model_type"))):
+                raise InvalidValueError(f"a model of type {show(kind)} {reason}")
     if (other := folder / "hf_quant_config.json").exists():
         raise InvalidValueError(f"{other} says that the model is quantized already; give the original")
     return config
@@ -54,8 +60,8 @@ def read_plain_config(folder: Path) -> dict[str, Any]:
 def stopping_config(folder: Path) -> bytes | None:
     """The folder's configuration, made to stop a loader that would take our own layout's codes for weights.
 
-    transformers skips a quant_method that it does not know, and raises only if there is none. The result is
-    None if no loader could read the file as it is.
+    transformers skips a quant_method that it does not know, and raises only if there is none. A file that no
+    loader could read is kept as it is.
     """
     if not (path := folder / CONFIG).is_file():
         return None
@@ -64,9 +70,9 @@ def stopping_config(folder: Path) -> bytes | None:
     try:
         config = json.loads(raw)
     except (ValueError, RecursionError):
-        return None
+        return raw
     if not isinstance(config, dict):
-        return None
+        return raw
     earlier = config.get(QUANTIZATION)
     if not isinstance(earlier, dict) or "refquant" not in earlier:
         config[QUANTIZATION] = {"refquant": _OWN_NOTE} | ({"source": earlier} if earlier else {})

@@ -170,7 +170,7 @@ def _write_folder(
     check_folder(out, files, force=settings.force, inputs=source.files)
     with staged_model(out, files) as folder:
         for path in companions:  # first, so that they are of the same save as the shards
-            if config and path.name == CONFIG:
+            if config is not None and path.name == CONFIG:
                 with staged_file(folder / CONFIG, force=True) as file:
                     file.write(config)
             else:

@@ -8,12 +8,15 @@ from ...files import LazyTensor
 
 _ENDING = ".weight"
 # A head that is tied to the embeddings is not in the file, yet a loader must be told to leave it.
-_HEADS = "lm_head|embed_out|proj_out|output|output_layer|output_projection|vocab_projector|decoder"
+_HEADS = (
+    "lm_head|embed_out|proj_out|output|output_layer|output_projection|vocab_projector|decoder"
+    r"|generator_lm_head|lm_loss|pred_layer\.proj"
+)
 _ROUTERS = "gate|router|shared_expert_gate|wg"
 _ALWAYS_LEFT = rf"(.*\.)?({_HEADS}|{_ROUTERS})$"
 _OTHER_HEADS = r".*head|classifier|score|qa_outputs"
-_TABLES = r".*(emb|norm|relative_attention_bias).*|wte|wpe|shared|codebook|.*_tokens?|ln(_.*)?"
-_LEFT = re.compile(rf"{_ALWAYS_LEFT}|(.*\.)?(lm_head|cls|router)\.")
+_TABLES = r".*(emb|norm|relative_attention_bias).*|wte|wpe|bias_values|shared|codebook|.*_tokens?|ln(_.*)?"
+_LEFT = re.compile(rf"{_ALWAYS_LEFT}|(.*\.)?(lm_head|cls|router)\.|transformer\.w$")
 _LEFT_LAST = re.compile(f"{_OTHER_HEADS}|{_TABLES}", re.IGNORECASE)
 # Projections of one input, which servers join into one matrix.
 _FUSED = (
