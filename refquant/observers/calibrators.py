@@ -110,7 +110,7 @@ class MaxCalibrator(_Calibrator):
         if self._amax is not None and amax.shape != self._amax.shape:
             raise StateError(
                 f"the channels have changed: {source} has an amax of shape {amax.shape}, but earlier batches "
-                f"had {self._amax.shape}; reset() starts afresh"
+                f"had {self._amax.shape}; if the shape changed on purpose, reset() starts afresh"
             )
 
     def compute_amax(self) -> Array | None:

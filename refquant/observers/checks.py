@@ -27,7 +27,9 @@ def check_real(name: str, value: object, low: float, high: float) -> float:
     except OverflowError:
         number = math.nan
     if not low <= number <= high:
-        raise InvalidValueError(f"{name} must be from {low:g} to {high:g}, not {show(value)}")
+        raise InvalidValueError(
+            f"{name} must be from {low:g} to {high:g}, not {show(value)}, which is out of range"
+        )
     return number
 
 
