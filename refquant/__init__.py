@@ -13,7 +13,8 @@ from .version import __version__
 
 # Loaded on first use, to keep `import refquant` quick.
 _LAZY = {
-    "observers": "AmaxHistory HistogramCalibrator MaxCalibrator MinMaxObserver MovingAverageMinMaxObserver",
+    "observers": "AmaxHistory HistogramCalibrator HistogramObserver MaxCalibrator MinMaxObserver "
+    "MovingAverageMinMaxObserver",
     "quantizers": "DynamicQuantize QuantDescriptor TensorQuantizer fake_tensor_quant tensor_quant",
     "accumulators": "Accumulator get_accumulator",
     "multiply": "matmul",
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
     from .observers import (
         AmaxHistory,
         HistogramCalibrator,
+        HistogramObserver,
         MaxCalibrator,
         MinMaxObserver,
         MovingAverageMinMaxObserver,
@@ -58,6 +60,7 @@ __all__ = [
     "DynamicQuantize",
     "Format",
     "HistogramCalibrator",
+    "HistogramObserver",
     "Layout",
     "MaxCalibrator",
     "MinMaxObserver",

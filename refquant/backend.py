@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
+from .arrays import to_host
 from .errors import BackendError
-from .floats import Array, DType
+from .floats import Array, DType, widen
 from .formats import Cast, Format
 from .quantized import Job, QuantizedTensor
 from .reference import statistics, tensors
@@ -84,7 +85,7 @@ class Backend(Protocol):
 
         return dot.dot(dot.Operand.of(a), dot.Operand.of(b), addend)
 
-    # Observers and quantizers need the next three. A backend may leave them out.
+    # Observers and quantizers need the rest. A backend may leave them out.
 
     def min_max(self, x: Array, keep: Shape) -> tuple[Array, Array]:
         """The least and greatest element for each index of the axes in `keep` (§5.1). amax comes from these.
@@ -102,6 +103,15 @@ class Backend(Protocol):
         float64 is first rounded to float32. NaN and infinity are not counted.
         """
         raise self._lacks("histogram")
+
+    def shifted_histogram(self, x: Array, bins: Bins, origin: np.float32) -> Array:
+        """`histogram` of x - origin, a float32 difference. By default that is formed on the host."""
+        source, counts = np.atleast_1d(to_host(x)), np.zeros(bins.count, np.int64)
+        for region in regions(source.shape):
+            with np.errstate(all="ignore"):
+                shifted = widen(source[region]) - origin
+            counts += self.histogram(shifted, bins)
+        return counts
 
     def scale_round_clamp(self, x: Array, scaling: Scaling, dtype: DType) -> Array:
         """Each element scaled, rounded, clamped and divided (§5.3), in a new array that lies where `x` does.

@@ -88,10 +88,13 @@ class CupyBackend(Backend):
             return reductions.min_max(reductions.reducer("min_max", native_order(x.dtype)), upload(x), keep)
 
     def histogram(self, x: Array, bins: Bins) -> Array:
+        return self.shifted_histogram(x, bins, np.float32(0))
+
+    def shifted_histogram(self, x: Array, bins: Bins, origin: np.float32) -> Array:
         if x.size == 0:
             return np.zeros(bins.count, np.int64)
         with using_device(common_device(x)):
-            return statistics.histogram(statistics.counter(native_order(x.dtype)), upload(x), bins)
+            return statistics.histogram(statistics.counter(native_order(x.dtype)), upload(x), bins, origin)
 
     def scale_round_clamp(self, x: Array, scaling: Scaling, dtype: DType) -> Any:
         with using_device(common_device(x)):

@@ -19,11 +19,15 @@ from .operations import word
 _ROUNDS = 32  # chunks a thread, so that a thread block counts many more elements than it has bins
 
 
-def histogram(module: Module, x: DeviceArray, bins: Bins) -> Array:
-    """The count of |x| in each bin (§5.2), on the host, for a non-empty `x`."""
+def histogram(module: Module, x: DeviceArray, bins: Bins, origin: np.float32) -> Array:
+    """The count of |x - origin| in each bin (§5.2), on the host, for a non-empty `x`."""
     counts = device.cupy().zeros(bins.count, np.uint64)
     merged = merge(in_memory_order(x))
-    settings = word(bins.factor), word(bins.divisor), np.int32(bins.count), np.int32(bins.skip_zeros)
+    settings = (
+        *map(word, (-origin, bins.factor, bins.divisor)),
+        np.int32(bins.count),
+        np.int32(bins.skip_zeros),
+    )
     threads = -(-merged.chunks // _ROUNDS)
     module.launch("rq_histogram", threads, x, merged.record(), np.int32(_ROUNDS), *settings, counts)
     found: Array = to_host(counts).view(np.int64)

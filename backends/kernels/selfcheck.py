@@ -13,6 +13,7 @@ from typing import Any, Literal
 import numpy as np
 
 from refquant.arrays import to_host
+from refquant.backend import NumpyBackend
 from refquant.errors import BackendError
 from refquant.floats import FLOAT32, INFINITY, Array, DType, bits_of, narrow, widen
 from refquant.formats import Cast, Format
@@ -206,7 +207,11 @@ def check_histogram(run: Run, dtype: DType, kernel: object) -> None:
     # Two divisors are subnormal, and a GPU's shared memory does not hold 10,000 bins.
     for count, factor, divisor in ((300, 300, 11.3), (2048, 2048, 1e-38), (9, 1, 2**-132), (10**4, 10**4, 3)):
         bins = Bins(count, np.float32(factor), np.float32(divisor), skip_zeros=count == 9)
-        require_same("counts", run(kernel, x, bins), statistics.histogram(x, bins))
+        require_same("counts", run(kernel, x, bins, np.float32(0)), statistics.histogram(x, bins))
+    for origin, divisor in np.array([(-3.3, 11.3), (-1e-39, 1e-38)], np.float32):
+        bins = Bins(300, np.float32(300), divisor)
+        expected = NumpyBackend().shifted_histogram(x, bins, origin)
+        require_same("counts", run(kernel, x, bins, origin), expected)
 
 
 def check_scale(run: Run, dtype: DType, out: DType, rounding: Rounding, half: bool, kernel: object) -> None:

@@ -84,13 +84,13 @@ rq_i64 rq_min_max_items(const rq_geometry *t, rq_i64 first, rq_i64 end, const ch
 #endif
 #ifdef RQ_HISTOGRAM
 
-RQ_LOOP void rq_find_bins(const rq_input *restrict x, rq_i32 *restrict bins, int count, rq_u32 factor,
+RQ_LOOP void rq_find_bins(const rq_input *restrict x, rq_i32 *restrict bins, int count, rq_u32 shift, rq_u32 factor,
                           rq_u32 divisor, rq_i32 bin_count, int skip_zeros) {
-  for (int i = 0; i < count; i++) bins[i] = rq_bin(rq_load(x[i]), factor, divisor, bin_count, skip_zeros);
+  for (int i = 0; i < count; i++) bins[i] = rq_bin(rq_add(rq_load(x[i]), shift), factor, divisor, bin_count, skip_zeros);
 }
 
 /* `counts` belongs to this thread, and has one more entry than there are bins, for what is not counted. */
-rq_i64 rq_histogram_items(const rq_geometry *t, rq_i64 first, rq_i64 end, const char *x, const rq_u32 *fraction,
+rq_i64 rq_histogram_items(const rq_geometry *t, rq_i64 first, rq_i64 end, const char *x, const rq_u32 *numbers,
                           rq_i64 bin_count, rq_i64 skip_zeros, rq_i64 *counts) {
   rq_input spare[RQ_BUFFER] RQ_ALIGNED;
   rq_i32 bins[RQ_BUFFER] RQ_ALIGNED;
@@ -98,7 +98,7 @@ rq_i64 rq_histogram_items(const rq_geometry *t, rq_i64 first, rq_i64 end, const 
   for (rq_i64 number = first; number < end; number++) {
     const rq_item item = rq_find_item(t, number);
     const rq_input *tile = rq_fetch(t, x + rq_find_row(t, item, 0).offset, item.count, sizeof(rq_input), spare);
-    rq_find_bins(tile, bins, item.count, fraction[0], fraction[1], (rq_i32)bin_count, (int)skip_zeros);
+    rq_find_bins(tile, bins, item.count, numbers[0], numbers[1], numbers[2], (rq_i32)bin_count, (int)skip_zeros);
     for (int i = 0; i < item.count; i++) counts[bins[i]]++;
   }
   rq_leave(mode);

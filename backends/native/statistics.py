@@ -54,16 +54,16 @@ def _min_max(library: Library, x: Array, keep: Shape) -> tuple[Array, Array]:
     return found[0].transpose(back), found[1].transpose(back)
 
 
-def _histogram(library: Library, x: Array, bins: Bins) -> Array:
+def _histogram(library: Library, x: Array, bins: Bins, origin: np.float32) -> Array:
     walked = in_memory_order(x)
-    geometry, fraction = plan(walked), np.array([bins.factor, bins.divisor], np.float32)
+    geometry, numbers = plan(walked), np.array([-origin, bins.factor, bins.divisor], np.float32)
     by_thread: dict[int, Array] = {}
 
     def count(first: int, end: int) -> None:
         thread = threading.get_ident()
         if thread not in by_thread:
             by_thread[thread] = np.zeros(bins.count + 1, np.int64)
-        settings = fraction, bins.count, int(bins.skip_zeros)
+        settings = numbers, bins.count, int(bins.skip_zeros)
         library.call("rq_histogram_items", geometry.record, first, end, walked, *settings, by_thread[thread])
 
     share_out(count, geometry.items, geometry.elements)
@@ -117,9 +117,12 @@ class NativeStatistics(Backend):
         return (low, high) if x.ndim else (low.reshape(()), high.reshape(()))
 
     def histogram(self, x: Array, bins: Bins) -> Array:
+        return self.shifted_histogram(x, bins, np.float32(0))
+
+    def shifted_histogram(self, x: Array, bins: Bins, origin: np.float32) -> Array:
         if x.size == 0:
             return np.zeros(bins.count, np.int64)
-        return _histogram(_histogram_kernel(native_order(x.dtype)), x, bins)
+        return _histogram(_histogram_kernel(native_order(x.dtype)), x, bins, origin)
 
     def scale_round_clamp(self, x: Array, scaling: Scaling, dtype: DType) -> Array:
         if x.size == 0:

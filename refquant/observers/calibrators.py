@@ -15,6 +15,7 @@ from ..formats import FORMATS, Format, get_format
 from ..ops import run_on
 from ..registry import check_backend
 from . import extremes, search
+from .base import CoreObserver
 from .checks import Axis, StateError, UnsuitableError, check_axis, check_real
 from .grid import GRIDS, Histogram
 from .state import State, as_float32, read_state, shaped, versioned
@@ -64,8 +65,9 @@ def finite_amax(x: Array, backend: str) -> float:
     return amax
 
 
-class _Calibrator:
+class _Calibrator(CoreObserver):
     def __init__(self, num_bits: NumBits, unsigned: bool, backend: str) -> None:
+        super().__init__()
         _target(num_bits, unsigned)
         self.num_bits = num_bits
         self.unsigned = check_flag("unsigned", unsigned)
@@ -99,10 +101,11 @@ class MaxCalibrator(_Calibrator):
         if values.size == 0:
             return
         amax = extremes.amax(values, self._axis, self._backend)
-        self._check_shape(amax, f"a batch of shape {values.shape}")
-        self._amax = amax.copy() if self._amax is None else np.asarray(np.maximum(self._amax, amax))
-        if self._track_amax:
-            self.amaxs.append(amax)
+        with self._lock:
+            self._check_shape(amax, f"a batch of shape {values.shape}")
+            self._amax = amax.copy() if self._amax is None else np.asarray(np.maximum(self._amax, amax))
+            if self._track_amax:
+                self.amaxs.append(amax)
         if np.isnan(amax).any():
             warnings.warn("the batch holds a NaN, which stays in the amax until a reset", stacklevel=2)
 
@@ -115,11 +118,13 @@ class MaxCalibrator(_Calibrator):
 
     def compute_amax(self) -> Array | None:
         """A copy of the amax, or None before any data."""
-        return None if self._amax is None else self._amax.copy()
+        with self._lock:
+            return None if self._amax is None else self._amax.copy()
 
     def reset(self) -> None:
         """Forget the amax. `amaxs` is kept."""
-        self._amax = None
+        with self._lock:
+            self._amax = None
 
     def state_dict(self) -> State:
         """`version` and, once there is data, `amax`."""
@@ -133,8 +138,10 @@ class MaxCalibrator(_Calibrator):
             if (amax < 0).any():
                 raise StateError(f"the state's amax must not be negative, but holds {np.nanmin(amax)}")
             self._check_axes(amax)
-            self._check_shape(amax, "the state")
-        self._amax = amax
+        with self._lock:
+            if amax is not None:
+                self._check_shape(amax, "the state")
+            self._amax = amax
 
     def _check_axes(self, amax: Array) -> None:
         given = self._axis if isinstance(self._axis, tuple) else () if self._axis is None else (self._axis,)
@@ -181,12 +188,14 @@ class HistogramCalibrator(_Calibrator):
     @property
     def hist(self) -> Array | None:
         """A copy of the int64 counts, or None before any data."""
-        return None if self._histogram is None else self._histogram.counts.copy()
+        found = self._histogram
+        return None if found is None else found.counts.copy()
 
     @property
     def edges(self) -> Array | None:
         """The float32 edges, one more than there are bins, or None before any data."""
-        return None if self._histogram is None else self._histogram.edges
+        found = self._histogram
+        return None if found is None else found.edges
 
     def _so_far(self) -> Histogram:
         return self._histogram or Histogram(np.zeros(self._num_bins, np.int64))
@@ -197,9 +206,10 @@ class HistogramCalibrator(_Calibrator):
         if values.size == 0:
             return
         amax = finite_amax(values, self._backend)
-        histogram = self._so_far().covering(amax, self._grid, self._num_bins)
-        bins = histogram.bins(self._grid, self._skip_zeros)
-        self._histogram = histogram.plus(run_on(self._backend, values, lambda b, x: b.histogram(x, bins)))
+        with self._lock:  # while counting too, as another batch could change the grid
+            histogram = self._so_far().covering(amax, self._grid, self._num_bins)
+            bins = histogram.bins(self._grid, self._skip_zeros)
+            self._histogram = histogram.plus(run_on(self._backend, values, lambda b, x: b.histogram(x, bins)))
 
     def merge(self, other: "HistogramCalibrator") -> Self:
         """Add what `other` has collected, as if its batches had come here. Returns this calibrator."""
@@ -208,10 +218,11 @@ class HistogramCalibrator(_Calibrator):
         if "first_batch" in (self._grid, other._grid):
             raise InvalidValueError("merge needs grid='binary' on both sides, as other bins do not line up")
         self._check_settings(other._settings(), "the other calibrator")
-        if other._histogram is not None:
-            mine, theirs = self._so_far(), other._histogram
-            narrow, wide = (mine, theirs) if mine.width < theirs.width else (theirs, mine)
-            self._histogram = wide.plus(narrow.regrid(self._num_bins, wide.width, wide.top).counts)
+        if (theirs := other._histogram) is not None:
+            with self._lock:
+                mine = self._so_far()
+                narrow, wide = (mine, theirs) if mine.width < theirs.width else (theirs, mine)
+                self._histogram = wide.plus(narrow.regrid(self._num_bins, wide.width, wide.top).counts)
         return self
 
     def compute_amax(
@@ -247,7 +258,8 @@ class HistogramCalibrator(_Calibrator):
 
     def reset(self) -> None:
         """Forget the data, and return to `num_bins` bins."""
-        self._histogram = None
+        with self._lock:
+            self._histogram = None
 
     def _settings(self) -> dict[str, object]:
         binary = self._grid == "binary"
@@ -270,7 +282,7 @@ class HistogramCalibrator(_Calibrator):
         found = read_state(state, settings, data)
         self._check_settings({key: found[key].tolist() for key in settings}, "the state")
         if len(found) == len(settings):
-            self._histogram = None
+            self.reset()
             return
         counts = read_state(found, settings + data)["hist"]
         if counts.ndim != 1 or counts.dtype.kind not in "iu":
@@ -279,7 +291,8 @@ class HistogramCalibrator(_Calibrator):
         histogram = Histogram(counts.astype(np.int64), width, top)
         if problem := histogram.problem(self._grid, self._num_bins):
             raise StateError(f"the state's histogram is damaged: {problem}")
-        self._histogram = histogram
+        with self._lock:
+            self._histogram = histogram
 
     def __repr__(self) -> str:
         seen = self._so_far()

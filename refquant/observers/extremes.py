@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ..arrays import on_device
-from ..floats import Array
+from ..arrays import on_device, working_on
+from ..floats import Array, bits_of, native_order
 from ..ops import run_on
 from ..reference import statistics
 from ..tiling import Shape
@@ -18,6 +18,22 @@ def min_max(x: Array, keep: Shape, backend: str) -> tuple[Array, Array]:
     if backend == "auto" and not keep and x.size < _QUICK and x.itemsize >= 4 and not on_device(x):
         backend = "numpy"
     return run_on(backend, x, lambda b, array: b.min_max(array, keep))
+
+
+def _negated(x: Array, value: float) -> Array:
+    """A copy in which `value` has the other sign. Only integers are computed with, as a GPU may flush."""
+    dtype = native_order(x.dtype)
+    with working_on(x):
+        bits = bits_of(x.reshape(-1))
+        found = (bits == int(bits_of(np.array(value, dtype)))).astype(f"u{x.itemsize}")
+        flipped: Array = bits ^ (found << (8 * x.itemsize - 1))
+        return flipped.view(dtype)
+
+
+def finite_min_max(x: Array, backend: str) -> tuple[float, float]:
+    """The extremes of a tensor with no NaN, without its infinities: +inf and -inf if nothing is left."""
+    low = min_max(_negated(x, -np.inf), (), backend)[0]
+    return low.item(), min_max(_negated(x, np.inf), (), backend)[1].item()
 
 
 def amax(x: Array, axis: Axis, backend: str) -> Array:

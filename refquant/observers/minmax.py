@@ -1,7 +1,5 @@
 """The min/max observers of dmx-compressor and torch.ao (§5.4 to §5.6)."""
 
-import math
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, Self, TypeVar
 
@@ -9,20 +7,17 @@ import numpy as np
 
 from ..arrays import as_array, as_floats, to_host
 from ..errors import InvalidTypeError, InvalidValueError, check_choice, check_flag, check_integer, show
-from ..floats import FLT_MAX, NAN, Array, require_ieee_arithmetic, widen
+from ..floats import FLT_MAX, Array, require_ieee_arithmetic
 from ..formats import Format
 from ..registry import check_backend
-from . import extremes
-from .checks import StateError, check_real, resolve_axes
+from . import running
+from .base import CoreObserver
+from .checks import StateError, check_real
 from .factory import Factory
-from .ranges import QSCHEMES, IntegerRange, plain_name, qparams, resolve_target
+from .ranges import QSCHEMES, IntegerRange, default_qparams, plain_name, qparams, resolve_target
 from .state import State, as_float32, read_state, shaped
 
 _Input = TypeVar("_Input")
-
-
-def _unobserved(low: Array, high: Array) -> bool:
-    return low.item(0) == np.inf and bool((low == np.inf).all() and (high == -np.inf).all())
 
 
 def _as_extreme(value: object, name: str) -> Array:
@@ -32,8 +27,8 @@ def _as_extreme(value: object, name: str) -> Array:
     return array
 
 
-class _RangeObserver:
-    """Everything but the way in which a batch's range joins the range so far."""
+class RangeObserver(CoreObserver):
+    """What the observers that give a scale and a zero point share."""
 
     def __init__(
         self,
@@ -47,6 +42,7 @@ class _RangeObserver:
         *,
         backend: str = "auto",
     ) -> None:
+        super().__init__()
         self._dtype = plain_name(dtype)
         self._qscheme = check_choice("qscheme", plain_name(qscheme), QSCHEMES)
         self._ch_axis = check_integer("ch_axis", ch_axis)
@@ -132,83 +128,70 @@ class _RangeObserver:
     def forward(self, x: _Input) -> _Input:
         """Observe a batch, and return it untouched. An empty one changes nothing; a NaN sticks."""
         values = as_floats(x)
-        if values.size == 0:
-            return x
-        keep = resolve_axes(self._channel_axis, values.shape, "ch_axis")
-        low, high = extremes.min_max(values, keep, self._backend)
-        shape = (-1,) if keep else ()
-        self._add(widen(low).reshape(shape), widen(high).reshape(shape), "the batch")
-        if math.isnan(low.min() if keep else low.item()):
-            warnings.warn(
-                "the batch holds a NaN, which stays in min_val and max_val until a reset", stacklevel=2
-            )
+        if values.size:
+            self._add(running.batch_range(values, self._channel_axis, self._backend), "the batch")
         return x
 
     __call__ = forward
 
-    def _check_paired(self) -> None:
-        """The caller may have set one of the two alone."""
-        if self._low.shape != self._high.shape:
-            raise StateError(f"min_val has shape {self._low.shape}, but max_val has {self._high.shape}")
+    def _constant(self) -> float | None:
+        """The constant of a moving average, or None for the running extremes."""
+        return None
 
-    def _check_order(self, low: Array, high: Array, whose: str) -> None:
-        if (low > high).any() and not _unobserved(low, high):
-            first = np.argmax(low > high)
-            raise StateError(f"{whose} min_val {low.flat[first]} is above its max_val {high.flat[first]}")
+    def _add(self, batch: running.Range, source: str) -> None:
+        with self._lock:
+            seen = self._low, self._high
+            self._low, self._high = running.joined(seen, batch, self._constant(), self._ch_axis, source)
 
-    def _add(self, low: Array, high: Array, source: str) -> None:
-        self._check_paired()
-        if _unobserved(self._low, self._high):
-            self._low, self._high = low.copy(), high.copy()
-        elif low.shape != self._low.shape:
-            raise StateError(
-                f"{source} has {low.size} channels on axis {self._ch_axis}, but {self._low.size} were "
-                "observed before; reset_min_max_vals() starts afresh"
-            )
-        else:
-            self._low, self._high = self._joined(low, high)
-
-    def _joined(self, low: Array, high: Array) -> tuple[Array, Array]:
-        return extremes.lower(self._low, low), extremes.upper(self._high, high)
+    def _range(self) -> running.Range:
+        """The range that the codes are to cover, once there is data."""
+        running.check_range(self._low, self._high, "the observer's", self._constant())
+        return self._low, self._high
 
     def calculate_qparams(self) -> tuple[Array, Array]:
         """The scale and the zero point, each of shape (1,) or (channels,) (§5.5). The scale divides."""
         require_ieee_arithmetic()
-        if _unobserved(self._low, self._high):
-            warnings.warn("nothing has been observed, so the scale is 1 and the zero point 0", stacklevel=2)
-            return np.ones(1, np.float32), np.zeros(1, np.int64)
-        low, high = np.atleast_1d(self._low, self._high)
-        self._check_paired()
-        self._check_order(low, high, "the observer's")
-        return qparams(low, high, self._target, self._qscheme, self._eps)
+        with self._lock:
+            if running.is_unobserved(self._low, self._high):
+                return default_qparams()
+            low, high = np.atleast_1d(*self._range())
+            return qparams(low, high, self._target, self._qscheme, self._eps)
 
     def reset_min_max_vals(self) -> None:
         """Forget the data. The state keeps its shape, but the next batch may have any channel count."""
-        self._low = np.full(self._low.shape, np.inf, np.float32)
-        self._high = np.full(self._high.shape, -np.inf, np.float32)
+        with self._lock:
+            self._low = np.full(self._low.shape, np.inf, np.float32)
+            self._high = np.full(self._high.shape, -np.inf, np.float32)
 
     def state_dict(self) -> State:
         """Copies of `eps`, `min_val` and `max_val`."""
-        return {key: np.array(getattr(self, key)) for key in ("eps", "min_val", "max_val")}
+        with self._lock:
+            return {key: np.array(getattr(self, key)) for key in ("eps", "min_val", "max_val")}
 
-    def load_state_dict(self, state: Mapping[str, object]) -> None:
-        """Take over a state, ours or upstream's. One that does not fit changes nothing."""
-        found = read_state(state, ("eps", "min_val", "max_val"))
+    @staticmethod
+    def _read_range(found: State) -> tuple[Array, Array, Array]:
+        """A state's eps, min_val and max_val."""
         eps, low = as_float32(shaped(found, "eps", (1,))), as_float32(found["min_val"])
         high = as_float32(shaped(found, "max_val", low.shape))
         if not 0 <= eps[0] < np.inf:
             raise StateError(f"the state's eps must be finite and not negative, not {eps[0]}")
         if low.size == 0:  # how torch.ao's per-channel observers start
             low, high = np.array(np.inf, np.float32), np.array(-np.inf, np.float32)
-        if low.ndim or not _unobserved(low, high):
-            self._check_loaded(low, high)
-        self.eps, self._low, self._high = eps, low, high
+        return eps, low, high
+
+    def load_state_dict(self, state: Mapping[str, object]) -> None:
+        """Take over a state, ours or upstream's. One that does not fit changes nothing."""
+        eps, low, high = self._read_range(read_state(state, ("eps", "min_val", "max_val")))
+        with self._lock:
+            if low.ndim or not running.is_unobserved(low, high):
+                self._check_loaded(low, high)
+            self.eps, self._low, self._high = eps, low, high
 
     def _check_loaded(self, low: Array, high: Array) -> None:
         if low.ndim != (self._channel_axis is not None):
             raise StateError(f"the state's min_val has shape {low.shape}, which does not fit {self._qscheme}")
-        self._check_order(low, high, "the state's")
-        if low.shape != self._low.shape and not _unobserved(self._low, self._high):
+        running.check_range(low, high, "the state's", self._constant())
+        if low.shape != self._low.shape and not running.is_unobserved(self._low, self._high):
             raise StateError(
                 f"the state has {low.size} channels, but {self._low.size} were observed; "
                 "call reset_min_max_vals() first"
@@ -229,7 +212,7 @@ class _RangeObserver:
         return f"{type(self).__name__}({', '.join(self._settings() + seen)})"
 
 
-class MinMaxObserver(_RangeObserver):
+class MinMaxObserver(RangeObserver):
     """Tracks the running minimum and maximum, for the tensor or for each channel.
 
     `dtype` is dmx's shorthand, a PyTorch name such as "qint8", or a format. A format that is not a plain
@@ -245,13 +228,15 @@ class MinMaxObserver(_RangeObserver):
                 f"cannot merge {other.qscheme} on axis {other.ch_axis} "
                 f"into {self.qscheme} on axis {self.ch_axis}"
             )
-        other._check_paired()
-        if not _unobserved(other._low, other._high):
-            self._add(other._low, other._high, "the other observer")
+        with other._lock:
+            low, high = other._low.copy(), other._high.copy()
+        running.check_paired(low, high)
+        if not running.is_unobserved(low, high):
+            self._add((low, high), "the other observer")
         return self
 
 
-class MovingAverageMinMaxObserver(_RangeObserver):
+class MovingAverageMinMaxObserver(RangeObserver):
     """Tracks moving averages of each batch's minimum and maximum (§5.6), for the tensor or for each channel.
 
     `averaging_constant` comes first, as in torch.ao. The other arguments are `MinMaxObserver`'s.
@@ -273,18 +258,8 @@ class MovingAverageMinMaxObserver(_RangeObserver):
         self.averaging_constant = check_real("averaging_constant", averaging_constant, 0, 1)
         super().__init__(dtype, qscheme, ch_axis, eps, quant_min, quant_max, reduce_range, backend=backend)
 
-    def _joined(self, low: Array, high: Array) -> tuple[Array, Array]:
-        return self._average(self._low, low), self._average(self._high, high)
-
-    def _average(self, old: Array, new: Array) -> Array:
-        with np.errstate(all="ignore"):
-            mean = old + np.float32(self.averaging_constant) * (new - old)
-        if (np.isnan(mean) & ~np.isnan(old) & ~np.isnan(new)).any():
-            warnings.warn("an infinity has turned the moving average into NaN, until a reset", stacklevel=5)
-        return np.where(np.isnan(mean), NAN, mean)
-
-    def _check_order(self, low: Array, high: Array, whose: str) -> None:
-        """Rounding can put the two averages of near-constant data out of order, so any order passes."""
+    def _constant(self) -> float:
+        return self.averaging_constant
 
     def _settings(self) -> list[str]:
         return [f"averaging_constant={self.averaging_constant}", *super()._settings()]

@@ -2,6 +2,7 @@
 
 import os
 import re
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
@@ -42,11 +43,17 @@ class IntegerRange:
     middle: int = 0
 
 
+def is_dmx_format(value: object) -> bool:
+    return any(kind.__module__.partition(".")[0] == "dmx" for kind in type(value).__mro__)
+
+
 def plain_name(value: object) -> object:
     """The name of a torch or numpy dtype, a torch qscheme or a dmx format; anything else as it is."""
     if isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.generic)):
         return str(getattr(value, "__name__", value))
-    if isinstance(value, str) or type(value).__module__.partition(".")[0] in ("torch", "dmx"):
+    if is_dmx_format(value):
+        return repr(value)  # its shorthand, where `str` gives prose
+    if isinstance(value, str) or type(value).__module__.partition(".")[0] == "torch":
         return str(value).removeprefix("torch.")
     return value
 
@@ -87,6 +94,16 @@ def _natural(dtype: object) -> tuple[int, int] | Format:
     if dtype.is_integer and dtype.bias == 0:
         return -dtype.max_negative_magnitude, dtype.max_code
     return dtype
+
+
+def levels_of(dtype: object) -> int | Format:
+    """How many codes an integer dtype's bits hold, used or not; any other format as it is."""
+    natural = _natural(dtype)
+    if isinstance(natural, Format):
+        return natural
+    if isinstance(dtype, str) and dtype.lower() == "quint4x2":  # torch counts the bits of the pair
+        return 256
+    return 1 << (natural[1] - natural[0]).bit_length()
 
 
 def _custom_range(quant_min: object, quant_max: object) -> tuple[int, int]:
@@ -148,6 +165,12 @@ def _qparams(
         point = -low / scale
         return scale, np.where(np.isnan(point), NAN, point)
     return _affine(below, above, target, eps)
+
+
+def default_qparams() -> tuple[Array, Array]:
+    """The scale and zero point before any data, with a warning."""
+    warnings.warn("nothing has been observed, so the scale is 1 and the zero point 0", stacklevel=3)
+    return np.ones(1, np.float32), np.zeros(1, np.int64)
 
 
 def qparams(

@@ -143,6 +143,7 @@ class Array:
 
     min, max, any = _operation(np.min), _operation(np.max), _operation(np.any)
     __eq__, __hash__ = _operation(operator.eq), None
+    __xor__ = _operation(operator.xor)
     __lshift__, __rshift__ = _operation(operator.lshift), _operation(operator.rshift)
     __ior__, __iand__ = _operation(operator.ior, in_place=True), _operation(operator.iand, in_place=True)
 

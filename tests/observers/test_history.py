@@ -72,3 +72,14 @@ def test_state():
 def test_bad_settings(setting):
     with pytest.raises(rq.RefquantError, match=next(iter(setting))):
         rq.AmaxHistory(**setting)
+
+
+@pytest.mark.parametrize("algorithm, last", [("max", 56), ("most_recent", 448)])
+def test_skip_idle_holds_the_window_on_a_step_with_no_data_or_only_zeros(algorithm, last):
+    history = rq.AmaxHistory(amax_history_len=2, amax_compute_algo=algorithm, skip_idle=True)
+    assert [*scales(history, 8), history.update(), *scales(history, 0, 1)] == [56, 56, 56, last]
+    assert scales(rq.AmaxHistory(amax_history_len=2), 8, 0, 0, 1) == [56, 56, 56, 448]
+    with pytest.warns(UserWarning, match="NaN"):
+        assert scales(history, np.nan, 0.5) == [448, 896]
+    with pytest.raises(rq.RefquantError, match="skip_idle"):
+        rq.AmaxHistory(skip_idle="no")

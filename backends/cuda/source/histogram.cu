@@ -1,11 +1,11 @@
-/* Counting |x| in bins (5.2). A thread block takes `rounds` chunks a thread. It counts in shared memory where the
+/* Counting |x + shift| in bins (5.2). A thread block takes `rounds` chunks a thread. It counts in shared memory where the
  * bins fit, and adds its counts to `counts` at the end. */
 
 #define RQ_SHARED_BINS 8192
 
 RQ_KERNEL rq_histogram(
-    const char *__restrict__ x, const __grid_constant__ rq_geometry t, rq_i32 rounds, rq_u32 factor, rq_u32 divisor, rq_i32 bins,
-    rq_i32 skip_zeros, rq_u64 *counts) {
+    const char *__restrict__ x, const __grid_constant__ rq_geometry t, rq_i32 rounds, rq_u32 shift, rq_u32 factor, rq_u32 divisor,
+    rq_i32 bins, rq_i32 skip_zeros, rq_u64 *counts) {
   __shared__ rq_u32 tally[RQ_SHARED_BINS];
   const int shared_bins = bins <= RQ_SHARED_BINS ? bins : 0;
   for (int bin = (int)threadIdx.x; bin < shared_bins; bin += RQ_THREADS) tally[bin] = 0;
@@ -19,7 +19,7 @@ RQ_KERNEL rq_histogram(
     const rq_run<rq_input, RQ_CHUNK> run = rq_fetch<rq_input>(t, x + c.offset, c.count);
 #pragma unroll
     for (int i = 0; i < RQ_CHUNK; i++) {
-      const int bin = i < c.count ? rq_bin(rq_widen(run, i), factor, divisor, bins, skip_zeros) : bins;
+      const int bin = i < c.count ? rq_bin(rq_add(rq_widen(run, i), shift), factor, divisor, bins, skip_zeros) : bins;
       if (bin < shared_bins) atomicAdd(tally + bin, 1u);
       else if (bin < bins) atomicAdd(counts + bin, 1ull);
     }
