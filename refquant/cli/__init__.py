@@ -1,5 +1,6 @@
 """The `refquant` command. Each subcommand is the function `command` in the module of its name."""
 
+import gc
 import importlib
 import io
 import os
@@ -119,6 +120,7 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def main() -> None:
+    gc.freeze()  # what has been imported stays, so the collector need not search it again
     # Unwinding, instead of dying on the spot, lets a terminated run remove its partial output.
     for name in ("SIGTERM", "SIGHUP"):
         if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) != signal.SIG_IGN:  # as by nohup

@@ -6,8 +6,7 @@ import typer
 
 from ..errors import printable, refuse_options
 from ..explain.narration import explain
-from ..explain.products import explain_dot
-from ..vectors.operations import choose_operation
+from ..floats import FLOAT_TYPES
 from .options import (
     AccumulatorOption,
     DotOutputOption,
@@ -27,6 +26,18 @@ _VALUE_HELP = (
     "Decimals, hex floats (0x1.8p3), nan, inf, or bit patterns (0x40000000). For a recipe, one block. "
     "For a dot product: a's values, the word `by`, and b's."
 )
+
+
+def _multiplies(scheme: str, op: str | None, accumulator: str | None) -> bool:
+    """Whether a product is meant. Loading the operations takes longer than explaining a block."""
+    if op is None and accumulator is None and scheme.lower() not in FLOAT_TYPES:
+        return False
+    from ..vectors.operations import choose_operation
+
+    operation = choose_operation(scheme, op, accumulator)
+    if not operation.multiplies and operation != choose_operation(scheme, None):
+        raise operation.lacks("explanation")
+    return operation.multiplies
 
 
 def command(
@@ -62,13 +73,12 @@ def command(
     """Show every step from numbers to codes, or of a dot product, with the clause that decides it."""
     cast: dict[str, Any] = {"rounding": rounding, "saturate": saturate, "nan": nan}
     product: dict[str, Any] = {"accumulator": accumulator, "second": second, "output": output, "lanes": lanes}
-    operation = choose_operation(scheme, op, accumulator)
-    if operation.multiplies:
+    if _multiplies(scheme, op, accumulator):
+        from ..explain.products import explain_dot
+
         unused = {"--input": input_type != "float32", "--amax": amax, "--global-scale": global_scale}
         refuse_options("with a dot product", unused)
         lines = explain_dot(scheme, values, bits=bits, c=addend, addend=not no_addend, **product, **cast)
-    elif operation != choose_operation(scheme, None):
-        raise operation.lacks("explanation")
     else:
         unused = {f"--{name}": value is not None for name, value in product.items()}
         refuse_options("without --op dot", unused | {"--addend": addend, "--no-addend": no_addend})

@@ -12,11 +12,10 @@ from ..formats import Cast, Format
 from ..options import check_finite, check_job
 from ..quantized import Job
 from ..recipes import Recipe, get_scheme
-from ..recipes.catalog import RecipeLike
+from ..recipes.catalog import RecipeLike, with_cast
 from ..reference.flags import cast_flags
 from ..reference.trace import Trace
 from ..reference.transform import transform
-from ..vectors.operations import operations_of, with_cast
 from .blocks import Block
 from .casts import Line, cast_steps, code_text, flag_steps, input_step, with_bits
 from .values import Value, read_value, read_values
@@ -124,8 +123,6 @@ def explain(
     if isinstance(scheme := get_scheme(scheme), Recipe):
         refuse_options("with a recipe, as §3.3 applies", {"--nan": nan})
     found = with_cast(scheme, rounding=rounding, saturate=saturate, nan=nan)
-    if not (op := operations_of(found)[0]).explained:
-        raise op.lacks("explanation")
     input_type = as_float_dtype(dtype, "the input type")
     values = read_values(words, input_type, bits)
     if isinstance(found, Cast):

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..errors import InvalidValueError, show
-from ..files.numbers import is_number, to_floats
 from ..floats import Array, DType
+from ..numerals import is_number, to_floats
 
 _HEX = re.compile(r"(0x|(?P<width>[0-9]{0,7})'h)?(?P<digits>[0-9a-f][0-9a-f_]*)", re.ASCII | re.IGNORECASE)
 _BOTH = re.compile(r"[0-9]+([ed][0-9]+)?", re.ASCII | re.IGNORECASE)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from ..errors import InvalidValueError, show
-from .numbers import is_number, is_numeric_line
+from ..numerals import is_number, is_numeric_line
 from .rows import Row, Rows, TextLine, line_at, lines_of, split_line
 
 _STARTS_AS_NUMBER = re.compile(r"\W*+(?:\d[\w.,+-]*|(?:nan|inf)(?:\(\w*\))?\W*)", re.IGNORECASE)

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..errors import InvalidValueError, show
+from ..numerals import is_number, is_numeric_line
 from .labels import find_frame, is_heading, is_labelled_row, without_labels
-from .numbers import is_number, is_numeric_line
 from .rows import SPACES, Row, Rows, TextLine, lines_of, split_line
 
 THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}")

@@ -9,12 +9,12 @@ import numpy as np
 
 from ..errors import InvalidValueError, show
 from ..floats import FLOAT32, Array, DType, float_name
+from ..numerals import is_number, to_floats
 from ..records import to_text
 from ..tiling import Shape
 from .dtypes import fit_shape
 from .labels import is_counting
 from .lazy import LazyTensor, Shard
-from .numbers import is_number, to_floats
 from .rows import SPACES, Row, Rows, plain_text
 from .table import THOUSANDS, Table, split_table
 from .words import check_decimal, implied_radix, read_words, stated_radix

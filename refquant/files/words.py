@@ -9,7 +9,7 @@ import numpy as np
 
 from ..errors import InvalidValueError, show
 from ..floats import Array, DType
-from .numbers import is_number, is_numeric_line
+from ..numerals import is_number, is_numeric_line
 from .rows import Row, Rows, TextLine, line_at, lines_of
 
 WORD_SUFFIXES = {".hex": 16, ".memh": 16, ".mem": 16, ".vmem": 16, ".memb": 2}

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import InvalidValueError, show
-from ..files.numbers import is_number
 from ..floats import Array
+from ..numerals import is_number
 from ..records import open_text
 from ..vectors.signature import Field
 from .hex import HEX_DIGITS, WordError, Words, has_prefixes, hex_words, parse_digits, parse_words

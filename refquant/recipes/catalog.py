@@ -1,5 +1,6 @@
 """Finding a recipe: in the catalog by name, or in a user's TOML file."""
 
+import dataclasses
 import os
 import tomllib
 from collections.abc import Mapping
@@ -14,6 +15,7 @@ from ..formats import (
     MAX_FILE_BYTES,
     P3109_NAMES,
     TABLE_ROUNDING,
+    Cast,
     Format,
     find_format,
     get_format,
@@ -112,3 +114,14 @@ def get_scheme(scheme: RecipeLike | Format) -> Format | Recipe:
     if found := scheme if isinstance(scheme, Format) else _find(scheme):
         return found
     raise unknown_name("format or recipe", scheme, [*FORMATS, *catalog()], P3109_NAMES)
+
+
+def with_cast(scheme: RecipeLike | Format | Cast, **given: Any) -> Cast | Recipe:
+    """A scheme under a user's `rounding`, `saturate` and `nan`. Those that are None stay as they are."""
+    found = scheme if isinstance(scheme, Cast) else get_scheme(scheme)
+    options = {name: value for name, value in given.items() if value is not None}
+    if not isinstance(found, Recipe):
+        return dataclasses.replace(found if isinstance(found, Cast) else Cast(found), **options)
+    if "nan" in options:
+        raise InvalidValueError(f"nan={show(options['nan'])} has no use with a recipe, as §3.3 applies")
+    return found.with_cast(**options)

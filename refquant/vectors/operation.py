@@ -51,7 +51,6 @@ class Operation(ABC):
     open_tags: ClassVar[tuple[str, ...]] = ()  # of vectors whose results no standard fixes
     own_tags: ClassVar[tuple[str, ...]] = ()  # that no other op has, and stream 1 did not know
     traced: ClassVar[bool] = False  # its fields are stages of the trace, which a diagnosis can alter
-    explained: ClassVar[bool] = False  # `explain` narrates that trace
     scheme_fields: ClassVar[tuple[str, ...]] = ()  # that a diagnosis may try other values of
     c_text: ClassVar[CText | None] = None
 

@@ -1,6 +1,8 @@
 """refquant explain: how values are read, and bad input."""
 
 import re
+import subprocess
+import sys
 
 import pytest
 
@@ -102,3 +104,10 @@ def test_a_users_recipe_is_explained_and_its_name_stays_text(refquant, tmp_path)
     done = refquant("explain", tmp_path / "own.toml", "16", "-3")
     assert done.out.startswith(r"[red]\x1b[2J\n from float32 (ties_away, saturating)")
     assert "w(x / nonzero(S, inf)) * g = -3 (C0400000)" in done.out
+
+
+def test_a_block_is_explained_without_the_slow_imports():
+    program = "import sys, refquant.cli as c; c.run(['explain', 'nvfp4', '1.5']); print(*sys.modules)"
+    modules = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout.split()
+    assert "refquant.explain.blocks" in modules
+    assert not {"ml_dtypes", "refquant.vectors", "refquant.files", "rich.console"} & set(modules)

@@ -1,6 +1,5 @@
 """The operations that there are vectors for. Each is the `OPERATION` of the file of its name."""
 
-import dataclasses
 import importlib
 import math
 from typing import Any
@@ -11,7 +10,7 @@ from ...errors import InvalidValueError, check_choice, check_integer, show
 from ...formats import Cast, Format
 from ...layout import SWIZZLE, LayoutLike, scale_layout
 from ...recipes import Recipe, get_recipe, get_scheme
-from ...recipes.catalog import RecipeLike
+from ...recipes.catalog import RecipeLike, with_cast
 from ...tiling import Shape
 from ..operation import Operation
 from ..products.sides import is_wide
@@ -43,17 +42,6 @@ def choose_operation(
     if is_wide(scheme) or accumulator is not None:
         return OPERATIONS["matmul" if calls else "dot"]
     return operations_of(scheme if isinstance(scheme, Cast) else get_scheme(scheme))[0]  # type: ignore[arg-type]
-
-
-def with_cast(scheme: RecipeLike | Format | Cast, **given: Any) -> Cast | Recipe:
-    """A scheme under a user's `rounding`, `saturate` and `nan`. Those that are None stay as they are."""
-    found = scheme if isinstance(scheme, Cast) else get_scheme(scheme)
-    options = {name: value for name, value in given.items() if value is not None}
-    if not isinstance(found, Recipe):
-        return dataclasses.replace(found if isinstance(found, Cast) else Cast(found), **options)
-    if "nan" in options:
-        raise InvalidValueError(f"nan={show(options['nan'])} has no use with a recipe, as §3.3 applies")
-    return found.with_cast(**options)
 
 
 def make_signature(

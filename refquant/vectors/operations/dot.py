@@ -27,7 +27,7 @@ def as_dot(signature: Signature) -> DotSignature:
 class Dot(Operation):
     name = "dot"
     takes_recipe = None
-    multiplies = explained = True
+    multiplies = True
     dtypes = OUTPUTS
     callable = False
     random_parts = (2, 256)

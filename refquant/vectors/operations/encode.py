@@ -124,7 +124,7 @@ class Encode(Operation):
     name = "encode"
     aliases = ("cast",)
     dtypes = (*DTYPES, "float64")
-    rounds = on_backends = traced = explained = True
+    rounds = on_backends = traced = True
     random_parts = (1, 0)
     sampled_through = "encode"
     scheme_fields = ("format", "rounding", "saturate", "nan")

@@ -22,7 +22,7 @@ from .quantize import Quantize
 
 class FakeQuantize(Quantize):
     name = "fake_quantize"
-    by_default = may_return_global = explained = False
+    by_default = may_return_global = False
     may_widen = True
     sampled_through = "fake_quantize"
     scheme_fields = (*Quantize.scheme_fields, "decode")

@@ -98,7 +98,7 @@ def _scale_groups(signature: Signature, bounds: Boundaries) -> dict[str, BinGrou
 
 class Quantize(Operation):
     name = "quantize"
-    takes_recipe = rounds = on_backends = traced = explained = may_return_global = True
+    takes_recipe = rounds = on_backends = traced = may_return_global = True
     random_parts = (2, 256)
     sampled_through = "quantize"
     open_tags = ("nan", "infinity")

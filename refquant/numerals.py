@@ -7,7 +7,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from ..floats import FLOAT64, FLOAT_TYPES, Array, DType, round_exact
+from .floats import FLOAT64, FLOAT_TYPES, Array, DType, round_exact
 
 MAX_CHARACTERS = 1100  # enough for any float64 written out in full
 
