@@ -73,7 +73,7 @@ def narrow(x: Array, dtype: DType) -> Array:
     if float_name(dtype) == "bfloat16":
         bits = x.view(np.uint32)
         rounded = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
-        return np.asarray(rounded).astype(np.uint16).view(dtype)
+        return rounded[...].astype(np.uint16).view(dtype)  # [...] makes a scalar an array, and suits CuPy
     with np.errstate(all="ignore"):
         return x.astype(dtype, copy=False)
 

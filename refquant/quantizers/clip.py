@@ -4,9 +4,10 @@ import numpy as np
 
 from ..arrays import as_floats
 from ..errors import InvalidValueError, show
-from ..floats import Array, widen
+from ..floats import Array, native_order, widen
 from ..reference.statistics import Scaling, working_dtype
-from .functions import apply, as_parameter
+from .functions import apply, as_parameter, rounded_to
+from .gradients import Gradients, as_gradient, through_clip
 
 
 def as_bound(value: object, name: str) -> Array:
@@ -44,6 +45,11 @@ class Clip:
         values = as_floats(x)
         one = np.ones((1,) * values.ndim, working_dtype(values.dtype))
         return apply(values, Scaling(one, one, "none", float(self._low), float(self._high)), self._backend)
+
+    def backward(self, x: Array, grad_y: object) -> Gradients:
+        """The gradients of a call on `x` (§5.16)."""
+        found = through_clip(x, as_gradient(grad_y, x), self._low, self._high, self._backend)
+        return Gradients(rounded_to(found.x, native_order(x.dtype)), found.clip_min, found.clip_max)
 
     def __repr__(self) -> str:
         return f"Clip(clip_value_min={self._low!s}, clip_value_max={self._high!s})"

@@ -15,7 +15,7 @@ from ..observers.state import VERSION, VERSION_KEY
 from ..recipes import Recipe, catalog, get_recipe
 from ..records import check_version
 from . import yaml_text
-from .functions import FP8, as_amax
+from .functions import FP8, as_amax, upstream_says
 
 _DEFAULTS: Mapping[str, Any] = {
     "fake_quant": True,
@@ -48,7 +48,10 @@ def _check_keywords(keywords: Mapping[str, Any]) -> None:
 
 
 def _fixed_amax(value: object) -> Array:
-    amax = widen(as_amax(value))
+    try:
+        amax = widen(as_amax(value))
+    except InvalidTypeError as error:
+        raise InvalidTypeError(f"{error}{upstream_says('amax must be float, list or ndarray')}") from None
     if amax.size == 0 or not np.isfinite(amax).all():
         raise InvalidValueError(f"amax must be one or more finite numbers, not {show(value)}")
     amax.flags.writeable = False
@@ -106,7 +109,10 @@ class QuantDescriptor:
         if self.num_bits != FP8:
             max_bound(self.num_bits, self.unsigned)
         if self.learn_amax and self.axis is not None:
-            raise UnsuitableError(f"learn_amax learns one amax, so axis must be None, not {self.axis}")
+            raise UnsuitableError(
+                f"learn_amax learns one amax, so axis must be None, not {self.axis}"
+                + upstream_says("axis is ignored and must be None")
+            )
         if self.recipe is None:
             return
         if self.recipe.transform:  # its amax and its output would not be those of the input

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ..arrays import as_array, as_floats, to_host
+from ..arrays import as_array, as_floats, to_host, working_on
 from ..errors import InvalidTypeError, InvalidValueError, check_flag, show
 from ..floats import (
     FLOAT16,
@@ -28,6 +28,11 @@ from ..tiling import regions
 
 FP8 = (4, 3)
 FP8_MAX = FORMATS["e4m3"].max
+
+
+def upstream_says(words: str) -> str:
+    """The end of a message, for programs that know the error by pytorch-quantization's words."""
+    return f' (in pytorch-quantization: "{words}")'
 
 
 def as_parameter(value: object, name: str) -> Array:
@@ -59,13 +64,18 @@ def against(x: Array, parameter: Array, name: str) -> Array:
 
 
 def rounded_to(values: Array, dtype: DType) -> Array:
-    """Host values in the working dtype of `dtype`, rounded to `dtype` (§3.9)."""
-    return np.where(np.isnan(values), NAN, values) if dtype == FLOAT64 else narrow(values, dtype)
+    """Values in the working dtype of `dtype`, rounded to `dtype` where they lie (§3.9)."""
+    with working_on(values):
+        return np.where(np.isnan(values), NAN, values) if dtype == FLOAT64 else narrow(values, dtype)
 
 
-def apply(x: Array, scaling: Scaling, backend: str) -> Array:
-    """`x` scaled, rounded, clamped and divided (§5.3), on the host or the GPU where it lies."""
-    return run_on(backend, x, lambda b, array: b.scale_round_clamp(array, scaling, native_order(array.dtype)))
+def apply(x: Array, scaling: Scaling, backend: str, dtype: DType | None = None) -> Array:
+    """`x` scaled, rounded, clamped and divided (§5.3), on the host or the GPU where it lies.
+
+    The result has the dtype of `x`, unless `dtype` asks for its working dtype.
+    """
+    out = native_order(x.dtype) if dtype is None else dtype
+    return run_on(backend, x, lambda b, array: b.scale_round_clamp(array, scaling, out))
 
 
 def _bounds(x: Array, num_bits: int, unsigned: bool, narrow_range: bool, backend: str) -> tuple[float, float]:
@@ -78,7 +88,10 @@ def _bounds(x: Array, num_bits: int, unsigned: bool, narrow_range: bool, backend
         host = np.atleast_1d(to_host(x))
         least = min(np.fmin.reduce(working(host[part]), None, initial=0) for part in regions(host.shape))
     if least < 0:
-        raise UnsuitableError(f"an unsigned quantizer cannot take the negative value {least:g}")
+        raise UnsuitableError(
+            f"an unsigned quantizer cannot take the negative value {least:g}"
+            + upstream_says("Negative values encountered")
+        )
     return 0.0, float(np.float32(high))
 
 
@@ -114,7 +127,10 @@ def tensor_quant(
     low, high = _bounds(values, num_bits, unsigned, narrow_range, backend)
     multiplier, scale = _scales(values, limit, high)
     if native_order(values.dtype) == FLOAT16 and (scale > FLOAT16_MAX).any():
-        raise InvalidValueError(f"the scale {np.nanmax(scale):g} is too large for float16; pass x as float32")
+        raise InvalidValueError(
+            f"the scale {np.nanmax(scale):g} is too large for float16; pass x as float32"
+            + upstream_says("scale is too large for FP16")
+        )
     codes = apply(values, Scaling(multiplier, np.ones_like(scale), "integer", low, high), backend)
     return codes, rounded_to(scale, native_order(values.dtype)).reshape(limit.shape)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import as_floats, namespace, to_host, working_on
+from ..arrays import as_floats
 from ..errors import InvalidTypeError, InvalidValueError, check_flag, show
 from ..floats import Array, native_order, require_ieee_arithmetic
 from ..observers import HistogramCalibrator, MaxCalibrator, extremes
@@ -14,7 +14,6 @@ from ..observers.checks import Axis, StateError, UnsuitableError
 from ..observers.state import State, read_state
 from ..ops import fake_quantize, quantize
 from ..recipes import Recipe
-from ..reference.statistics import working, working_dtype
 from ..registry import check_backend
 from . import functions, gradients
 from .clip import Clip
@@ -44,6 +43,9 @@ class TensorQuantizer:
     quantizes, as far as those stages are on. With `learn_amax`, `clip` holds the bounds.
     """
 
+    _max_calibrator: type[MaxCalibrator] = MaxCalibrator
+    _histogram_calibrator: type[HistogramCalibrator] = HistogramCalibrator
+
     def __init__(
         self,
         quant_desc: QuantDescriptor | None = None,
@@ -65,7 +67,7 @@ class TensorQuantizer:
         self._amax = None if desc.amax is None else self._next_amax(None, desc.amax)
         self._pre_quant_scale: Array | None = None
         self._scale: Array | None = None
-        kind: Any = HistogramCalibrator if desc.calib_method == "histogram" else MaxCalibrator
+        kind: Any = self._histogram_calibrator if desc.calib_method == "histogram" else self._max_calibrator
         self._calibrator: MaxCalibrator | HistogramCalibrator = kind(
             desc.recipe.element if desc.recipe else desc.num_bits, desc.axis, desc.unsigned, backend=backend
         )
@@ -209,7 +211,7 @@ class TensorQuantizer:
 
     def load_calib_amax(self, *arguments: Any, strict: bool = True, **keywords: Any) -> None:
         """Store the calibrator's `compute_amax(...)` as amax. No data is an error, or NaN if not `strict`."""
-        if self._desc.calib_method == "histogram":
+        if isinstance(self._calibrator, HistogramCalibrator):
             self._check_method(arguments[0] if arguments else keywords.get("method"))
         elif arguments or keywords:
             given = show([*arguments, *keywords])
@@ -304,28 +306,21 @@ class TensorQuantizer:
     def backward(self, x: object, grad_y: object) -> Gradients:
         """The straight-through gradients of a call on `x`: `.x`, `.clip_min` and `.clip_max` (§5.16).
 
-        It changes no state. Arrays on a GPU are copied to the host for it, and `.x` is copied back.
+        It changes no state.
         """
-        require_ieee_arithmetic()
-        values, grad = as_floats(self._prescaled(x)), to_host(as_floats(grad_y, "grad_y"))
-        if grad.shape != values.shape:
-            raise InvalidValueError(f"grad_y has shape {grad.shape}, but x has shape {values.shape}")
-        with np.errstate(all="ignore"):
-            found = self._gradients(values, working(grad).astype(working_dtype(values.dtype)))
-            grad = found.x
-            if self._pre_quant_scale is not None:
-                grad = np.asarray(grad * functions.against(values, self._pre_quant_scale, "pre_quant_scale"))
-        with working_on(values):
-            grad = namespace(values).asarray(functions.rounded_to(grad, native_order(values.dtype)))
+        values = as_floats(self._prescaled(x))
+        found = self._gradients(values, gradients.as_gradient(grad_y, values))
+        grad = functions.rounded_to(as_floats(self._prescaled(found.x)), native_order(values.dtype))
         return Gradients(grad, found.clip_min, found.clip_max) if self._if_clip else Gradients(grad)
 
     def _gradients(self, x: Array, grad: Array) -> Gradients:
         if self._disabled or not (self._if_quant or self._clips):
             return Gradients(grad)
         if self._clips:
-            return gradients.through_clip(to_host(x), grad, self.clip)
+            bounds = self.clip.clip_value_min, self.clip.clip_value_max
+            return gradients.through_clip(x, grad, *bounds, self._backend)
         amax = self._recipe_amax(x) if self._desc.recipe else self._amax_for(x)
-        return gradients.through_quantizer(to_host(x), grad, np.array(np.inf) if amax is None else amax)
+        return Gradients(gradients.through_quantizer(x, grad, np.array(np.inf) if amax is None else amax))
 
     # State
 
