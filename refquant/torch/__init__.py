@@ -7,3 +7,25 @@ if importlib.util.find_spec("torch") is None:
         "refquant.torch needs torch: install refquant's extra `torch`, as with pip install '.[torch]'",
         name="torch",
     )
+
+from ..quantizers import QuantDescriptor
+from .calibrators import HistogramCalibrator, MaxCalibrator
+from .clip import Clip
+from .quant_functions import fake_affine_tensor_quant, fake_tensor_quant, scaled_e4m3, tensor_quant
+from .quant_layers import QuantConv2d, QuantLinear, calibrate_weights
+from .tensor_quantizer import TensorQuantizer
+
+__all__ = [
+    "Clip",
+    "HistogramCalibrator",
+    "MaxCalibrator",
+    "QuantConv2d",
+    "QuantDescriptor",
+    "QuantLinear",
+    "TensorQuantizer",
+    "calibrate_weights",
+    "fake_affine_tensor_quant",
+    "fake_tensor_quant",
+    "scaled_e4m3",
+    "tensor_quant",
+]

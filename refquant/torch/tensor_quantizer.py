@@ -1,0 +1,269 @@
+"""pytorch-quantization's `TensorQuantizer`, as a Module.
+
+The module's tensors are the state, since torch moves, loads and trains them unannounced. The core's quantizer
+keeps the settings. Each operation works on a copy of it that is given the state of that moment.
+"""
+
+import copy
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+import torch
+
+from ..arrays import as_floats
+from ..errors import InvalidValueError, RefquantError, show
+from ..floats import Array
+from ..observers import calibrators
+from ..observers.checks import StateError, UnsuitableError
+from ..observers.state import VERSION_KEY
+from ..quantizers import QuantDescriptor, weights
+from ..quantizers import TensorQuantizer as CoreQuantizer
+from ..records import check_version
+from .calibrators import HistogramCalibrator, MaxCalibrator
+from .clip import Clip, KeepsPrecision
+from .gradients import never_compiled, with_gradient
+from .tensors import check_floats, check_tensor, to_array, to_tensor
+
+_BUFFERS = ("_amax", "_pre_quant_scale")
+
+
+class _Core(CoreQuantizer):
+    """The core's quantizer, with what the module needs of its insides."""
+
+    _max_calibrator, _histogram_calibrator = MaxCalibrator, HistogramCalibrator
+
+    def holding(self, state: Mapping[str, object]) -> Self:
+        """A copy with this state, whatever its shapes. It shares the calibrator."""
+        twin = copy.copy(self)
+        twin._amax = twin._pre_quant_scale = None
+        if self._desc.learn_amax:
+            twin.clip = copy.copy(self.clip)
+        twin.load_state_dict(state)
+        return twin
+
+    @property
+    def title(self) -> str:
+        return show(self) if self._desc.name is None else f"the quantizer {show(self._desc.name)}"
+
+    def calibrate_weight(
+        self, weight: Array, axis: int | None, method: str, percentile: float, num_bins: int
+    ) -> None:
+        """Set an amax for each index of `axis`. A recipe takes one amax, or none without a global scale."""
+        methods, recipe = ("max", *calibrators.METHODS), self._desc.recipe
+        if not isinstance(method, str) or method not in methods:
+            raise UnsuitableError(f"unknown method {show(method)}; choose from {', '.join(methods)}")
+        if recipe and not recipe.global_scale:
+            return
+        self._check_method(method)
+        values, axis = as_floats(self._prescaled(weight)), None if recipe else axis
+        if method == "max":
+            self.amax = weights.largest(values, axis, self._backend)
+            return
+        histogram = calibrators.HistogramCalibrator(
+            self.num_bits, None, self.unsigned, num_bins, backend=self._backend
+        )
+        self.amax = weights.cuts(values, axis, histogram, method, percentile)
+
+    def _amax_for(self, x: Array) -> Array:
+        if not self._clips and self._amax is not None and np.isnan(self._amax).any():
+            raise StateError(
+                f"{self.title} has NaN for an amax: it was never calibrated, or its batches held a NaN; "
+                "calibrate it, set its amax or disable it"
+            )
+        return super()._amax_for(x)
+
+
+def _setting(name: str) -> Any:
+    """An attribute of the core's quantizer, as the module's."""
+    return property(
+        lambda self: getattr(self._core, name), lambda self, value: setattr(self._core, name, value)
+    )
+
+
+class TensorQuantizer(KeepsPrecision):
+    """Quantizes tensors as `refquant.TensorQuantizer` does arrays, with straight-through gradients."""
+
+    _amax: torch.Tensor | None
+    _pre_quant_scale: torch.Tensor | None
+    _place: torch.Tensor  # empty; it moves with the model, and so shows where new state belongs
+
+    num_bits = _setting("num_bits")
+    unsigned = _setting("unsigned")
+    narrow_range = _setting("narrow_range")
+    axis = _setting("axis")
+    fake_quant = _setting("fake_quant")
+    maxbound = _setting("maxbound")
+    calibrator = _setting("calibrator")
+    # Upstream's own examples use these.
+    _calibrator = _setting("_calibrator")
+    _disabled = _setting("_disabled")
+    _if_quant = _setting("_if_quant")
+    _if_calib = _setting("_if_calib")
+
+    def __init__(
+        self,
+        quant_desc: QuantDescriptor | None = None,
+        disabled: bool = False,
+        if_quant: bool = True,
+        if_clip: bool = False,
+        if_calib: bool = False,
+        *,
+        backend: str = "auto",
+    ) -> None:
+        super().__init__()
+        core = self._core = _Core(quant_desc, disabled, if_quant, if_clip, if_calib, backend=backend)
+        if quant_desc and quant_desc.recipe and not quant_desc.fake_quant:
+            raise InvalidValueError(
+                f"recipe {show(quant_desc.recipe.name)} needs fake_quant=True here, as its codes and scales "
+                "are not one tensor; refquant.torch.quantize gives those"
+            )
+        self._scale: torch.Tensor | None = None
+        self.register_buffer("_place", torch.empty(0, device="cpu"), persistent=False)
+        for key in _BUFFERS:
+            self.register_buffer(key, None)
+        if quant_desc and quant_desc.learn_amax:
+            self.clip = Clip(core.clip.clip_value_min, core.clip.clip_value_max, True, True, backend=backend)
+        self._store(core)
+
+    # State
+
+    def _bounds(self) -> dict[str, torch.Tensor]:
+        if "clip" not in self._modules:
+            return {}
+        return {f"clip.{name}": getattr(self.clip, name) for name in ("clip_value_min", "clip_value_max")}
+
+    def _current(self) -> _Core:
+        state = {key: value for key in _BUFFERS if (value := getattr(self, key)) is not None} | self._bounds()
+        return self._core.holding({key: check_tensor(value, key) for key, value in state.items()})
+
+    def _new_tensor(self, array: Array | None) -> torch.Tensor | None:
+        if array is None:
+            return None
+        with torch.inference_mode(False):  # so that a model calibrated in that mode can be trained later
+            return to_tensor(array, None if self._place.is_meta else self._place.device)
+
+    def _store(self, core: CoreQuantizer) -> None:
+        self._amax, self._pre_quant_scale = map(self._new_tensor, (core.amax, core.pre_quant_scale))
+
+    def _assign(self, name: str, value: object) -> None:
+        core = self._current()
+        setattr(core, name, value)
+        self._store(core)
+
+    @property
+    def amax(self) -> torch.Tensor | None:
+        """The stored amax, or None while each input's own is used. The first value fixes the shape."""
+        return self._amax
+
+    @amax.setter
+    def amax(self, value: object) -> None:
+        self._assign("amax", value)
+
+    @property
+    def pre_quant_scale(self) -> torch.Tensor | None:
+        """The factor that first multiplies every input, or None."""
+        return self._pre_quant_scale
+
+    @pre_quant_scale.setter
+    def pre_quant_scale(self, value: object) -> None:
+        self._assign("pre_quant_scale", value)
+
+    @property
+    def step_size(self) -> torch.Tensor | None:
+        """The stored amax divided by M, or None without one."""
+        return self._new_tensor(self._current().step_size)
+
+    @property
+    def scale(self) -> torch.Tensor | float | None:
+        """1.0 in fake mode. Otherwise the s of the last call that gave integer codes, or None."""
+        return 1.0 if self.fake_quant else self._scale
+
+    def _load_from_state_dict(
+        self, state_dict: dict[str, Any], prefix: str, local_metadata: dict[str, Any], *others: Any
+    ) -> None:
+        """Make the buffers that the state has, in its shapes. Torch then checks the keys as usual."""
+        title = f"the state of {prefix.rstrip('.') or self._core.title}"
+        check_version(local_metadata.get(VERSION_KEY, self._version), title, VERSION_KEY, StateError)
+        given = {key: state_dict[prefix + key] for key in _BUFFERS if prefix + key in state_dict}
+        try:
+            loaded = self._core.holding(self._core.state_dict() | given).state_dict()
+        except RefquantError as error:
+            raise StateError(f"{title} does not fit: {error}") from None
+        for key in given:
+            state_dict[prefix + key] = self._buffers[key] = self._new_tensor(loaded[key])
+        super()._load_from_state_dict(state_dict, prefix, local_metadata, *others)
+
+    # Switches
+
+    def enable(self) -> None:
+        self._core.enable()
+
+    def disable(self) -> None:
+        """Pass inputs through. `pre_quant_scale` still applies."""
+        self._core.disable()
+
+    def enable_quant(self) -> None:
+        self._core.enable_quant()
+
+    def disable_quant(self) -> None:
+        self._core.disable_quant()
+
+    def enable_calib(self) -> None:
+        self._core.enable_calib()
+
+    def disable_calib(self) -> None:
+        self._core.disable_calib()
+
+    def enable_clip(self) -> None:
+        """Clip even while quantization is off, and train the bounds."""
+        self._core.enable_clip()
+        self.requires_grad_(True)
+
+    def disable_clip(self) -> None:
+        """Freeze the bounds. They still apply while quantization is on."""
+        self._core.disable_clip()
+        self.requires_grad_(False)
+
+    # Calibration
+
+    def load_calib_amax(self, *arguments: Any, strict: bool = True, **keywords: Any) -> None:
+        """Store the calibrator's `compute_amax(...)` as amax. No data is an error, or NaN if not `strict`."""
+        core = self._current()
+        try:
+            core.load_calib_amax(*arguments, strict=strict, **keywords)
+        except StateError as error:
+            raise StateError(f"{core.title}: {error}") from None
+        self._store(core)
+
+    def init_learn_amax(self) -> None:
+        """Set the clip bounds to minus and plus the largest stored amax."""
+        core = self._current()
+        core.init_learn_amax()
+        with torch.no_grad():  # in place, as an optimizer may hold them
+            self.clip.clip_value_min.copy_(to_tensor(core.clip.clip_value_min))
+            self.clip.clip_value_max.copy_(to_tensor(core.clip.clip_value_max))
+
+    # Running
+
+    def _get_amax(self, x: torch.Tensor) -> torch.Tensor:
+        """Upstream's name for the amax that a call on `x` uses."""
+        return to_tensor(self._current()._amax_for(to_array(check_floats(x))), x.device)
+
+    @never_compiled
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        """Values, or codes in real mode, in the dtype of `x`. It is `x` itself if no stage changes it."""
+        if self._disabled and self._pre_quant_scale is None:
+            return x
+        core, values = self._current(), to_array(check_floats(x))
+        y = core(values)
+        if not self.fake_quant and core.scale is not None:
+            self._scale = to_tensor(core.scale, x.device)
+        return x if y is values else with_gradient(y, core.backward, x, *self._bounds().values())
+
+    def extra_repr(self) -> str:
+        try:
+            core = self._current()
+        except RefquantError:  # such as on the meta device; printing a model must not fail
+            core = self._core
+        return repr(core).removeprefix("TensorQuantizer(").removesuffix(")")
