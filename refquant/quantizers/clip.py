@@ -48,7 +48,7 @@ class Clip:
 
     def backward(self, x: Array, grad_y: object) -> Gradients:
         """The gradients of a call on `x` (§5.16)."""
-        found = through_clip(x, as_gradient(grad_y, x), self._low, self._high, self._backend)
+        found = through_clip(x, as_gradient(grad_y, x), self._low, self._high)
         return Gradients(rounded_to(found.x, native_order(x.dtype)), found.clip_min, found.clip_max)
 
     def __repr__(self) -> str:

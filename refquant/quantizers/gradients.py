@@ -1,6 +1,7 @@
 """Straight-through gradients (§5.16), computed where x lies. Their `grad_y` is from `as_gradient`.
 
-CuPy's float arithmetic flushes subnormals, so floats are compared as integers and multiplied by a backend.
+CuPy's float arithmetic flushes subnormals, so on a GPU floats are compared as integers, and selected by
+their bits instead of multiplied.
 """
 
 from dataclasses import dataclass
@@ -39,21 +40,29 @@ def as_gradient(grad_y: object, x: Array) -> Array:
 
 def _order(values: Array) -> Array:
     """Integers in the order of these floats. Both zeros give 0, and a NaN lies beyond an infinity."""
-    bits = working(values).view(f"i{working_dtype(values.dtype).itemsize}")
+    bits = values.view(f"i{values.itemsize}")
     sign = bits >> (8 * bits.itemsize - 1)  # 0 or -1
     order: Array = ((bits & np.iinfo(bits.dtype).max) ^ sign) - sign
     return order
 
 
-def _between(x: Array, *ranges: tuple[Array, Array]) -> list[Array]:
-    """For each pair of host limits, where low <= x <= high. That is nowhere if a limit is NaN."""
-    order, device, masks = _order(x), common_device(x), []
-    for low, high in ranges:
-        empty = np.isnan(low) | np.isnan(high)
-        first = to_device(np.where(empty, 1, _order(low)), device)
-        last = to_device(np.where(empty, 0, _order(high)), device)
-        masks.append((order >= first) & (order <= last))
-    return masks
+def _between(x: Array, low: Array, high: Array) -> Array:
+    """Where low <= x <= high, for `x` in its working dtype and limits on the host."""
+    if not on_device(x):
+        return (x >= low) & (x <= high)
+    order, device, empty = _order(x), common_device(x), np.isnan(low) | np.isnan(high)
+    first = to_device(np.where(empty, 1, _order(low)), device)
+    last = to_device(np.where(empty, 0, _order(high)), device)
+    return (order >= first) & (order <= last)
+
+
+def _times(grad_y: Array, mask: Array) -> Array:
+    """`grad_y` times 0 or 1. Times 0 it keeps its sign, and an infinity gives NaN."""
+    if not on_device(grad_y):
+        return np.asarray(grad_y * mask)
+    zeros = multiplied(grad_y, np.zeros(()), "zero", "auto")
+    product: Array = namespace(grad_y).where(mask, bits_of(grad_y), bits_of(zeros)).view(grad_y.dtype)
+    return product
 
 
 def _limit(x: Array, limit: Array) -> Array:
@@ -65,7 +74,7 @@ def _limit(x: Array, limit: Array) -> Array:
 def through_range(x: Array, grad_y: Array, low: Array, high: Array) -> Array:
     """The gradient passes where low <= x <= high, and is +0 elsewhere."""
     with working_on(x):
-        (inside,) = _between(x, (_limit(x, low), _limit(x, high)))
+        inside = _between(working(x), _limit(x, low), _limit(x, high))
         passed: Array = namespace(x).asarray(bits_of(grad_y) * inside).view(grad_y.dtype)
     return passed
 
@@ -81,21 +90,14 @@ def straight_through(x: Array, grad_y: object, low: Array, high: Array) -> Gradi
     return Gradients(rounded_to(passed, native_order(x.dtype)))
 
 
-def through_clip(x: Array, grad_y: Array, low: Array, high: Array, backend: str) -> Gradients:
+def through_clip(x: Array, grad_y: Array, low: Array, high: Array) -> Gradients:
     """The gradient goes to x strictly between the bounds, and to a bound at it or beyond."""
     low, high = _limit(x, low), _limit(x, high)
     end = np.full_like(low, np.inf)
-    # x > low is x >= the next float. Nothing is above infinity.
-    with np.errstate(all="ignore"):
-        low = np.where(low == end, np.nan, np.nextafter(low, end))
-        high = np.where(high == -end, np.nan, np.nextafter(high, -end))
-    times_one, times_zero = bits_of(grad_y), bits_of(multiplied(grad_y, np.zeros(()), "zero", backend))
-
-    def times(mask: Array) -> Array:
-        product: Array = namespace(x).where(mask, times_one, times_zero).view(grad_y.dtype)
-        return product
-
     with working_on(x), np.errstate(all="ignore"):
-        above, below = _between(x, (low, end), (-end, high))
-        sums = [np.float32(to_host(times(~inside).sum(dtype=np.float64))) for inside in (above, below)]
-        return Gradients(times(above & below), *sums)
+        # x > low is x >= the next float. Nothing is above infinity.
+        values = working(x)
+        above = _between(values, np.where(low == end, np.nan, np.nextafter(low, end)), end)
+        below = _between(values, -end, np.where(high == -end, np.nan, np.nextafter(high, -end)))
+        sums = [to_host(_times(grad_y, ~inside).sum(dtype=np.float64)) for inside in (above, below)]
+        return Gradients(_times(grad_y, above & below), *map(np.float32, sums))

@@ -317,8 +317,7 @@ class TensorQuantizer:
         if self._disabled or not (self._if_quant or self._clips):
             return Gradients(grad)
         if self._clips:
-            bounds = self.clip.clip_value_min, self.clip.clip_value_max
-            return gradients.through_clip(x, grad, *bounds, self._backend)
+            return gradients.through_clip(x, grad, self.clip.clip_value_min, self.clip.clip_value_max)
         amax = self._recipe_amax(x) if self._desc.recipe else self._amax_for(x)
         return Gradients(gradients.through_quantizer(x, grad, np.array(np.inf) if amax is None else amax))
 

@@ -54,7 +54,7 @@ def fake_tensor_quant(
 def fake_affine_tensor_quant(
     x: torch.Tensor, min_range: object, max_range: object, num_bits: int = 8, *, backend: str = "auto"
 ) -> torch.Tensor:
-    """`x` rounded to one of 2^num_bits evenly spaced values that span the range (§5.18)."""
+    """`x` rounded to one of 2^num_bits evenly spaced values that span the range (§5.21)."""
     values, ends = to_array(check_floats(x)), affine.as_range(min_range, max_range)
     return _passing_within(
         affine.fake_affine_tensor_quant(values, *ends, num_bits, backend=backend), x, *ends

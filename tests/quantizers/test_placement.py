@@ -74,11 +74,15 @@ class RemoteBackend(NumpyBackend):
         return Remote(super().scale_round_clamp(x.hidden, scaling, dtype), x.copies)
 
 
-@pytest.fixture
-def x(monkeypatch):
+def use_remote(monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(ndarray=Remote, asarray=upload, where=np.where))
     monkeypatch.setattr(arrays, "using_device", lambda device: nullcontext())
     monkeypatch.setattr(registry, "get_backend", {"cupy": RemoteBackend(), "numpy": NumpyBackend()}.get)
+
+
+@pytest.fixture
+def x(monkeypatch):
+    use_remote(monkeypatch)
     return Remote(np.abs(normal(0, 4, 8)))
 
 
