@@ -16,7 +16,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 @pytest.fixture(params=["host", "gpu"])
 def backward(request, monkeypatch):
-    """A quantizer's `backward`, on the host or on the stand-in for a GPU, as the gradients of x, lo and hi."""
+    """A quantizer's `backward`, on the host or on the stand-in for a GPU: the gradients of x, lo and hi."""
     if request.param == "gpu":
         use_remote(monkeypatch)
 

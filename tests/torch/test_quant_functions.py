@@ -1,4 +1,4 @@
-"""pytorch-quantization's functions and `Clip` on tensors, against its recorded outputs (§5.13, §5.14, §5.21)."""
+"""pytorch-quantization's functions and `Clip` on tensors (§5.13, §5.14, §5.16, §5.21)."""
 
 import pytest
 import torch
