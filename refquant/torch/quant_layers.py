@@ -72,7 +72,9 @@ class QuantConv2d(_QuantLayer, nn.Conv2d):
     """`nn.Conv2d` on a fake-quantized input and weight, as `quant_desc_input` and `quant_desc_weight` say."""
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
-        return self._conv_forward(self.input_quantizer(input), self.weight_quantizer(self.weight), self.bias)
+        x, weight = self.input_quantizer(input), self.weight_quantizer(self.weight)
+        y: torch.Tensor = self._conv_forward(x, weight, self.bias)
+        return y
 
 
 def calibrate_weights(

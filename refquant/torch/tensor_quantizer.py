@@ -250,11 +250,12 @@ class TensorQuantizer(KeepsPrecision):
         """Upstream's name for the amax that a call on `x` uses."""
         return to_tensor(self._current()._amax_for(to_array(check_floats(x))), x.device)
 
-    @never_compiled
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         """Values, or codes in real mode, in the dtype of `x`. It is `x` itself if no stage changes it."""
-        if self._disabled and self._pre_quant_scale is None:
-            return x
+        return x if self._disabled and self._pre_quant_scale is None else self._run(x)
+
+    @never_compiled
+    def _run(self, x: torch.Tensor) -> torch.Tensor:
         core, values = self._current(), to_array(check_floats(x))
         y = core(values)
         if not self.fake_quant and core.scale is not None:

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import refquant as rq
 import refquant.torch as rqt
@@ -101,6 +102,14 @@ def test_only_a_learnt_bound_trains_and_is_saved():
     assert list(clip.state_dict()) == ["clip_value_max"]
     with pytest.raises(rq.RefquantError, match="clip_value_min must be scalar"):
         rqt.Clip(torch.tensor(0.0), 1, learn_min=True)
+
+
+@each_function
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
+def test_a_trace_is_refused_as_it_would_hold_one_result(function):
+    for trace in (torch.jit.trace, lambda traced, x: make_fx(traced)(x)):
+        with pytest.raises(rq.RefquantError, match="cannot be traced"):
+            trace(function, torch.ones(2))
 
 
 def test_torch_compile_leaves_the_core_alone():
