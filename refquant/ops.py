@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from typing import TypeVar
 
@@ -46,7 +46,11 @@ class StochasticBackend(NumpyBackend):
 
 
 def run_on(
-    name: str, x: Array, work: Callable[[Backend, Array], _Result], noise: Noise | None = None
+    name: str,
+    x: Array,
+    work: Callable[[Backend, Array], _Result],
+    noise: Noise | None = None,
+    kind: Hashable = None,
 ) -> _Result:
     """Do `work` on the backend `name`, with `x` moved to the host if that backend needs it there."""
     if noise is not None:
@@ -54,12 +58,18 @@ def run_on(
             raise BackendError(f"backend {name!r} does not offer stochastic rounding; use numpy or auto")
         return dispatch("numpy", lambda _: work(StochasticBackend(noise), to_host(x)), size=x.size)
     return dispatch(
-        name, lambda b: work(b, x if b.takes_device_arrays else to_host(x)), size=x.size, device=on_device(x)
+        name,
+        lambda b: work(b, x if b.takes_device_arrays else to_host(x)),
+        size=x.size,
+        device=on_device(x),
+        kind=kind and (kind, x.dtype),
     )
 
 
 def _placed(job: Job, backend: Backend) -> Job:
-    if (on_device(job.scales) or on_device(job.zero_points)) and not backend.takes_device_arrays:
+    if job.scales is job.zero_points is None or backend.takes_device_arrays:
+        return job
+    if on_device(job.scales) or on_device(job.zero_points):
         return dataclasses.replace(job, scales=to_host(job.scales), zero_points=to_host(job.zero_points))
     return job
 
@@ -95,7 +105,7 @@ def encode(
     cast = Cast(get_format(fmt), rounding, saturate, nan)
     values = as_floats(x)
     noise = check_noise(rounding, random_bits, random_width, values.shape)
-    return run_on(backend, values, lambda b, array: b.encode(array, cast), noise)
+    return run_on(backend, values, lambda b, array: b.encode(array, cast), noise, cast)
 
 
 def decode(codes: object, fmt: FormatLike, *, backend: str = "auto") -> Array:
@@ -131,7 +141,7 @@ def quantize(
         values.shape, recipe, axis, block, amax, global_scale, scales, rounding, zero_points, values.dtype
     )
     noise = check_noise(job.recipe.rounding, random_bits, random_width, values.shape)
-    q = run_on(backend, values, lambda b, array: b.quantize(array, _placed(job, b)), noise)
+    q = run_on(backend, values, lambda b, array: b.quantize(array, _placed(job, b)), noise, job.recipe)
     _check_finite(values, job.recipe, q.scales)
     return q
 
@@ -150,6 +160,7 @@ def dequantize(q: QuantizedTensor, *, dtype: object = np.float32, backend: str =
         lambda b: b.dequantize(q if b.takes_device_arrays else q.to_host(), out),
         size=math.prod(q.shape),
         device=on_device(q.data),
+        kind=(q.recipe, q.scales.dtype, out),
     )
 
 
@@ -176,7 +187,13 @@ def fake_quantize(
     )
     noise = check_noise(job.recipe.rounding, random_bits, random_width, values.shape)
     _check_finite(values, job.recipe)
-    return run_on(backend, values, lambda b, array: b.fake_quantize(array, _placed(job, b), out), noise)
+    return run_on(
+        backend,
+        values,
+        lambda b, array: b.fake_quantize(array, _placed(job, b), out),
+        noise,
+        (job.recipe, out),
+    )
 
 
 def product_shape(a: Shape, b: Shape) -> Shape:

@@ -1,5 +1,6 @@
 """Checking the options of a quantization once, so that no backend has to."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -104,6 +105,11 @@ def check_finite(x: Array, recipe: Recipe, scales: Array | None = None) -> None:
             )
 
 
+@lru_cache(maxsize=1024)
+def _plain_job(recipe: Recipe, shape: Shape, axis: int) -> Job:
+    return Job(recipe, place_blocks(recipe, shape, axis))
+
+
 def check_job(
     shape: Shape,
     recipe: RecipeLike,
@@ -119,6 +125,8 @@ def check_job(
     """The options of `quantize`, checked against the recipe and the input's shape and type."""
     require_ieee_arithmetic()
     recipe = get_recipe(recipe).with_cast(rounding)
+    if type(axis) is int and block is amax is global_scale is scales is zero_points is None:
+        return _plain_job(recipe, shape, axis)
     placed = place_blocks(recipe, shape, axis, block)
     for name, value in (("amax", amax), ("global_scale", global_scale)):
         if value is not None and not recipe.global_scale:

@@ -257,6 +257,13 @@ class QuantizedTensor:
             )
 
     @classmethod
+    def _unchecked(cls, fields: dict[str, Any]) -> "QuantizedTensor":
+        """For our own backends, which allocate each array by its shape. Every field must be there."""
+        q = object.__new__(cls)
+        vars(q).update(fields)
+        return q
+
+    @classmethod
     def from_codes(
         cls,
         codes: object,

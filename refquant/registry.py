@@ -1,9 +1,10 @@
 """Finding backends, and choosing one for a job."""
 
+import itertools
 import warnings
-from collections.abc import Callable
-from functools import cache
-from typing import TypeVar
+from collections.abc import Callable, Hashable, Iterator
+from functools import cache, lru_cache
+from typing import TypeVar, cast
 
 from .backend import Backend, NumpyBackend
 from .errors import BackendError, check_choice
@@ -15,6 +16,8 @@ BUILT_IN = ("numpy", "native", "cupy")
 # From this many elements on, `auto` prefers `native`. Below it numpy takes about a millisecond, which is not
 # worth a compilation.
 LARGE = 2**16
+# Smaller jobs go to `native` too, once there have been so many of one kind.
+OFTEN = 100
 
 _REFERENCE = NumpyBackend()
 _Result = TypeVar("_Result")
@@ -70,20 +73,30 @@ def check_backend(name: str) -> str:
     return name
 
 
-def dispatch(name: str, work: Callable[[Backend], _Result], *, size: int, device: bool = False) -> _Result:
+@lru_cache(maxsize=256)
+def _calls(kind: Hashable) -> Iterator[int]:
+    return itertools.count()
+
+
+def dispatch(
+    name: str, work: Callable[[Backend], _Result], *, size: int, device: bool = False, kind: Hashable = None
+) -> _Result:
     """Do `work` on the backend `name`, for `size` elements that lie on the host or on a `device`.
 
     A backend that is named runs or raises. Only `auto` falls back to the reference, and only on the host.
+    Jobs of one `kind` need the same kernel.
     """
     require_ieee_arithmetic()
     if not isinstance(name, str) or name != "auto":
         return work(get_backend(name))
     if device:
         return work(get_backend("cupy"))
-    if size >= LARGE and why_unavailable("native") is None:
+    worth_compiling = size >= LARGE or (kind is not None and next(_calls(kind)) >= OFTEN)
+    if worth_compiling and why_unavailable("native") is None:
         try:
-            return work(get_backend("native"))
+            return work(cast(Backend, _load("native")))
         except BackendError as error:
-            warnings.warn(f"using the numpy backend, as native failed: {error}", stacklevel=3)
+            if size >= LARGE:
+                warnings.warn(f"using the numpy backend, as native failed: {error}", stacklevel=3)
             require_ieee_arithmetic()  # loading a kernel may have changed the mode
     return work(_REFERENCE)

@@ -51,10 +51,29 @@ def failing_native(monkeypatch):
             raise BackendError("it broke")
 
     monkeypatch.setattr(registry, "_load", lambda name: Failing())
+    registry._calls.cache_clear()
 
 
 def test_auto_leaves_small_arrays_to_numpy(failing_native, recwarn):
     assert rq.encode(np.ones(registry.LARGE - 1), "e2m1")[0] == 2
+    assert not recwarn
+
+
+def test_auto_moves_a_frequent_small_job_to_native(monkeypatch, recwarn):
+    """If native fails, nobody asked for it, and numpy is quick enough."""
+    tried = []
+
+    class Counting(Backend):
+        def encode(self, x, cast):
+            tried.append(x.dtype)
+            raise BackendError("it broke")
+
+    monkeypatch.setattr(registry, "_load", lambda name: Counting())
+    monkeypatch.setattr(registry, "OFTEN", 3)
+    registry._calls.cache_clear()
+    for dtype, fmt in [("f4", "e2m1")] * 5 + [("f2", "e2m1"), ("f4", "int4")] * 3:
+        assert rq.encode(np.zeros(1, dtype), fmt)[0] == 0
+    assert tried == ["f4", "f4"]
     assert not recwarn
 
 

@@ -12,7 +12,15 @@ class Axis(NamedTuple):
     block: int
 
 
-def merge_axes(x: Array, block: Shape, bits: int, keep_rows: bool = False) -> list[Axis]:
+class Strided(NamedTuple):
+    """What `merge_axes` reads of an array, for a plan that is cached."""
+
+    shape: Shape
+    strides: Shape
+    itemsize: int
+
+
+def merge_axes(x: Array | Strided, block: Shape, bits: int, keep_rows: bool = False) -> list[Axis]:
     """As few axes as give the same order of elements, scales and packed `bits`-bit codes, the last first."""
     axes: list[Axis] = []
     for extent, stride, size in zip(x.shape[::-1], x.strides[::-1], block[::-1], strict=True):

@@ -1,14 +1,16 @@
 """Cutting a tensor into the work items that walk.h describes."""
 
+import ctypes
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
 from refquant.floats import Array
 from refquant.tiling import Shape
 
-from ..kernels.axes import merge_axes
+from ..kernels.axes import Strided, merge_axes
 
 MAX_RANK = 64  # as RQ_MAX_RANK, and numpy's own limit
 MAX_TILE = 4096  # as RQ_MAX_TILE
@@ -24,6 +26,7 @@ class Geometry:
     """`record` is an rq_geometry. Unless `whole_blocks`, a block may be spread over several items."""
 
     record: Array
+    address: ctypes.c_void_p
     items: int
     elements: int
     whole_blocks: bool
@@ -45,7 +48,25 @@ def plan(
     keep_rows: the rows are those of `x`.
     uncut: items hold whole blocks however wide that makes them, and need not end on a byte.
     """
-    axes = merge_axes(x, block or (1,) * x.ndim, bits, keep_rows)[::-1]
+    native = x.dtype.isnative
+    form = x.shape, x.strides, x.itemsize
+    return _plan(form, native, native and x.flags.aligned, block, bits, width, run, keep_rows, uncut)
+
+
+@lru_cache(maxsize=256)
+def _plan(
+    form: tuple[Shape, Shape, int],
+    native: bool,
+    readable: bool,
+    block: Shape | None,
+    bits: int,
+    width: int,
+    run: int,
+    keep_rows: bool,
+    uncut: bool,
+) -> Geometry:
+    x = Strided(*form)
+    axes = merge_axes(x, block or (1,) * len(x.shape), bits, keep_rows)[::-1]
     shape, strides, blocks = zip(*axes, strict=True)
     columns, size, rows = shape[-1], blocks[-1], math.prod(blocks[:-1])
 
@@ -56,8 +77,7 @@ def plan(
     band = blocks if whole_blocks else (1,) * len(axes)
 
     record = np.zeros(4 + 4 * MAX_RANK, np.int64)
-    direct = strides[-1] == x.itemsize and x.flags.aligned and x.dtype.isnative
-    record[:4] = len(axes), tile, direct, not x.dtype.isnative
+    record[:4] = len(axes), tile, readable and strides[-1] == x.itemsize, not native
     record[4:].reshape(4, MAX_RANK)[:, : len(axes)] = shape, strides, blocks, band
     items = math.prod(-(-n // step) for n, step in zip(shape, (*band[:-1], tile), strict=True))
-    return Geometry(record, items, x.size, whole_blocks)
+    return Geometry(record, ctypes.c_void_p(record.ctypes.data), items, math.prod(shape), whole_blocks)

@@ -3,6 +3,7 @@
 import ctypes
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from ctypes import c_int64, c_void_p
 from functools import cache
 from pathlib import Path
 
@@ -26,11 +27,11 @@ class Library:
     def _bind(
         self, name: str, arguments: tuple[Array | int | None, ...]
     ) -> tuple[Callable[..., int], list[object]]:
+        """The pointers are good for as long as the caller holds `arguments`."""
         function = getattr(self._library, name)
-        function.restype = ctypes.c_int64
-        # data_as keeps its array alive for as long as the pointer is.
+        function.restype = c_int64
         return function, [
-            a if a is None else ctypes.c_int64(a) if isinstance(a, int) else a.ctypes.data_as(ctypes.c_void_p)
+            a if a is None else c_int64(a) if isinstance(a, int) else c_void_p(a.ctypes.data)
             for a in arguments
         ]
 
@@ -41,9 +42,9 @@ class Library:
 
     def run(self, name: str, geometry: Geometry, *arguments: Array | int | None) -> list[int]:
         """Call name(geometry, first, end, arguments...) on threads until all items are done."""
-        function, (record, *values) = self._bind(name, (geometry.record, *arguments))
+        function, values = self._bind(name, arguments)
         return share_out(
-            lambda first, end: function(record, ctypes.c_int64(first), ctypes.c_int64(end), *values),
+            lambda first, end: function(geometry.address, c_int64(first), c_int64(end), *values),
             geometry.items,
             geometry.elements,
         )

@@ -1,5 +1,6 @@
 """The Python half of each kernel: allocate the outputs, cut the work, and call C."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -51,7 +52,7 @@ def decode(library: Library, codes: Array) -> Array:
     return values
 
 
-def _measure(library: Library, x: Array, job: Job, geometry: Geometry, pairs: Array) -> Array:
+def _measure(library: Library, x: Array, job: Job, geometry: Geometry, pairs: Array | None) -> Array:
     """What the items have to know of blocks that they do not hold whole."""
     recipe = job.recipe
     measured = np.full(scale_shape(x.shape, job.block), _UNMEASURED)
@@ -63,28 +64,40 @@ def _measure(library: Library, x: Array, job: Job, geometry: Geometry, pairs: Ar
     return measured
 
 
-def quantize(library: Library, x: Array, job: Job) -> QuantizedTensor:
+def _globals(library: Library, x: Array, job: Job) -> tuple[Array, Any, Any]:
+    """The pairs that the kernels read, g and A."""
     recipe, g, amax, rows = job.recipe, job.global_scale, job.amax, _rows(job.recipe, x.shape)
-    if recipe.global_scale and g is None and amax is None:
+    if g is None and amax is None:
         amax = np.zeros(rows, np.float32)
         if x.size:
             library.run("rq_amax_items", _plan(recipe, x), x, amax)
         amax = amax[()]
     pairs = _pairs(rows, g, amax)
-    if recipe.global_scale:
-        library.call("rq_complete_globals", pairs, pairs.size // 2, (g is not None) + 2 * (amax is not None))
-        g = pairs[..., 0].copy()[()]
+    library.call("rq_complete_globals", pairs, pairs.size // 2, (g is not None) + 2 * (amax is not None))
+    return pairs, pairs[..., 0].copy()[()], amax
 
-    data = np.empty(packed_shape(x.shape, recipe), np.uint8)
-    scales = np.empty(scale_shape(x.shape, job.block), recipe.scale_dtype(x.dtype))
-    zero_points = np.empty(scales.shape, recipe.zero_point_dtype(x.dtype)) if recipe.zero_point else None
+
+@lru_cache(maxsize=256)
+def _outputs(recipe: Recipe, shape: Shape, block: Shape, dtype: DType) -> tuple[Shape, Shape, DType]:
+    """The shapes of the data and of the scales, and the type of the scales."""
+    return packed_shape(shape, recipe), scale_shape(shape, block), recipe.scale_dtype(dtype)
+
+
+def quantize(library: Library, x: Array, job: Job) -> QuantizedTensor:
+    recipe = job.recipe
+    pairs, g, amax = _globals(library, x, job) if recipe.global_scale else (None, None, None)
+    packed, blocks, scale_type = _outputs(recipe, x.shape, job.block, x.dtype)
+    data, scales = np.empty(packed, np.uint8), np.empty(blocks, scale_type)
+    zero_points = np.empty(blocks, recipe.zero_point_dtype(x.dtype)) if recipe.zero_point else None
     if x.size:
         geometry = _plan(recipe, x, job.block)
         measured = None if geometry.whole_blocks else _measure(library, x, job, geometry, pairs)
         given = _c_array(job.scales), _c_array(job.zero_points)
         library.run("rq_quantize_items", geometry, x, pairs, measured, *given, scales, zero_points, data)
-    arrays = {"data": data, "scales": scales, "zero_points": zero_points, "global_scale": g, "amax": amax}
-    return QuantizedTensor(recipe=recipe, shape=x.shape, block=job.block, **arrays)
+    return QuantizedTensor._unchecked(
+        {"recipe": recipe, "shape": x.shape, "block": job.block, "data": data, "scales": scales}
+        | {"global_scale": g, "amax": amax, "zero_points": zero_points}
+    )
 
 
 def dequantize(library: Library, q: QuantizedTensor, dtype: DType) -> Array:

@@ -11,10 +11,10 @@ RQ_FN rq_given rq_given_from(rq_given all, rq_i64 at) {
   return part;
 }
 
-/* g and A for a row. `globals` has one pair, or a pair for each row. */
+/* g and A for a row. `globals` has one pair, or a pair for each row, or is null if the recipe has no g. */
 RQ_FN void rq_take_globals(rq_facts *of, const rq_u32 *globals, rq_row row) {
-  of->g = globals[2 * RQ_ROW_GLOBAL * row.index];
-  of->A = globals[2 * RQ_ROW_GLOBAL * row.index + 1];
+  of->g = RQ_HAS_GLOBAL ? globals[2 * RQ_ROW_GLOBAL * row.index] : 0;
+  of->A = RQ_HAS_GLOBAL ? globals[2 * RQ_ROW_GLOBAL * row.index + 1] : 0;
 }
 
 RQ_FN void rq_keep_scale(rq_facts *of, int i, rq_known k) {

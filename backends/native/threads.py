@@ -38,8 +38,9 @@ if hasattr(os, "register_at_fork"):  # a forked child has the pool but none of i
 
 def share_out(work: Callable[[int, int], _Result], items: int, elements: int) -> list[_Result]:
     """Call `work(first, end)` on ranges that cover `items`. The results come in no particular order."""
-    available = thread_count()
-    threads = min(available, items, elements // _ELEMENTS_PER_THREAD)
+    threads = min(items, elements // _ELEMENTS_PER_THREAD)
+    available = thread_count() if threads > 1 or "REFQUANT_THREADS" in os.environ else 1
+    threads = min(threads, available)
     if threads <= 1:
         return [work(0, items)]
     shares = min(threads * _SHARES_PER_THREAD, items)

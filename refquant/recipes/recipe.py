@@ -69,6 +69,18 @@ class Recipe:
             self._normalise()
             check_recipe(self)
 
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        """Kept, as a small call looks its recipe up several times."""
+        return hash(tuple(getattr(self, field) for field in FIELDS))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The fields alone. Another process hashes strings differently."""
+        return {field: getattr(self, field) for field in FIELDS}
+
     def _normalise(self) -> None:
         given: dict[str, Any] = vars(self)
         given["element"] = _format_field("element", given["element"])

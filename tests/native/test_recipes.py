@@ -98,6 +98,7 @@ def small_shares(monkeypatch):
     monkeypatch.setenv("REFQUANT_THREADS", "3")
     monkeypatch.setattr(threads, "_ELEMENTS_PER_THREAD", 1)
     monkeypatch.setattr(geometry, "_LARGE_BLOCK", 4000)
+    monkeypatch.setattr(geometry, "_plan", geometry._plan.__wrapped__)
 
 
 @pytest.mark.parametrize(
