@@ -48,6 +48,9 @@ class FlagWatcher:
                 self.raise_flag(INVALID, np.isnan(facts["products"]) & ~facts["from_nan"])
             case "add":
                 self.raise_flag(INVALID, np.isnan(facts["sums"]) & ~np.isnan(facts["terms"]).any(axis=0))
+            case "groups":
+                from_nan = np.logical_or.reduceat(np.isnan(facts["products"]), facts["starts"])
+                self.raise_flag(INVALID, np.isnan(facts["sums"]) & ~from_nan)
             case "epilogue":
                 t, factor = facts["t"], facts["factor"]
                 self.raise_flag(INVALID, np.isnan(t * factor) & ~np.isnan(t) & ~np.isnan(factor))

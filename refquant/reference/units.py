@@ -153,7 +153,9 @@ class Unit:
         record, addends = self.record, np.concatenate([products, c[None]])
         terms = addends
         if record.group > 1:
-            groups = np.add.reduceat(products, np.arange(0, len(products), record.group))
+            starts = np.arange(0, len(products), record.group)
+            groups = np.add.reduceat(products, starts)
+            self.tell("groups", products=products, starts=starts, sums=groups)
             terms = np.concatenate([groups, c[None]])
         if record.bits is not None:
             of_c = np.where(is_live(c), exponent(c, self.emin), NO_EXPONENT)
