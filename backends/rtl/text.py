@@ -110,9 +110,10 @@ class Module:
 
 @dataclass
 class Design:
-    """One file. reverse_lanes: lane 0 is in the highest bits of a word."""
+    """One file. reverse_lanes: lane 0 is in the highest bits of a word. packages: their whole texts."""
 
     reverse_lanes: bool = False
+    packages: list[str] = field(default_factory=list)
     functions: dict[str, str] = field(default_factory=lambda: dict(functions_in("float32.sv")))
     modules: dict[str, Module] = field(default_factory=dict)
 
@@ -143,4 +144,5 @@ class Design:
         found: dict[str, str] = {}
         self._reach("".join(modules), found)
         lint = "/* verilator lint_{} DECLFILENAME */\n"
-        return "\n".join([heading, *found.values(), lint.format("off"), *modules, lint.format("on")])
+        named = [lint.format("off"), *self.packages, *modules, lint.format("on")]
+        return "\n".join([heading, *found.values(), *named])

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from refquant_backends.kernels.model.dot import DotModel, render_dot_model
-from refquant_backends.kernels.products import Form
+from refquant_backends.kernels.model.dot import render_dot_model
 
 from ..floats import Array
 from ..vectors.batch import Batch
 from ..vectors.patterns import thin
+from ..vectors.products.model import model_of
 from ..vectors.products.signature import DotSignature
 from ..vectors.signature import Field
 from ..vectors.stream import batches
@@ -42,19 +42,7 @@ def _table(signature: DotSignature) -> Array:
 
 def dot_model_files(signature: DotSignature, file: str) -> dict[str, str]:
     """model.c and model.svh, by name. `file` is the op's header."""
-    (a, b), unit = signature.sides, signature.accumulator
-    epilogue = unit is not None and signature.has_epilogue
-    row = signature.unit if unit is None else signature.row_of(unit)
-    model = DotModel(
-        Form(row, a.input, b.input, signature.dtype, epilogue),
-        signature.lanes,
-        (a.recipe, b.recipe),
-        (a.block, b.block),
-        {field.name: field.width for field in signature.operands},
-        exact_factors=unit is None and signature.has_epilogue,
-        sum_bits=signature.sum_bits,
-    )
     files: dict[str, str] = render_dot_model(
-        model, quoted(signature.describe()[:400]), file, _table(signature)
+        model_of(signature), quoted(signature.describe()[:400]), file, _table(signature)
     )
     return files

@@ -4,6 +4,9 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from refquant_backends.rtl.dot import dot_model
+from refquant_backends.rtl.text import Module
+
 from ...accumulators import OUTPUTS
 from ...backend import Backend
 from ...floats import Array, Arrays
@@ -14,6 +17,7 @@ from ..cases import Cases, Maker, PartPlan
 from ..coverage import BinGroup, code_bins, named_bins
 from ..operation import CText, Operation
 from ..products import one_block, results, stimulus
+from ..products.model import model_of
 from ..products.signature import DotSignature
 from ..signature import Field, Signature, field_of
 from ..stream import batches
@@ -102,6 +106,10 @@ class Dot(Operation):
             smoke = list(batches(dot, "smoke"))
             groups["flag"] = named_bins({n: t for n, t in tests.items() if any(t(b).any() for b in smoke)})
         return groups
+
+    def sv_model(self, signature: Signature, top: Module) -> None:
+        dot = as_dot(signature)
+        dot_model(top, model_of(dot), dot.accumulator is None, dot.tininess)
 
 
 def _raises(flag: int) -> Callable[[Batch], Array]:

@@ -1,0 +1,177 @@
+"""The SystemVerilog model of dot products, in Icarus, against the reference's bits and flags.
+
+§6.3, §6.4, §6.5, §7.3, §7.4, §7.5, §7.6, §7.7, §7.8, §7.9, §7.10, §7.11.
+"""
+
+import re
+
+import numpy as np
+import pytest
+
+import refquant as rq
+from refquant.accumulators import OUTPUTS, Accumulator, get_accumulator
+from refquant.accumulators.accumulator import CHOICES
+from refquant.errors import InvalidValueError
+from refquant.golden.dumps import HexLayout
+from refquant.golden.sv_model import sv_model_files
+from refquant.vectors.operations import make_signature
+from refquant.vectors.products import results
+from tests.golden.test_dot_model import FORMS, NVFP4, SHORT_FP8, THIRDS, any_bits, golden, signature_of
+from tests.rtl.simulate import check_patterns, check_set, lint, needs
+
+pytestmark = needs("iverilog", "verilator", "yosys")
+
+NARROW = ["e2m1", "e3m2", "e4m3", "e5m2", "e5m2fnuz", "e8m0", "int8", "uint4", "binary5p1se", "binary6p3ue"]
+SHORT_BLOCKS = [
+    rq.get_recipe("mxfp8_e5m2").replace(block=4),
+    rq.get_recipe("mxint8").replace(block=8),
+    NVFP4.replace(block=4),
+    NVFP4.replace(block=4, scale_format="e5m2"),
+    THIRDS.replace(block=4),
+    SHORT_FP8,
+]
+
+
+def random_signature(seed):
+    """A unit with every field of §7.1 drawn, on operands and a result that it takes."""
+    random = np.random.default_rng(seed)
+
+    def pick(*choices):
+        return choices[random.integers(len(choices))]
+
+    kind = ("fused", "late", "tree", "fused")[seed % 4]
+    fields = {name: pick(*CHOICES[name]) for name in ("rounding", "overflow", "zero", "nan")}
+    fields |= {name: pick(False, False, True) for name in ("flush", "widen", "reorder")}
+    fields |= {"step": pick(1, 2, 3, 4, 7, None), "promote": pick(None, None, 4, 6)}
+    fields |= {"keep": pick(None, None, 1, 5, 13, 22)}
+    if kind == "late":
+        fields |= {"step": fields["step"] or 8, "bits": pick(1, 3, 12, 24, 30), "lanes": pick(1, 2)}
+    elif seed % 4 == 0 or (kind == "fused" and pick(False, True)):
+        fields |= {"bits": pick(1, 4, 13, 25, 60, 255), "floor": pick(None, None, -600, -133, -20, 5, 600)}
+    operands = [*NARROW, *SHORT_BLOCKS, *OUTPUTS, *OUTPUTS]
+    a, b = pick(*operands), pick(*operands)
+    if seed % 8 == 0:
+        fields |= {"group": pick(2, 4), "step": pick(4, 8, None), "promote": pick(None, 8), "reorder": False}
+        a, b = pick("e5m2", "int8", *SHORT_BLOCKS), pick("e2m1", "binary5p3se", SHORT_BLOCKS[3])
+    return make_signature(
+        a,
+        op="dot",
+        second=b,
+        accumulator=Accumulator(f"random {seed}", kind=kind, **fields),
+        lanes=pick(1, 3, 6, 9, 11, 14) + 28 * (fields["reorder"] and pick(False, False, True)),
+        output="float32" if kind == "late" else pick("float32", *OUTPUTS),
+        addend=pick(True, True, True, False),
+        tininess=pick("before", "after"),
+    )
+
+
+def with_results(signature, operands):
+    flags = {} if signature.sum_bits else {"flags": results.flags(signature, operands)[:, None]}
+    return operands | results.expected(signature, operands) | flags
+
+
+def beyond_the_set(signature, data, count):
+    """The set's vectors with random fields and addends that cancel, and as many of random bits alone."""
+    random, mixed = np.random.default_rng(1), any_bits(signature, data, count)
+    operands = {}
+    for field in signature.operands:
+        own = mixed[field.name]
+        bits = random.integers(0, 2**field.bits, own.shape).astype(own.dtype)
+        operands[field.name] = np.vstack([own, own if field.name.endswith("global") else bits])
+    return with_results(signature, operands)
+
+
+def check(folder, signature, count):
+    data = golden(signature, "smoke")
+    rows = np.linspace(0, len(data["a_codes"]) - 1, 2 * count, dtype=int)
+    given = with_results(signature, {field.name: data[field.name][rows] for field in signature.operands})
+    beyond = beyond_the_set(signature, data, count)
+    check_patterns(folder, signature, {name: np.vstack([given[name], beyond[name]]) for name in given})
+
+
+SETS = [
+    "e4m3 --accumulator h100 --lanes 4 --flags",
+    "e5m2 --output integer --lanes 3 --sum-bits 80",
+    "nvfp4@te-2.20 --second mxfp4 --lanes 20 --reverse-lanes --flags --tininess after",
+    "fp8_1x128 --accumulator pairwise --lanes 3 --output bfloat16 --no-addend",
+    "e4m3fnuz --accumulator cdna3 --lanes 5 --reverse-lanes",
+    "e2m1 --output integer --lanes 2",
+    "nvfp4 --accumulator b200 --lanes 20",
+    "float16 --accumulator a100 --output float16 --lanes 2",
+    "bfloat16 --accumulator cdna1 --lanes 3",
+]
+
+
+@pytest.mark.sample(short=1, long=5)
+@pytest.mark.parametrize("options", SETS)
+def test_a_set_agrees_with_its_model_which_every_tool_takes(refquant, tmp_path, options):
+    arguments = ["--op", "dot", "--level", "smoke", "--count", 200, "--sv-model", "--out", tmp_path]
+    done = refquant("vectors", *options.split(), *arguments)
+    assert done.status == 0, done.err
+    check_set(tmp_path)
+    lint(tmp_path)
+
+
+@pytest.mark.sample(short=1, long=4)
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_that_the_c_model_has(tmp_path, form):
+    check(tmp_path, signature_of(form), 64)
+
+
+@pytest.mark.sample(short=2, long=14)
+@pytest.mark.parametrize("seed", range(201))
+def test_a_random_unit(tmp_path, seed):
+    check(tmp_path, random_signature(seed), 100)
+
+
+def test_infinities_that_meet_in_a_group_are_invalid(tmp_path):
+    """§7.10: a group is a sum, whatever the other terms are."""
+    unit = Accumulator("pairs", bits=20, group=2)
+    signature = make_signature("e5m2", op="dot", second="e2m1", accumulator=unit, lanes=4, addend=False)
+    codes = np.uint8([[0x7C, 0xFC, 0, 0], [0x7C, 0xFC, 0x7F, 0], [0x7C, 0, 0xFC, 0x7F]])
+    data = with_results(signature, {"a_codes": codes, "b_codes": np.full_like(codes, 2)})
+    assert data["flags"][:, 0].tolist() == [0x10, 0x10, 0]
+    check_patterns(tmp_path, signature, data)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("accumulator", "nan"), [(None, 0x7FC00000), ("fma", 0x7FFFFFFF)])
+def test_a_g_without_a_value_gives_nan_and_a_g_of_zero_gives_the_addend(tmp_path, accumulator, nan):
+    """§6.3. Here A = 2^-30 * g * g, which is infinite for a large g and 0 for a small one."""
+    recipe = rq.get_recipe("nvfp4@te-2.20").replace(amax_from_global="g * g * 0x1p-30", element="e5m2")
+    signature = make_signature(recipe, op="dot", lanes=1, second="e2m1", accumulator=accumulator)
+    g = np.uint32([0, 0x80000000, 0xBF800000, 0x7F800000, 0x7F800001, 0x7F000000, 1, 1])[:, None]
+    given = {"a_codes": 0x3C, "a_scales": 0x38, "b_codes": 2, "addend": 0x40000000, "values": nan, "flags": 0}
+    data = {name: np.full(g.shape, value, signature.fields[name].storage) for name, value in given.items()}
+    data["values"][-2] = 0x40000000
+    data["a_codes"][-1], data["flags"][-1] = 0x7C, 0x10  # infinity times 0
+    check_patterns(tmp_path, signature, data | {"a_global": g})
+
+
+def model_text(signature):
+    return sv_model_files(signature, signature.chosen_fields(), HexLayout())["model.sv"]
+
+
+def test_names_stay_comments():
+    name = '*/ "\n`include "x" /* verilator lint_off // synthesis translate_off \\ é\0'
+    element = rq.Format(name, exponent_bits=2, mantissa_bits=1, bias=1)
+    recipe = NVFP4.replace(name=name, description=name, element=element)
+    unit = get_accumulator("fma").replace(name=name * 500, description=name)
+    odd = model_text(make_signature(recipe, op="dot", second=element, accumulator=unit, lanes=2))
+    plain = model_text(make_signature("nvfp4", op="dot", second="e2m1", accumulator="fma", lanes=2))
+    assert odd.isascii() and "`include" not in odd and "synthesis " not in odd
+    assert re.sub(r"(?m)^ *//.*\n", "", odd) == re.sub(r"(?m)^ *//.*\n", "", plain)
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [("fp8_128x128", "at most 1024 lanes"), ("uint4_g128", "zero point"), ("nf4", "table")],
+)
+def test_what_has_no_model_is_refused_by_name(refquant, tmp_path, options, words):
+    done = refquant("vectors", options, "--op", "dot", "--sv-model", "--out", tmp_path / "set")
+    assert done.status == 2 and words in done.err and not (tmp_path / "set").exists()
+
+
+def test_a_recipe_with_no_dot_product_has_no_model():
+    with pytest.raises(InvalidValueError, match="S to multiply once"):
+        model_text(make_signature(NVFP4.replace(decode="q * (S * S * g)"), op="dot"))
