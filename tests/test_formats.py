@@ -73,3 +73,10 @@ def test_every_named_format_has_the_limits_of_the_oracle_and_survives_storing():
         assert (fmt.bits, fmt.emax) == (expected.bits, expected.emax)
         assert (fmt.min, fmt.max) == (expected.least, expected.largest)
         assert rq.Format.from_dict(fmt.to_dict()) == fmt
+
+
+def test_tables_that_differ_in_the_sign_of_zero_are_different_formats():
+    """§1.9"""
+    plus, minus, again = (rq.Format.from_table("t", [-1, zero, 0.5, 1]) for zero in (0.0, -0.0, -0.0))
+    assert len({plus, minus, again}) == 2
+    assert [rq.decode([1], fmt).view("u4")[0] for fmt in (plus, minus)] == [0, 0x80000000]

@@ -58,6 +58,14 @@ class Format:
         if problem := self._problem():
             raise InvalidValueError(f"format {show(self.name)}: {problem}")
 
+    def __eq__(self, other: object) -> bool:
+        """Compared as text, so that a table with -0 never gets what was cached for one with +0."""
+        return self._identity == other._identity if isinstance(other, Format) else NotImplemented
+
+    @cached_property
+    def _identity(self) -> str:
+        return repr(self)
+
     def _problem(self) -> str | None:
         if self.table:
             fixed = _table_fields(len(self.table))
