@@ -11,6 +11,9 @@ if importlib.util.find_spec("torch") is None:
 from ..quantizers import QuantDescriptor
 from .calibrators import HistogramCalibrator, MaxCalibrator
 from .clip import Clip
+from .fake import fake_quantize
+from .model import calibrate, quantize_model
+from .ops import QuantizedTensor, dequantize, matmul, quantize
 from .quant_functions import fake_affine_tensor_quant, fake_tensor_quant, scaled_e4m3, tensor_quant
 from .quant_layers import QuantConv2d, QuantLinear, calibrate_weights
 from .tensor_quantizer import TensorQuantizer
@@ -22,10 +25,17 @@ __all__ = [
     "QuantConv2d",
     "QuantDescriptor",
     "QuantLinear",
+    "QuantizedTensor",
     "TensorQuantizer",
+    "calibrate",
     "calibrate_weights",
+    "dequantize",
     "fake_affine_tensor_quant",
+    "fake_quantize",
     "fake_tensor_quant",
+    "matmul",
+    "quantize",
+    "quantize_model",
     "scaled_e4m3",
     "tensor_quant",
 ]

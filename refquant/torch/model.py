@@ -1,0 +1,311 @@
+"""`quantize_model` and `calibrate`."""
+
+import difflib
+import dis
+import inspect
+import math
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from fnmatch import fnmatchcase
+from functools import cache
+from typing import TypeVar
+
+import torch
+from torch import nn
+
+from ..accumulators import AccumulatorLike, get_accumulator
+from ..errors import InvalidTypeError, InvalidValueError, check_flag, show
+from ..floats import Array, widen
+from ..observers import HistogramCalibrator, MinMaxObserver
+from ..observers.checks import check_real
+from ..recipes import Recipe, get_recipe
+from ..recipes.catalog import RecipeLike
+from ..records import naming
+from .layers import QuantizedLayer, convert, kind_of
+from .operands import LayerQuantizer, check_static
+from .tensors import check_floats
+
+_Model = TypeVar("_Model", bound=nn.Module)
+_Exclusion = str | type[nn.Module]
+
+# Their parameters may be matrices, but are in no product.
+_NO_PRODUCT = (nn.Embedding, nn.EmbeddingBag, nn.LayerNorm, nn.RMSNorm)
+_METADATA = ("dtype", "device", "shape", "size", "ndim", "dim")
+
+
+def quantize_model(
+    model: _Model,
+    *,
+    weights: RecipeLike | None = None,
+    activations: RecipeLike | None = None,
+    exclude: _Exclusion | Iterable[_Exclusion] = (),
+    accumulator: AccumulatorLike | None = None,
+    static: bool = False,
+) -> _Model:
+    """Fake-quantize the Linear, convolution and attention layers of `model` in place, and return it.
+
+    `weights` and `activations` are recipes, whose blocks run along the axis that a layer sums over. `exclude`
+    has names, patterns with `*`, or classes, of modules that stay float with all that is inside them. With an
+    `accumulator`, Linear layers compute through `matmul`. With `static`, the activations' scale for a whole
+    tensor comes from `calibrate`, and not from each batch. If this raises, the model is as it was.
+    """
+    _check_model(model)
+    for_weights, for_inputs = _recipes(weights, activations, check_flag("static", static))
+    unit = None if accumulator is None else get_accumulator(accumulator)
+    if not (for_weights or for_inputs or unit):
+        raise InvalidValueError("there is nothing to do: pass weights, activations or accumulator")
+
+    changes, problems = [], []
+    excluded = _excluded(model, exclude)
+    for name, module in _modules(model):
+        if id(module) in excluded:
+            continue
+        label = _label(name, module)
+        try:
+            kind = _check_module(module, name, excluded)
+            if kind is not None and (for_weights or for_inputs or kind.takes_accumulator):
+                own_unit, sample, quantizers = unit if kind.takes_accumulator else None, _sample(module), {}
+                for attribute, length in kind.products(module).items():
+                    quantizers[attribute] = LayerQuantizer(label, for_weights, for_inputs, own_unit, static)
+                    quantizers[attribute].check(length, sample.dtype, sample.device)
+                changes.append((module, kind, quantizers))
+        except (InvalidValueError, InvalidTypeError) as error:
+            problems.append(type(error)(f"cannot quantize {label}: {error}"))
+    if problems:
+        more = [str(problem) for problem in problems[:5]] + [f"and {len(problems) - 5} more"] * (
+            len(problems) > 5
+        )
+        raise type(problems[0])(
+            "\n".join([*more, "The model is unchanged. What `exclude` names stays float."])
+        )
+    if unit and not any(kind.takes_accumulator for _, kind, _ in changes):
+        raise InvalidValueError("accumulator has no use: the model has no Linear layer that is not excluded")
+    if not changes:
+        raise InvalidValueError("the model has no Linear or convolution layer that is not excluded")
+
+    for change in changes:
+        convert(*change)
+    for module in model.modules():
+        if isinstance(module, nn.TransformerEncoder) and _quantizers(module):
+            module.use_nested_tensor = False  # only its layers' fast path takes those
+    return model
+
+
+def _check_model(model: object) -> None:
+    if not isinstance(model, nn.Module):
+        raise InvalidTypeError(f"model must be a torch.nn.Module, not {show(model)}")
+
+
+def _recipes(
+    weights: RecipeLike | None, activations: RecipeLike | None, static: bool
+) -> tuple[Recipe | None, Recipe | None]:
+    recipes = []
+    for role, given in (("weights", weights), ("activations", activations)):
+        with naming(role, keep_type=True):
+            recipes.append(recipe := None if given is None else get_recipe(given))
+            if recipe and recipe.rounding == "stochastic":
+                raise InvalidValueError(
+                    "stochastic rounding needs random_bits, which only fake_quantize takes"
+                )
+    for_weights, for_inputs = recipes
+    if (for_weights and for_weights.transform) != (for_inputs and for_inputs.transform) and any(
+        recipe and recipe.transform for recipe in recipes
+    ):
+        raise InvalidValueError(
+            "a transform cancels only in the product of two operands that both had it, "
+            "so weights and activations need recipes with the same transform"
+        )
+    if static:
+        if for_inputs is None:
+            raise InvalidValueError("static=True fixes the scales of activations, so it needs their recipe")
+        check_static(for_inputs)
+    return for_weights, for_inputs
+
+
+def _label(name: str, module: nn.Module) -> str:
+    return f"{f'layer {name!r}' if name else 'the model'} ({type(module).__name__})"
+
+
+def _modules(model: nn.Module) -> Iterator[tuple[str, nn.Module]]:
+    """Each module once, without those that only compute another's parameter."""
+    return (pair for pair in model.named_modules() if "parametrizations" not in pair[0].split("."))
+
+
+def _own_parameters(module: nn.Module) -> Iterator[tuple[str, nn.Parameter]]:
+    yield from module.named_parameters(recurse=False)
+    if torch.nn.utils.parametrize.is_parametrized(module):
+        yield from module.get_submodule("parametrizations").named_parameters("parametrizations")
+
+
+def _excluded(model: nn.Module, exclude: _Exclusion | Iterable[_Exclusion]) -> set[int]:
+    """The ids of the modules and parameters that stay float. What is shared does so under all its names."""
+    named: dict[str, object] = dict(model.named_modules(remove_duplicate=False))
+    named |= dict(model.named_parameters(remove_duplicate=False))
+    found: set[int] = set()
+    for entry in exclude if isinstance(exclude, Iterable) and not isinstance(exclude, str) else [exclude]:
+        if isinstance(entry, str):
+            matches = [part for name, part in named.items() if name == entry or fnmatchcase(name, entry)]
+        elif isinstance(entry, type) and issubclass(entry, nn.Module):
+            matches = [part for part in named.values() if isinstance(part, entry)]
+        else:
+            raise InvalidTypeError(f"exclude takes names, patterns and classes of modules, not {show(entry)}")
+        if not matches:
+            raise InvalidValueError(f"exclude has {show(entry)}, which matches nothing{_hint(entry, named)}")
+        for part in matches:
+            found.update(map(id, part.modules() if isinstance(part, nn.Module) else [part]))
+    return found
+
+
+def _hint(entry: _Exclusion, named: Mapping[str, object]) -> str:
+    if not isinstance(entry, str):
+        return ""
+    if any(name.endswith(f".{entry}") for name in named):
+        return f"; a name is matched whole, so did you mean '*.{entry}'?"
+    modules = [name for name, part in named.items() if name and isinstance(part, nn.Module)]
+    close = difflib.get_close_matches(entry[:200], modules, n=3)
+    return f"; did you mean {' or '.join(map(repr, close))}?" if close else ""
+
+
+def _check_module(module: nn.Module, name: str, excluded: set[int]) -> type[QuantizedLayer] | None:
+    """The kind of a layer, or None for a module that multiplies by no weight of its own."""
+    if isinstance(module, QuantizedLayer):
+        raise InvalidValueError("it is quantized already")
+    if isinstance(module, torch.jit.ScriptModule):
+        raise InvalidValueError("it is TorchScript, whose layers cannot be changed")
+    if hasattr(module, "_packed_params"):
+        raise InvalidValueError("torch has quantized it already")
+    if kind := kind_of(module):
+        if taken := [attribute for attribute in kind.products(module) if hasattr(module, attribute)]:
+            raise InvalidValueError(f"it has an attribute {taken[0]} already")
+        for own, parameter in _own_parameters(module):
+            if "bias" not in own and id(parameter) in excluded:
+                raise InvalidValueError(f"exclude matches its parameter {own}; name the layer itself")
+        return kind
+    if isinstance(module, _NO_PRODUCT):
+        return None
+    for own, parameter in _own_parameters(module):
+        # With a first axis of 1 it is added to every sample, as a class token or a table of positions is.
+        shape = () if nn.parameter.is_lazy(parameter) else parameter.shape
+        is_matrix = sum(n > 1 for n in shape) > 1 and (shape[0] > 1 or "weight" in own)
+        if is_matrix and id(parameter) not in excluded:
+            raise InvalidValueError(
+                f"it is no Linear, convolution or attention layer, but its parameter "
+                f"{f'{name}.{own}'.lstrip('.')!r} of shape {tuple(shape)} may be a weight"
+            )
+    owner: type = type(module)
+    for child, layer in module.named_children():
+        if child in _never_called(owner) and id(layer) not in excluded and kind_of(layer):
+            raise InvalidValueError(f"its forward takes the weight of {child!r}, and never calls that layer")
+    return None
+
+
+def _attributes_read(function: object) -> Iterator[tuple[str, str | None, str | None]]:
+    """Each attribute that a function reads, with the next two if it goes on as in `self.a.b.c`."""
+    code = getattr(inspect.unwrap(function), "__code__", None) if inspect.isfunction(function) else None
+    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"] if code else []
+    read = [step.argval if step.opname in ("LOAD_ATTR", "LOAD_METHOD") else None for step in steps]
+    return ((a, b, c) for a, b, c in zip(read, read[1:], [*read[2:], None], strict=False) if a)
+
+
+@cache
+def _never_called(owner: type[nn.Module]) -> set[str]:
+    """The children whose weight a class's forward uses, while none of its methods uses the child itself."""
+    reads = _attributes_read(owner.forward)
+    found = {child for child, part, after in reads if part == "weight" and after not in _METADATA}
+    for base in owner.__mro__ if found else ():
+        for name, method in vars(base).items():
+            if name != "__init__":
+                found -= {child for child, part, _ in _attributes_read(method) if part in (None, "forward")}
+    return found
+
+
+def _sample(layer: nn.Module) -> torch.Tensor:
+    """A parameter with the layer's dtype and device. Reading `weight` could advance a spectral norm."""
+    tensors = [*_own_parameters(layer), *layer.named_buffers(recurse=False)]
+    weights = [(name, tensor) for name, tensor in tensors if "weight" in name and "mask" not in name]
+    for name, tensor in weights:
+        if nn.parameter.is_lazy(tensor):
+            raise InvalidValueError("it is lazy, and has no weight yet; run the model once first")
+        if type(tensor) not in (nn.Parameter, torch.Tensor):
+            raise InvalidTypeError(f"its {name} is a {type(tensor).__name__}, and no plain tensor")
+        check_floats(tensor, f"its {name}")
+    return weights[0][1] if weights else check_floats(layer.weight, "its weight")
+
+
+def _quantizers(model: nn.Module) -> list[LayerQuantizer]:
+    return [module for module in model.modules() if isinstance(module, LayerQuantizer)]
+
+
+class _InputRange:
+    """The range of all that a layer has been given."""
+
+    def __init__(self, name: str, percentile: float | None) -> None:
+        self.name, self.percentile = name, percentile
+        self.extremes, self.histogram = MinMaxObserver(), HistogramCalibrator(grid="binary")
+        self.has_data = False
+
+    def __call__(self, x: Array) -> None:
+        if x.size:
+            self.has_data = True
+            self.extremes(x)
+            if not all(map(math.isfinite, self._ends())):
+                raise InvalidValueError(f"the input of {self.name} holds a NaN or an infinity in float32")
+            if self.percentile is not None:
+                self.histogram.collect(x)
+
+    def _ends(self) -> tuple[float, float]:
+        return float(widen(self.extremes.min_val)), float(widen(self.extremes.max_val))
+
+    def range(self) -> tuple[float, float]:
+        low, high = self._ends()
+        if self.percentile is None:
+            return low, high
+        cut = float(self.histogram.compute_amax("percentile", percentile=self.percentile) or 0)
+        return min(max(low, -cut), cut), min(max(high, -cut), cut)
+
+
+def calibrate(model: _Model, batches: Iterable[object], *, percentile: float | None = None) -> _Model:
+    """Fix the static scales of a quantized model from what its layers are given, and return it.
+
+    A batch is the model's argument, a tuple or list of its arguments, or a mapping of keywords. The model
+    runs in eval mode, and its static layers in floats. A range is that of all the batches, or is cut at a
+    `percentile` of the magnitudes. If this raises, the scales are as they were.
+    """
+    _check_model(model)
+    if isinstance(batches, torch.Tensor | Mapping | str) or not isinstance(batches, Iterable):
+        raise InvalidTypeError(
+            f"batches must be a list or a stream of batches, not a {type(batches).__name__}"
+        )
+    percentile = None if percentile is None else check_real("percentile", percentile, 0, 100)
+    ranges = {own: _InputRange(own.name, percentile) for own in _quantizers(model) if own.static}
+    if not ranges:
+        raise InvalidValueError("the model has no static scales; pass static=True to quantize_model")
+
+    modes = {module: module.training for module in model.modules()}
+    try:
+        for quantizer, observer in ranges.items():
+            quantizer.observe = observer
+        model.eval()
+        with torch.no_grad(), torch.compiler.set_stance("force_eager"):
+            for batch in batches:
+                if isinstance(batch, Mapping):
+                    model(**batch)
+                else:
+                    model(*batch if isinstance(batch, tuple | list) else [batch])
+    finally:
+        for quantizer in ranges:
+            quantizer.observe = None
+        for module, training in modes.items():
+            module.training = training
+
+    found = {quantizer: observer.range() for quantizer, observer in ranges.items() if observer.has_data}
+    if not found:
+        raise InvalidValueError("batches is empty, or gave no static layer any data")
+    if missed := list(dict.fromkeys(own.name for own in ranges if own not in found)):
+        more = f" and {len(missed) - 5} more" * (len(missed) > 5)
+        warnings.warn(
+            f"no batch reached, and so none calibrated, {', '.join(missed[:5])}{more}", stacklevel=2
+        )
+    for quantizer, (low, high) in found.items():
+        quantizer.set_range(low, high)
+    return model
