@@ -40,6 +40,10 @@ class Library:
         function, values = self._bind(name, arguments)
         return function(*values)
 
+    def typed(self, name: str, *types: type) -> Callable[..., int]:
+        """A function with these types of ctypes, for where the microseconds that `call` takes matter."""
+        return ctypes.CFUNCTYPE(ctypes.c_int64, *types)((name, self._library))
+
     def run(self, name: str, geometry: Geometry, *arguments: Array | int | None) -> list[int]:
         """Call name(geometry, first, end, arguments...) on threads until all items are done."""
         function, values = self._bind(name, arguments)

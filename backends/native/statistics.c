@@ -14,7 +14,7 @@ RQ_FN int rq_channel_run(const rq_geometry *t, rq_item item, int i) {
   return (int)rq_least(rq_channel_width(t) - (item.start + i) % rq_channel_width(t), item.count - i);
 }
 
-#ifdef RQ_MIN_MAX /* with rq_key, the type, and RQ_KEY(raw) */
+#ifdef RQ_MIN_MAX /* with rq_key, the type; RQ_KEY(raw); RQ_INFINITE_KEY and RQ_FLOAT64 */
 
 /* One channel for each element. An item then holds whole channels, so no other thread writes to them. */
 RQ_LOOP void rq_extend_each(const rq_input *restrict x, rq_key *restrict low, rq_key *restrict high, int count) {
@@ -47,16 +47,47 @@ RQ_LOOP void rq_extend_one(const rq_input *x, rq_key *low, rq_key *high, int cou
   greatest = (rq_key)(raw) > greatest ? (rq_key)(raw) : greatest, \
   highest = (raw) > highest ? (raw) : highest
 
-/* Three of x[first] to x[end - 1], among which are the least and the greatest, and a NaN if there is one. As
- * signed and unsigned integers they need no keys. Four streams at once keep more memory reads in flight. */
-rq_i64 rq_min_max_candidates(const rq_input *x, rq_i64 first, rq_i64 end, rq_input *found) {
-  const rq_i64 quarter = (end - first) / 4;
-  const rq_input *a = x + first, *b = a + quarter, *c = b + quarter, *d = c + quarter;
-  rq_key least = (rq_key)a[0], greatest = least;
-  rq_input highest = a[0];
-  for (rq_i64 i = 0; i < quarter; i++) RQ_CONSIDER(a[i]), RQ_CONSIDER(b[i]), RQ_CONSIDER(c[i]), RQ_CONSIDER(d[i]);
-  for (rq_i64 i = first + 4 * quarter; i < end; i++) RQ_CONSIDER(x[i]);
-  found[0] = (rq_input)least, found[1] = (rq_input)greatest, found[2] = highest;
+/* Extends `low` and `high` by `count` elements. As signed and unsigned integers they need no keys: the three that
+ * are found hold the least and the greatest, and a NaN if there is one. Four streams keep more reads in flight. */
+RQ_FN void rq_extend_run(const rq_input *x, rq_i64 count, rq_key *low, rq_key *high) {
+  const rq_i64 quarter = count < 4096 ? 0 : count / 4;
+  const rq_input *b = x + quarter, *c = b + quarter, *d = c + quarter;
+  rq_key least = (rq_key)x[0], greatest = least;
+  rq_input highest = x[0];
+  for (rq_i64 i = 0; i < quarter; i++) RQ_CONSIDER(x[i]), RQ_CONSIDER(b[i]), RQ_CONSIDER(c[i]), RQ_CONSIDER(d[i]);
+  for (rq_i64 i = 4 * quarter; i < count; i++) RQ_CONSIDER(x[i]);
+  const rq_key keys[3] = {RQ_KEY((rq_input)least), RQ_KEY((rq_input)greatest), RQ_KEY(highest)};
+  for (int i = 0; i < 3; i++) {
+    *low = keys[i] < *low ? keys[i] : *low;
+    *high = keys[i] > *high ? keys[i] : *high;
+  }
+}
+
+#if RQ_FLOAT64
+typedef rq_u64 rq_result;
+#define RQ_RESULT(key, nan) ((nan) ? 0x7FF8000000000000ull : (rq_u64)RQ_KEY((rq_input)(key)))
+#else
+typedef rq_u32 rq_result;
+#define RQ_RESULT(key, nan) ((nan) ? 0x7FC00000u : rq_load((rq_input)RQ_KEY((rq_input)(key))))
+#endif
+
+/* A C array of shape (outer, channels, inner) needs no geometry. `found` gets the finished results: the minimum of
+ * each channel, and then the maximum of each. */
+rq_i64 rq_min_max_dense(const rq_input *x, rq_i64 outer, rq_i64 channels, rq_i64 inner, rq_result *found) {
+  rq_key low[RQ_BUFFER] RQ_ALIGNED, high[RQ_BUFFER] RQ_ALIGNED;
+  for (rq_i64 first = 0; first < channels; first += RQ_MAX_TILE) {
+    const int count = (int)rq_least(channels - first, RQ_MAX_TILE);
+    for (int i = 0; i < count; i++) low[i] = RQ_INFINITE_KEY, high[i] = ~RQ_INFINITE_KEY;
+    for (rq_i64 row = 0; row < outer; row++) {
+      const rq_input *from = x + (row * channels + first) * inner;
+      if (inner == 1) rq_extend_each(from, low, high, count);
+      else for (int i = 0; i < count; i++) rq_extend_run(from + i * inner, inner, low + i, high + i);
+    }
+    for (int i = 0; i < count; i++) {
+      const int nan = (low[i] < ~RQ_INFINITE_KEY) | (high[i] > RQ_INFINITE_KEY);
+      found[first + i] = RQ_RESULT(low[i], nan), found[channels + first + i] = RQ_RESULT(high[i], nan);
+    }
+  }
   return 0;
 }
 

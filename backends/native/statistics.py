@@ -1,13 +1,15 @@
 """The observers' operations on the CPU: the Python half of statistics.c."""
 
+import math
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from ctypes import byref, c_char, c_int64, c_void_p
 from functools import lru_cache, partial
 
 import numpy as np
 
 from refquant.backend import Backend
-from refquant.floats import FLOAT64, Array, DType, native_order
+from refquant.floats import FLOAT64, Array, DType, bits_of, native_order
 from refquant.reference import statistics as reference
 from refquant.reference.statistics import Bins, Scaling, kept_shape, working, working_dtype
 from refquant.tiling import Shape
@@ -19,6 +21,9 @@ from .geometry import plan
 from .library import Library, load, local_source
 from .threads import share_out
 
+# From this many elements on, finding the extremes is worth more than one thread.
+_SHARED = 2**20
+
 
 def _values(keys: Array, dtype: DType) -> Array:
     """The numbers that statistics.h gives these keys."""
@@ -26,22 +31,38 @@ def _values(keys: Array, dtype: DType) -> Array:
     return working(flipped.view(dtype))
 
 
-def _dense_min_max(library: Library, x: Array) -> tuple[Array, Array]:
-    """The commonest case needs no geometry: each share finds a few candidates, and the reference decides."""
+@lru_cache(maxsize=16)
+def _dense_function(library: Library) -> Callable[..., int]:
+    return library.typed("rq_min_max_dense", c_void_p, c_int64, c_int64, c_int64, c_void_p)
 
-    def candidates(first: int, end: int) -> Array:
-        found = np.empty(3, x.dtype)
-        library.call("rq_min_max_candidates", x, first, end, found)
-        return found
 
-    # Reading is about four times quicker than the work that `share_out` weighs a thread against.
-    found = np.concatenate(share_out(candidates, x.size, x.size // 4))
-    return reference.min_max(found.reshape(-1, *[1] * (x.ndim - 1)), ())
+def _dense(library: Library, x: Array, shape: Sequence[int], outer: int, channels: int, inner: int) -> Array:
+    """The minima and then the maxima, in `shape`, of memory that is a C array (outer, channels, inner)."""
+    found = np.empty(shape, working_dtype(x.dtype))
+    _dense_function(library)(x.ctypes.data, outer, channels, inner, byref(c_char.from_buffer(found.data)))
+    return found
 
 
 def _min_max(library: Library, x: Array, keep: Shape) -> tuple[Array, Array]:
-    if not keep and x.flags.forc and x.flags.aligned and x.dtype.isnative:
-        return _dense_min_max(library, x)
+    """The commonest cases need no geometry, which takes longer to plan than a small tensor takes to read."""
+    flags = x.flags
+    if not (flags.forc and flags.aligned and x.dtype.isnative):
+        return _walked_min_max(library, x, keep)
+    if x.size >= _SHARED and not keep:
+        flat = x.ravel("K")
+        ends = share_out(lambda a, b: _dense(library, flat[a:b], (2,), 1, 1, b - a), x.size, x.size // 2)
+        return reference.min_max(np.concatenate(ends).reshape(-1, *[1] * (x.ndim - 1)), ())
+    if x.size >= _SHARED or len(keep) > 1:
+        return _walked_min_max(library, x, keep)
+    shape, sizes = [2] + [1] * x.ndim, (1, 1, x.size)
+    for axis in keep:
+        shape[axis + 1] = x.shape[axis]
+        sizes = math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :])
+    found = _dense(library, x, shape, *(sizes if flags.c_contiguous else sizes[::-1]))
+    return found[0], found[1]
+
+
+def _walked_min_max(library: Library, x: Array, keep: Shape) -> tuple[Array, Array]:
     order, shape = memory_order(x), kept_shape(x.shape, keep)
     walked, channels = x.transpose(order), tuple(shape[axis] for axis in order)
     largest = 2 ** (8 * x.itemsize - 1) - 1
@@ -88,8 +109,16 @@ def _build(defines: str, dtype: DType, check: Callable[[Library], None]) -> Libr
 def _min_max_kernel(dtype: DType) -> Library:
     bits = 8 * dtype.itemsize
     key = "short" if bits == 16 else f"rq_i{bits}"
-    defines = f"#define RQ_MIN_MAX\n#define RQ_KEY rq_key{bits}\ntypedef {key} rq_key;\n"
-    return _build(defines, dtype, partial(selfcheck.check_min_max, _min_max, dtype))
+    defines = (
+        f"#define RQ_MIN_MAX\n#define RQ_KEY rq_key{bits}\ntypedef {key} rq_key;\n"
+        f"#define RQ_INFINITE_KEY {bits_of(np.array(np.inf, dtype))}\n#define RQ_FLOAT64 {bits == 64:d}\n"
+    )
+
+    def check(library: Library) -> None:
+        for run in (_min_max, _walked_min_max):
+            selfcheck.check_min_max(run, dtype, library)
+
+    return _build(defines, dtype, check)
 
 
 @lru_cache(maxsize=16)

@@ -14,7 +14,8 @@ class Locked:
 
     def __getstate__(self) -> dict[str, Any]:
         with self._lock:
-            return {key: value for key, value in vars(self).items() if key != "_lock"}
+            state: Any = super().__getstate__()
+            return {key: value for key, value in state.items() if key != "_lock"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _lock=threading.RLock())

@@ -2,21 +2,16 @@
 
 import numpy as np
 
-from ..arrays import on_device, working_on
+from ..arrays import working_on
 from ..floats import Array, bits_of, native_order
 from ..ops import run_on
 from ..reference import statistics
 from ..tiling import Shape
 from .checks import Axis, resolve_axes
 
-# Below this many float32 or float64, numpy finds the overall extremes sooner than a kernel can be called.
-_QUICK = 2**18
-
 
 def min_max(x: Array, keep: Shape, backend: str) -> tuple[Array, Array]:
     """`Backend.min_max`."""
-    if backend == "auto" and not keep and x.size < _QUICK and x.itemsize >= 4 and not on_device(x):
-        backend = "numpy"
     return run_on(backend, x, lambda b, array: b.min_max(array, keep))
 
 
@@ -44,14 +39,16 @@ def amax(x: Array, axis: Axis, backend: str) -> Array:
 
 
 def lower(a: Array, b: Array) -> Array:
-    """The elementwise minimum of §5.1. numpy's own may return either zero."""
+    """The elementwise minimum of §5.1, which may be `a` or `b` itself. numpy's own may return either zero."""
     if a.ndim == 0:  # far quicker, which a small batch notices
-        return np.array(statistics.lower(float(a), float(b)), a.dtype)
+        old = a.item()
+        return a if statistics.lower(old, b.item()) is old else b
     return np.where(np.isnan(b) | (b < a) | ((b == a) & np.signbit(b)), b, a)
 
 
 def upper(a: Array, b: Array) -> Array:
-    """The elementwise maximum of §5.1."""
+    """The elementwise maximum of §5.1, likewise."""
     if a.ndim == 0:
-        return np.array(statistics.upper(float(a), float(b)), a.dtype)
+        old = a.item()
+        return a if statistics.upper(old, b.item()) is old else b
     return np.where(np.isnan(b) | (b > a) | ((b == a) & np.signbit(a)), b, a)

@@ -14,7 +14,7 @@ from . import running
 from .base import CoreObserver
 from .checks import StateError, check_real
 from .factory import Factory
-from .ranges import QSCHEMES, IntegerRange, default_qparams, plain_name, qparams, resolve_target
+from .ranges import QSCHEMES, default_qparams, ends_of, plain_name, qparams, resolve_target
 from .state import State, as_float32, read_state, shaped
 
 _Input = TypeVar("_Input")
@@ -101,15 +101,12 @@ class RangeObserver(CoreObserver):
     @property
     def quant_min(self) -> float:
         """The lowest code of an integer dtype, or the lowest value of another format."""
-        target = self._target
-        if isinstance(target, IntegerRange):
-            return target.low
-        return target.min if target.table else -target.max * target.signed
+        return ends_of(self._target)[0]
 
     @property
     def quant_max(self) -> float:
         """The highest code of an integer dtype, or Q."""
-        return self._target.high if isinstance(self._target, IntegerRange) else self._target.max
+        return ends_of(self._target)[1]
 
     @property
     def _channel_axis(self) -> int | None:

@@ -19,7 +19,7 @@ QSCHEMES = (
     "per_channel_affine_float_qparams",
 )
 
-_TORCH_RANGES = {
+TORCH_RANGES = {
     "quint8": (0, 255),
     "uint8": (0, 255),
     "qint8": (-128, 127),
@@ -84,10 +84,10 @@ def _natural(dtype: object) -> tuple[int, int] | Format:
     if isinstance(dtype, str):
         if "[" in dtype:
             return _shorthand_range(dtype)
-        if dtype.lower() in _TORCH_RANGES:
-            return _TORCH_RANGES[dtype.lower()]
+        if dtype.lower() in TORCH_RANGES:
+            return TORCH_RANGES[dtype.lower()]
         if find_format(dtype) is None:
-            raise unknown_name("dtype", dtype, ["XP[8,0](CSN)", *_TORCH_RANGES, *FORMATS, *ML_DTYPES_NAMES])
+            raise unknown_name("dtype", dtype, ["XP[8,0](CSN)", *TORCH_RANGES, *FORMATS, *ML_DTYPES_NAMES])
         dtype = find_format(dtype)
     if not isinstance(dtype, Format):
         raise InvalidTypeError(f"dtype must be a name or a Format, not {show(dtype)}")
@@ -141,6 +141,20 @@ def resolve_target(
     if not unsigned:
         return IntegerRange(low, high)
     return IntegerRange(low, high, (low + high) // 2 if custom else (high + 1) // 2)
+
+
+def ends_of(target: IntegerRange | Format) -> tuple[float, float]:
+    """The lowest and highest code of an integer range; the lowest value and Q of a format."""
+    if isinstance(target, IntegerRange):
+        return target.low, target.high
+    return target.min if target.table else -target.max * target.signed, target.max
+
+
+def torch_range(dtype: str, low: int, high: int, custom: bool) -> IntegerRange:
+    """A range with torch.ao's own symmetric zero point, even where that is not its middle (§5.4)."""
+    if dtype in ("quint8", "uint8"):
+        return IntegerRange(low, high, (low + high) // 2 if custom else 128)
+    return IntegerRange(low, high, 2**15 if dtype == "uint16" else 0)
 
 
 def _affine(below: Array, above: Array, target: IntegerRange, eps: Array) -> tuple[Array, Array]:

@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from ctypes import c_float
 from typing import TypeAlias
 
 import numpy as np
@@ -47,12 +48,22 @@ def batch_range(x: Array, axis: int | None, backend: str) -> Range:
     return low.reshape(shape), high.reshape(shape)
 
 
+def _single(value: float) -> float:
+    """Rounded to float32. After one operation on float32 values, that is the float32 operation's result."""
+    return c_float(value).value
+
+
 def _average(old: Array, new: Array, constant: float) -> Array:
+    if old.ndim == 0:  # far quicker, which a small batch notices
+        start = old.item()
+        end = start + _single(_single(constant) * _single(new.item() - start))
+        if not math.isnan(end):
+            return np.array(_single(end), np.float32)
     with np.errstate(all="ignore"):
-        mean = old + np.float32(constant) * (new - old)
+        mean: Array = old + np.float32(constant) * (new - old)
     lost = np.isnan(mean)
     if not lost.any():
-        return np.asarray(mean)
+        return mean
     if (lost & ~np.isnan(old) & ~np.isnan(new)).any():
         warnings.warn("an infinity has turned the moving average into NaN, until a reset", stacklevel=5)
     return np.where(lost, NAN, mean)

@@ -66,12 +66,12 @@ def facing(region: Region, shape: Shape) -> Region:
 
 def lower(a: float, b: float) -> float:
     """The minimum of two numbers (§5.1)."""
-    return b if math.isnan(b) or b < a or (b == a and math.copysign(1, b) < 0) else a
+    return b if math.isnan(b) or b < a or (b == a == 0 and math.copysign(1, b) < 0) else a
 
 
 def upper(a: float, b: float) -> float:
     """The maximum of two numbers (§5.1)."""
-    return b if math.isnan(b) or b > a or (b == a and math.copysign(1, b) > 0) else a
+    return b if math.isnan(b) or b > a or (b == a == 0 and math.copysign(1, b) > 0) else a
 
 
 def _overall_min_max(x: Array) -> tuple[float, float]:
