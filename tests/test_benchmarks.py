@@ -11,13 +11,18 @@ import pytest
 
 import benchmarks
 
-MODULES = [importlib.import_module(f"benchmarks.{m.name}") for m in pkgutil.iter_modules(benchmarks.__path__)]
+NAMES = [m.name for m in pkgutil.iter_modules(benchmarks.__path__) if not m.name.startswith("torch")]
+MODULES = [importlib.import_module(f"benchmarks.{name}") for name in NAMES]  # tests/torch has the others
 SUITES = [c for m in MODULES for _, c in inspect.getmembers(m, inspect.isclass) if c.__module__ == m.__name__]
 
 
 @pytest.mark.parametrize("kind", SUITES, ids=lambda kind: f"{kind.__module__}.{kind.__name__}")
 @pytest.mark.matrix(short=lambda kind: kind.__module__ == "benchmarks.operations")
 def test_smallest(kind):
+    run_smallest(kind)
+
+
+def run_smallest(kind):
     suite, smallest = kind(), [values[0] for values in getattr(kind, "params", ())]
     names = [
         name for name in dir(kind) if name.startswith(("time", "peakmem_", "track_")) and name != "timeout"

@@ -13,6 +13,13 @@ from .calibrators import HistogramCalibrator, MaxCalibrator
 from .clip import Clip
 from .fake import fake_quantize
 from .model import calibrate, quantize_model
+from .observers import (
+    HistogramObserver,
+    MinMaxObserver,
+    MovingAverageMinMaxObserver,
+    MovingAveragePerChannelMinMaxObserver,
+    PerChannelMinMaxObserver,
+)
 from .ops import QuantizedTensor, dequantize, matmul, quantize
 from .quant_functions import fake_affine_tensor_quant, fake_tensor_quant, scaled_e4m3, tensor_quant
 from .quant_layers import QuantConv2d, QuantLinear, calibrate_weights
@@ -21,7 +28,12 @@ from .tensor_quantizer import TensorQuantizer
 __all__ = [
     "Clip",
     "HistogramCalibrator",
+    "HistogramObserver",
     "MaxCalibrator",
+    "MinMaxObserver",
+    "MovingAverageMinMaxObserver",
+    "MovingAveragePerChannelMinMaxObserver",
+    "PerChannelMinMaxObserver",
     "QuantConv2d",
     "QuantDescriptor",
     "QuantLinear",
