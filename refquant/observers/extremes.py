@@ -12,7 +12,7 @@ from .checks import Axis, resolve_axes
 
 def min_max(x: Array, keep: Shape, backend: str) -> tuple[Array, Array]:
     """`Backend.min_max`."""
-    return run_on(backend, x, lambda b, array: b.min_max(array, keep))
+    return run_on(backend, x, lambda b, array: b.min_max(array, keep), kind="min_max")
 
 
 def _negated(x: Array, value: float) -> Array:
