@@ -8,7 +8,7 @@ PYTEST := $(BIN)/python -m pytest -q -n auto --dist worksteal
 # These run the `refquant` command and other tools of the environment by name.
 demo test test-long test-wide test-torch bench: export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test test-long test-wide test-torch bytecode lint check-install exhaustive bench peers cuda-matrix gpu-check
+.PHONY: demo test test-long test-wide test-torch bytecode lint check-install exhaustive sv-matrix bench peers cuda-matrix gpu-check
 
 $(VENV)/.base: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
@@ -51,6 +51,9 @@ check-install:
 
 exhaustive: $(VENV)/.base
 	$(BIN)/python tools/exhaustive.py
+
+sv-matrix: $(VENV)/.extra-test
+	$(BIN)/python tools/sv_matrix.py
 
 bench: $(VENV)/.extra-dev
 	$(BIN)/asv machine --yes > /dev/null

@@ -14,7 +14,7 @@ from refquant.reference.casts import code_values
 from refquant.reference.flags import is_tiny
 
 from .floats import Value, float_bits, precision_of
-from .text import Design, number
+from .text import SHARED, Design, number
 
 # Whether to take the neighbour that is further from zero (§2.2).
 _AWAY = {
@@ -63,7 +63,7 @@ def decode(design: Design, role: str, fmt: Format, code: str) -> Value:
         lines = [f"{name} = rq_from_integer({sign}, {{{23 - bits}'d0, {size}}}, {number(-fmt.bias, 12)});"]
     else:
         lines = _decoded_float(fmt, name)
-    design.define(name, "The value of a code [1.6].", 32, {"code": bits}, *lines)
+    design.define(name, "The value of a code [1.6].", 32, {"code": bits}, SHARED, *lines)
     return Value(f"{name}({code})", precision_of(code_values(fmt)))
 
 
@@ -157,6 +157,7 @@ class Encoder:
             f"[{'2.7' if bits else '2.2'}].",
             width,
             self.inputs,
+            SHARED,
             f"logic {sign}, away;\n{declared}\nlogic [{width - 1}:0] lower;\n{sign} = {self.sign};",
             *lines,
         )
@@ -244,7 +245,7 @@ class Encoder:
         else:
             about = f"The code of y: {cast.rounding}, {'' if cast.saturate else 'not '}saturating [2.1]."
             lines = self._rounded(name)
-        return self.design.define(name, about, cast.format.bits, self.inputs, *lines)
+        return self.design.define(name, about, cast.format.bits, self.inputs, SHARED, *lines)
 
     def _tiny(self, tininess: str) -> str:
         """Where y is below the smallest normal value, as it is or after rounding (§6.1)."""
@@ -292,6 +293,7 @@ class Encoder:
             f"The flags of casting y, with tininess judged {tininess} rounding [6.1].",
             8,
             self.inputs,
+            SHARED,
             "logic invalid, overflow, underflow, inexact;",
             *lines,
             f"{name} = {{3'd0, invalid, 1'b0, overflow, underflow, inexact}};",

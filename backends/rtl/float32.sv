@@ -23,16 +23,19 @@ endfunction
 
 // u < v, which is false with a NaN, and for two zeros.
 function automatic rq_less(input [31:0] u, input [31:0] v);
+  /* verilator no_inline_task */
   rq_less = rq_rank(u) < rq_rank(v) && !rq_is_nan(u) && !rq_is_nan(v) && !rq_is_zero(u | v);
 endfunction
 
 // The smaller, with -0 below +0; NaN if either is [3.10].
 function automatic [31:0] rq_min(input [31:0] u, input [31:0] v);
+  /* verilator no_inline_task */
   rq_min = rq_is_nan(u) || rq_is_nan(v) ? 32'h7fc00000 : rq_rank(u) < rq_rank(v) ? u : v;
 endfunction
 
 // The larger, with -0 below +0; NaN if either is [3.10].
 function automatic [31:0] rq_max(input [31:0] u, input [31:0] v);
+  /* verilator no_inline_task */
   rq_max = rq_is_nan(u) || rq_is_nan(v) ? 32'h7fc00000 : rq_rank(u) > rq_rank(v) ? u : v;
 endfunction
 
@@ -63,6 +66,7 @@ endfunction
 // The nearest float32, ties to even, with subnormals and overflow to infinity [3.1]. The exponent is as from
 // rq_unpack. The significand has its leading one on top, 24 more bits, and one that is set if any later one is.
 function automatic [31:0] rq_round(input sign, input [11:0] exponent, input [25:0] significand);
+  /* verilator no_inline_task */
   logic tiny, half;
   logic [11:0] shift;
   logic [23:0] kept;
@@ -77,6 +81,7 @@ endfunction
 
 // steps * 2^power, with the power in two's complement.
 function automatic [31:0] rq_from_integer(input sign, input [22:0] steps, input [11:0] power);
+  /* verilator no_inline_task */
   logic [11:0] exponent;
   logic [23:0] significand;
   {exponent, significand} = rq_unpack({8'd0, steps});
@@ -103,6 +108,7 @@ endfunction
 
 // u * v, where v is a power of two, zero, infinite or NaN [3.1].
 function automatic [31:0] rq_mul_power(input [31:0] u, input [31:0] v);
+  /* verilator no_inline_task */
   logic [11:0] exponent;
   logic [23:0] significand;
   {exponent, significand} = rq_unpack(u[30:0]);
@@ -112,6 +118,7 @@ endfunction
 
 // u / v, where v is a power of two, zero, infinite or NaN [3.1].
 function automatic [31:0] rq_div_power(input [31:0] u, input [31:0] v);
+  /* verilator no_inline_task */
   logic [11:0] exponent;
   logic [23:0] significand;
   {exponent, significand} = rq_unpack(u[30:0]);
@@ -121,6 +128,7 @@ endfunction
 
 // u + v [3.1].
 function automatic [31:0] rq_add(input [31:0] u, input [31:0] v);
+  /* verilator no_inline_task */
   logic [31:0] major, minor;
   logic [7:0] exponent, gap;
   logic [53:0] aligned;
@@ -174,6 +182,7 @@ endfunction
 
 // Ties to even, overflow to infinity, and one pattern for every NaN [3.9].
 function automatic [15:0] rq_to_float16(input [31:0] u);
+  /* verilator no_inline_task */
   logic tiny, half;
   logic [7:0] shift;
   logic [10:0] kept;

@@ -13,7 +13,7 @@ from refquant.floats import FLOAT32, FLOAT_TYPES, DType
 from refquant.recipes.expressions import Call, Symbol, Tree, symbols
 from refquant.reference.blocks import evaluate
 
-from .text import Design, number
+from .text import SHARED, Design, number
 
 FULL = 24
 
@@ -37,7 +37,8 @@ def precision_of(values: Any) -> int:
 
 
 def constant(value: Any) -> Value:
-    return Value(number(float_bits(value), 32), precision_of(value))
+    """The float32 nearest to a number."""
+    return Value(number(float_bits(value), 32), precision_of(np.float32(value)))
 
 
 def widen(word: str, dtype: DType) -> Value:
@@ -70,6 +71,7 @@ def multiply(design: Design, u: Value, v: Value) -> Value:
         f"u * v, where u has at most {u.precision} significant bits and v at most {v.precision} [3.1].",
         32,
         {"u": 32, "v": 32},
+        SHARED,
         "logic [47:0] product;",
         _UNPACK,
         f"product = ({{24'd0, su >> {FULL - u.precision}}} * {{24'd0, sv >> {FULL - v.precision}}})"
@@ -82,6 +84,14 @@ def multiply(design: Design, u: Value, v: Value) -> Value:
     return Value(f"{name}({u.text}, {v.text})", min(total, FULL))
 
 
+def _square(design: Design, u: Value) -> Value:
+    """It has a function, so that u is written once however deeply squares nest."""
+    name, product = f"rq_square_{u.precision}", multiply(design, *[u._replace(text="u")] * 2)
+    about = f"u * u, where u has at most {u.precision} significant bits [3.10]."
+    design.define(name, about, 32, {"u": 32}, f"{name} = {product.text};")
+    return Value(f"{name}({u.text})", product.precision)
+
+
 def divide(design: Design, u: Value, v: Value) -> Value:
     if (bits := v.precision) == 1:
         return Value(f"rq_div_power({u.text}, {v.text})", u.precision)
@@ -91,13 +101,15 @@ def divide(design: Design, u: Value, v: Value) -> Value:
         f"u / v by long division, where v has at most {bits} significant bits [3.1].",
         32,
         {"u": 32, "v": 32},
+        SHARED,
         f"integer i;\nlogic borrow;\nlogic [{bits}:0] difference;",
         "logic [24:0] rest;\nlogic [25:0] quotient;",
         _UNPACK,
         "rest = {1'b0, su};",
-        "for (i = 25; i >= 0; i = i - 1) begin",
+        "quotient = 26'd0;",
+        "for (i = 0; i < 26; i = i + 1) begin",
         f"  {{borrow, difference}} = {{1'b0, {head}}} - {{2'd0, {bits}'(sv >> {FULL - bits})}};",
-        "  quotient[i] = !borrow;",
+        "  quotient = {quotient[24:0], !borrow};",
         f"  {head} = borrow ? {head} : difference;",
         "  rest = rest << 1;",
         "end",
@@ -121,8 +133,10 @@ def expression(
     arguments = [expression(design, argument, symbol, constants, dtype) for argument in tree.arguments]
     u, v = arguments[0], arguments[-1]
     match tree.function:
-        case "*" | "square":
+        case "*":
             return multiply(design, u, v)
+        case "square":
+            return _square(design, u)
         case "/":
             return divide(design, u, v)
         case "+" | "-":

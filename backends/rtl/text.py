@@ -9,6 +9,8 @@ from importlib import resources
 
 _CALL = re.compile(r"\b(rq_\w+)\(")
 _LINE = 110
+# As a function's first line. Verilator then compiles it once, and not for every lane that calls it.
+SHARED = "/* verilator no_inline_task */"
 
 
 def literal(text: str) -> str:
@@ -94,7 +96,8 @@ class Module:
         links = [f".{port}({self.signals[port[2:]]})" for port in module.inputs]
         links += [f".o_{name}({wire})" for name, wire in wires.items()]
         lines = [f"wire [{count * bits - 1}:0] {wires[port[2:]]};" for port, bits in module.outputs.items()]
-        label = f"u_{module.name.removeprefix('rq_')}{suffix}" + f" [{count - 1}:0]" * (count > 1)
+        label = f"u_{module.name.removeprefix('rq_').removesuffix(suffix)}{suffix}"
+        label += f" [{count - 1}:0]" * (count > 1)
         self.add("\n".join([*lines, f"{module.name} {label} (", "  " + ",\n  ".join(links), ");"]), about)
         self.signals |= wires
 
@@ -134,9 +137,9 @@ class Design:
     def _reach(self, text: str, found: dict[str, str]) -> None:
         """Add each function that `text` calls, after those that it calls itself."""
         for name in _CALL.findall(text):
-            if name not in found and (called := self.functions.get(name, text)) is not text:
-                self._reach(called, found)
-                found[name] = called
+            if name in self.functions and name not in found:
+                self._reach(self.functions[name].replace(f"{name}(", "(", 1), found)
+                found[name] = self.functions[name]
 
     def text(self, heading: str) -> str:
         """The whole file under some lines of comment: the functions, then the modules in order."""

@@ -6,7 +6,7 @@ from refquant.floats import FLOAT_TYPES
 
 from .floats import Value, constant, multiply, narrow
 from .stages import Unit, bits_in
-from .text import Design, Module, number
+from .text import SHARED, Design, Module, number
 
 
 def _fixed(design: Design, bits: int, precision: int, width: int) -> str:
@@ -32,11 +32,12 @@ def _rounded(design: Design, width: int, power: int) -> str:
         f"sum * 2^{power}, rounded once to float32. A sum of zero is +0.",
         32,
         {"sum": width},
+        SHARED,
         f"logic [11:0] exponent;\nlogic [{width - 1}:0] size;",
         f"size = sum[{width - 1}] ? -sum : sum;\nexponent = {number(127 + power + width - 1, 12)};",
         *(
-            f"if (size[{width - 1} -: {n}] == {n}'d0)\n"
-            f"  {{exponent, size}} = {{exponent - 12'd{n}, size << {n}}};"
+            f"if (size[{width - 1} -: {n}] == {n}'d0) begin\n"
+            f"  exponent = exponent - 12'd{n};\n  size = size << {n};\nend"
             for n in shifts
         ),
         f"rq_from_fixed = rq_round(sum[{width - 1}], exponent, "

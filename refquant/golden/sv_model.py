@@ -19,7 +19,7 @@ _NOTES = """\
 
 def model_design(signature: Signature, fields: tuple[Field, ...], layout: HexLayout) -> Design:
     """The modules of model.sv, with a port of `rq_model` for each of `fields`."""
-    if signature.lanes > MAX_MODEL_LANES:
+    if signature.lanes > MAX_MODEL_LANES and not signature.matrix:  # --lanes cannot shorten a matrix
         raise InvalidValueError(
             f"a SystemVerilog model has at most {MAX_MODEL_LANES} lanes, and these vectors have "
             f"{signature.lanes}; ask for fewer with --lanes"

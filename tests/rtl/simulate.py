@@ -29,14 +29,14 @@ def lint(folder):
     quietly(folder, "yosys", "-q", "-p", script + "; select -assert-none t:$*latch* t:$*ff* t:$mem*")
 
 
-def _testbench(operands, results, count):
+def _testbench(top, operands, results, count):
     lines = ["module tb;", "integer i;"]
     for field in (*operands, *results):
         kind = "logic" if field in operands else "wire"
         lines.append(f"{kind} [{field.width - 1}:0] {field.name}_port;")
         lines.append(f"logic [{field.width - 1}:0] {field.name}_words [0:{count - 1}];")
     links = [f".{'i' if f in operands else 'o'}_{f.name}({f.name}_port)" for f in (*operands, *results)]
-    lines += [f"rq_model model ({', '.join(links)});", "initial begin"]
+    lines += [f"{top} model ({', '.join(links)});", "initial begin"]
     lines += [f'$readmemh("{f.name}.hex", {f.name}_words);' for f in operands]
     lines.append(f"for (i = 0; i < {count}; i = i + 1) begin")
     lines += [f"{f.name}_port = {f.name}_words[i];" for f in operands]
@@ -49,11 +49,9 @@ def _words(path):
     return [line for line in path.read_text().splitlines() if not line.startswith("//")]
 
 
-def check_files(folder, signature, fields, count):
-    """Icarus runs model.sv on the operands' hex files. Its results must be the other hex files."""
-    operands = [field for field in fields if field in signature.operands]
-    results = [field for field in fields if field not in operands]
-    (folder / "tb.sv").write_text(_testbench(operands, results, count))
+def check_module(folder, top, operands, results, count):
+    """Icarus runs a module of model.sv on the operands' hex files. It must give those of the results."""
+    (folder / "tb.sv").write_text(_testbench(top, operands, results, count))
     quietly(folder, "iverilog", "-g2012", "-Wall", "-o", "tb.vvp", "model.sv", "tb.sv")
     quietly(folder, "vvp", "-n", "tb.vvp")
     for field in results:
@@ -62,9 +60,22 @@ def check_files(folder, signature, fields, count):
         if wrong := np.flatnonzero(np.array(actual) != np.array(expected)).tolist():
             given = {f.name: _words(folder / f"{f.name}.hex")[wrong[0]] for f in operands}
             pytest.fail(
-                f"{signature.describe()}: {field.name} is wrong in {len(wrong)} of {count} vectors; "
+                f"{field.name} is wrong in {len(wrong)} of {count} vectors; "
                 f"{given} gives {actual[wrong[0]]}, not {expected[wrong[0]]}"
             )
+
+
+def check_files(folder, signature, fields, count):
+    operands = [field for field in fields if field in signature.operands]
+    check_module(folder, "rq_model", operands, [field for field in fields if field not in operands], count)
+
+
+def check_words(folder, text, top, operands, results):
+    """A module of `text`. The operands and results are bit patterns, vectors x lanes, by their `Field`."""
+    (folder / "model.sv").write_text(text)
+    for field, patterns in (operands | results).items():
+        (folder / f"{field.name}.hex").write_bytes(HexLayout().text(patterns, field))
+    check_module(folder, top, list(operands), list(results), len(patterns))
 
 
 def check_set(folder):
