@@ -81,6 +81,7 @@ def check_examples(page, tmp_path, monkeypatch, capsys):
     short=lambda page: (
         page.stem
         not in ("calibration", "conformance", "golden-vectors", "rtl", "matrix-units", "diagnosis", "serving")
+        and page.stem != "observer-conformance"
     )
 )
 def test_examples_run_and_print_what_is_shown(page, tmp_path, monkeypatch, capsys):

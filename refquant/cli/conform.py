@@ -7,8 +7,11 @@ from typing import Annotated
 
 import typer
 
+from ..arrays import as_float_dtype
 from ..compare.waivers import read_waivers
 from ..conformance.calling import Convention
+from ..conformance.observing.run import conform_observer
+from ..conformance.observing.schemes import OBSERVERS, parse_scheme
 from ..conformance.run import conform
 from ..conformance.selection import (
     choose_rules,
@@ -21,7 +24,7 @@ from ..conformance.targets import FunctionTarget, find_target
 from ..errors import InvalidValueError, check_integer, refuse_options
 from ..executors import open_executor
 from ..formats import is_toml_path
-from ..vectors.operations import OPERATIONS
+from ..vectors.operations import OBSERVE, OPERATIONS, observes
 from ..vectors.stream import STREAM, parse_shard
 from .console import progress
 from .options import (
@@ -52,19 +55,32 @@ from .reports import check_reports, discard_old_reports, write_behaviour, write_
 
 _CLUSTER_WINDOW = 256  # tasks under way at once
 _LAYOUT = "That of --op swizzle, or of a function's codes or scales; may be given once for each."
-_OPS = ", ".join(name for name, op in OPERATIONS.items() if op.callable)
+_OPS = ", ".join([*(name for name, op in OPERATIONS.items() if op.callable), OBSERVE])
+_SCHEME = (
+    "A format or recipe, or for matmul a float type; may be repeated. For observe, one of our observers."
+)
+_OBSERVE_TAKES = {
+    *("--scheme", "--op", "--input", "--arrays", "--level", "--seed", "--timeout"),
+    *("--strict", "--accept", "--waivers", "--limit", "--json", "--junit", "--force"),
+}
+
+
+def _refuse_others(context: typer.Context) -> None:
+    """Refuse any option that was given, and that the test of an observer has no use for."""
+    options = {p.opts[0]: context.get_parameter_source(p.name or "") for p in context.command.params}
+    given = [name for name, source in options.items() if source and source.name == "COMMANDLINE"]
+    others = {name: name.startswith("--") and name not in _OBSERVE_TAKES for name in given}
+    refuse_options(f"with --op {OBSERVE}", others)
 
 
 def command(
+    context: typer.Context,
     target: Annotated[
         str,
         typer.Argument(metavar="TARGET", help="A backend, file.py:function, module:function or a program."),
     ],
     arguments: ProgramArguments = None,
-    scheme: Annotated[
-        list[str] | None,
-        option("--scheme", "SCHEME", "A format or recipe, or for matmul a float type; may be repeated."),
-    ] = None,
+    scheme: Annotated[list[str] | None, option("--scheme", "SCHEME", _SCHEME)] = None,
     op: Annotated[list[str] | None, option("--op", "OP", f"One of {_OPS}.")] = None,
     input_type: Annotated[list[str] | None, option("--input", "TYPE", INPUT_HELP)] = None,
     level: Annotated[str, option("--level", "LEVEL", LEVEL_HELP)] = "standard",
@@ -105,6 +121,24 @@ def command(
     """Test an implementation against the reference, and name the cause if it differs."""
     discard_old_reports(json, junit, force=force)
     found = find_target(target, arguments or (), timeout)
+    known = tuple(read_waivers(waivers)) if waivers else ()
+    if observes(op or ()):
+        _refuse_others(context)
+        if not scheme or len(scheme) > 1 or len(input_type or ()) > 1:
+            raise InvalidValueError(
+                f"op {OBSERVE} takes at most one --input, and one --scheme: {', '.join(OBSERVERS)}"
+            )
+        meant = parse_scheme(scheme[0])
+        dtype = as_float_dtype(input_type[0] if input_type else "float32", "the input type").name
+        found = dataclasses.replace(found, convention=Convention(arrays))
+        rules = choose_rules(found, strict=True, accept=accept or (), waivers=known, limit=limit)
+        check_reports(json, junit, force=force, inputs=[*filter(None, [waivers]), *found.files])
+        with progress("conform") as advance:
+            seen = conform_observer(
+                found, meant, rules, dtype=dtype, level=level, seed=seed, progress=advance
+            )
+        write_reports(seen.as_text(), {json: seen.as_json, junit: seen.as_junit}, force=force)
+        raise typer.Exit(0 if seen.passed else 1)
     convention = Convention(arrays, packed, swizzled, pass_global_scale)
     if convention != Convention() and not isinstance(found, FunctionTarget):
         raise InvalidValueError("only a function takes --arrays, --packed, --swizzled or --pass-global-scale")
@@ -120,7 +154,6 @@ def command(
     )
     if any(signature.op.multiplies for signature in signatures):
         refuse_options("with a product; its result's type is --output", {"--input": input_type})
-    known = tuple(read_waivers(waivers)) if waivers else ()
     rules = choose_rules(
         found, strict=strict, accept=accept or (), standard=standard, waivers=known, limit=limit, bound=bound
     )

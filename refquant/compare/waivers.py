@@ -12,7 +12,7 @@ from ..floats import Array
 from ..recipes.recipe import name_before_cast
 from ..records import naming, read_toml, record_fields
 from ..vectors.batch import Batch
-from ..vectors.operations import OPERATIONS
+from ..vectors.operations import OBSERVE, OPERATIONS
 from ..vectors.tags import TAGS
 
 MAX_FILE_BYTES = 2**20
@@ -35,7 +35,7 @@ class Waiver:
 
     def hint(self) -> str:
         """Words to add to a report if its tag or its op is misspelt."""
-        for kind, pattern, names in (("tag", self.tag, list(TAGS)), ("op", self.op, list(OPERATIONS))):
+        for kind, pattern, names in (("tag", self.tag, list(TAGS)), ("op", self.op, [*OPERATIONS, OBSERVE])):
             if not fnmatch.filter(names, pattern):
                 return f" ({unknown_name(kind, pattern, names)})"
         return ""

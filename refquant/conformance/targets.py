@@ -76,8 +76,12 @@ class Target:
         """The user's files that it consists of, which a report must not replace."""
         return []
 
-    def function(self, signature: Signature) -> Callable[..., Any]:
+    def load(self) -> Callable[..., Any]:
+        """The user's function or class."""
         raise NotImplementedError
+
+    def function(self, signature: Signature) -> Callable[..., Any]:
+        return self.load()
 
     def call(self, worker: Worker, function: Callable[..., _Result], *arguments: object) -> _Result:
         """Call one of our functions in the process where this target runs."""
@@ -113,7 +117,7 @@ class CallableTarget(Target):
 
     callable: Callable[..., Any] = field(repr=False)
 
-    def function(self, signature: Signature) -> Callable[..., Any]:
+    def load(self) -> Callable[..., Any]:
         return self.callable
 
 
@@ -164,7 +168,7 @@ class FunctionTarget(Target):
     def files(self) -> list[Path]:
         return [Path(self.folder, self.place)]
 
-    def function(self, signature: Signature) -> Callable[..., Any]:
+    def load(self) -> Callable[..., Any]:
         return _import_function(self.place, self.name, self.folder)
 
 

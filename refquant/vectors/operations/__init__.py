@@ -2,6 +2,7 @@
 
 import importlib
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from ...accumulators import AccumulatorLike
@@ -23,9 +24,21 @@ _NAMES = ("encode", "decode", "quantize", "dequantize", "fake_quantize", "dot", 
 OPERATIONS: dict[str, Operation] = {n: importlib.import_module(f".{n}", __name__).OPERATION for n in _NAMES}
 _BY_ANY_NAME = {name: op for op in OPERATIONS.values() for name in (op.name, *op.aliases)}
 
+# An observer has state, so it gets sequences of batches and not vectors. conformance/observing has those.
+OBSERVE = "observe"
+
+
+def observes(names: Sequence[object]) -> bool:
+    """Whether a user's ops ask for the test of an observer, which goes with no other."""
+    if OBSERVE in names and any(name != OBSERVE for name in names):
+        raise InvalidValueError(f"op {OBSERVE} tests an observer, so it goes with no other op")
+    return OBSERVE in names
+
 
 def get_operation(name: str) -> Operation:
-    return _BY_ANY_NAME[check_choice("op", name, _BY_ANY_NAME)]
+    if observes([name]):
+        raise InvalidValueError(f"op {OBSERVE} has no vectors; `refquant conform` runs it")
+    return _BY_ANY_NAME[check_choice("op", name, [*_BY_ANY_NAME, OBSERVE])]
 
 
 def operations_of(scheme: Format | Cast | Recipe) -> list[Operation]:
