@@ -1,16 +1,18 @@
 """The min/max observers of refquant.torch beside torch.ao's. Without torch, these are skipped.
 
-`python -m benchmarks.torch_observers` prints the table of docs/torch-observers.md.
+`python -m benchmarks.torch_observers [one] [default]` prints the ratios, for those numbers of threads.
 """
 
 import importlib
 import itertools
 import os
+import sys
+import time
 import warnings
 from contextlib import ExitStack
 from unittest.mock import patch
 
-from .measuring import matrix, ratio
+from .measuring import matrix, medians
 
 KINDS = {
     "tensor": ("MinMaxObserver", {}),
@@ -52,15 +54,18 @@ class MinMax:
         self.ours(self.x)
 
     def track_times_as_fast_as_torch_ao(self, side, kind, threads):
-        calls = range(max(2**21 // self.x.numel(), 1))
-        return ratio(lambda: [self.theirs(self.x) for _ in calls], lambda: [self.ours(self.x) for _ in calls])
+        """With one thread it is by CPU time, which a busy machine disturbs less."""
+        batches = [self.x] * max(2**23 // self.x.numel(), 1)
+        calls = {each: lambda each=each: list(map(each, batches)) for each in (self.ours, self.theirs)}
+        seconds = medians(calls, 11, time.process_time if threads == "one" else time.perf_counter)
+        return seconds[self.theirs] / seconds[self.ours]
 
 
 def main():
     warnings.simplefilter("ignore", DeprecationWarning)
     sides, kinds, settings = MinMax.params
     print(f"{'sides':32}", *(f"{side:6}" for side in sides))
-    for threads, kind in itertools.product(settings, kinds):
+    for threads, kind in itertools.product(sys.argv[1:] or settings, kinds):
         suite, ratios = MinMax(), []
         for side in sides:
             suite.setup(side, kind, threads)

@@ -5,7 +5,6 @@ import numpy as np
 from ..arrays import working_on
 from ..floats import Array, bits_of, native_order
 from ..ops import run_on
-from ..reference import statistics
 from ..tiling import Shape
 from .checks import Axis, resolve_axes
 
@@ -39,16 +38,10 @@ def amax(x: Array, axis: Axis, backend: str) -> Array:
 
 
 def lower(a: Array, b: Array) -> Array:
-    """The elementwise minimum of §5.1, which may be `a` or `b` itself. numpy's own may return either zero."""
-    if a.ndim == 0:  # far quicker, which a small batch notices
-        old = a.item()
-        return a if statistics.lower(old, b.item()) is old else b
+    """The elementwise minimum of §5.1. numpy's own may return either zero."""
     return np.where(np.isnan(b) | (b < a) | ((b == a) & np.signbit(b)), b, a)
 
 
 def upper(a: Array, b: Array) -> Array:
-    """The elementwise maximum of §5.1, likewise."""
-    if a.ndim == 0:
-        old = a.item()
-        return a if statistics.upper(old, b.item()) is old else b
+    """The elementwise maximum of §5.1."""
     return np.where(np.isnan(b) | (b > a) | ((b == a) & np.signbit(a)), b, a)

@@ -8,6 +8,7 @@ from typing import TypeAlias
 import numpy as np
 
 from ..floats import NAN, Array, widen
+from ..reference import statistics
 from . import extremes
 from .checks import StateError, resolve_axes
 
@@ -48,25 +49,38 @@ def batch_range(x: Array, axis: int | None, backend: str) -> Range:
     return low.reshape(shape), high.reshape(shape)
 
 
+def _warn_of_infinity(depth: int) -> None:
+    warnings.warn("an infinity has turned the moving average into NaN, until a reset", stacklevel=depth)
+
+
+def _average(old: Array, new: Array, constant: float) -> Array:
+    with np.errstate(all="ignore"):
+        mean = old + np.float32(constant) * (new - old)
+    if (np.isnan(mean) & ~np.isnan(old) & ~np.isnan(new)).any():
+        _warn_of_infinity(6)
+    return np.where(np.isnan(mean), NAN, mean)
+
+
 def _single(value: float) -> float:
     """Rounded to float32. After one operation on float32 values, that is the float32 operation's result."""
     return c_float(value).value
 
 
-def _average(old: Array, new: Array, constant: float) -> Array:
-    if old.ndim == 0:  # far quicker, which a small batch notices
-        start = old.item()
-        end = start + _single(_single(constant) * _single(new.item() - start))
-        if not math.isnan(end):
-            return np.array(_single(end), np.float32)
-    with np.errstate(all="ignore"):
-        mean: Array = old + np.float32(constant) * (new - old)
-    lost = np.isnan(mean)
-    if not lost.any():
+def _average_number(old: float, new: float, constant: float) -> float:
+    mean = _single(old + _single(_single(constant) * _single(new - old)))
+    if not math.isnan(mean):
         return mean
-    if (lost & ~np.isnan(old) & ~np.isnan(new)).any():
-        warnings.warn("an infinity has turned the moving average into NaN, until a reset", stacklevel=5)
-    return np.where(lost, NAN, mean)
+    if not (math.isnan(old) or math.isnan(new)):
+        _warn_of_infinity(7)
+    return math.nan
+
+
+def joined_numbers(low: float, high: float, batch: Range, constant: float | None) -> tuple[float, float]:
+    """`joined` for a whole tensor, in Python's floats, which cost a small batch far less than arrays do."""
+    least, greatest = batch[0].item(), batch[1].item()
+    if constant is None or (low == math.inf and high == -math.inf):
+        return statistics.lower(low, least), statistics.upper(high, greatest)
+    return _average_number(low, least, constant), _average_number(high, greatest, constant)
 
 
 def joined(seen: Range, batch: Range, constant: float | None, axis: int, source: str = "the batch") -> Range:
@@ -80,6 +94,9 @@ def joined(seen: Range, batch: Range, constant: float | None, axis: int, source:
             f"{source} has {least.size} channels on axis {axis}, but {low.size} were observed before; "
             "reset_min_max_vals() starts afresh"
         )
+    if low.ndim == 0:
+        ends = joined_numbers(low.item(), high.item(), batch, constant)
+        return np.array(ends[0], np.float32), np.array(ends[1], np.float32)
     if constant is None:
         return extremes.lower(low, least), extremes.upper(high, greatest)
     return _average(low, least, constant), _average(high, greatest, constant)

@@ -61,8 +61,6 @@ def _batch(x: torch.Tensor) -> Array:
 
 
 def _read(buffer: torch.Tensor) -> Array:
-    if buffer.ndim == 0:  # far quicker, which a small batch notices
-        return np.array(buffer.item(), np.float32)
     return np.array(widen(to_host(_batch(buffer))))
 
 
@@ -70,10 +68,7 @@ def _write(buffer: torch.Tensor, values: Array) -> None:
     """In place, as others may hold the buffer."""
     if buffer.shape != values.shape:
         buffer.resize_(values.shape)
-    if values.ndim == 0:
-        buffer.fill_(values.item())
-    else:
-        buffer.copy_(torch.from_numpy(values))
+    buffer.copy_(torch.from_numpy(values))
 
 
 def _device(factory_kwargs: dict[str, Any] | None) -> Any:
@@ -166,18 +161,24 @@ class _Observer(Locked, ao.UniformQuantizationObserverBase):
         return None
 
     def _seen(self) -> running.Range:
-        buffers: Any = self._buffers  # a Module's attributes are slow to find
-        return _read(buffers["min_val"]), _read(buffers["max_val"])
+        return _read(self.min_val), _read(self.max_val)
 
     def _observe(self, values: Array) -> None:
         batch = running.batch_range(values, self.ch_axis if self._per_channel else None, self._backend)
         with self._lock:
-            seen = self._seen()
-            low, high = running.joined(seen, batch, self._constant(), self.ch_axis)
-            if low is not seen[0]:
-                _write(self.min_val, low)
-            if high is not seen[1]:
-                _write(self.max_val, high)
+            buffers: Any = self._buffers  # a Module's attributes are slow to find
+            min_val, max_val = buffers["min_val"], buffers["max_val"]
+            if self._per_channel or min_val.ndim or max_val.ndim:
+                ends = running.joined((_read(min_val), _read(max_val)), batch, self._constant(), self.ch_axis)
+                _write(min_val, ends[0])
+                _write(max_val, ends[1])
+                return
+            old_low, old_high = min_val.item(), max_val.item()
+            low, high = running.joined_numbers(old_low, old_high, batch, self._constant())
+            if low is not old_low:
+                min_val.fill_(low)
+            if high is not old_high:
+                max_val.fill_(high)
 
     def _range(self) -> running.Range:
         low, high = self._seen()
