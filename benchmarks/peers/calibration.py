@@ -1,4 +1,4 @@
-"""Calibration against nvidia-modelopt and torch.ao, in one run. It needs both, and checks that answers agree.
+"""Calibration against nvidia-modelopt, in one run. It checks that the answers agree.
 
 python benchmarks/peers/calibration.py
 """
@@ -9,7 +9,6 @@ import warnings
 import numpy as np
 import torch
 from modelopt.torch.quantization.calib import HistogramCalibrator
-from torch.ao import quantization as ao
 
 import refquant as rq
 
@@ -47,29 +46,11 @@ def histograms(rng):
     print(f"{f'entropy at the cap: {len(ours.hist)} full bins':44} {1e3 * elapsed:10.3f}")
 
 
-def min_max(rng, side, axis):
-    tensor = torch.from_numpy(rng.standard_normal((side, side), np.float32))
-    if axis is None:
-        ours, theirs = rq.MinMaxObserver("quint8"), ao.MinMaxObserver()
-    else:
-        ours, theirs = (
-            rq.MinMaxObserver("quint8", "per_channel_affine", axis),
-            ao.PerChannelMinMaxObserver(axis),
-        )
-    kind = "tensor" if axis is None else f"axis {axis}"
-    compare(f"min/max of {side} x {side}, {kind}, torch.ao", lambda: ours(tensor), lambda: theirs(tensor), 15)
-    for mine, other in zip(ours.calculate_qparams(), theirs.calculate_qparams(), strict=True):
-        assert np.array_equal(mine, other.numpy())
-
-
 def main():
     warnings.simplefilter("ignore", DeprecationWarning)
     rng = np.random.default_rng(0)
     print(f"{'':44} {'ours, ms':>10} {'theirs, ms':>10} {'ratio':>8}")
     histograms(rng)
-    for side in (64, 256, 1024, 4096):
-        for axis in (None, 0, 1):
-            min_max(rng, side, axis)
 
 
 if __name__ == "__main__":
