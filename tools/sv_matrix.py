@@ -28,7 +28,9 @@ from refquant.recipes import Recipe, catalog
 from refquant.vectors.operations import make_signature
 from refquant.vectors.signature import DTYPES
 from refquant.vectors.stream import batches
+from tests.golden.test_dot_model import golden
 from tests.reference.random_recipes import random_recipe
+from tests.rtl import dot_cases
 from tests.rtl.patterns import random_data
 
 RANDOM_ELEMENTS = 2**16
@@ -110,6 +112,9 @@ GROUPS = {
     "users": lambda: users_recipes(150),
     "p3109": lambda: casts(P3109_NAMES, every_mode=False),
     "fake_quantize": lambda: recipes("fake_quantize"),
+    "units": lambda: dot_cases.distinct(dot_cases.catalog_units()),
+    "exact_dots": lambda: dot_cases.distinct(dot_cases.catalog_schemes()),
+    "users_units": lambda: map(dot_cases.random_signature, range(200)),
 }
 
 
@@ -220,9 +225,11 @@ def check(builder, group, signatures, level, counts):
         counts["random vectors"] += rows
         if signature.is_cast and signature.float_dtype.itemsize == 2:
             counts["casts on every 16-bit input"] += int(has_every_input(signature, parts))
-        if words := builder.difference(
-            number, signature, fields, [*parts, random_data(signature, fields, rows)]
-        ):
+        if signature.op.multiplies:
+            beyond = dot_cases.beyond_the_set(signature, golden(signature, "smoke"), rows // 2)
+        else:
+            beyond = random_data(signature, fields, rows)
+        if words := builder.difference(number, signature, fields, [*parts, beyond]):
             counts["FAILED"] += 1
             print(f"FAILED: {signature.describe()}: {words}", flush=True)
 

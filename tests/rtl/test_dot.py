@@ -3,82 +3,18 @@
 §6.3, §6.4, §6.5, §7.3, §7.4, §7.5, §7.6, §7.7, §7.8, §7.9, §7.10, §7.11.
 """
 
-import re
-
 import numpy as np
 import pytest
 
 import refquant as rq
-from refquant.accumulators import OUTPUTS, Accumulator, get_accumulator
-from refquant.accumulators.accumulator import CHOICES
+from refquant.accumulators import Accumulator, get_accumulator
 from refquant.errors import InvalidValueError
-from refquant.golden.dumps import HexLayout
-from refquant.golden.sv_model import sv_model_files
 from refquant.vectors.operations import make_signature
-from refquant.vectors.products import results
-from tests.golden.test_dot_model import FORMS, NVFP4, SHORT_FP8, THIRDS, any_bits, golden, signature_of
-from tests.rtl.simulate import check_patterns, check_set, lint, needs
+from tests.golden.test_dot_model import DIVIDING, FORMS, NVFP4, SHORT_FP8, golden, signature_of
+from tests.rtl.dot_cases import beyond_the_set, model_code, model_text, random_signature, with_results
+from tests.rtl.simulate import check_files, check_patterns, check_set, lint, needs, quietly
 
 pytestmark = needs("iverilog", "verilator", "yosys")
-
-NARROW = ["e2m1", "e3m2", "e4m3", "e5m2", "e5m2fnuz", "e8m0", "int8", "uint4", "binary5p1se", "binary6p3ue"]
-SHORT_BLOCKS = [
-    rq.get_recipe("mxfp8_e5m2").replace(block=4),
-    rq.get_recipe("mxint8").replace(block=8),
-    NVFP4.replace(block=4),
-    NVFP4.replace(block=4, scale_format="e5m2"),
-    THIRDS.replace(block=4),
-    SHORT_FP8,
-]
-
-
-def random_signature(seed):
-    """A unit with every field of §7.1 drawn, on operands and a result that it takes."""
-    random = np.random.default_rng(seed)
-
-    def pick(*choices):
-        return choices[random.integers(len(choices))]
-
-    kind = ("fused", "late", "tree", "fused")[seed % 4]
-    fields = {name: pick(*CHOICES[name]) for name in ("rounding", "overflow", "zero", "nan")}
-    fields |= {name: pick(False, False, True) for name in ("flush", "widen", "reorder")}
-    fields |= {"step": pick(1, 2, 3, 4, 7, None), "promote": pick(None, None, 4, 6)}
-    fields |= {"keep": pick(None, None, 1, 5, 13, 22)}
-    if kind == "late":
-        fields |= {"step": fields["step"] or 8, "bits": pick(1, 3, 12, 24, 30), "lanes": pick(1, 2)}
-    elif seed % 4 == 0 or (kind == "fused" and pick(False, True)):
-        fields |= {"bits": pick(1, 4, 13, 25, 60, 255), "floor": pick(None, None, -600, -133, -20, 5, 600)}
-    operands = [*NARROW, *SHORT_BLOCKS, *OUTPUTS, *OUTPUTS]
-    a, b = pick(*operands), pick(*operands)
-    if seed % 8 == 0:
-        fields |= {"group": pick(2, 4), "step": pick(4, 8, None), "promote": pick(None, 8), "reorder": False}
-        a, b = pick("e5m2", "int8", *SHORT_BLOCKS), pick("e2m1", "binary5p3se", SHORT_BLOCKS[3])
-    return make_signature(
-        a,
-        op="dot",
-        second=b,
-        accumulator=Accumulator(f"random {seed}", kind=kind, **fields),
-        lanes=pick(1, 3, 6, 9, 11, 14) + 28 * (fields["reorder"] and pick(False, False, True)),
-        output="float32" if kind == "late" else pick("float32", *OUTPUTS),
-        addend=pick(True, True, True, False),
-        tininess=pick("before", "after"),
-    )
-
-
-def with_results(signature, operands):
-    flags = {} if signature.sum_bits else {"flags": results.flags(signature, operands)[:, None]}
-    return operands | results.expected(signature, operands) | flags
-
-
-def beyond_the_set(signature, data, count):
-    """The set's vectors with random fields and addends that cancel, and as many of random bits alone."""
-    random, mixed = np.random.default_rng(1), any_bits(signature, data, count)
-    operands = {}
-    for field in signature.operands:
-        own = mixed[field.name]
-        bits = random.integers(0, 2**field.bits, own.shape).astype(own.dtype)
-        operands[field.name] = np.vstack([own, own if field.name.endswith("global") else bits])
-    return with_results(signature, operands)
 
 
 def check(folder, signature, count):
@@ -87,6 +23,7 @@ def check(folder, signature, count):
     given = with_results(signature, {field.name: data[field.name][rows] for field in signature.operands})
     beyond = beyond_the_set(signature, data, count)
     check_patterns(folder, signature, {name: np.vstack([given[name], beyond[name]]) for name in given})
+    return 4 * count
 
 
 SETS = [
@@ -102,7 +39,7 @@ SETS = [
 ]
 
 
-@pytest.mark.sample(short=1, long=5)
+@pytest.mark.sample(short=1, long=2)
 @pytest.mark.parametrize("options", SETS)
 def test_a_set_agrees_with_its_model_which_every_tool_takes(refquant, tmp_path, options):
     arguments = ["--op", "dot", "--level", "smoke", "--count", 200, "--sv-model", "--out", tmp_path]
@@ -112,16 +49,43 @@ def test_a_set_agrees_with_its_model_which_every_tool_takes(refquant, tmp_path, 
     lint(tmp_path)
 
 
-@pytest.mark.sample(short=1, long=4)
+@pytest.mark.sample(short=1, long=3)
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_that_the_c_model_has(tmp_path, form):
     check(tmp_path, signature_of(form), 64)
 
 
-@pytest.mark.sample(short=2, long=14)
+@pytest.mark.sample(short=1, long=8)
 @pytest.mark.parametrize("seed", range(201))
 def test_a_random_unit(tmp_path, seed):
     check(tmp_path, random_signature(seed), 100)
+
+
+AS_YOSYS_READS_IT = {
+    "a quotient": ("nvfp4@te-2.20", {"second": DIVIDING, "output": "float16", "tininess": "after"}),
+    "a late step": ("e5m2fnuz", {"second": "e4m3fnuz", "accumulator": "cdna3"}),
+    "an integer": ("e5m2", {"second": "int8", "output": "integer", "sum_bits": 99}),
+    "a window": ("mxfp8_e5m2", {"accumulator": "b200"}),
+    "blocks": (SHORT_FP8.replace(block=2), {"second": "mxint8", "rounding": "toward_negative"}),
+    "groups": ("nvfp4", {"accumulator": "b200", "output": "bfloat16"}),
+    "promotion": ("e4m3", {"accumulator": "h100_mma_sync", "output": "float16"}),
+    "a tree": ("bfloat16", {"accumulator": "cdna2"}),
+    "no window": ("float16", {"accumulator": "cdna1"}),
+    "runs": (SHORT_FP8.replace(block=2), {"second": "nvfp4@te-2.20", "accumulator": "fma"}),
+}
+
+
+@pytest.mark.long
+@pytest.mark.sample(long=1)
+@pytest.mark.parametrize("form", AS_YOSYS_READS_IT)
+def test_the_netlist_that_yosys_makes_has_the_same_bits(tmp_path, form):
+    """A proof is about this reading of the model, and not about a simulator's."""
+    scheme, options = AS_YOSYS_READS_IT[form]
+    signature = make_signature(scheme, op="dot", lanes=3, **options)
+    count = check(tmp_path, signature, 50)
+    script = "read_verilog -sv model.sv; prep -top rq_model; opt_clean -purge; write_verilog -noattr model.sv"
+    quietly(tmp_path, "yosys", "-q", "-p", script)
+    check_files(tmp_path, signature, tuple(signature.fields.values()), count)
 
 
 def test_infinities_that_meet_in_a_group_are_invalid(tmp_path):
@@ -148,19 +112,16 @@ def test_a_g_without_a_value_gives_nan_and_a_g_of_zero_gives_the_addend(tmp_path
     check_patterns(tmp_path, signature, data | {"a_global": g})
 
 
-def model_text(signature):
-    return sv_model_files(signature, signature.chosen_fields(), HexLayout())["model.sv"]
-
-
 def test_names_stay_comments():
     name = '*/ "\n`include "x" /* verilator lint_off // synthesis translate_off \\ é\0'
     element = rq.Format(name, exponent_bits=2, mantissa_bits=1, bias=1)
     recipe = NVFP4.replace(name=name, description=name, element=element)
     unit = get_accumulator("fma").replace(name=name * 500, description=name)
-    odd = model_text(make_signature(recipe, op="dot", second=element, accumulator=unit, lanes=2))
-    plain = model_text(make_signature("nvfp4", op="dot", second="e2m1", accumulator="fma", lanes=2))
-    assert odd.isascii() and "`include" not in odd and "synthesis " not in odd
-    assert re.sub(r"(?m)^ *//.*\n", "", odd) == re.sub(r"(?m)^ *//.*\n", "", plain)
+    odd = make_signature(recipe, op="dot", second=element, accumulator=unit, lanes=2)
+    plain = make_signature("nvfp4", op="dot", second="e2m1", accumulator="fma", lanes=2)
+    text = model_text(odd)
+    assert text.isascii() and "`include" not in text and "synthesis " not in text
+    assert model_code(odd) == model_code(plain)
 
 
 @pytest.mark.parametrize(

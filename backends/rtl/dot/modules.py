@@ -1,6 +1,7 @@
 """A module for each stage of a dot product. Their ports hold numbers of numbers.sv, unless they are codes."""
 
 import re
+import textwrap
 from dataclasses import dataclass
 from functools import cached_property, reduce
 
@@ -11,7 +12,8 @@ from .sizes import STATUS_BITS, Datapath
 
 def qualified(text: str) -> str:
     """An expression with the package's name before each function and each constant."""
-    return re.sub(r"(?<![\w'])([a-z]\w*\(|[A-Z][A-Z_]+\b)", r"rq_dot::\1", text)
+    text = re.sub(r"(?<![\w'])([a-z]\w*\(|[A-Z][A-Z_]+\b)", r"rq_dot::\1", text)
+    return textwrap.fill(text, 84, subsequent_indent="    ", break_long_words=False)
 
 
 def product_of(factors: list[str]) -> str:
@@ -110,14 +112,14 @@ class StageModules:
         module = self._module("step", "A fused step [7.5].", **ports)
         if unit.bits:
             place = qualified("window_place(i_terms, i_c)")
-            place = module.wire("place", path.place_bits, place, "1. E sets the last place of the window.")
+            place = module.wire("place", path.place_bits, place, "E sets the last place of the window.")
             module.signals |= {"x": "{i_c, i_terms}", "place": place}
-            module.instantiate(adder, "2. c and the terms are chopped, and added.")
+            module.instantiate(adder, "c and the terms are chopped, and added.")
         else:
             module.input("place", path.place_bits)
             module.signals["x"], total = "i_terms", "add(sum, i_c)"
             module.instantiate(adder, "Every product is a multiple of 2^place, so nothing is cut.")
-        module.output("d", self.number, qualified(f"finish({total})"), "3. The sum is finished [7.4].")
+        module.output("d", self.number, qualified(f"finish({total})"), "The sum is finished [7.4].")
         return module
 
     @cached_property
