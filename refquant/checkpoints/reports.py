@@ -11,8 +11,9 @@ from ..files.staging import staged_file
 from ..recipes import Recipe
 from ..tiling import Shape
 from ..version import __version__
-from .audit.findings import COPIED, MATCH, Finding
+from .audit.findings import COPIED, MATCH, MISCONFIGURED, MISSING, UNCHECKED, Finding
 from .audit.job import Audit
+from .audit.loading.checks import CONFIGS
 from .layouts import OWN_LAYOUT
 from .layouts.storing import SERVED_LAYOUT, find_storage
 from .measure import SAMPLE_STEP, Error
@@ -22,6 +23,14 @@ from .quantize.shards import Quantized
 QUANTIZE_COLUMNS = ("tensor", "shape", "dtype", "bits", "error", "SQNR dB", "max error")
 AUDIT_COLUMNS = ("tensor", "verdict", "recipe", "codes off", "scales off", "error", "notes")
 NUMERIC_COLUMNS = ("bits", "error", "SQNR dB", "max error", "codes off", "scales off")
+# The words for each kind of thing that an audit left unchecked, around the plural's ending.
+_LEFT = {
+    "not_compared": ("tensor", " that could not be compared"),
+    "only_in_original": ("tensor", " that only the original has"),
+    "only_in_quantized": ("array", " that the original lacks"),
+    "not_chosen": ("tensor", " outside --tensor"),
+    "configurations": ("configuration", ""),
+}
 
 
 def _shape(shape: Shape) -> str:
@@ -118,15 +127,45 @@ def audit_rows(audit: Audit) -> list[list[str]]:
     return [_audit_row(finding) for finding in audit.findings if finding.verdict != COPIED]
 
 
+def _left_unchecked(audit: Audit) -> dict[str, int]:
+    """A head that only the original has is tied to the embeddings, and so was checked with them."""
+    unchecked = [f.name for f in audit.findings if f.verdict == UNCHECKED]
+    missing = [
+        f.name for f in audit.findings if f.verdict == MISSING and not f.name.endswith("lm_head.weight")
+    ]
+    return {
+        "not_compared": sum(name not in CONFIGS for name in unchecked),
+        "only_in_original": len(missing),
+        "only_in_quantized": audit.without_original,
+        "not_chosen": audit.not_chosen,
+        "configurations": sum(name in CONFIGS for name in unchecked),
+    }
+
+
 def audit_summary(audit: Audit) -> list[str]:
-    verdicts = Counter(finding.verdict for finding in audit.findings)
-    layouts = ", ".join(sorted({finding.layout for finding in audit.findings if finding.layout}))
+    tensors = [finding for finding in audit.findings if finding.name not in CONFIGS]
+    verdicts = Counter(finding.verdict for finding in tensors)
+    layouts = ", ".join(sorted({finding.layout for finding in tensors if finding.layout}))
     counts = ", ".join(f"{verdict} {count}" for verdict, count in verdicts.most_common())
-    lines = [f"{_plural(len(audit.findings), 'tensor')}, layout {layouts}: {counts}."]
-    names = audit.common_recipes
-    if names and all(finding.verdict == MATCH for finding in audit.findings if finding.layout):
+    lines = [f"{_plural(len(tensors), 'tensor')}{layouts and ', layout '}{layouts}: {counts}."]
+    if audit.activation_scales:
+        lines.append(
+            f"Finite and positive: {_plural(audit.activation_scales, 'scale')} of inputs or the KV cache."
+        )
+    left = [_plural(n, _LEFT[kind][0]) + _LEFT[kind][1] for kind, n in _left_unchecked(audit).items() if n]
+    compared = [finding for finding in tensors if finding.layout and finding.verdict != UNCHECKED]
+    if audit.passed and (names := audit.common_recipes) and all(f.verdict == MATCH for f in compared):
         tied = " (tied: these weights cannot tell them apart)" if len(names) > 1 else ""
-        lines.append(f"Every quantized tensor matches {', '.join(names)}{tied}.")
+        which = (
+            f"What was compared, {_plural(len(compared), 'quantized tensor')},"
+            if left
+            else "Every quantized tensor"
+        )
+        lines.append(f"{which} matches {', '.join(names)}{tied}.")
+    if left:
+        lines.append(f"Left unchecked: {', '.join(left)}.")
+    if any(finding.verdict == MISCONFIGURED for finding in audit.findings):
+        lines.append("A loader that follows the configuration will fail, or misread the file.")
     return lines
 
 
@@ -164,6 +203,7 @@ def _record(finding: Finding) -> dict[str, Any]:
 def write_audit(path: Path, audit: Audit, original: Path, quantized: Path, *, force: bool) -> None:
     """The audit as JSON. A figure that is not finite is null."""
     later = any(value is not None for finding in audit.findings for value in _later_fields(finding).values())
+    later |= any(f.verdict == MISCONFIGURED or f.name in CONFIGS for f in audit.findings)
     report = {
         "format_version": 2 if later else 1,
         "refquant": __version__,
@@ -171,6 +211,7 @@ def write_audit(path: Path, audit: Audit, original: Path, quantized: Path, *, fo
         "quantized": str(quantized),
         "recipe": audit.asked.name if audit.asked else None,
         "passed": audit.passed,
+        **({"left_unchecked": _left_unchecked(audit)} if later else {}),
         "tensors": [_record(f) | (_later_fields(f) if later else {}) for f in audit.findings],
     }
     with staged_file(path, force=force) as file:

@@ -8,6 +8,7 @@ import typer
 from ..checkpoints import reports
 from ..checkpoints.audit.findings import DAMAGED
 from ..checkpoints.audit.job import AuditOptions, audit_checkpoint
+from ..checkpoints.audit.loading.checks import CONFIGS
 from ..checkpoints.plot import Point, plot_errors
 from ..errors import printable
 from ..files import open_tensors
@@ -51,12 +52,14 @@ def command(
 ) -> None:
     """Say which recipe made each tensor of a quantized checkpoint, and find damage.
 
-    Exits with 1 if a tensor is damaged, or differs from --recipe. --dtype and --shape describe ORIGINAL.
+    Exits with 1 if a tensor is damaged, differs from --recipe, or is not what the folder's configuration
+    says. --dtype and --shape describe ORIGINAL.
     """
     discard_old_reports(json, force=force)
     settings = AuditOptions(None if recipe is None else get_recipe(recipe), tensor or (), backend, scheduler)
     before, after = open_tensors(original, dtype=dtype, shape=shape), open_tensors(quantized)
     inputs = [*before.files, *after.files, *([Path(recipe)] if recipe else [])]
+    inputs += [after.folder / name for name in CONFIGS] if after.folder else []
     check_distinct(json, plot)
     if json:
         check_output(json, force=force, inputs=inputs)

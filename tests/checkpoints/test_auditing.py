@@ -208,7 +208,7 @@ def test_a_bad_global_scale(audit, name, change, note):
 def test_rows_that_were_overwritten(audit, name):
     tensors = peer(name)
     codes_of(tensors)[:12] = 0
-    assert_damaged(audit, tensors, "overwritten")
+    assert_damaged(audit, tensors, "a stretch of it is zeros")
 
 
 def test_a_copied_tensor_that_is_no_longer_finite(audit):
@@ -373,7 +373,7 @@ def test_missing_codes(audit, name):
 
 
 @pytest.mark.parametrize("name", ["modelopt-nvfp4", "compressed-tensors-mxfp4", "modelopt-mxfp8"])
-@pytest.mark.parametrize(("kept", "note"), [(0, "nothing but zeros"), (12, "part of it is overwritten")])
+@pytest.mark.parametrize(("kept", "note"), [(0, "nothing but zeros"), (12, "a stretch of it is zeros")])
 def test_a_download_that_left_zeros(audit, name, kept, note):
     tensors = peer(name)
     codes_of(tensors)[kept:] = 0
@@ -385,13 +385,13 @@ def test_a_download_that_left_zeros(audit, name, kept, note):
 def test_rows_in_another_order(audit, name):
     tensors = peer(name)
     codes_of(tensors)[:] = np.roll(codes_of(tensors), 1, axis=0)
-    assert_damaged(audit, tensors, "the codes do not belong to the scales")
+    assert_damaged(audit, tensors, "the codes are those of other rows")
 
 
 def test_scales_with_another_bias(audit):
     tensors = peer("modelopt-mxfp4")
     tensors[f"{UP}_scale"] += 1
-    assert_damaged(audit, tensors, "the scales do not belong to the codes")
+    assert_damaged(audit, tensors, "the scales are doubled")
 
 
 def test_swizzled_scales_that_kept_their_shape(audit):

@@ -14,13 +14,16 @@ from ..layouts import OWN_LAYOUT, Packed
 from ..measure import Error
 from ..progress import Advance
 from .candidates import Candidate, Origin, gives_arrays, recipes_to_try
-from .damage import count_unusable, find_damage
+from .damage.unusable import count_unusable
+from .damage.verdict import Verdict, find_damage
 from .findings import DAMAGED, DIFFERS, MATCH, NO_MATCH, Finding
 from .global_scales import Globals, RowGlobals
 from .reading import Reading, best_reading
 
 # From this relative error on, the stored values say next to nothing about the original.
 _UNRELATED = 0.9
+# Up to this one, what looks like a wrong scale may be a recipe that rounds one way.
+_BIASED = 0.5
 
 
 @dataclass(frozen=True)
@@ -47,10 +50,20 @@ def _survivors(candidates: list[Candidate], asked: Recipe | None) -> list[Candid
 
 
 def _shortlist(reading: Reading, candidates: list[Candidate], asked: Recipe | None) -> list[Candidate]:
+    def can_wait(trial: Candidate) -> bool:
+        """A search is slow, and with a g from elsewhere it cannot beat an exact recipe with its own."""
+        return bool(trial.job.recipe.error) and trial.origin is not Origin.AMAX and trial.job.recipe != asked
+
     trials = [replace(candidate) for candidate in candidates]
     for region, x in reading.source.sample:
         stored = reading.repaired(reading.stored(region))
-        for trial in trials:
+        late = [trial for trial in trials if can_wait(trial)]
+        early = [trial for trial in trials if not can_wait(trial)]
+        for trial in early:
+            trial.compare(reading.source, region, x, stored)
+        if any(not trial.differences and trial.origin is Origin.AMAX for trial in early):
+            trials, late = early, []
+        for trial in late:
             trial.compare(reading.source, region, x, stored)
     return [Candidate(trial.job, trial.origin, trial.notes) for trial in _survivors(trials, asked)]
 
@@ -87,8 +100,6 @@ def _faults(
         faults.append(fault)
     if best is not None and not best.differences:
         return faults  # whatever is not finite, the recipe put there
-    if not faults and not unusable and best is not None and (fault := find_damage(reading, best)):
-        return [fault]
     return faults + unusable
 
 
@@ -175,10 +186,23 @@ def audit_packed(task: PackedTask, advance: Advance) -> Finding:
         globals_ = Globals(packed, reading.source, fused, reading.inverted)
     candidates = _shortlist(reading, globals_.candidates(recipes), task.asked)
     candidates, error, unusable = _scan(reading, candidates, task.asked, advance)
-    faults = _faults(reading, globals_, next(iter(_closest(candidates)), None), unusable)
-    finding = replace(_finding(task, candidates, error, faults), transform=reading.transform)
-    if faults or not (closest := _closest(candidates)) or not closest[0].differences:
-        return finding
-    reproduces = _exact_test(task, reading, globals_, closest[0].first)
-    cause = name_change(recipes, [candidate.job.recipe for candidate in closest], reproduces)
-    return replace(finding, notes=(cause, *finding.notes)) if cause else finding
+    closest = _closest(candidates)
+    faults, verdict, cause = _faults(reading, globals_, next(iter(closest), None), unusable), Verdict(), None
+    # Formats that no recipe has are held against the plainest rounding to them.
+    best = (
+        closest[0]
+        if closest
+        else Candidate(reading.source.job(packed.recipe), Origin.GIVEN, codes=task.original.size)
+    )
+    if not faults and best.differences:
+        verdict = find_damage(reading, best)
+        may_be_a_recipe = verdict.fitted and not (verdict.damage and error.relative > _BIASED)
+        if may_be_a_recipe and closest and reading.keeps_order():
+            reproduces = _exact_test(task, reading, globals_, best.first)
+            cause = name_change(recipes, [candidate.job.recipe for candidate in closest], reproduces)
+        faults = [verdict.damage] if verdict.damage and not cause else []
+    finding = _finding(task, candidates, error, faults)
+    notes = (cause, *finding.notes) if cause else (*finding.notes, *verdict.notes)
+    return replace(
+        finding, notes=notes, transform=reading.transform, other_scales=verdict.in_scales and not cause
+    )

@@ -9,6 +9,7 @@ MATCH = "match"
 NO_MATCH = "no recipe matches"
 DAMAGED = "damaged"
 DIFFERS = "differs"  # from the recipe that was asked for
+MISCONFIGURED = "misconfigured"  # the configuration tells a loader something else
 UNCHECKED = "unchecked"
 COPIED = "copied"
 CHANGED = "changed"
@@ -32,3 +33,4 @@ class Finding:
     zero_points: int | None = None  # how many differ, if it has any
     rows: int | None = None  # how many have another g or A, if each has its own
     transform: str | None = None  # the error is against the original after this
+    other_scales: bool = False  # its codes follow from the original under other scales than the stored ones

@@ -18,8 +18,10 @@ from ..layouts.table import checkpoint_layouts
 from ..progress import Advance, Progress, ignore, run_all
 from .comparing import PackedTask
 from .copies import PlainTask, audit_plain
-from .findings import DAMAGED, DIFFERS, MISSING, UNCHECKED, Finding
+from .findings import DAMAGED, DIFFERS, MISCONFIGURED, MISSING, UNCHECKED, Finding
+from .loading.checks import CONFIGS, check_configuration, check_scale, is_activation_scale
 from .meanings import audit_stored
+from .neighbours import with_neighbours
 
 # Each of a group reads all the others, so a larger group's global scale is taken as stored.
 MAX_FUSED = 8
@@ -40,13 +42,16 @@ class AuditOptions:
 class Audit:
     findings: list[Finding]
     asked: Recipe | None
+    not_chosen: int = 0  # tensors that --tensor leaves out
+    without_original: int = 0  # arrays that only the quantized checkpoint has, and that are no scales
+    activation_scales: int = 0  # those that are finite and positive
 
     @property
     def passed(self) -> bool:
-        """No tensor is damaged, and every quantized one is known to follow the recipe that was asked for."""
+        """Nothing is damaged or misconfigured, and each quantized tensor follows any recipe asked for."""
         verdicts = {finding.verdict for finding in self.findings}
         unconfirmed = self.asked and any(f.layout and f.verdict == UNCHECKED for f in self.findings)
-        return not (verdicts & {DAMAGED, DIFFERS} or unconfirmed)
+        return not (verdicts & {DAMAGED, DIFFERS, MISCONFIGURED} or unconfirmed)
 
     @property
     def common_recipes(self) -> list[str]:
@@ -138,8 +143,8 @@ class _Pairing:
             return self._absent(name)
         if isinstance(entry, Found):
             return self._packed(entry, original)
-        if original is None:  # such as the scales of activations
-            return None
+        if original is None:
+            return check_scale(entry) if is_activation_scale(name) else None
         if _is_bare_fp4(entry, original):
             return Finding(name, DAMAGED, "unknown", notes=(NO_SCALES,))
         if entry.shape != original.shape:
@@ -153,6 +158,17 @@ def _audit_tensor(task: PackedTask | PlainTask, *, advance: Advance) -> Finding:
         return audit_stored(task, advance) if isinstance(task, PackedTask) else audit_plain(task, advance)
 
 
+def _merged(findings: list[Finding], configured: list[Finding]) -> list[Finding]:
+    """One finding for each name. Damage comes before what a configuration says."""
+    found = {finding.name: finding for finding in findings}
+    for new in configured:
+        if old := found.get(new.name):
+            verdict = old.verdict if old.verdict == DAMAGED or new.verdict == UNCHECKED else new.verdict
+            new = replace(old, verdict=verdict, notes=(*old.notes, *new.notes))
+        found[new.name] = new
+    return sorted(found.values(), key=lambda finding: natural_order(finding.name))
+
+
 def audit_checkpoint(
     original: Tensors, quantized: Tensors, settings: AuditOptions, progress: Progress = ignore
 ) -> Audit:
@@ -164,8 +180,8 @@ def audit_checkpoint(
     # A lone tensor is named after its file, which may have been renamed.
     if len(originals) == len(stored) == 1:
         originals = dict(zip(stored, originals.values(), strict=True))
-    names = sorted(originals.keys() | stored.keys(), key=natural_order)
-    names = match_names(names, settings.include, quantized.path) if settings.include else names
+    every = sorted(originals.keys() | stored.keys(), key=natural_order)
+    names = match_names(every, settings.include, quantized.path) if settings.include else every
     pairs = list(map(_Pairing(originals, stored, settings).pair, names))
     tasks = [pair for pair in pairs if isinstance(pair, PackedTask | PlainTask)]
     findings = [pair for pair in pairs if isinstance(pair, Finding)]
@@ -178,6 +194,13 @@ def audit_checkpoint(
         )
     sizes = [task.original.nbytes for task in tasks]
     findings += run_all(_audit_tensor, tasks, sizes, settings.scheduler, progress)
+    findings = list(with_neighbours(findings, {t.name: t.packed for t in tasks if isinstance(t, PackedTask)}))
+    configured = list(check_configuration(quantized.folder, stored, originals)) if quantized.folder else []
+    if settings.include:
+        chosen = {*names, *CONFIGS}
+        configured = [finding for finding in configured if finding.name in chosen]
     original.check_unchanged()  # a verdict is about the files as they are now
     quantized.check_unchanged()
-    return Audit(sorted(findings, key=lambda finding: natural_order(finding.name)), settings.recipe)
+    alone = [is_activation_scale(name) for name, pair in zip(names, pairs, strict=True) if pair is None]
+    counts = len(every) - len(names), alone.count(False), alone.count(True)
+    return Audit(_merged(findings, configured), settings.recipe, *counts)

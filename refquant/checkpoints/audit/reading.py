@@ -67,6 +67,18 @@ class Reading:
         q = self.source.as_tensor(self.packed.recipe, region, self.in_range(piece))
         return measure(transformed(x, self.transform), self.source.values(q))
 
+    def keeps_order(self) -> bool:
+        """Whether on a sample the values of a block rise with the original, as they do under any recipe."""
+        for region, x in self.source.sample:
+            piece = self.in_range(self.repaired(self.stored(region)))
+            y = self.source.values(self.source.as_tensor(self.packed.recipe, region, piece))
+            x = widen(transformed(x, self.transform))
+            blocks = np.arange(region[-1].start, region[-1].stop) // self.packed.block[-1]
+            order = np.lexsort((x, np.broadcast_to(blocks, x.shape)))
+            falls = np.diff(np.take_along_axis(y, order, -1)) < 0
+            return not (falls & (np.diff(blocks) == 0)).any()
+        return True
+
 
 def _sample_error(reading: Reading) -> float:
     for region, x in reading.source.sample:
@@ -83,6 +95,8 @@ def best_reading(packed: Packed, sources: Sequence[Chunked], transforms: Sequenc
     plain = [Reading(packed, source, packed.recipe.transform) for source in sources]
     errors = [_sample_error(reading) for reading in plain]
     best, error = plain[int(np.argmin(errors))], min(errors)
+    if error < _SOUND / 3:
+        return best
     signs = (packed.recipe.transform, *(transforms if error > _SOUND else ()))
     swaps = (False, True) if packed.recipe.element.bits == 4 else (False,)
     inversions = (False, True) if packed.global_scale is not None else (False,)

@@ -1,0 +1,110 @@
+"""A tensor whose codes say nothing about the weights in their places.
+
+So it is after a rotation, which is sound. Damage must show in another way: the codes are the original's from
+elsewhere, or the scales are still the original's.
+"""
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+
+from ....floats import Array, widen
+from ...statistics import transformed
+from ..reading import Reading
+from .fitting import Signs
+from .tiles import TILE, Tile, energy, median, quantile
+
+_PROBES = 16
+_LENGTH = 512
+
+
+def _find_lines(stored: Array, originals: Iterable[Array]) -> Array | None:
+    """A few rows of stored signs, paired with the original's rows that have them, if most are found."""
+    probes = np.unique(np.linspace(0, len(stored) - 1, _PROBES).astype(int))
+    signs = stored[probes, :_LENGTH]
+    counts = np.abs(signs).sum(axis=1)
+    best, places, seen = np.zeros(len(probes)), np.zeros(len(probes), int), 0
+    for rows in originals:
+        votes = signs @ np.sign(rows[:, :_LENGTH]).T
+        places = np.where(votes.max(axis=1) > best, votes.argmax(axis=1) + seen, places)
+        best, seen = np.maximum(best, votes.max(axis=1)), seen + len(rows)
+    found = (best > 0.7 * counts) & (best > 4.5 * np.sqrt(counts))
+    if len(np.unique(places[found])) < max(0.7 * np.count_nonzero(counts), 2):
+        return None
+    return np.array([probes[found], places[found]])
+
+
+def _moved(reading: Reading, tile: Tile) -> str | None:
+    stored, columns = np.sign(tile.y) * ~tile.zero, tile.region[-1]
+    if (pairs := _find_lines(stored.T, [tile.x.T])) is not None:
+        swapped = tile.element.bits == 4 and (pairs[0] ^ 1 == pairs[1]).all()
+        return "nibbles are swapped" if swapped else "the codes are those of other columns"
+    chunks = reading.source.tensor.chunks((*(1,) * (len(tile.region) - 1), columns.stop), TILE)
+    rows = (x[..., columns] for region, x in chunks if region[-1].start == 0)
+    originals = (widen(transformed(x, reading.transform)).reshape(-1, x.shape[-1]) for x in rows)
+    if _find_lines(stored, map(np.nan_to_num, originals)) is not None:
+        return "the codes are those of other rows"
+    for turned in (stored.reshape(stored.shape[::-1]).T, stored.T.reshape(stored.shape)):
+        if (turned * np.sign(tile.x)).sum() > 0.7 * max(np.abs(stored).sum(), 64):
+            return "the codes are transposed"
+    return None
+
+
+def _scales_follow_the_maxima(tile: Tile) -> bool:
+    """A rotation may keep the norm of a block, a row or a column, but not how far its maximum stands out."""
+    logs = [
+        np.log(np.abs(table[tile.row_starts], dtype=np.float64))
+        for table in (tile.stored.scales, tile.made.scales)
+    ]
+    logs.append(np.log(tile.by_block(np.square(tile.x))))
+    known = np.isfinite(sum(logs))
+    # A rescaled column sets the scales of its blocks.
+    offsets = median(np.where(known, logs[0] - logs[1], np.nan), 0)
+    known &= np.abs(offsets - quantile(offsets)) < 0.3
+    if np.count_nonzero(known) < 12:
+        return False
+    tables = np.where(known, logs, 0)
+    for axis in (axis for axis in (0, 1) if min(known.shape) >= 4):
+        tables -= known * tables.sum(axis + 1, keepdims=True) / np.maximum(known.sum(axis, keepdims=True), 1)
+    stored, made, norms = (table[known] - table[known].mean() for table in tables)
+    stored, made = (values - norms * (values @ norms) / (norms @ norms) for values in (stored, made))
+    correlation = stored @ made / np.sqrt((stored @ stored) * (made @ made))
+    return bool(
+        made.std() > 0.01
+        and correlation > 0.45
+        and np.arctanh(min(correlation, 1)) * np.sqrt(len(made) - 4) > 6
+    )
+
+
+def has_the_same_norm(tile: Tile) -> bool:
+    """As nearly as rounding allows, which may shift a sum by a step's part in it."""
+    return abs(energy(tile.y) / tile.x.size - 1) < 0.05 + math.sqrt(energy(tile.step) / tile.x.size)
+
+
+def _keeps_norms(tile: Tile) -> bool:
+    """Whether it could be a rotation of the original: from the right, from the left, or from both sides."""
+    noise = energy(tile.step) / 12 / tile.x.size
+    for axis in (0, 1):
+        ratios = np.square(tile.y).sum(axis) / np.square(tile.x).sum(axis)
+        if quantile(np.abs(ratios - 1), 0.75) < 3 * np.sqrt(noise / tile.x.shape[axis]) + 2 * noise:
+            return True
+    return bool(abs(energy(tile.y) / tile.x.size - 1) < 2 * noise + 6 * (noise / tile.x.size) ** 0.5)
+
+
+def unrelated_damage(reading: Reading, tile: Tile, signs: Signs) -> str | None:
+    """What shows that a tile which does not follow from the original was not rotated."""
+    if signs.overall < -0.5:
+        return "the signs are the opposite of the original's"
+    if moved := _moved(reading, tile):
+        return moved
+    same = np.abs(tile.stored.scales / tile.made.scales - 1)[tile.row_starts] < 2.0**-20
+    # Scales of a few bits may agree by chance. Many different floats do not.
+    many = (
+        reading.packed.scales.is_float
+        and same.mean() > 0.25
+        and len(np.unique(tile.made.scales[tile.row_starts][same])) > 11
+    )
+    if many or _scales_follow_the_maxima(tile) or (same.mean() > 0.99 and not _keeps_norms(tile)):
+        return "the codes do not belong to the scales, which are the original's"
+    return None

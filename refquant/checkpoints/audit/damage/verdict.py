@@ -1,0 +1,147 @@
+"""Asking the two questions of every tile of a tensor that no recipe reproduces."""
+
+import itertools
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ..candidates import Candidate, Origin
+from ..reading import Reading
+from .codes import has_far_values, lost_bits, zeroed
+from .fitting import Factors, Fit, Signs
+from .scale_faults import name_scale_fault, narrowed_type
+from .scales import (
+    Rows,
+    column_effect,
+    exact_factors,
+    follows_in_blocks,
+    jumps_between_blocks,
+    wrong_blocks,
+    wrong_zero_points,
+)
+from .strays import has_isolated_strays
+from .tiles import Tile, energy, quantile, tiles
+from .unrelated import has_the_same_norm, unrelated_damage
+
+WRONG_SCALES = "the scales do not belong to the codes"
+_WRONG_BLOCKS = "the scales or the zero points do not belong to the codes"
+_WRONG_CODES = "part of it does not follow from the original under any scales"
+OWN_FACTORS = "each row has a factor of its own: it was rescaled, or its scale is wrong"
+# A tile whose error has no more than this many times the energy of the recipe's is not fitted.
+_AS_GOOD = 2
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """`damage` is None for a tensor that is sound, as far as can be told."""
+
+    damage: str | None = None
+    notes: tuple[str, ...] = ()
+    in_scales: bool = False  # the codes follow from the original, but under other scales than those stored
+    fitted: bool = False  # it rests on a fit, and so gives way to a recipe that reproduces every bit
+
+
+@dataclass
+class _Inquiry:
+    reading: Reading
+    nearest: Candidate
+    close: int = 0  # tiles that follow the original closely
+    unrelated: int = 0
+    notes: dict[str, None] = field(default_factory=dict)
+
+    def _is_as_good(self, tile: Tile) -> bool:
+        # A small fault would hardly show in the error of a tile that the recipe mostly reproduces.
+        counted = tile.spread(~tile.intact) if tile.intact.mean() >= 0.5 else True
+        least = energy((tile.rounded - tile.x) * counted)
+        if self.nearest.origin is not Origin.AMAX:  # under a wrong g, the recipe errs as well
+            least = min(least, energy(tile.step * counted) / 12)
+        return energy((tile.y - tile.x) * counted) <= _AS_GOOD * least
+
+    def _fitted_damage(self, tile: Tile, rows: Rows) -> str | None:
+        signs = Signs.of(tile)
+        if not signs.telling and energy(tile.y - tile.x) > tile.x.size and has_the_same_norm(tile):
+            return None  # rotated, though its signs cannot show that
+        fit = Fit(tile, signs)
+        if stretch := zeroed(tile, fit.expected):
+            return "it decodes to nothing but zeros" if self._is_all(tile) and tile.zero.all() else stretch
+        if tile.element.is_integer and fit.has_evidence and wrong_zero_points(fit):
+            if self.reading.packed.zero_points is None:
+                return "the codes have an offset"
+            scaled = abs(quantile(fit.rows.values) - 1) > 0.1
+            return _WRONG_BLOCKS if scaled else "the zero points do not belong to the codes"
+        if not signs.related and follows_in_blocks(tile):
+            return WRONG_SCALES if self.reading.packed.zero_points is None else _WRONG_BLOCKS
+        if lost := lost_bits(tile):
+            return lost
+        if not signs.related:
+            self.unrelated += 1
+            return unrelated_damage(self.reading, tile, signs) if self.unrelated == 1 else None
+        if fit.has_evidence and wrong_blocks(fit):
+            return WRONG_SCALES
+        if fit.has_evidence and has_far_values(fit):
+            return _WRONG_CODES
+        noise = max(energy(fit.residual), fit.rounding)
+        if column_effect(fit) > noise:
+            if jumps_between_blocks(fit.columns, tile.column_blocks):
+                return WRONG_SCALES
+            self.notes["columns are rescaled"] = None
+        rows.rescaled_columns |= fit.has_rescaled_columns
+        self.close += signs.telling and signs.overall > 0.9
+        counted = fit.expected * fit.used
+        rows.add(tile, fit.rows, np.einsum("ij,ij->i", counted, counted) / np.square(fit.rows.values), noise)
+        return None
+
+    def _is_all(self, tile: Tile) -> bool:
+        return tile.x.size == self.reading.source.tensor.size
+
+    def ask(self, tile: Tile, rows: Rows) -> Verdict | None:
+        """The verdict, if this tile shows damage. What it says of its rows goes to `rows`."""
+        weights = np.einsum("ij,ij->i", tile.x, tile.x)
+        if exact := exact_factors(tile):
+            factors, uneven = exact
+            rows.exact = True
+            rows.add(tile, factors, weights, 0)
+            if uneven:
+                return Verdict(WRONG_SCALES, in_scales=True)
+            if tile.kept.all():
+                return None
+        if self._is_as_good(tile):
+            self.close += bool(weights.any())
+            rows.add(tile, Factors(np.ones(len(weights)), np.where(weights > 0, 0, np.inf)), weights, 0)
+        elif damage := self._fitted_damage(tile, Rows(rows.packed) if exact else rows):
+            return Verdict(damage, in_scales=damage in (WRONG_SCALES, _WRONG_BLOCKS), fitted=True)
+        if self.close and self.unrelated:
+            return Verdict(_WRONG_CODES, fitted=True)
+        return None
+
+    def verdict(self) -> Verdict:
+        for _, matrix in itertools.groupby(tiles(self.reading, self.nearest), lambda tile: tile.matrix):
+            strips: dict[int, Rows] = {}
+            for tile in matrix:
+                if found := self.ask(
+                    tile, strips.setdefault(tile.region[-1].start, Rows(self.reading.packed))
+                ):
+                    return found
+            for rows in (rows for rows in strips.values() if rows.parts):
+                if wrong := rows.are_wrong():
+                    return Verdict(WRONG_SCALES, in_scales=True, fitted=not rows.exact)
+                if wrong is None:
+                    self.notes[OWN_FACTORS] = None
+        return Verdict(notes=tuple(self.notes), in_scales=OWN_FACTORS in self.notes, fitted=True)
+
+
+def find_damage(reading: Reading, nearest: Candidate) -> Verdict:
+    """What is wrong with a tensor that `nearest` does not reproduce, if anything."""
+    if has_isolated_strays(reading, nearest):
+        # One of very few scales is not isolated, but may well have a cause.
+        in_scales = nearest.scales > 0 and reading.packed.scales.size < 8
+        found = Verdict("isolated values that no rounding gives", in_scales=in_scales)
+    else:
+        found = _Inquiry(reading, nearest).verdict()
+    if found.in_scales:
+        cause = name_scale_fault(reading.packed, tiles(reading, nearest), known_wrong=bool(found.damage))
+        return Verdict(cause, in_scales=True, fitted=found.fitted) if cause else found
+    only_scales = nearest.scales and not nearest.codes and reading.packed.scales.is_float
+    if only_scales and not found.damage and (narrow := narrowed_type(tiles(reading, nearest))):
+        return Verdict(notes=(f"the scales were rounded to {narrow} after the codes were made",))
+    return found

@@ -1,0 +1,1 @@
+"""What a loader will use beside the weights: the configuration, and the scales of activations."""
