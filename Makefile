@@ -74,6 +74,8 @@ peers: $(PEERS)/.ready
 	$(PEERS)/bin/python benchmarks/peers/architectures.py
 	PATH="$(abspath $(PEERS))/bin:$$PATH" $(PEERS)/bin/python benchmarks/peers/matmul.py
 	$(PEERS)/bin/python benchmarks/peers/kernel_forms.py
+	OMP_NUM_THREADS=1 REFQUANT_THREADS=1 $(PEERS)/bin/python -m benchmarks.torch_layer
+	$(PEERS)/bin/python benchmarks/peers/torch_model.py
 
 cuda-matrix: $(VENV)/.extra-test-cuda
 	$(BIN)/python tools/cuda_matrix.py

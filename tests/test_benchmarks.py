@@ -31,7 +31,7 @@ def run_smallest(kind):
     try:
         getattr(suite, "setup", lambda *_: None)(*smallest)
     except NotImplementedError as reason:
-        if kind.__name__ != "OnDevice":  # the one suite that CI has no means to run
+        if kind.__name__ not in ("OnDevice", "FakeQuantizedLinear"):  # CI has no GPU, and no torchao
             pytest.skip(str(reason))
         return
     for name in names:

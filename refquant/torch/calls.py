@@ -20,10 +20,8 @@ from .tensors import check_tensor, to_tensor
 _Result = TypeVar("_Result")
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
-# torch's own decorators, with types. torch.compile calls the first kind of function once, and keeps its
-# result for as long as the arguments are the same objects. At the second it leaves the graph.
+# torch.compile calls such a function once, and keeps its result while the arguments are the same objects.
 fixed_when_traced: Callable[[_Function], _Function] = torch.compiler.assume_constant_result
-never_traced: Callable[[_Function], _Function] = torch.compiler.disable
 
 
 def call_core(

@@ -208,11 +208,9 @@ def _new_layer(kind: type, original: type) -> object:
     return object.__new__(_quantized_class(kind, original))
 
 
-def convert(layer: nn.Module, kind: type, quantizers: dict[str, LayerQuantizer]) -> None:
-    """Make `layer` a quantized one."""
+def class_for(layer: nn.Module, kind: type) -> Any:
+    """The class that makes `layer` a quantized one, once it has its quantizers."""
     new = _quantized_class(kind, parametrize.type_before_parametrizations(layer))
     if parametrize.is_parametrized(layer):  # torch's class for it must stay outermost, to be removed again
-        new = type(f"Parametrized{new.__name__}", (new,), dict(vars(type(layer))))
-    layer.__class__ = new
-    for name, quantizer in quantizers.items():
-        layer.add_module(name, quantizer.train(layer.training))
+        return type(f"Parametrized{new.__name__}", (new,), dict(vars(type(layer))))
+    return new

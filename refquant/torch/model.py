@@ -5,9 +5,10 @@ import dis
 import inspect
 import math
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import cache
+from types import CodeType
 from typing import TypeVar
 
 import torch
@@ -21,15 +22,16 @@ from ..observers.checks import check_real
 from ..recipes import Recipe, get_recipe
 from ..recipes.catalog import RecipeLike
 from ..records import naming
-from .layers import QuantizedLayer, convert, kind_of
+from .layers import QuantizedLayer, class_for, kind_of
 from .operands import LayerQuantizer, check_static
 from .tensors import check_floats
 
 _Model = TypeVar("_Model", bound=nn.Module)
-_Exclusion = str | type[nn.Module]
+_Exclusion = str | nn.Module | type[nn.Module]
 
 # Their parameters may be matrices, but are in no product.
 _NO_PRODUCT = (nn.Embedding, nn.EmbeddingBag, nn.LayerNorm, nn.RMSNorm)
+# To read one of these from a weight is no use of its values.
 _METADATA = ("dtype", "device", "shape", "size", "ndim", "dim")
 
 
@@ -45,7 +47,7 @@ def quantize_model(
     """Fake-quantize the Linear, convolution and attention layers of `model` in place, and return it.
 
     `weights` and `activations` are recipes, whose blocks run along the axis that a layer sums over. `exclude`
-    has names, patterns with `*`, or classes, of modules that stay float with all that is inside them. With an
+    has modules that stay float with all that is inside them, or their names, patterns or classes. With an
     `accumulator`, Linear layers compute through `matmul`. With `static`, the activations' scale for a whole
     tensor comes from `calibrate`, and not from each batch. If this raises, the model is as it was.
     """
@@ -57,34 +59,32 @@ def quantize_model(
 
     changes, problems = [], []
     excluded = _excluded(model, exclude)
-    for name, module in _modules(model):
-        if id(module) in excluded:
-            continue
+    for name, module in _modules(model, excluded):
         label = _label(name, module)
         try:
             kind = _check_module(module, name, excluded)
-            if kind is not None and (for_weights or for_inputs or kind.takes_accumulator):
-                own_unit, sample, quantizers = unit if kind.takes_accumulator else None, _sample(module), {}
-                for attribute, length in kind.products(module).items():
-                    quantizers[attribute] = LayerQuantizer(label, for_weights, for_inputs, own_unit, static)
-                    quantizers[attribute].check(length, sample.dtype, sample.device)
-                changes.append((module, kind, quantizers))
+            if kind is None or not (for_weights or for_inputs or kind.takes_accumulator):
+                continue
+            own_unit = unit if kind.takes_accumulator else None
+            sample, quantizers = _sample(module), {}
+            for attribute, length in kind.products(module).items():
+                quantizers[attribute] = LayerQuantizer(label, for_weights, for_inputs, own_unit, static)
+                quantizers[attribute].check(length, sample.dtype, sample.device)
+            changes.append((module, class_for(module, kind), quantizers))
         except (InvalidValueError, InvalidTypeError) as error:
             problems.append(type(error)(f"cannot quantize {label}: {error}"))
     if problems:
-        more = [str(problem) for problem in problems[:5]] + [f"and {len(problems) - 5} more"] * (
-            len(problems) > 5
-        )
-        raise type(problems[0])(
-            "\n".join([*more, "The model is unchanged. What `exclude` names stays float."])
-        )
-    if unit and not any(kind.takes_accumulator for _, kind, _ in changes):
+        lines = [*_first_few(problems), "The model is unchanged. What `exclude` names stays float."]
+        raise type(problems[0])("\n".join(lines))
+    if unit and not any(new_class.takes_accumulator for _, new_class, _ in changes):
         raise InvalidValueError("accumulator has no use: the model has no Linear layer that is not excluded")
     if not changes:
         raise InvalidValueError("the model has no Linear or convolution layer that is not excluded")
 
-    for change in changes:
-        convert(*change)
+    for layer, new_class, quantizers in changes:
+        layer.__class__ = new_class
+        for attribute, quantizer in quantizers.items():
+            layer.add_module(attribute, quantizer.train(layer.training))
     for module in model.modules():
         if isinstance(module, nn.TransformerEncoder) and _quantizers(module):
             module.use_nested_tensor = False  # only its layers' fast path takes those
@@ -108,9 +108,7 @@ def _recipes(
                     "stochastic rounding needs random_bits, which only fake_quantize takes"
                 )
     for_weights, for_inputs = recipes
-    if (for_weights and for_weights.transform) != (for_inputs and for_inputs.transform) and any(
-        recipe and recipe.transform for recipe in recipes
-    ):
+    if len({recipe.transform if recipe else None for recipe in recipes}) > 1:
         raise InvalidValueError(
             "a transform cancels only in the product of two operands that both had it, "
             "so weights and activations need recipes with the same transform"
@@ -126,9 +124,15 @@ def _label(name: str, module: nn.Module) -> str:
     return f"{f'layer {name!r}' if name else 'the model'} ({type(module).__name__})"
 
 
-def _modules(model: nn.Module) -> Iterator[tuple[str, nn.Module]]:
-    """Each module once, without those that only compute another's parameter."""
-    return (pair for pair in model.named_modules() if "parametrizations" not in pair[0].split("."))
+def _first_few(items: Sequence[object]) -> list[str]:
+    return [*map(str, items[:5]), *[f"and {len(items) - 5} more"] * (len(items) > 5)]
+
+
+def _modules(model: nn.Module, excluded: set[object]) -> Iterator[tuple[str, nn.Module]]:
+    """Each module once, without those that are excluded or only compute another's parameter."""
+    for name, module in model.named_modules():
+        if id(module) not in excluded and "parametrizations" not in name.split("."):
+            yield name, module
 
 
 def _own_parameters(module: nn.Module) -> Iterator[tuple[str, nn.Parameter]]:
@@ -137,36 +141,44 @@ def _own_parameters(module: nn.Module) -> Iterator[tuple[str, nn.Parameter]]:
         yield from module.get_submodule("parametrizations").named_parameters("parametrizations")
 
 
-def _excluded(model: nn.Module, exclude: _Exclusion | Iterable[_Exclusion]) -> set[int]:
-    """The ids of the modules and parameters that stay float. What is shared does so under all its names."""
-    named: dict[str, object] = dict(model.named_modules(remove_duplicate=False))
-    named |= dict(model.named_parameters(remove_duplicate=False))
-    found: set[int] = set()
-    for entry in exclude if isinstance(exclude, Iterable) and not isinstance(exclude, str) else [exclude]:
+def _excluded(model: nn.Module, exclude: _Exclusion | Iterable[_Exclusion]) -> set[object]:
+    """The id of each module that stays float, under all its names, and (id, name) for a parameter of one."""
+    modules = dict(model.named_modules(remove_duplicate=False))
+    named: dict[str, object] = dict(modules)
+    for name, module in modules.items():
+        named |= {f"{name}.{own}".lstrip("."): (id(module), own) for own, _ in _own_parameters(module)}
+    found: set[object] = set()
+    is_one = isinstance(exclude, str | nn.Module) or not isinstance(exclude, Iterable)
+    for entry in [exclude] if is_one else exclude:  # type: ignore[union-attr]
         if isinstance(entry, str):
             matches = [part for name, part in named.items() if name == entry or fnmatchcase(name, entry)]
+        elif isinstance(entry, nn.Module):
+            matches = [module for module in modules.values() if module is entry]
         elif isinstance(entry, type) and issubclass(entry, nn.Module):
-            matches = [part for part in named.values() if isinstance(part, entry)]
+            matches = [module for module in modules.values() if isinstance(module, entry)]
         else:
-            raise InvalidTypeError(f"exclude takes names, patterns and classes of modules, not {show(entry)}")
+            raise InvalidTypeError(
+                f"exclude takes names, patterns, modules and their classes, not {show(entry)}"
+            )
         if not matches:
-            raise InvalidValueError(f"exclude has {show(entry)}, which matches nothing{_hint(entry, named)}")
+            raise InvalidValueError(
+                f"exclude has {show(entry)}, which matches nothing{_hint(entry, modules)}"
+            )
         for part in matches:
-            found.update(map(id, part.modules() if isinstance(part, nn.Module) else [part]))
+            found.update(map(id, part.modules()) if isinstance(part, nn.Module) else [part])
     return found
 
 
-def _hint(entry: _Exclusion, named: Mapping[str, object]) -> str:
+def _hint(entry: _Exclusion, names: Collection[str]) -> str:
     if not isinstance(entry, str):
         return ""
-    if any(name.endswith(f".{entry}") for name in named):
+    if any(name.endswith(f".{entry}") for name in names):
         return f"; a name is matched whole, so did you mean '*.{entry}'?"
-    modules = [name for name, part in named.items() if name and isinstance(part, nn.Module)]
-    close = difflib.get_close_matches(entry[:200], modules, n=3)
+    close = difflib.get_close_matches(entry[:200], names, n=3)
     return f"; did you mean {' or '.join(map(repr, close))}?" if close else ""
 
 
-def _check_module(module: nn.Module, name: str, excluded: set[int]) -> type[QuantizedLayer] | None:
+def _check_module(module: nn.Module, name: str, excluded: set[object]) -> type[QuantizedLayer] | None:
     """The kind of a layer, or None for a module that multiplies by no weight of its own."""
     if isinstance(module, QuantizedLayer):
         raise InvalidValueError("it is quantized already")
@@ -177,8 +189,8 @@ def _check_module(module: nn.Module, name: str, excluded: set[int]) -> type[Quan
     if kind := kind_of(module):
         if taken := [attribute for attribute in kind.products(module) if hasattr(module, attribute)]:
             raise InvalidValueError(f"it has an attribute {taken[0]} already")
-        for own, parameter in _own_parameters(module):
-            if "bias" not in own and id(parameter) in excluded:
+        for own, _ in _own_parameters(module):
+            if "bias" not in own and (id(module), own) in excluded:
                 raise InvalidValueError(f"exclude matches its parameter {own}; name the layer itself")
         return kind
     if isinstance(module, _NO_PRODUCT):
@@ -187,7 +199,7 @@ def _check_module(module: nn.Module, name: str, excluded: set[int]) -> type[Quan
         # With a first axis of 1 it is added to every sample, as a class token or a table of positions is.
         shape = () if nn.parameter.is_lazy(parameter) else parameter.shape
         is_matrix = sum(n > 1 for n in shape) > 1 and (shape[0] > 1 or "weight" in own)
-        if is_matrix and id(parameter) not in excluded:
+        if is_matrix and (id(module), own) not in excluded:
             raise InvalidValueError(
                 f"it is no Linear, convolution or attention layer, but its parameter "
                 f"{f'{name}.{own}'.lstrip('.')!r} of shape {tuple(shape)} may be a weight"
@@ -199,24 +211,28 @@ def _check_module(module: nn.Module, name: str, excluded: set[int]) -> type[Quan
     return None
 
 
-def _attributes_read(function: object) -> Iterator[tuple[str, str | None, str | None]]:
-    """Each attribute that a function reads, with the next two if it goes on as in `self.a.b.c`."""
-    code = getattr(inspect.unwrap(function), "__code__", None) if inspect.isfunction(function) else None
-    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"] if code else []
+def _attributes_read(code: CodeType) -> Iterator[tuple[str, str | None, str | None]]:
+    """Each attribute that some code reads, with the next two if it goes on as in `self.a.b.c`."""
+    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
     read = [step.argval if step.opname in ("LOAD_ATTR", "LOAD_METHOD") else None for step in steps]
-    return ((a, b, c) for a, b, c in zip(read, read[1:], [*read[2:], None], strict=False) if a)
+    yield from ((a, b, c) for a, b, c in zip(read, read[1:], [*read[2:], None], strict=False) if a)
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from _attributes_read(inner)
 
 
 @cache
 def _never_called(owner: type[nn.Module]) -> set[str]:
-    """The children whose weight a class's forward uses, while none of its methods uses the child itself."""
-    reads = _attributes_read(owner.forward)
-    found = {child for child, part, after in reads if part == "weight" and after not in _METADATA}
-    for base in owner.__mro__ if found else ():
-        for name, method in vars(base).items():
-            if name != "__init__":
-                found -= {child for child, part, _ in _attributes_read(method) if part in (None, "forward")}
-    return found
+    """The children of which a class's forward, and the methods that it calls, use the weight and no more."""
+    reads: set[tuple[str, str | None, str | None]] = set()
+    methods = ["forward"]
+    for name in methods:  # it grows
+        for base in owner.__mro__:
+            if base is not nn.Module and inspect.isfunction(method := vars(base).get(name)):
+                reads.update(_attributes_read(getattr(inspect.unwrap(method), "__code__", method.__code__)))
+        methods += {first for first, _, _ in reads} - set(methods)
+    weighed = {child for child, part, after in reads if part == "weight" and after not in _METADATA}
+    return weighed - {child for child, part, _ in reads if part in (None, "forward")}
 
 
 def _sample(layer: nn.Module) -> torch.Tensor:
@@ -302,10 +318,8 @@ def calibrate(model: _Model, batches: Iterable[object], *, percentile: float | N
     if not found:
         raise InvalidValueError("batches is empty, or gave no static layer any data")
     if missed := list(dict.fromkeys(own.name for own in ranges if own not in found)):
-        more = f" and {len(missed) - 5} more" * (len(missed) > 5)
-        warnings.warn(
-            f"no batch reached, and so none calibrated, {', '.join(missed[:5])}{more}", stacklevel=2
-        )
+        names = ", ".join(_first_few(missed))
+        warnings.warn(f"no batch reached, and so none calibrated, {names}", stacklevel=2)
     for quantizer, (low, high) in found.items():
         quantizer.set_range(low, high)
     return model

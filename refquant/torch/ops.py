@@ -1,7 +1,4 @@
-"""`quantize`, `dequantize` and `matmul` for tensors.
-
-Each is kept from torch.compile's tracer, which would put torch's arithmetic in place of the core's numpy.
-"""
+"""`quantize`, `dequantize` and `matmul` for tensors."""
 
 import dataclasses
 from typing import Any
@@ -15,7 +12,8 @@ from ..errors import InvalidTypeError, InvalidValueError, show
 from ..recipes import Recipe
 from ..recipes.catalog import RecipeLike
 from ..tiling import Shape
-from .calls import call_core, never_traced
+from .calls import call_core
+from .gradients import never_compiled
 from .tensors import check_floats, check_tensor, to_array, to_tensor
 
 
@@ -49,7 +47,7 @@ class QuantizedTensor:
     def _tensors(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
 
-    @never_traced
+    @never_compiled
     def to_arrays(self) -> quantized.QuantizedTensor:
         """The core's record over the same memory, as `refquant.save` and `refquant.exact_dot` take it."""
         arrays: dict[str, Any] = {name: to_array(tensor, name) for name, tensor in self._tensors().items()}
@@ -65,7 +63,7 @@ class QuantizedTensor:
         return self.data.device
 
     @property
-    @never_traced
+    @never_compiled
     def codes(self) -> Tensor:
         """One uint8 code for each element. Each access unpacks them anew."""
         return to_tensor(self.to_arrays().codes)
@@ -84,14 +82,14 @@ def _as_quantized(q: object, name: str) -> QuantizedTensor:
     return q
 
 
-@never_traced
+@never_compiled
 def quantize(x: Tensor, recipe: RecipeLike, **options: Any) -> QuantizedTensor:
     """`refquant.quantize` for a tensor, with its options. The result is on that device, with no gradient."""
     device = check_floats(x).device
     return QuantizedTensor.from_arrays(call_core(ops.quantize, device, x, recipe, **options), device)
 
 
-@never_traced
+@never_compiled
 def dequantize(q: QuantizedTensor, *, dtype: object = torch.float32, backend: str = "auto") -> Tensor:
     """`refquant.dequantize`, as a tensor on the device of `q`."""
     q = _as_quantized(q, "q")
@@ -121,7 +119,7 @@ class WithProductGradient(torch.autograd.Function):
         )
 
 
-@never_traced
+@never_compiled
 def matmul(
     a: Tensor | QuantizedTensor,
     b: Tensor | QuantizedTensor,

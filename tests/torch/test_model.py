@@ -137,7 +137,7 @@ def test_parameters_ties_sharing_hooks_and_keys_stay():
         copy.deepcopy(model.state_dict()),
         torch.arange(9)[None],
     )
-    quantize_model(model, **W4A4)
+    quantize_model(model, **W4A4, exclude="0*")
     same(model(tokens), linear(model[3], linear(shared, linear(shared, model[0](tokens)))))
     assert len(seen) == 2 and list(map(id, model.parameters())) == list(map(id, parameters))
     torch.testing.assert_close(model.state_dict(), state, rtol=0, atol=0)
@@ -181,7 +181,7 @@ def test_exclude(exclude):
     quantize_model(model, **W4A4, exclude=exclude)
     same(model.a(X), linear(model.a, X))
     same(model.b(X), linear(inner, X, None, None))
-    quantize_model(model, weights="mxfp4", exclude="a")
+    quantize_model(model, weights="mxfp4", exclude=model.a)
     same(model.b(X), linear(inner, X, "mxfp4", None))
 
 
@@ -252,7 +252,7 @@ def test_a_model_compiles_whole_and_follows_its_calibration():
         calibrate(function, [batch])
         results = [run(X) for run in (function, model)]
         same(*results)
-        same(*(torch.autograd.grad(result.sum(), model[0].weight)[0] for result in results))
+        torch.testing.assert_close(*(torch.autograd.grad(y.sum(), model.parameters()) for y in results))
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
@@ -373,10 +373,10 @@ class Bypassing(nn.Module):
         self.called, self.read = nn.Linear(8, 8), nn.Linear(8, 8)
 
     def forward(self, x):
-        return self.helper(x * self.called.weight) @ self.read.weight.T + self.read.bias
+        return self.helper(x * self.called.weight)
 
     def helper(self, x):
-        return self.called(x)
+        return [self.called(row) @ self.read.weight.T + self.read.bias for row in x]
 
 
 def wrapped():
