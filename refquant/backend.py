@@ -11,6 +11,7 @@ from .floats import Array, DType, widen
 from .formats import Cast, Format
 from .quantized import Job, QuantizedTensor
 from .reference import statistics, tensors
+from .reference.casts import Noise
 from .reference.statistics import Bins, Scaling
 from .tiling import Shape, regions
 
@@ -60,7 +61,8 @@ class Backend(Protocol):
 
     def fake_quantize(self, x: Array, job: Job, dtype: DType) -> Array:
         """`quantize`, then `dequantize`."""
-        if x.size <= _WHOLE or self.takes_device_arrays:
+        # A slab would take the first slab's random numbers for its own.
+        if x.size <= _WHOLE or self.takes_device_arrays or job.recipe.rounding == "stochastic":
             return self.dequantize(self.quantize(x, job), dtype)
         if job.recipe.global_scale and job.amax is None and job.global_scale is None:
             job = dataclasses.replace(job, amax=tensors.recipe_amax(x, job.recipe))
@@ -71,6 +73,14 @@ class Backend(Protocol):
                 return self.dequantize(q, dtype)
             values[region] = self.dequantize(q, dtype)
         return values
+
+    def with_noise(self, noise: Noise) -> "Backend":
+        """This backend for one call of `encode`, `quantize` or `fake_quantize` that rounds stochastically.
+
+        `noise` has an integer for each element, in a numpy array of any strides (§2.7). A backend may leave
+        it out, and then never sees that mode.
+        """
+        raise self._lacks("stochastic rounding")
 
     def matmul(self, job: "Product") -> Array:
         """A numpy array of the addend's shape and type (spec chapter 7). A backend may leave it out."""

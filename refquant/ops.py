@@ -11,7 +11,7 @@ import numpy as np
 from .arrays import as_codes, as_float_dtype, as_floats, on_device, to_host
 from .backend import Backend, NumpyBackend
 from .errors import BackendError, InvalidTypeError, InvalidValueError, show
-from .floats import Array, DType, narrow, require_ieee_arithmetic, widen
+from .floats import Array, narrow, require_ieee_arithmetic, widen
 from .formats import Cast, FormatLike, get_format
 from .options import check_finite, check_job, check_noise
 from .quantized import Job, QuantizedTensor
@@ -40,9 +40,17 @@ class StochasticBackend(NumpyBackend):
     def quantize(self, x: Array, job: Job) -> QuantizedTensor:
         return tensors.quantize(x, job, self.noise)
 
-    def fake_quantize(self, x: Array, job: Job, dtype: DType) -> Array:
-        """In one pass, as a slab would take the first slab's random numbers for its own."""
-        return self.dequantize(self.quantize(x, job), dtype)
+
+def _offers_noise(backend: Backend) -> bool:
+    """A backend need not subclass `Backend`, so it may lack the default too."""
+    return getattr(type(backend), "with_noise", Backend.with_noise) is not Backend.with_noise
+
+
+def with_noise(backend: Backend, noise: Noise | None) -> Backend:
+    """`backend` with any random numbers, or the reference with them if it does not round stochastically."""
+    if noise is None:
+        return backend
+    return backend.with_noise(noise) if _offers_noise(backend) else StochasticBackend(noise)
 
 
 def run_on(
@@ -54,12 +62,12 @@ def run_on(
 ) -> _Result:
     """Do `work` on the backend `name`, with `x` moved to the host if that backend needs it there."""
     if noise is not None:
-        if name != "auto" and get_backend(name) is not get_backend("numpy"):
+        if name not in ("auto", "numpy") and not _offers_noise(get_backend(name)):
             raise BackendError(f"backend {name!r} does not offer stochastic rounding; use numpy or auto")
-        return dispatch("numpy", lambda _: work(StochasticBackend(noise), to_host(x)), size=x.size)
+        x = to_host(x) if name == "auto" else x
     return dispatch(
         name,
-        lambda b: work(b, x if b.takes_device_arrays else to_host(x)),
+        lambda b: work(with_noise(b, noise), x if b.takes_device_arrays else to_host(x)),
         size=x.size,
         device=on_device(x),
         kind=kind and (kind, x.dtype),

@@ -41,7 +41,6 @@ SCALES = np.full((2, 2), 127, np.uint8)
         (lambda: stochastic([4], 2), ValueError, "not 4"),
         (lambda: stochastic([1, 1], 2), ValueError, "shape (2,)"),
         (lambda: stochastic([1], 33), ValueError, "not 33"),
-        (lambda: stochastic([1], 2, backend="native"), ValueError, "'native'"),
         (lambda: rq.decode([16], "e2m1"), ValueError, "not 16"),
         (lambda: rq.decode([-1], "int8"), ValueError, "not -1"),
         (lambda: rq.decode([1.0], "e2m1"), TypeError, "float64"),

@@ -6,6 +6,7 @@ last, and calls run(kernel, host array, ...). The result may lie on a GPU.
 """
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from typing import Any, Literal
@@ -22,7 +23,7 @@ from refquant.quantized import Job, QuantizedTensor
 from refquant.recipes import Recipe
 from refquant.reference import statistics, tensors
 from refquant.reference.blocks import block_amax, magnitudes
-from refquant.reference.casts import code_values
+from refquant.reference.casts import Noise, code_values
 from refquant.reference.statistics import Bins, Scaling
 from refquant.reference.transform import transform
 from refquant.tiling import Shape, scale_shape
@@ -65,6 +66,21 @@ def check_encode(run: Run, cast: Cast, dtype: DType, kernel: object) -> None:
     if cast.refuses_nan:
         x = x[~np.isnan(widen(x))]
     require_same("codes", run(kernel, x, cast), tensors.encode(x, cast))
+
+
+def _noise(shape: Shape, width: int) -> Noise:
+    """Random numbers in the narrowest type that holds them. A third are 0, and a third the greatest."""
+    mixed = scramble(math.prod(shape)).reshape(shape)
+    bits = np.choose(mixed % 3, [mixed >> (32 - width), np.uint32(0), np.uint32(2**width - 1)])
+    return Noise(bits.astype(np.min_scalar_type(2**width - 1)), width)
+
+
+def check_stochastic_encode(run: Run, cast: Cast, dtype: DType, kernel: object) -> None:
+    x = _cast_inputs(dtype)
+    x = x[~np.isnan(widen(x))] if cast.refuses_nan else x
+    for start, width in enumerate((3, 13, 32)):
+        noise = _noise(x[start::4].shape, width)
+        require_same("codes", run(kernel, x[start::4], cast, noise), tensors.encode(x[start::4], cast, noise))
 
 
 def check_decode(run: Run, fmt: Format, kernel: object) -> None:
@@ -120,12 +136,39 @@ def _jobs(recipe: Recipe, shape: Shape) -> Iterator[Job]:
             yield job
 
 
+def _require_same_tensor(actual: QuantizedTensor, expected: QuantizedTensor) -> None:
+    for field in ("amax", "global_scale", "scales", "zero_points", "data"):
+        require_same(field, getattr(actual, field), getattr(expected, field))
+
+
 def check_quantize(run: Run, recipe: Recipe, dtype: DType, kernel: object) -> None:
     x = _recipe_inputs(recipe, dtype)
     for job in _jobs(recipe, x.shape):
-        actual, expected = run(kernel, x, job).to_host(), tensors.quantize(x, job)
-        for field in ("amax", "global_scale", "scales", "zero_points", "data"):
-            require_same(field, getattr(actual, field), getattr(expected, field))
+        _require_same_tensor(run(kernel, x, job).to_host(), tensors.quantize(x, job))
+
+
+def check_every_job(run: Run, recipe: Recipe, dtype: DType, output: DType | None, kernel: object) -> None:
+    """As `check_quantize`, and with the caller's scales. `run` also takes the noise of a stochastic recipe.
+
+    With the type of an `output`, it is fake_quantize.
+    """
+    x, widths = _recipe_inputs(recipe, dtype), itertools.cycle((8, 32, 11))
+
+    def check(part: Array, job: Job) -> QuantizedTensor:
+        noise = _noise(part.shape, next(widths)) if recipe.rounding == "stochastic" else None
+        actual, expected = run(kernel, part, job, noise), tensors.quantize(part, job, noise)
+        if output is None:
+            _require_same_tensor(actual, expected)
+        else:
+            require_same("values", actual, tensors.dequantize(expected, output))
+        return expected
+
+    for job in _jobs(recipe, x.shape):
+        check(x, job)
+    # Rows of moderate sizes, which are finite, as one block that is larger than any tile.
+    finite = x[30:60].reshape(1, -1)
+    q = check(finite, Job(recipe, finite.shape))
+    check(finite[:, ::-1], Job(recipe, finite.shape, scales=q.scales, zero_points=q.zero_points))
 
 
 def _stored(grid: Shape, fmt: Format | None, dtype: DType, step: int = 1) -> Array:

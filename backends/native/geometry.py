@@ -73,6 +73,8 @@ def _plan(
     # A tile of whole blocks must also end on a byte, unless it ends the row.
     unit = min(math.lcm(size, run, 1 if uncut else 8), columns)
     whole_blocks = uncut or (unit <= MAX_TILE and (size < 64 or rows * size <= _LARGE_BLOCK))
+    if whole_blocks and rows > 1:  # the second-level cache then has to hold this band and the next
+        width = min(width, MAX_TILE // 2)
     tile = max(width // unit, 1) * unit if whole_blocks else width
     band = blocks if whole_blocks else (1,) * len(axes)
 

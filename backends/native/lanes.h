@@ -1,112 +1,208 @@
-/* The steps that move data between vector lanes, which compilers do badly: packing, repeating a value,
- * interleaving, and looking up a table. AVX2 has forms of its own. None of them rounds anything. */
+/* The steps that move data between vector lanes, which compilers do badly from scalar code: maxima of groups, packing,
+ * interleaving, and looking up a table. None of them rounds anything. All arithmetic is left to loops over scalar code.
+ *
+ * Single instructions are named in `asm`, since immintrin.h would take as long to compile as the rest of a kernel. */
 
 /* Elements that are coded, then packed, at a time. */
 #define RQ_RUN 128
+/* Neighbours that may share their factors. They fill the widest vector. */
+#define RQ_GROUP 16
 
-/* 4.1, for up to RQ_RUN codes. They are padded in place to a multiple of 8. */
-RQ_FN void rq_pack(rq_u32 *restrict codes, rq_u8 *restrict data, const int count, const int bits) {
-  const int bytes = (count * bits + 7) / 8;
-  for (int i = count; i % 8; i++) codes[i] = 0;
+/* A count as whole groups, or whole runs. A loop that may go so far needs no code for a remainder. */
+RQ_FN int rq_padded(int count) { return (count + RQ_GROUP - 1) & -RQ_GROUP; }
+RQ_FN int rq_whole_runs(int count) { return (count + RQ_RUN - 1) & -RQ_RUN; }
+
+/* Goes with the run at column `at` of a tile, and asks for as much of the next tile, whose elements have `size` bytes.
+ * That is taken in `size` parts at once: a processor has more reads in flight when they are in several pages. */
+RQ_FN void rq_prefetch_run(const char *next, int at, int count, const int size) {
+  RQ_UNROLL for (int part = 0; part < size; part++) rq_prefetch(next, part * rq_whole_runs(count) + at, RQ_RUN);
+}
+
+/* Goes before a loop over one group. Unrolled first, it would be vectorised across groups. */
+#ifdef __clang__
+#define RQ_ONE_GROUP _Pragma("clang loop unroll(disable) vectorize_width(16)")
+#else
+#define RQ_ONE_GROUP _Pragma("GCC unroll 1")
+#endif
+
+RQ_FN rq_vi rq_get(const void *from) { rq_vi v; RQ_COPY(&v, from, RQ_BYTES); return v; }
+RQ_FN void rq_put(void *to, rq_vi v) { RQ_COPY(to, &v, RQ_BYTES); }
+
+/* F(lane, k) for every lane. */
+#define RQ_FOUR(F, k, i) F((i), k), F((i + 1), k), F((i + 2), k), F((i + 3), k)
+#if RQ_N == 16
+#define RQ_LANES(F, k) RQ_FOUR(F, k, 0), RQ_FOUR(F, k, 4), RQ_FOUR(F, k, 8), RQ_FOUR(F, k, 12)
+#elif RQ_N == 8
+#define RQ_LANES(F, k) RQ_FOUR(F, k, 0), RQ_FOUR(F, k, 4)
+#else
+#define RQ_LANES(F, k) RQ_FOUR(F, k, 0)
+#endif
+
+/* Lane i of the result is lane F(i, k) of a and b, laid end to end. */
+#ifdef __clang__
+#define RQ_SHUFFLE(a, b, F, k) __builtin_shufflevector(a, b, RQ_LANES(F, k))
+#else
+#define RQ_SHUFFLE(a, b, F, k) __builtin_shuffle(a, b, (rq_vi){RQ_LANES(F, k)})
+#endif
+
+/* A function of two vectors that is one instruction. */
+#define RQ_INSTRUCTION(name, text, registers) \
+  RQ_FN rq_vi name(rq_vi a, rq_vi b) { rq_vi r; __asm__(text : "=" registers(r) : registers(a), registers(b)); return r; }
+#if RQ_BYTES == 64
+#define RQ_AVX(name, instruction) RQ_INSTRUCTION(name, instruction " %2, %1, %0", "v")
+#elif RQ_BYTES == 32
+#define RQ_AVX(name, instruction) RQ_INSTRUCTION(name, instruction " %2, %1, %0", "x")
+#endif
+
+/* ---- Maxima ---- */
+
+#ifdef RQ_AVX
+RQ_AVX(rq_min32, "vpminsd")
+RQ_AVX(rq_max32, "vpmaxsd")
+RQ_AVX(rq_max16, "vpmaxsw")
+#elif defined(__AARCH64EL__)
+RQ_INSTRUCTION(rq_max32, "smax %0.4s, %1.4s, %2.4s", "w")
+RQ_INSTRUCTION(rq_max16, "smax %0.8h, %1.8h, %2.8h", "w")
+#else
+RQ_FN rq_vi rq_max32(rq_vi a, rq_vi b) { return rq_choose(a > b, a, b); }
+RQ_FN rq_vi rq_max16(rq_vi a, rq_vi b) { return rq_choose((rq_vi)((rq_vs)a > (rq_vs)b), a, b); }
+#endif
+
+/* Of signed integers of `width` bytes, which is 2 or 4. */
+RQ_FN rq_vi rq_max_lanes(rq_vi a, rq_vi b, const int width) { return width == 2 ? rq_max16(a, b) : rq_max32(a, b); }
+
+#define RQ_ALTERNATE(i, k) (2 * i + k)
+/* AVX2 does that in one instruction only within each half of a register, or for whole halves. */
+#define RQ_ALTERNATE_IN_HALVES(i, k) (i / 4 * 4 + i / 2 % 2 * 8 + i % 2 * 2 + k)
+#define RQ_ALTERNATE_HALVES(i, k) (i / 4 * 8 + i % 4 + 4 * k)
+
+/* `count` vectors hold RQ_N groups in order. The result has a lane for each, with its maximum: a transposition that
+ * keeps the larger of each pair at every step. `count` is RQ_N, or with AVX-512 also half of that.
+ * A maximum of 16 bits is in the upper half of its lane. */
+RQ_FN rq_vi rq_group_maxima(rq_vi *v, const int count, const int width) {
+#define RQ_MERGE(F) rq_max_lanes(RQ_SHUFFLE(v[2 * i], v[2 * i + 1], F, 0), RQ_SHUFFLE(v[2 * i], v[2 * i + 1], F, 1), width)
+  RQ_UNROLL for (int step = 1; step <= 4; step++) {
+    RQ_UNROLL for (int i = 0; i < count >> step; i++) {
+#if RQ_BYTES == 32
+      v[i] = step < 3 ? RQ_MERGE(RQ_ALTERNATE_IN_HALVES) : RQ_MERGE(RQ_ALTERNATE_HALVES);
+#else
+      v[i] = RQ_MERGE(RQ_ALTERNATE);
+#endif
+    }
+  }
+  return width == 2 ? rq_max32(v[0], (rq_vi)((rq_vu)v[0] << 16)) : v[0];
+}
+
+/* ---- Packing (4.1). Codes stay 32 bits wide until then: given a narrow result, gcc narrows every step on its own ---- */
+
+RQ_FN void rq_pack_plainly(const rq_u32 *restrict codes, rq_u8 *restrict data, const int bits) {
   if (bits == 8) {
-    for (int i = 0; i < bytes; i++) data[i] = (rq_u8)codes[i];
+    for (int i = 0; i < RQ_RUN; i++) data[i] = (rq_u8)codes[i];
   } else if (bits == 4) {
-    for (int i = 0; i < bytes; i++) data[i] = (rq_u8)(codes[2 * i] | codes[2 * i + 1] << 4);
+    for (int i = 0; i < RQ_RUN / 2; i++) data[i] = (rq_u8)(codes[2 * i] | codes[2 * i + 1] << 4);
   } else {
-    for (int i = 0, at = 0; at < bytes; i += 8, at += bits) {
+    for (int i = 0; i < RQ_RUN; i += 8, data += bits) {
       rq_u64 word = 0;
       for (int j = 0; j < 8; j++) word |= (rq_u64)codes[i + j] << (j * bits);
-      for (int j = 0; j < bits; j++)
-        if (at + j < bytes) data[at + j] = (rq_u8)(word >> (8 * j));
+      for (int j = 0; j < bits; j++) data[j] = (rq_u8)(word >> (8 * j));
     }
   }
 }
 
-#ifndef __AVX2__
-
-RQ_FN void rq_pack_run(rq_u32 *codes, rq_u8 *data, const int bits) { rq_pack(codes, data, RQ_RUN, bits); }
-
-RQ_FN void rq_repeat(const rq_u32 *restrict from, rq_u32 *restrict to, int groups, const int size) {
-  for (int i = 0; i < groups; i++)
-    for (int j = 0; j < size; j++) to[i * size + j] = from[i];
-}
-
-/* Eight groups, as the first element of each, then `stride` later the second of each, and so on. `size` is a multiple of 4. */
-RQ_FN void rq_interleave(const rq_u32 *restrict from, rq_u32 *restrict to, int size, int stride) {
-  for (int j = 0; j < size; j++)
-    for (int i = 0; i < 8; i++) to[j * stride + i] = from[i * size + j];
-}
-
+#ifndef RQ_AVX
+#define rq_pack_run rq_pack_plainly
 #else
 
-#include <immintrin.h>
+RQ_AVX(rq_to_shorts, "vpackusdw")
+RQ_AVX(rq_to_bytes, "vpackuswb")
+RQ_AVX(rq_to_signed_shorts, "vpackssdw")
+RQ_AVX(rq_to_signed_bytes, "vpacksswb")
+RQ_AVX(rq_join_bytes, "vpmaddubsw") /* each pair, weighted and added */
+RQ_AVX(rq_join_shorts, "vpmaddwd")
+RQ_AVX(rq_pick_bytes, "vpshufb")
 
-RQ_FN __m256i rq_load8(const void *from) { return _mm256_loadu_si256((const __m256i *)from); }
+/* Those work within each 128 bits of a register. This restores the order of k vectors that have become one. */
+#define RQ_IN_ORDER(i, k) (i % (RQ_N / k) / (4 / k) * 4 + i / (RQ_N / k) * (4 / k) + i % (4 / k))
+/* The low three bytes of every lane come first in their 128 bits, and then in the vector. */
+#define RQ_THREE_BYTES(i, k) (i % 4 == 0 ? 0x04020100 : i % 4 == 1 ? 0x09080605 : 0x0E0D0C0A)
+#define RQ_THREE_LANES(i, k) ((i + i / 3) % RQ_N)
 
-/* 32 codes as 32 bytes. The packs work within each half of a register, and the permutation undoes that. */
-RQ_FN __m256i rq_bytes32(const rq_u32 *codes) {
-  const __m256i low = _mm256_packus_epi32(rq_load8(codes), rq_load8(codes + 8));
-  const __m256i high = _mm256_packus_epi32(rq_load8(codes + 16), rq_load8(codes + 24));
-  return _mm256_permutevar8x32_epi32(_mm256_packus_epi16(low, high), _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+/* RQ_BYTES codes as bytes. */
+RQ_FN rq_vi rq_code_bytes(const rq_u32 *codes) {
+  const rq_vi low = rq_to_shorts(rq_get(codes), rq_get(codes + RQ_N));
+  const rq_vi all = rq_to_bytes(low, rq_to_shorts(rq_get(codes + 2 * RQ_N), rq_get(codes + 3 * RQ_N)));
+  return RQ_SHUFFLE(all, all, RQ_IN_ORDER, 4);
 }
 
-RQ_FN void rq_pack_run(rq_u32 *codes, rq_u8 *data, const int bits) {
-  if (bits == 8) {
-    for (int i = 0; i < RQ_RUN; i += 32) _mm256_storeu_si256((__m256i *)(data + i), rq_bytes32(codes + i));
-  } else if (bits == 4) {
-    const __m256i weights = _mm256_set1_epi16(0x1001); /* first + 16 * second */
-    for (int i = 0; i < RQ_RUN; i += 64) {
-      const __m256i low = _mm256_maddubs_epi16(rq_bytes32(codes + i), weights);
-      const __m256i high = _mm256_maddubs_epi16(rq_bytes32(codes + i + 32), weights);
-      _mm256_storeu_si256((__m256i *)(data + i / 2), _mm256_permute4x64_epi64(_mm256_packus_epi16(low, high), 0xD8));
+/* Packs a run of codes that are bytes. `bits` is 4, 6 or 8. */
+RQ_FN void rq_pack_bytes(const rq_vi *bytes, rq_u8 *data, const int bits) {
+#define RQ_PAIRS(i) rq_join_bytes(bytes[i], rq_all(0x10001 * (1 + (256 << bits % 8))))
+  RQ_UNROLL for (int i = 0; i < RQ_RUN / RQ_BYTES; i++) {
+    if (bits == 8) {
+      rq_put(data + i * RQ_BYTES, bytes[i]);
+    } else if (bits == 6) {
+      const rq_vi fours = rq_join_shorts(RQ_PAIRS(i), rq_all(0x10000001));
+      const rq_vi parts = rq_pick_bytes(fours, (rq_vi){RQ_LANES(RQ_THREE_BYTES, 0)});
+      const rq_vi all = RQ_SHUFFLE(parts, parts, RQ_THREE_LANES, 0);
+      RQ_COPY(data + i * RQ_BYTES / 4 * 3, &all, RQ_BYTES / 4 * 3);
+    } else if (i % 2) {
+      const rq_vi all = rq_to_bytes(RQ_PAIRS(i - 1), RQ_PAIRS(i));
+      rq_put(data + i / 2 * RQ_BYTES, RQ_SHUFFLE(all, all, RQ_IN_ORDER, 2));
     }
-  } else if (bits == 6) {
-    const __m256i three_of_four = _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, 0, 0, 0, 0));
-    for (int i = 0; i < RQ_RUN; i += 32, data += 24) {
-      const __m256i pairs = _mm256_maddubs_epi16(rq_bytes32(codes + i), _mm256_set1_epi16(0x4001));
-      const __m256i halves = _mm256_shuffle_epi8(_mm256_madd_epi16(pairs, _mm256_set1_epi32(0x10000001)), three_of_four);
-      const __m256i joined = _mm256_permutevar8x32_epi32(halves, _mm256_setr_epi32(0, 1, 2, 4, 5, 6, 0, 0));
-      _mm_storeu_si128((__m128i *)data, _mm256_castsi256_si128(joined));
-      _mm_storel_epi64((__m128i *)(data + 16), _mm256_extracti128_si256(joined, 1));
-    }
-  } else {
-    rq_pack(codes, data, RQ_RUN, bits);
   }
 }
 
-RQ_FN void rq_repeat(const rq_u32 *restrict from, rq_u32 *restrict to, int groups, const int size) {
-  for (int i = 0; i < groups; i++)
-    for (int j = 0; j < size; j += 8) _mm256_storeu_si256((__m256i *)(to + i * size + j), _mm256_set1_epi32((int)from[i]));
+RQ_FN int rq_can_pack_bytes(const int bits) { return bits == 4 || bits == 6 || bits == 8; }
+
+RQ_FN void rq_pack_run(const rq_u32 *codes, rq_u8 *data, const int bits) {
+  rq_vi bytes[RQ_RUN / RQ_BYTES];
+  RQ_UNROLL for (int i = 0; i < RQ_RUN / RQ_BYTES; i++) bytes[i] = rq_code_bytes(codes + i * RQ_BYTES);
+  if (rq_can_pack_bytes(bits)) rq_pack_bytes(bytes, data, bits);
+  else rq_pack_plainly(codes, data, bits);
 }
 
-RQ_FN void rq_interleave(const rq_u32 *restrict from, rq_u32 *restrict to, int size, int stride) {
-  for (const rq_u32 *end = from + size; from < end; from += 4, to += 4 * stride) {
-    __m256i v[4];
-    for (int i = 0; i < 4; i++) {
-      const __m128i low = _mm_loadu_si128((const __m128i *)(from + i * size));
-      v[i] = _mm256_inserti128_si256(_mm256_castsi128_si256(low), _mm_loadu_si128((const __m128i *)(from + (i + 4) * size)), 1);
-    }
-    const __m256i a = _mm256_unpacklo_epi32(v[0], v[1]), b = _mm256_unpacklo_epi32(v[2], v[3]);
-    const __m256i c = _mm256_unpackhi_epi32(v[0], v[1]), d = _mm256_unpackhi_epi32(v[2], v[3]);
-    _mm256_storeu_si256((__m256i *)to, _mm256_unpacklo_epi64(a, b));
-    _mm256_storeu_si256((__m256i *)(to + stride), _mm256_unpackhi_epi64(a, b));
-    _mm256_storeu_si256((__m256i *)(to + 2 * stride), _mm256_unpacklo_epi64(c, d));
-    _mm256_storeu_si256((__m256i *)(to + 3 * stride), _mm256_unpackhi_epi64(c, d));
-  }
-}
+/* ---- A short table ---- */
 
-/* The number of 15 rising thresholds `t` that lie below each y, or 0 for a NaN: a binary search. A comparison gives -1
- * or 0, so the index so far is negative, and the thresholds of each step are listed by its low bits. */
-RQ_FN void rq_count_below(rq_u32 *y, const float *t) {
-  const __m256 v = (__m256)rq_load8(y);
-  const __m256 first = _mm256_cmp_ps(v, _mm256_set1_ps(t[7]), _CMP_GT_OQ);
-  __m256 next = _mm256_blendv_ps(_mm256_set1_ps(t[3]), _mm256_set1_ps(t[11]), first);
-  __m256i at = _mm256_add_epi32(_mm256_slli_epi32((__m256i)first, 1), (__m256i)_mm256_cmp_ps(v, next, _CMP_GT_OQ));
-  next = _mm256_permutevar_ps(_mm256_setr_ps(t[1], t[13], t[9], t[5], t[1], t[13], t[9], t[5]), at);
-  at = _mm256_add_epi32(_mm256_add_epi32(at, at), (__m256i)_mm256_cmp_ps(v, next, _CMP_GT_OQ));
-  next = _mm256_permutevar8x32_ps(_mm256_setr_ps(t[0], t[14], t[12], t[10], t[8], t[6], t[4], t[2]), at);
-  at = _mm256_add_epi32(_mm256_add_epi32(at, at), (__m256i)_mm256_cmp_ps(v, next, _CMP_GT_OQ));
-  _mm256_storeu_si256((__m256i *)y, _mm256_abs_epi32(at));
+RQ_AVX(rq_look_up, "vpermps") /* the lanes of the second vector that the first one names */
+
+#define RQ_THRESHOLD(i, step) t[(2 * step * i + step - 1) % 16]
+
+/* The number of 15 rising thresholds `t` that lie below each y, or 0 for a NaN: a binary search. */
+RQ_FN rq_vi rq_count_below(rq_vf y, const float *t) {
+  rq_vi at = -(y > t[7]);
+  RQ_UNROLL for (int step = 4; step; step /= 2)
+    at = at + at - (y > (rq_vf)rq_look_up(at, (rq_vi)(rq_vf){RQ_LANES(RQ_THRESHOLD, step)}));
+  return at;
 }
 
 #endif
+
+/* ---- Interleaving ---- */
+
+/* Within each 128 bits, the first (k = 0) or last two lanes of two vectors: in turns, or as pairs. */
+#define RQ_IN_TURNS(i, k) (i / 4 * 4 + i % 2 * RQ_N + i % 4 / 2 + 2 * k)
+#define RQ_IN_PAIRS(i, k) (i / 4 * 4 + i % 4 / 2 * RQ_N + i % 2 + 2 * k)
+#define RQ_PART_FROM_SECOND(i, part) (i / 4 == part ? RQ_N + i : i)
+
+/* Four elements from every `stride`. The loads stay between the first and the last of those. */
+RQ_FN rq_vi rq_gather_fours(const rq_u32 *from, int stride) {
+  rq_vi v = rq_get(from);
+  if (RQ_N > 4) v = RQ_SHUFFLE(v, rq_get(from + stride - 4), RQ_PART_FROM_SECOND, 1);
+  if (RQ_N > 8) v = RQ_SHUFFLE(v, rq_get(from + 2 * (stride - 4)), RQ_PART_FROM_SECOND, 2);
+  if (RQ_N > 8) v = RQ_SHUFFLE(v, rq_get(from + 3 * (stride - 4)), RQ_PART_FROM_SECOND, 3);
+  return v;
+}
+
+/* RQ_N groups, as the first element of each, then `stride` later the second of each, and so on. `size` is a multiple of 4. */
+RQ_FN void rq_interleave(const rq_u32 *restrict from, rq_u32 *restrict to, int size, int stride) {
+  for (const rq_u32 *end = from + size; from < end; from += 4, to += 4 * stride) {
+    rq_vi v[4];
+    RQ_UNROLL for (int i = 0; i < 4; i++) v[i] = rq_gather_fours(from + i * size, 4 * size);
+    const rq_vi a = RQ_SHUFFLE(v[0], v[1], RQ_IN_TURNS, 0), b = RQ_SHUFFLE(v[2], v[3], RQ_IN_TURNS, 0);
+    const rq_vi c = RQ_SHUFFLE(v[0], v[1], RQ_IN_TURNS, 1), d = RQ_SHUFFLE(v[2], v[3], RQ_IN_TURNS, 1);
+    rq_put(to, RQ_SHUFFLE(a, b, RQ_IN_PAIRS, 0));
+    rq_put(to + stride, RQ_SHUFFLE(a, b, RQ_IN_PAIRS, 1));
+    rq_put(to + 2 * stride, RQ_SHUFFLE(c, d, RQ_IN_PAIRS, 0));
+    rq_put(to + 3 * stride, RQ_SHUFFLE(c, d, RQ_IN_PAIRS, 1));
+  }
+}

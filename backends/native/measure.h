@@ -17,99 +17,80 @@ RQ_FN rq_i32 rq_key_for(rq_u32 x, const int kind) {
   return kind == RQ_SIZES ? rq_size(x) : rq_order(kind == RQ_LOWS ? x ^ RQ_SIGN : x);
 }
 
-/* The key of element i of `from`, which holds `raw` inputs or else keys. */
-RQ_FN rq_i32 rq_key_at(const void *from, const int raw, const int kind, int i) {
-  return raw ? rq_key_for(rq_load(((const rq_input *)from)[i]), kind) : ((const rq_i32 *)from)[i];
-}
-
-RQ_FN void rq_fold_plainly(const void *from, const int raw, const int kind, rq_i32 *restrict keys, int groups, const int size) {
-  for (int i = 0; i < groups; i++) {
-    rq_i32 largest = RQ_NO_KEY;
-    for (int j = 0; j < size; j++) largest = rq_imax(largest, rq_key_at(from, raw, kind, i * size + j));
-    keys[i] = largest;
-  }
-}
-
-#ifndef __AVX2__
-#define rq_fold_groups rq_fold_plainly
-#else
-
-/* Within a type, bit patterns order as they do in float32. So 16-bit inputs get keys of 16 bits, which are widened last. */
-RQ_FN __m256i rq_key_lanes(const char *from, const int raw, const int kind, const int width) {
-  const __m256i v = rq_load8(from), mask = width == 2 ? _mm256_set1_epi16(0x7FFF) : _mm256_set1_epi32(0x7FFFFFFF);
-  const __m256i negative = width == 2 ? _mm256_srai_epi16(v, 15) : _mm256_srai_epi32(v, 31);
+/* Within a type, bit patterns order as they do in float32. So 16-bit inputs get keys of 16 bits, which are widened last.
+ * `from` holds `raw` inputs, or else keys. */
+RQ_FN rq_vi rq_key_lanes(const char *from, const int raw, const int kind, const int width) {
+  const rq_vi v = rq_get(from), mask = rq_all(width == 2 ? 0x7FFF7FFF : 0x7FFFFFFF);
+  const rq_vi negative = width == 2 ? (rq_vi)((rq_vs)v >> 15) : v >> 31;
   if (!raw) return v;
   if (kind == RQ_SIZES) return v & mask;
-  if (kind == RQ_HIGHS) return v ^ (negative & mask);
-  return ~v ^ (negative & mask);
+  return (kind == RQ_HIGHS ? v : ~v) ^ (negative & mask);
 }
 
-/* Eight lanes whose maximum stands for that of one group. */
-RQ_FN __m256i rq_group_lanes(const char *group, const int raw, const int kind, const int width, const int size) {
-  __m256i largest = rq_key_lanes(group, raw, kind, width);
-  _Pragma("GCC unroll 4") for (int at = 32; at < size * width; at += 32) {
-    const __m256i next = rq_key_lanes(group + at, raw, kind, width);
-    largest = width == 2 ? _mm256_max_epi16(largest, next) : _mm256_max_epi32(largest, next);
+RQ_LOOP void rq_widen_keys(rq_i32 *keys, int count) {
+  for (int i = 0; i < rq_padded(count); i++) {
+    const rq_u32 wide = rq_load((rq_input)((rq_u32)(RQ_SIGNED ? rq_order((rq_u32)keys[i]) : keys[i]) >> 16));
+    keys[i] = RQ_SIGNED ? rq_order(wide) : (rq_i32)wide;
   }
-  /* The larger of each pair goes to the upper half, which decides a 32-bit comparison. */
-  return width == 2 ? _mm256_max_epi16(largest, _mm256_slli_epi32(largest, 16)) : largest;
 }
 
-RQ_FN __m256i rq_merge32(__m256i a, __m256i b) { return _mm256_max_epi32(_mm256_unpacklo_epi32(a, b), _mm256_unpackhi_epi32(a, b)); }
-RQ_FN __m256i rq_merge64(__m256i a, __m256i b) { return _mm256_max_epi32(_mm256_unpacklo_epi64(a, b), _mm256_unpackhi_epi64(a, b)); }
+/* Lanes whose maximum is that of `bytes` of elements. The last vector may overlap the one before. */
+RQ_FN rq_vi rq_fold_lanes(const char *from, const int raw, const int kind, const int width, const int bytes) {
+  rq_vi largest = rq_key_lanes(from + rq_imax(bytes - RQ_BYTES, 0), raw, kind, width);
+  for (int at = 0; at < bytes - RQ_BYTES; at += RQ_BYTES)
+    largest = rq_max_lanes(largest, rq_key_lanes(from + at, raw, kind, width), width);
+  return largest;
+}
 
-/* Eight groups at a time: a transposition that takes the maximum at each of its three steps. `size` is a multiple
- * of 16, and `keys` has room for a multiple of 8. */
-RQ_FN void rq_fold_groups(const void *from, const int raw, const int kind, rq_i32 *restrict keys, int groups, const int size) {
-  const int width = raw ? (int)sizeof(rq_input) : 4;
-  if (width == 8) {
-    rq_fold_plainly(from, raw, kind, keys, groups, size);
-    return;
+/* The largest key of each of `count` blocks, a multiple of RQ_N. With a constant size, all stays in registers. */
+RQ_FN void rq_fold_short(const char *from, const int kind, rq_i32 *keys, int count, const int size) {
+  const int width = sizeof(rq_input), bytes = rq_imax(size * width, RQ_BYTES), vectors = RQ_N * size * width / bytes;
+  for (int i = 0; i < count; i += RQ_N, from += vectors * bytes) {
+    rq_vi v[RQ_N];
+    _Pragma("GCC unroll 16") for (int j = 0; j < vectors; j++) v[j] = rq_fold_lanes(from + j * bytes, 1, kind, width, bytes);
+    rq_put(keys + i, rq_group_maxima(v, vectors, width));
   }
-  for (int i = 0; i < groups; i += 8) {
-    const char *first = (const char *)from + i * size * width;
-    __m256i v[8];
-    for (int j = 0; j < 8; j++) v[j] = !j || i + j < groups ? rq_group_lanes(first + j * size * width, raw, kind, width, size) : v[0];
-    const __m256i low = rq_merge64(rq_merge32(v[0], v[1]), rq_merge32(v[2], v[3]));
-    const __m256i high = rq_merge64(rq_merge32(v[4], v[5]), rq_merge32(v[6], v[7]));
-    const __m256i all = _mm256_max_epi32(_mm256_permute2x128_si256(low, high, 0x20), _mm256_permute2x128_si256(low, high, 0x31));
-    _mm256_storeu_si256((__m256i *)(keys + i), all);
+}
+
+/* The same for any count, and blocks of at least a vector. */
+RQ_FN void rq_fold_long(const char *from, const int raw, const int kind, rq_i32 *keys, int count, int size) {
+  const int width = raw ? sizeof(rq_input) : 4, bytes = size * width;
+  rq_vi v[RQ_N] = {{0}};
+  for (int i = 0; i < count; i += RQ_N) {
+    _Pragma("GCC unroll 1") for (int j = 0; j < rq_imin(count - i, RQ_N); j++)
+      v[j] = rq_fold_lanes(from + (i + j) * bytes, raw, kind, width, bytes);
+    rq_put(keys + i, rq_group_maxima(v, RQ_N, width));
   }
-  if (width == 2 && kind == RQ_SIZES)
-    for (int i = 0; i < groups; i++) keys[i] = (rq_i32)rq_load((rq_input)((rq_u32)keys[i] >> 16));
-  else if (width == 2)
-    for (int i = 0; i < groups; i++) keys[i] = rq_order(rq_load((rq_input)((rq_u32)rq_order((rq_u32)keys[i]) >> 16)));
 }
 
-#endif
+RQ_FN int rq_can_fold(int count, int size) { return size * (int)sizeof(rq_input) >= RQ_BYTES || (size == 16 && count % RQ_N == 0); }
 
-/* The largest key of each of `groups` runs of `size`, a multiple of 16. */
-RQ_FN void rq_fold(const void *from, const int raw, const int kind, rq_i32 *keys, int groups, int size) {
-  if (size == 16 && groups % 8 == 0) rq_fold_groups(from, raw, kind, keys, groups & ~7, 16);
-  else if (size == 32 && groups % 8 == 0) rq_fold_groups(from, raw, kind, keys, groups & ~7, 32);
-  else rq_fold_groups(from, raw, kind, keys, groups, size);
-}
-
-RQ_LOOP void rq_fold_inputs(const rq_input *x, rq_i32 (*keys)[RQ_BUFFER], int groups, int size) {
-  rq_fold(x, 1, RQ_SIGNED ? RQ_HIGHS : RQ_SIZES, keys[0], groups, size);
-  if (RQ_SIGNED) rq_fold(x, 1, RQ_LOWS, keys[RQ_KEYS - 1], groups, size);
+RQ_LOOP void rq_fold_inputs(const rq_input *x, rq_i32 (*keys)[RQ_BUFFER], int count, int size) {
+  RQ_UNROLL for (int k = 0; k < RQ_KEYS; k++) {
+    if (size == 16 && count % RQ_N == 0) rq_fold_short((const char *)x, RQ_SIGNED + k, keys[k], count, 16);
+    else if (size == 32 && count % RQ_N == 0) rq_fold_short((const char *)x, RQ_SIGNED + k, keys[k], count, 32);
+    else rq_fold_long((const char *)x, 1, RQ_SIGNED + k, keys[k], count, size);
+    if (sizeof(rq_input) == 2) rq_widen_keys(keys[k], count);
+  }
 }
 
 RQ_LOOP void rq_column_keys(const rq_input *restrict x, rq_i32 *restrict keys, int count, int first_row) {
-  for (int k = 0; k < RQ_KEYS; k++, keys += RQ_BUFFER) {
-    if (first_row) for (int i = 0; i < count; i++) keys[i] = rq_key_at(x, 1, RQ_SIGNED + k, i);
-    else for (int i = 0; i < count; i++) keys[i] = rq_imax(keys[i], rq_key_at(x, 1, RQ_SIGNED + k, i));
+  for (int i = 0; i < rq_whole_runs(count); i++) {
+    for (int k = 0; k < RQ_KEYS; k++) {
+      const rq_i32 before = keys[k * RQ_BUFFER + i];
+      keys[k * RQ_BUFFER + i] = rq_imax(first_row ? RQ_NO_KEY : before, rq_key_for(rq_load(x[i]), RQ_SIGNED + k));
+    }
   }
 }
 
 /* The largest key of each block, from that of each column. */
 RQ_LOOP void rq_block_keys(const rq_i32 *restrict columns, rq_i32 *restrict keys, rq_blocks b, int count) {
-  const int whole = b.size % 16 || b.head ? 0 : (int)(count / b.size);
+  const int whole = b.size < RQ_N || b.head ? 0 : (int)(count / b.size);
   if (b.size == 1) {
     RQ_COPY(keys, columns, 4 * (rq_u64)count);
     return;
   }
-  if (whole) rq_fold(columns, 0, 0, keys, whole, (int)b.size);
+  if (whole) rq_fold_long((const char *)columns, 0, 0, keys, whole, (int)b.size);
   for (int i = whole, j = (int)(whole * b.size); i < b.count; i++) {
     rq_i32 largest = RQ_NO_KEY;
     for (const int end = rq_block_end(b, i, count); j < end; j++) largest = rq_imax(largest, columns[j]);
@@ -123,7 +104,7 @@ static void rq_item_keys(rq_reader *in, rq_item item, rq_blocks b, rq_i32 (*keys
   const rq_i64 size = b.count == 1 ? item.count : b.size;
   for (rq_i64 r = 0; r < item.rows; r++) {
     const rq_input *tile = rq_read_tile(in, rq_find_row(in->t, item, r), item.count);
-    if (item.rows == 1 && size % 16 == 0 && item.count == b.count * size) {
+    if (item.rows == 1 && item.count == b.count * size && rq_can_fold(b.count, (int)size)) {
       rq_fold_inputs(tile, keys, b.count, (int)size);
       return;
     }
@@ -136,15 +117,19 @@ static void rq_item_keys(rq_reader *in, rq_item item, rq_blocks b, rq_i32 (*keys
 
 #if RQ_HAS_GLOBAL
 
-RQ_LOOP rq_i32 rq_tile_amax(const rq_input *x, int count) {
+RQ_LOOP rq_i32 rq_tile_amax(const rq_input *x, int count, const char *next) {
+  const int width = sizeof(rq_input);
+  rq_vi lanes = {0};
+  rq_input sizes[RQ_BYTES / sizeof(rq_input)], top = 0;
   rq_i32 largest = 0;
-  rq_i32 keys[8];
-  const int whole = count / 16 * 16;
-  if (whole) rq_fold_groups(x, 1, RQ_SIZES, keys, 1, whole), largest = keys[0];
-  for (int i = whole; i < count; i++) largest = rq_imax(largest, rq_size(rq_load(x[i])));
-  if (rq_is_finite((rq_u32)largest)) return largest;
-  largest = 0;
-  for (int i = 0; i < count; i++) largest = rq_imax(largest, rq_finite_size(rq_load(x[i])));
+  for (int i = 0; i < count; i += RQ_RUN) {
+    rq_prefetch_run(next, i, count, RQ_SOURCE_BYTES);
+    lanes = rq_max_lanes(lanes, rq_fold_lanes((const char *)(x + i), 1, RQ_SIZES, width, RQ_RUN * width), width);
+  }
+  rq_put(sizes, lanes);
+  RQ_ONE_GROUP for (int i = 0; i < RQ_BYTES / width; i++) top = sizes[i] > top ? sizes[i] : top;
+  if (rq_is_finite(rq_load(top))) return (rq_i32)rq_load(top);
+  for (int i = 0; i < rq_whole_runs(count); i++) largest = rq_imax(largest, rq_finite_size(rq_load(x[i])));
   return largest;
 }
 
@@ -156,7 +141,8 @@ rq_i64 rq_amax_items(const rq_geometry *t, rq_i64 first, rq_i64 end, const char 
   for (rq_i64 number = first; number < end; number++) {
     const rq_item item = rq_find_item(t, number);
     const rq_row row = rq_find_row(t, item, 0);
-    rq_raise(amax + RQ_ROW_GLOBAL * row.index, rq_tile_amax(rq_read_tile(&in, row, item.count), item.count));
+    const char *next = x + rq_next_offset(t, number, end);
+    rq_raise(amax + RQ_ROW_GLOBAL * row.index, rq_tile_amax(rq_read_tile(&in, row, item.count), item.count, next));
   }
   rq_leave(mode);
   return 0;
@@ -187,13 +173,18 @@ RQ_FN rq_known rq_statistics(const rq_facts *of, int i) {
   return k;
 }
 
+/* Loops over blocks run to the end of a group, and find blocks of zeros there. */
+RQ_FN void rq_pad_keys(rq_facts *of, int count) {
+  for (int k = 0; k < RQ_KEYS; k++) __builtin_memset(of->keys[k] + count, 0, 4 * RQ_GROUP);
+}
+
 /* m is lo or hi. Only where both have the size a does it take a look at the elements. */
 RQ_FN int rq_is_tied(rq_known k) { return ((k.lo ^ k.hi) == RQ_SIGN) & (k.a != 0); }
 
 /* Sets each m, or leaves 0 where it is tied. Returns how many are. */
 RQ_LOOP int rq_guess_extremes(rq_facts *of, int count) {
   int ties = 0;
-  for (int i = 0; i < count; i++) {
+  for (int i = 0; i < rq_padded(count); i++) {
     const rq_known k = rq_from_keys(of->keys[0][i], of->keys[RQ_KEYS - 1][i], 0, 0);
     of->m[i] = (k.lo ^ k.hi) == RQ_SIGN || !k.a ? 0 : rq_size(k.lo) > rq_size(k.hi) ? k.lo : k.hi;
     ties += rq_is_tied(k);
@@ -216,9 +207,10 @@ RQ_LOOP void rq_break_ties(rq_reader *in, rq_item item, rq_blocks b, rq_facts *o
   }
 }
 
-/* The statistics of an item that holds whole blocks. */
+/* The statistics of the part of each block that lies in an item. */
 static void rq_measure_item(rq_reader *in, rq_item item, rq_blocks b, rq_facts *of) {
   rq_item_keys(in, item, b, of->keys);
+  rq_pad_keys(of, b.count);
   if (RQ_USES_M) rq_break_ties(in, item, b, of, rq_guess_extremes(of, b.count));
 }
 
@@ -234,6 +226,7 @@ typedef struct {
 static void rq_recall_keys(const rq_measured *measured, rq_facts *of, int count) {
   for (int i = 0; i < count; i++)
     for (int k = 0; k < RQ_KEYS; k++) of->keys[k][i] = measured[i].keys[k];
+  rq_pad_keys(of, count);
 }
 
 static void rq_recall(const rq_measured *measured, rq_facts *of, int count) {

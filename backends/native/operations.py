@@ -5,13 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from refquant.floats import Array, DType
+from refquant.floats import Array, DType, native_order
 from refquant.formats import Cast
 from refquant.quantized import Job, QuantizedTensor, packed_shape
 from refquant.recipes import Recipe
+from refquant.recipes.expressions import names_in
+from refquant.reference.casts import Noise
 from refquant.tiling import Shape, scale_shape
 
-from .geometry import TILE, Geometry, plan
+from .geometry import MAX_TILE, Geometry, plan
 from .library import Library
 
 # An rq_measured of measure.h, before any element.
@@ -24,7 +26,8 @@ def _c_array(array: Array | None) -> Array | None:
 
 def _plan(recipe: Recipe, x: Array, block: Shape | None = None, uncut: bool = False) -> Geometry:
     bits, run = recipe.element.bits if block else 8, len(recipe.transform or "+")
-    return plan(x, block, bits, width=2 * TILE, run=run, keep_rows=recipe.has_row_global, uncut=uncut)
+    width = MAX_TILE // 2 if recipe.error else MAX_TILE  # a search's buffers have to stay in the cache too
+    return plan(x, block, bits, width=width, run=run, keep_rows=recipe.has_row_global, uncut=uncut)
 
 
 def _rows(recipe: Recipe, shape: Shape) -> Shape:
@@ -38,9 +41,17 @@ def _pairs(rows: Shape, g: Any, amax: Any) -> Array:
     return pairs
 
 
-def encode(library: Library, x: Array, cast: Cast) -> Array:
+def _noise(noise: Noise | None) -> tuple[Array | None, int, int]:
+    """The random numbers as a C array, their size in bytes, and their width in bits."""
+    if noise is None:
+        return None, 0, 0
+    bits = np.require(noise.bits, native_order(noise.bits.dtype), ("C", "A"))
+    return bits, bits.itemsize, noise.width
+
+
+def encode(library: Library, x: Array, cast: Cast, noise: Noise | None = None) -> Array:
     codes = np.empty(x.shape, np.uint8)
-    if x.size and any(library.run("rq_encode_items", plan(x), x, codes)):
+    if x.size and any(library.run("rq_encode_items", plan(x, width=MAX_TILE), x, codes, *_noise(noise))):
         raise cast.nan_error()
     return codes
 
@@ -83,17 +94,45 @@ def _outputs(recipe: Recipe, shape: Shape, block: Shape, dtype: DType) -> tuple[
     return packed_shape(shape, recipe), scale_shape(shape, block), recipe.scale_dtype(dtype)
 
 
-def quantize(library: Library, x: Array, job: Job) -> QuantizedTensor:
+def _needs_statistics(job: Job) -> bool:
+    """Whether the codes of a finite block depend on more than each element and what the caller supplies."""
+    return (
+        job.scales is None
+        or (job.recipe.zero_point is not None and job.zero_points is None)
+        or bool(names_in(job.recipe.element_input) & {"a", "lo", "hi", "m"})
+    )
+
+
+def _fill(
+    library: Library, x: Array, job: Job, noise: Noise | None, pairs: Array | None, *outputs: Array | None
+) -> None:
+    """Write the scales, the zero points, and the codes or values of a non-empty `x`."""
+    geometry = _plan(job.recipe, x, job.block)
+    rest = _c_array(job.scales), _c_array(job.zero_points), *outputs, *_noise(noise)
+    if geometry.whole_blocks:
+        library.run("rq_quantize_items", geometry, x, pairs, 0, None, *rest)
+    # Under the caller's scales one pass is enough, unless it meets a block that is not finite.
+    elif _needs_statistics(job) or any(library.run("rq_quantize_items", geometry, x, pairs, 1, None, *rest)):
+        measured = _measure(library, x, job, geometry, pairs)
+        library.run("rq_quantize_items", geometry, x, pairs, 1, measured, *rest)
+
+
+def fake_quantize(library: Library, x: Array, job: Job, noise: Noise | None = None, *, dtype: DType) -> Array:
+    values = np.empty(x.shape, dtype)
+    if x.size:
+        pairs = _globals(library, x, job)[0] if job.recipe.global_scale else None
+        _fill(library, x, job, noise, pairs, None, None, values)
+    return values
+
+
+def quantize(library: Library, x: Array, job: Job, noise: Noise | None = None) -> QuantizedTensor:
     recipe = job.recipe
     pairs, g, amax = _globals(library, x, job) if recipe.global_scale else (None, None, None)
     packed, blocks, scale_type = _outputs(recipe, x.shape, job.block, x.dtype)
     data, scales = np.empty(packed, np.uint8), np.empty(blocks, scale_type)
     zero_points = np.empty(blocks, recipe.zero_point_dtype(x.dtype)) if recipe.zero_point else None
     if x.size:
-        geometry = _plan(recipe, x, job.block)
-        measured = None if geometry.whole_blocks else _measure(library, x, job, geometry, pairs)
-        given = _c_array(job.scales), _c_array(job.zero_points)
-        library.run("rq_quantize_items", geometry, x, pairs, measured, *given, scales, zero_points, data)
+        _fill(library, x, job, noise, pairs, scales, zero_points, data)
     return QuantizedTensor._unchecked(
         {"recipe": recipe, "shape": x.shape, "block": job.block, "data": data, "scales": scales}
         | {"global_scale": g, "amax": amax, "zero_points": zero_points}

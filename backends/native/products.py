@@ -13,7 +13,7 @@ from .fastpaths import FastPath, fast_path
 from .library import Library, load, local_source
 from .threads import share_out, thread_count
 
-_VECTOR_FILES = ("simd.h", "rounding.h", "panels.h", "steps.h", "tiles.c")
+_VECTOR_FILES = ("vectors.h", "simd.h", "rounding.h", "panels.h", "steps.h", "tiles.c")
 # RQ_CHUNK of panels.h, and RQ_SIDE of tiles.c.
 _CHUNK, _SIDE = 128, 256
 # A block has fewer rows if it would hold more decoded elements than this.

@@ -1,4 +1,5 @@
-/* The x of a recipe, a tile at a time: the input, after any transform (3.18). A tile is made of whole runs. */
+/* The x of a recipe, a tile at a time: the input, after any transform (3.18). A tile is made of the transform's
+ * whole runs. float64 is narrowed here, once, so rq_input is then float32. */
 
 #if RQ_TRANSFORM
 
@@ -20,55 +21,48 @@ RQ_FN rq_input rq_as_input(rq_u32 x) { return (rq_input)RQ_TO_INPUT(x); }
 
 /* rq_wide_runs gives r for a batch wherever float64 adds a run exactly, and rq_narrow_runs wherever float32 does.
  * x has its signs already. Adding +0 makes a sum of zero +0. */
-#if defined(__AVX2__) && defined(__FMA__)
 
-/* The steps within a vector multiply by 1 or -1, which is exact, so they may be fused. */
+/* The step for pairs that lie `gap` lanes apart within a vector of floats, or half as many doubles. */
+#define RQ_PARTNER(i, gap) ((i ^ gap) % RQ_N)
+#define RQ_LATER_FLOAT(i, gap) (i & gap ? (rq_i32)RQ_SIGN : 0)
+#define RQ_LATER_DOUBLE(i, gap) (i & gap && i % 2 == (__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__) ? (rq_i32)RQ_SIGN : 0)
+#define RQ_BUTTERFLY(v, gap, LATER, lanes_a_run)                                            \
+  if (gap < RQ_N && gap < lanes_a_run)                                                      \
+    v = (__typeof__(v))RQ_SHUFFLE((rq_vi)v, (rq_vi)v, RQ_PARTNER, gap) + (__typeof__(v))((rq_vi)v ^ (rq_vi){RQ_LANES(LATER, gap)})
+
 RQ_FN void rq_wide_runs(const rq_u32 *restrict x, rq_u32 *restrict r) {
-  enum { vectors = RQ_TRANSFORM < 4 ? 1 : RQ_TRANSFORM / 4 };
-  const __m256d factor = _mm256_set1_pd(1.0 / (1 << RQ_TRANSFORM_LOG / 2));
-  for (int at = 0; at < RQ_BATCH; at += 4 * vectors) {
-    __m256d v[vectors];
+  enum { lanes = RQ_N / 2, vectors = RQ_TRANSFORM < lanes ? 1 : RQ_TRANSFORM / lanes };
+  double wide[RQ_BATCH] RQ_ALIGNED;
+  for (int i = 0; i < RQ_BATCH; i++) wide[i] = rq_float(x[i]);
+  for (int at = 0; at < RQ_BATCH; at += lanes * vectors) {
+    rq_vd v[vectors];
     for (int i = 0; i < vectors; i++) {
-      v[i] = _mm256_cvtps_pd(_mm_loadu_ps((const float *)x + at + 4 * i));
-      v[i] = _mm256_fmadd_pd(v[i], _mm256_setr_pd(1, -1, 1, -1), _mm256_permute_pd(v[i], 5));
-      if (RQ_TRANSFORM > 2) v[i] = _mm256_fmadd_pd(v[i], _mm256_setr_pd(1, 1, -1, -1), _mm256_permute2f128_pd(v[i], v[i], 1));
+      v[i] = (rq_vd)rq_get(wide + at + lanes * i);
+      RQ_BUTTERFLY(v[i], 2, RQ_LATER_DOUBLE, 2 * RQ_TRANSFORM);
+      RQ_BUTTERFLY(v[i], 4, RQ_LATER_DOUBLE, 2 * RQ_TRANSFORM);
+      RQ_BUTTERFLY(v[i], 8, RQ_LATER_DOUBLE, 2 * RQ_TRANSFORM);
     }
     RQ_BUTTERFLIES(v, vectors)
-    for (int i = 0; i < vectors; i++)
-      _mm_storeu_ps((float *)r + at + 4 * i, _mm256_cvtpd_ps(_mm256_fmadd_pd(v[i], factor, _mm256_setzero_pd())));
+    for (int i = 0; i < vectors; i++) rq_put(wide + at + lanes * i, (rq_vi)(v[i] / (1 << RQ_TRANSFORM_LOG / 2) + 0.0));
   }
+  for (int i = 0; i < RQ_BATCH; i++) r[i] = rq_bits((float)wide[i]);
 }
 
 RQ_FN void rq_narrow_runs(const rq_u32 *restrict x, rq_u32 *restrict r) {
-  enum { vectors = RQ_TRANSFORM < 8 ? 1 : RQ_TRANSFORM / 8 };
-  const __m256 factor = _mm256_set1_ps(1.0f / (1 << RQ_TRANSFORM_LOG / 2));
-  for (int at = 0; at < RQ_BATCH; at += 8 * vectors) {
-    __m256 v[vectors];
+  enum { vectors = RQ_TRANSFORM < RQ_N ? 1 : RQ_TRANSFORM / RQ_N };
+  for (int at = 0; at < RQ_BATCH; at += RQ_N * vectors) {
+    rq_vf v[vectors];
     for (int i = 0; i < vectors; i++) {
-      v[i] = _mm256_loadu_ps((const float *)x + at + 8 * i);
-      v[i] = _mm256_fmadd_ps(v[i], _mm256_setr_ps(1, -1, 1, -1, 1, -1, 1, -1), _mm256_permute_ps(v[i], 0xB1));
-      if (RQ_TRANSFORM > 2) v[i] = _mm256_fmadd_ps(v[i], _mm256_setr_ps(1, 1, -1, -1, 1, 1, -1, -1), _mm256_permute_ps(v[i], 0x4E));
-      if (RQ_TRANSFORM > 4) v[i] = _mm256_fmadd_ps(v[i], _mm256_setr_ps(1, 1, 1, 1, -1, -1, -1, -1), _mm256_permute2f128_ps(v[i], v[i], 1));
+      v[i] = (rq_vf)rq_get(x + at + RQ_N * i);
+      RQ_BUTTERFLY(v[i], 1, RQ_LATER_FLOAT, RQ_TRANSFORM);
+      RQ_BUTTERFLY(v[i], 2, RQ_LATER_FLOAT, RQ_TRANSFORM);
+      RQ_BUTTERFLY(v[i], 4, RQ_LATER_FLOAT, RQ_TRANSFORM);
+      RQ_BUTTERFLY(v[i], 8, RQ_LATER_FLOAT, RQ_TRANSFORM);
     }
     RQ_BUTTERFLIES(v, vectors)
-    for (int i = 0; i < vectors; i++) _mm256_storeu_ps((float *)r + at + 8 * i, _mm256_fmadd_ps(v[i], factor, _mm256_setzero_ps()));
+    for (int i = 0; i < vectors; i++) rq_put(r + at + RQ_N * i, (rq_vi)((v[i] + 0.0f) / (1 << RQ_TRANSFORM_LOG / 2)));
   }
 }
-
-#else
-
-RQ_FN void rq_wide_runs(const rq_u32 *restrict x, rq_u32 *restrict r) {
-  for (int at = 0; at < RQ_BATCH; at += RQ_TRANSFORM) {
-    double v[RQ_TRANSFORM];
-    for (int i = 0; i < RQ_TRANSFORM; i++) v[i] = rq_float(x[at + i]);
-    RQ_BUTTERFLIES(v, RQ_TRANSFORM)
-    for (int i = 0; i < RQ_TRANSFORM; i++) r[at + i] = rq_bits((float)(v[i] / (1 << RQ_TRANSFORM_LOG / 2) + 0.0));
-  }
-}
-
-#define rq_narrow_runs rq_wide_runs
-
-#endif
 
 /* The largest size, and one less than the least size above 0: a zero wraps round to the top. */
 typedef struct {
@@ -103,13 +97,12 @@ RQ_LOOP void rq_mend_batch(rq_u32 *x, const rq_u32 *signs, rq_input *to) {
       for (int j = 0; j < RQ_TRANSFORM; j++) to[at + j] = rq_as_input(rq_transform_at(x + at, j));
 }
 
-/* `to` has room for whole batches, and may be `from`. */
+/* Both arrays hold whole batches, and may be the same. */
 RQ_LOOP void rq_transform_tile(const rq_input *from, const rq_u32 *signs, rq_input *to, int count) {
   rq_u32 x[RQ_BATCH] RQ_ALIGNED, r[RQ_BATCH] RQ_ALIGNED;
   for (; count > 0; count -= RQ_BATCH, from += RQ_BATCH, to += RQ_BATCH) {
     rq_prefetch(from, 4096, RQ_BATCH * sizeof(rq_input));
-    if (count >= RQ_BATCH) for (int i = 0; i < RQ_BATCH; i++) x[i] = rq_load(from[i]) ^ signs[i];
-    else for (int i = 0; i < RQ_BATCH; i++) x[i] = i < count ? rq_load(from[i]) ^ signs[i] : 0;
+    for (int i = 0; i < RQ_BATCH; i++) x[i] = rq_load(from[i]) ^ signs[i];
     const rq_extent extent = rq_extent_of(x, RQ_BATCH);
     if (rq_fits_narrow(extent)) rq_narrow_runs(x, r);
     else rq_wide_runs(x, r);
@@ -118,6 +111,8 @@ RQ_LOOP void rq_transform_tile(const rq_input *from, const rq_u32 *signs, rq_inp
   }
 }
 
+#else
+#define RQ_BATCH RQ_RUN
 #endif
 
 /* It keeps the last tile, as an item of one row asks for it in each of its stages. */
@@ -140,10 +135,25 @@ RQ_FN void rq_open(rq_reader *in, const rq_geometry *t, const char *x) {
 #endif
 }
 
+#if RQ_SOURCE_BYTES == 8
+RQ_FN rq_u32 rq_from_source(rq_u64 raw) { double x; RQ_COPY(&x, &raw, 8); return rq_bits((float)x); }
+
+RQ_LOOP const rq_input *rq_fetch_tile(const rq_geometry *t, const char *from, int count, rq_input *restrict spare) {
+  rq_u64 gathered[RQ_BUFFER] RQ_ALIGNED;
+  const rq_u64 *wide = rq_fetch(t, from, count, 8, gathered);
+  for (int i = 0; i < count; i++) spare[i] = rq_from_source(wide[i]);
+  return spare;
+}
+#else
+#define rq_fetch_tile(t, from, count, spare) rq_fetch(t, from, count, sizeof(rq_input), spare)
+#endif
+
+/* Zeros follow the tile, to the end of a batch. */
 static const rq_input *rq_read_tile(rq_reader *in, rq_row row, int count) {
   if (row.offset == in->offset && count == in->count) return in->tile;
   in->offset = row.offset, in->count = count;
-  in->tile = rq_fetch(in->t, in->x + row.offset, count, sizeof(rq_input), in->spare);
+  in->tile = rq_fetch_tile(in->t, in->x + row.offset, count, in->spare);
+  in->tile = rq_pad_tile(in->tile, count, RQ_BATCH, sizeof(rq_input), in->spare);
 #if RQ_TRANSFORM
   rq_transform_tile(in->tile, in->signs, in->spare, count);
   in->tile = in->spare;

@@ -1,4 +1,5 @@
-/* From the statistics of a tile's blocks to their scales, zero points and factors. Each loop is flat. */
+/* From the statistics of a tile's blocks to their scales, zero points and factors. Each loop is flat,
+ * and goes on to the end of a group. */
 
 /* What the caller has supplied for a tile's blocks, or null. */
 typedef struct {
@@ -17,6 +18,11 @@ RQ_FN void rq_take_globals(rq_facts *of, const rq_u32 *globals, rq_row row) {
   of->A = RQ_HAS_GLOBAL ? globals[2 * RQ_ROW_GLOBAL * row.index + 1] : 0;
 }
 
+RQ_FN void rq_copy_padded(void *to, const void *from, int count, const unsigned size) {
+  RQ_COPY(to, from, size * (unsigned)count);
+  __builtin_memset((char *)to + size * (unsigned)count, 0, size * RQ_GROUP);
+}
+
 RQ_FN void rq_keep_scale(rq_facts *of, int i, rq_known k) {
   of->scale[i] = k.scale;
   if (!RQ_SIMPLE) of->t[i] = k.t;
@@ -25,14 +31,16 @@ RQ_FN void rq_keep_scale(rq_facts *of, int i, rq_known k) {
 /* After a search, t is known already. */
 RQ_LOOP void rq_scale_tile(rq_facts *restrict of, const rq_stored_scale *restrict given, int count) {
   if (given) {
-    for (int i = 0; i < count; i++) {
+    rq_stored_scale own[RQ_BUFFER];
+    rq_copy_padded(own, given, count, sizeof *given);
+    for (int i = 0; i < rq_padded(count); i++) {
       rq_known k = rq_statistics(of, i);
-      rq_give_scale(&k, given[i]);
+      rq_give_scale(&k, own[i]);
       rq_keep_scale(of, i, k);
     }
     return;
   }
-  for (int i = 0; i < count; i++) {
+  for (int i = 0; i < rq_padded(count); i++) {
     rq_known k = rq_statistics(of, i);
     if (RQ_CANDIDATES > 1) rq_take_input(&k, of->t[i]);
     else rq_find_scale(&k, 0);
@@ -49,10 +57,12 @@ RQ_FN rq_known rq_with_scale(const rq_facts *of, int i) {
 
 RQ_LOOP void rq_zero_tile(rq_facts *restrict of, const rq_stored_zero *restrict given, int count) {
   if (given) {
-    for (int i = 0; i < count; i++) of->zero[i] = given[i];
+    rq_stored_zero own[RQ_BUFFER];
+    rq_copy_padded(own, given, count, sizeof *given);
+    for (int i = 0; i < rq_padded(count); i++) of->zero[i] = own[i];
     return;
   }
-  for (int i = 0; i < count; i++) {
+  for (int i = 0; i < rq_padded(count); i++) {
     rq_known k = rq_with_scale(of, i);
     rq_find_zero(&k);
     of->zero[i] = k.zero;
@@ -66,7 +76,7 @@ RQ_FN rq_known rq_with_zero(const rq_facts *of, int i) {
 }
 
 RQ_LOOP void rq_factor_tile(const rq_facts *restrict of, rq_u32 (*restrict factors)[RQ_BUFFER], int count) {
-  for (int i = 0; i < count; i++) {
+  for (int i = 0; i < rq_padded(count); i++) {
     const rq_known k = rq_with_zero(of, i);
     rq_u32 f[RQ_FACTORS];
     rq_block_factors(&k, f);

@@ -8,7 +8,7 @@
 #define RQ_PIECE 1024
 
 RQ_FN void rq_input_loop(rq_facts *of, const int candidate, int count) {
-  for (int i = 0; i < count; i++) {
+  for (int i = 0; i < rq_padded(count); i++) {
     const rq_known k = rq_statistics(of, i);
     of->t[i] = rq_scale_input(&k, candidate);
   }
@@ -21,7 +21,7 @@ RQ_LOOP void rq_input_tile(rq_facts *of, int candidate, int count) {
 }
 
 RQ_LOOP void rq_error_factor_tile(const rq_facts *restrict of, rq_u32 (*restrict factors)[RQ_BUFFER], int count) {
-  for (int i = 0; i < count; i++) {
+  for (int i = 0; i < rq_padded(count); i++) {
     const rq_known k = rq_with_zero(of, i);
     rq_u32 f[RQ_ERROR_FACTORS];
     rq_error_factors(&k, f);
@@ -45,19 +45,19 @@ RQ_LOOP void rq_add_terms(const rq_u32 *restrict terms, rq_u32 *restrict errors,
     for (const int end = rq_block_end(b, i, count); j < end; j++) errors[i] = rq_add(errors[i], terms[j]);
 }
 
-/* Where a tile is groups of eight blocks, each block gets a lane, and their sums advance together. */
-RQ_FN int rq_is_in_eights(rq_blocks b, int count) { return b.size % 4 == 0 && count <= RQ_MAX_TILE && count % (8 * b.size) == 0; }
+/* Where a tile is RQ_N blocks or a multiple, each block gets a lane, and their sums advance together. */
+RQ_FN int rq_fills_lanes(rq_blocks b, int count) { return b.size % 4 == 0 && count <= RQ_MAX_TILE && count % (RQ_N * b.size) == 0; }
 
 RQ_LOOP void rq_interleave_tile(const rq_input *restrict x, rq_u32 *restrict spare, rq_u32 *restrict lanes, rq_blocks b) {
   const rq_u32 *values = sizeof(rq_input) == 4 ? (const rq_u32 *)x : spare;
   const int size = (int)b.size;
-  if (sizeof(rq_input) != 4) for (int i = 0; i < b.count * size; i++) spare[i] = rq_load(x[i]);
-  for (int i = 0; i < b.count; i += 8) rq_interleave(values + i * size, lanes + i, size, b.count);
+  if (sizeof(rq_input) != 4) for (int i = 0; i < rq_whole_runs(b.count * size); i++) spare[i] = rq_load(x[i]);
+  for (int i = 0; i < b.count; i += RQ_N) rq_interleave(values + i * size, lanes + i, size, b.count);
 }
 
 RQ_LOOP void rq_add_lanes(const rq_u32 *restrict lanes, const rq_u32 *restrict factors, rq_u32 *restrict q,
                           rq_u32 *restrict errors, rq_blocks b) {
-  const int count = b.count & ~7;
+  const int count = b.count & -RQ_N;
   for (int j = 0; j < b.size; j++) {
     for (int i = 0; i < count; i++) {
       rq_u32 f[RQ_FACTORS];
@@ -76,7 +76,7 @@ RQ_LOOP void rq_add_lanes(const rq_u32 *restrict lanes, const rq_u32 *restrict f
 
 RQ_LOOP void rq_keep_least(const rq_u32 *restrict errors, const rq_u32 *restrict t, rq_u32 *restrict least,
                            rq_u32 *restrict chosen, int count, int is_first) {
-  for (int i = 0; i < count; i++) {
+  for (int i = 0; i < rq_padded(count); i++) {
     const rq_u32 wins = 0u - (rq_u32)(is_first | rq_less(errors[i], least[i]));
     least[i] = (errors[i] & wins) | (least[i] & ~wins);
     chosen[i] = (t[i] & wins) | (chosen[i] & ~wins);
@@ -88,14 +88,14 @@ static void rq_search(rq_reader *in, rq_item item, rq_blocks b, rq_facts *of, rq
   rq_u32 by_block[RQ_SEARCH_FACTORS][RQ_BUFFER] RQ_ALIGNED, by_column[RQ_SEARCH_FACTORS][RQ_BUFFER] RQ_ALIGNED;
   rq_u32 terms[RQ_BUFFER] RQ_ALIGNED, errors[RQ_BUFFER] RQ_ALIGNED, least[RQ_BUFFER] RQ_ALIGNED, chosen[RQ_BUFFER] RQ_ALIGNED;
   const int width = item.count <= RQ_MAX_TILE ? item.count : RQ_PIECE;
-  for (int i = 0; i < b.count; i++) least[i] = chosen[i] = 0;
+  for (int i = 0; i < rq_padded(b.count); i++) least[i] = chosen[i] = 0;
   for (int candidate = 0; candidate < RQ_CANDIDATES; candidate++) {
     rq_input_tile(of, candidate, b.count);
     rq_settle_blocks(of, given, by_block, b.count);
     rq_error_factor_tile(of, by_block + RQ_FACTORS, b.count);
-    for (int i = 0; i < b.count; i++) errors[i] = 0;
+    for (int i = 0; i < rq_padded(b.count); i++) errors[i] = 0;
     for (rq_i64 r = 0; r < item.rows; r++) {
-      if (rq_is_in_eights(b, item.count)) {
+      if (rq_fills_lanes(b, item.count)) {
         if (!candidate || item.rows > 1)
           rq_interleave_tile(rq_read_tile(in, rq_find_row(in->t, item, r), item.count), by_column[0], terms, b);
         rq_add_lanes(terms, by_block[0], by_column[0], errors, b);

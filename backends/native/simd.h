@@ -1,32 +1,15 @@
-/* Vectors of the widest registers that the compiler may use. Each function has a portable form, and x86 forms
- * where compilers do not find the instruction. */
+/* What matrix products do with vectors. Each function has a portable form, and x86 forms where compilers do not find
+ * the instruction. */
 
-#if defined(__AVX512BW__) && defined(__AVX512DQ__)
-#define RQ_BYTES 64
+#if RQ_BYTES == 64
 #define RQ_X86(name) _mm512_##name
-#elif defined(__AVX2__)
-#define RQ_BYTES 32
+#elif RQ_BYTES == 32
 #define RQ_X86(name) _mm256_##name
-#else
-#define RQ_BYTES 16
 #endif
 
 #ifdef RQ_X86
 #include <immintrin.h>
 #endif
-
-/* The float32 lanes of a vector. */
-#define RQ_N (RQ_BYTES / 4)
-#define RQ_UNROLL _Pragma("GCC unroll 8")
-
-#define RQ_VECTOR(type, name) typedef type name __attribute__((vector_size(RQ_BYTES)))
-RQ_VECTOR(float, rq_vf);
-RQ_VECTOR(double, rq_vd);
-RQ_VECTOR(short, rq_vs);
-RQ_VECTOR(rq_i32, rq_vi);
-RQ_VECTOR(rq_u32, rq_vu);
-RQ_VECTOR(rq_i64, rq_vl);
-RQ_VECTOR(rq_u64, rq_vw);
 
 /* Memory that holds vectors of several types is made of these. */
 typedef rq_i32 __attribute__((may_alias)) rq_word;
@@ -39,8 +22,6 @@ typedef struct {
   rq_vd half[2];
 } rq_wide;
 
-RQ_FN rq_vi rq_all(rq_i32 n) { return (rq_vi){0} + n; }
-RQ_FN rq_vi rq_choose(rq_vi mask, rq_vi yes, rq_vi no) { return (mask & yes) | (~mask & no); }
 RQ_FN rq_vi rq_sizes(rq_vf x) { return (rq_vi)x & (rq_i32)RQ_MAGNITUDE; }
 RQ_FN rq_vi rq_nans(rq_vf x) { return rq_sizes(x) > (rq_i32)RQ_INFINITY; }
 RQ_FN rq_vd rq_absolute(rq_vd x) { return (rq_vd)((rq_vw)x & ~(1ull << 63)); }

@@ -1,5 +1,6 @@
 """Sharing a kernel's work items among threads. ctypes releases the GIL while C runs."""
 
+import itertools
 import os
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -11,8 +12,8 @@ from refquant.executors import cores
 
 # Waking a thread costs about as much as this many elements do.
 _ELEMENTS_PER_THREAD = 2**18
-# More shares than threads let the others make up for one that is held up.
-_SHARES_PER_THREAD = 4
+# The last shares are this part of a thread's work, so that none has long to wait for the others.
+_LEAST_SHARE = 32
 
 _Result = TypeVar("_Result")
 
@@ -36,6 +37,15 @@ if hasattr(os, "register_at_fork"):  # a forked child has the pool but none of i
     os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
+def _shares(items: int, threads: int, elements: int) -> list[tuple[int, int]]:
+    """Ranges that cover `items`. Each takes half of a thread's part of what is left."""
+    least = max(items // (threads * _LEAST_SHARE), items * _ELEMENTS_PER_THREAD // (2 * elements), 1)
+    ends = [0]
+    while left := items - ends[-1]:
+        ends.append(ends[-1] + min(max(left // (2 * threads), least), left))
+    return list(itertools.pairwise(ends))
+
+
 def share_out(work: Callable[[int, int], _Result], items: int, elements: int) -> list[_Result]:
     """Call `work(first, end)` on ranges that cover `items`. The results come in no particular order."""
     threads = min(items, elements // _ELEMENTS_PER_THREAD)
@@ -43,8 +53,7 @@ def share_out(work: Callable[[int, int], _Result], items: int, elements: int) ->
     threads = min(threads, available)
     if threads <= 1:
         return [work(0, items)]
-    shares = min(threads * _SHARES_PER_THREAD, items)
-    pending = iter([(items * k // shares, items * (k + 1) // shares) for k in range(shares)])
+    pending = iter(_shares(items, threads, elements))
 
     def drain() -> list[_Result]:
         return [work(first, end) for first, end in pending]

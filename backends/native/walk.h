@@ -4,15 +4,13 @@
  * work item is one tile of every row of one band. Each kernel is rq_NAME(geometry, first item, end item, ...),
  * so threads can share the items out in any way. */
 
-#if defined(__SSE2__)
-#include <xmmintrin.h>
-#else
+#ifndef __SSE2__
 #include <fenv.h>
 #endif
 
 #define RQ_MAX_RANK 64
 #define RQ_MAX_TILE 4096
-/* Room for a tile that is rounded up to eight blocks of 32, and to keep buffers in different cache sets. */
+/* Room for a tile that is rounded up to a multiple of 256, and to keep buffers in different cache sets. */
 #define RQ_BUFFER (RQ_MAX_TILE + 256)
 #define RQ_ALIGNED __attribute__((aligned(64)))
 #define RQ_LOOP static __attribute__((noinline, unused))
@@ -70,6 +68,11 @@ static rq_row rq_find_row(const rq_geometry *t, rq_item item, rq_i64 within) {
   return row;
 }
 
+/* Where the item after `number` starts, or that item itself if it is the last before `end`. */
+RQ_FN rq_i64 rq_next_offset(const rq_geometry *t, rq_i64 number, rq_i64 end) {
+  return rq_find_row(t, rq_find_item(t, rq_least(number + 1, end - 1)), 0).offset;
+}
+
 /* `count` elements as a C array: where they lie if they can be used there, else gathered into `spare`. */
 RQ_FN const void *rq_fetch(const rq_geometry *t, const char *from, int count, const int size, void *spare) {
   const rq_i64 stride = t->stride[t->rank - 1];
@@ -84,13 +87,21 @@ RQ_FN const void *rq_fetch(const rq_geometry *t, const char *from, int count, co
   return spare;
 }
 
+/* The same elements with zeros after them, up to a multiple of `unit`. `tile` may be `spare`. */
+RQ_FN const void *rq_pad_tile(const void *tile, int count, const int unit, const unsigned size, void *spare) {
+  if (count % unit == 0) return tile;
+  if (tile != spare) RQ_COPY(spare, tile, size * (unsigned)count);
+  __builtin_memset((char *)spare + size * (unsigned)count, 0, size * (unsigned)(unit - count % unit));
+  return spare;
+}
+
 /* A worker thread inherits its floating-point mode from whichever thread started it, so every kernel sets the
  * default mode itself, and puts the old one back. The arithmetic in between is in functions that are not
  * inlined, so that it cannot be moved across. */
 #if defined(__SSE2__)
 typedef unsigned rq_mode;
-RQ_FN rq_mode rq_enter(void) { rq_mode old = _mm_getcsr(); _mm_setcsr(0x1F80); return old; }
-RQ_FN void rq_leave(rq_mode old) { _mm_setcsr(old); }
+RQ_FN rq_mode rq_enter(void) { rq_mode old = __builtin_ia32_stmxcsr(); __builtin_ia32_ldmxcsr(0x1F80); return old; }
+RQ_FN void rq_leave(rq_mode old) { __builtin_ia32_ldmxcsr(old); }
 #else
 typedef fenv_t rq_mode;
 RQ_FN rq_mode rq_enter(void) { rq_mode old; fegetenv(&old); fesetenv(FE_DFL_ENV); return old; }
@@ -99,5 +110,5 @@ RQ_FN void rq_leave(rq_mode old) { fesetenv(&old); }
 
 /* Asks for memory that will be read soon, so that it arrives while the arithmetic runs. Any address is safe. */
 RQ_FN void rq_prefetch(const void *base, rq_i64 offset, const int bytes) {
-  for (int i = 0; i < bytes; i += 64) __builtin_prefetch((const void *)((__UINTPTR_TYPE__)base + offset + i), 0, 2);
+  for (int i = 0; i < bytes; i += 64) __builtin_prefetch((const void *)((__UINTPTR_TYPE__)base + offset + i), 0, 3);
 }

@@ -209,7 +209,7 @@ def _check(case: _Case, backend: str) -> Check:
 
 def layout_checks(backend: str, signature: Signature) -> list[Check]:
     """The checks of one operation of one scheme."""
-    if signature.is_stochastic:  # only the reference offers it
+    if signature.is_stochastic:  # these checks have no random operand
         return []
     cases = _cast_cases(signature) if signature.is_cast else _block_cases(signature)
     return [_check(case, backend) for case in cases]

@@ -10,7 +10,7 @@ import numpy as np
 from ..backend import Backend, NumpyBackend
 from ..floats import Array, Arrays, bits_of, require_ieee_arithmetic
 from ..formats import Cast
-from ..ops import StochasticBackend
+from ..ops import with_noise
 from ..recipes import Recipe
 from ..reference.casts import Noise
 from ..reference.trace import Hooks, Trace
@@ -154,5 +154,5 @@ def solve(
     """
     require_ieee_arithmetic()
     noise = _noise(signature, given)
-    found = signature.op.expected(signature, given, amax, StochasticBackend(noise) if noise else backend)
+    found = signature.op.expected(signature, given, amax, with_noise(backend, noise))
     return given | {name: array if array.dtype == object else bits_of(array) for name, array in found.items()}

@@ -72,7 +72,7 @@ def test_observers(backend, dtype):
 
 @pytest.mark.long
 def test_natives_portable_path(monkeypatch):
-    """Without AVX2, lanes.h takes its other half."""
+    """Without AVX2, lanes.h takes its plain forms."""
     if "x86" not in subprocess.run(["uname", "-m"], capture_output=True, text=True).stdout:
         pytest.skip("only x86 has a second path")
     monkeypatch.setenv("CC", "cc -march=x86-64")

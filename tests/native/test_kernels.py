@@ -99,10 +99,13 @@ def test_a_bad_thread_count_is_named(setting, monkeypatch):
 
 RELEASED = "compare_random_cases('nvfp4', np.float32, 60); compare_random_cases('mxfp6_e3m2', BF16, 30)"
 EXTENDED = "compare_jobs(ROTATED, BF16, 40)"
+FUSED = "compare_fused(at_random('mxfp4'), BF16, BF16, 20)"
 
 
 def in_subprocess(*checks, **variables):
-    imports = [f"from tests.native.{name} import *" for name in ("test_kernels", "test_recipes")]
+    imports = [
+        f"from tests.native.{name} import *" for name in ("test_kernels", "test_recipes", "test_fused")
+    ]
     code = "\n".join([*imports, *checks])
     command = [sys.executable, "-c", code]
     done = subprocess.run(command, cwd=ROOT, env=os.environ | variables, capture_output=True, text=True)
@@ -113,7 +116,7 @@ def in_subprocess(*checks, **variables):
 def test_with_clang():
     if not shutil.which("clang"):
         pytest.skip("needs clang")
-    in_subprocess(RELEASED, EXTENDED, CC="clang")
+    in_subprocess(RELEASED, EXTENDED, FUSED, CC="clang")
 
 
 @pytest.mark.long
@@ -134,6 +137,7 @@ def test_no_stray_access_or_undefined_behaviour():
     in_subprocess(
         RELEASED,
         EXTENDED,
+        FUSED,
         CC="gcc -fsanitize=address,undefined -fno-sanitize-recover=all",
         LD_PRELOAD=asan,
         ASAN_OPTIONS="detect_leaks=0",
