@@ -22,18 +22,26 @@ def _statistic(design: Design, unit: Unit, symbol: str) -> str:
     sign, mask = number(2 ** (bits - 1), bits), number(2 ** (bits - 1) - 1, bits)
     ordered = f"({{0}}[{bits - 1}] ? ~{{0}} : {{0}} | {sign})"
     key = {"a": "{0}", "m": f"({{0}} & {mask})"}.get(symbol, ordered)
-    first = number(0, bits) if symbol in ("a", "m") else design.lane("block", "0", bits, unit.lanes)
-    test = replaces.format(next=key.format("x"), found=key.format("found"))
+    test = replaces.format(next=key.format("right"), found=key.format("left"))
+    lanes, first = unit.lanes, f"found[{bits - 1}:0]"
+    result = (
+        f"({first} & {mask}) == {number(0, bits)} ? {number(0, bits)} : {first}" if symbol == "m" else first
+    )
+    element = design.lane("block", "i", bits, lanes) + f" & {mask}" * (symbol == "a")
+    # A tree of comparisons is shorter than a chain, and a solver gets through it several times faster.
     return design.define(
         name,
-        f"{symbol}: {about}.",
+        f"{symbol}: {about}. Each round keeps one of two neighbours.",
         bits,
-        {"block": bits * unit.lanes},
-        f"integer i;\nlogic [{bits - 1}:0] x, found;\nfound = {first};",
-        f"for (i = 0; i < {unit.lanes}; i = i + 1) begin",
-        f"  x = {design.lane('block', 'i', bits, unit.lanes)}{f' & {mask}' * (symbol == 'a')};",
-        f"  found = {test} ? x : found;",
-        f"end\n{name} = found;",
+        {"block": bits * lanes},
+        f"integer i, step;\nlogic [{bits - 1}:0] left, right;\nlogic [{bits * lanes - 1}:0] found;",
+        f"for (i = 0; i < {lanes}; i = i + 1)",
+        f"  found[{bits} * i +: {bits}] = {element};",
+        f"for (step = 1; step < {lanes}; step = 2 * step)",
+        f"  for (i = 0; i + step < {lanes}; i = i + 2 * step) begin",
+        f"    {{left, right}} = {{found[{bits} * i +: {bits}], found[{bits} * (i + step) +: {bits}]}};",
+        f"    found[{bits} * i +: {bits}] = {test} ? right : left;",
+        f"  end\n{name} = {result};",
     )
 
 
