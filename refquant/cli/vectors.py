@@ -1,5 +1,6 @@
 """`refquant vectors`."""
 
+import itertools
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,11 +9,13 @@ from ..checkpoints.layouts import select_data
 from ..errors import InvalidValueError, printable, refuse_options
 from ..files import open_tensors
 from ..files.dtypes import parse_shape
+from ..golden.added import read_added
 from ..golden.api import golden_signature
 from ..golden.c_model import c_model_files
 from ..golden.dumps import HexLayout
 from ..golden.hex import format_lines
 from ..golden.manifest import Manifest
+from ..golden.sv_checker import sv_checker_files
 from ..golden.sv_model import sv_model_files
 from ..golden.writer import check_count, write_set
 from ..registry import get_backend
@@ -45,6 +48,7 @@ from .options import (
 _LANES = "Elements in a vector; by default 1, or a block. A dot product may have several blocks."
 _TININESS = "Judge the underflow flag before (default) or after rounding."
 _LAYOUT = "That of --op swizzle: a name that `refquant layouts` lists, or a file."
+_ADD = "Also write these vectors: a line of hex operands each, as from `prove --save`."
 _EXCLUDE = "Leave out the vectors with this tag; may be repeated."
 
 
@@ -75,6 +79,7 @@ def command(
     random_width: RandomWidthOption = None,
     tininess: Annotated[str, option("--tininess", "WHEN", _TININESS)] = "before",
     exclude_tag: Annotated[list[str] | None, option("--exclude-tag", "TAG", _EXCLUDE)] = None,
+    add: Annotated[list[Path] | None, option("--add", "FILE", _ADD)] = None,
     stream: Annotated[int | None, option("--stream", "N", STREAM_HELP)] = None,
     second: SecondOption = None,
     accumulator: AccumulatorOption = None,
@@ -95,7 +100,7 @@ def command(
     c_header: Annotated[bool, flag("--c-header", "Also write vectors.h.")] = False,
     lines: Annotated[bool, flag("--lines", "Also write vectors.txt, in TestFloat's style.")] = False,
     c_model: Annotated[bool, flag("--c-model", "Also write a C model with DPI-C imports.")] = False,
-    sv_model: Annotated[bool, flag("--sv-model", "Also write model.sv, a synthesizable model.")] = False,
+    sv_model: Annotated[bool, flag("--sv-model", "Also write model.sv and checker.sv.")] = False,
     force: ForceOption = False,
 ) -> None:
     """Write golden vectors for a testbench."""
@@ -137,6 +142,8 @@ def command(
     fields = signature.chosen_fields(flags, intermediates)
     hex_layout = HexLayout(reverse_lanes, element_per_line)
     texts = sv_model_files(signature, fields, hex_layout) if sv_model else {}
+    texts |= sv_checker_files(signature, hex_layout) if sv_model else {}
+    added = read_added(add or (), signature)
     excluded = check_tags(exclude_tag or ())
     engine = get_backend("numpy" if backend == "auto" else backend)
 
@@ -154,6 +161,7 @@ def command(
             origin = {"source": source.absolute().name, "seed": seed}
             found = without_tags(sampled_batches(tensors, signature, **common), excluded)
         origin |= {"excluded_tags": excluded} if excluded else {}
+        found = itertools.chain(found, added)
         if out == "-":
             sys.stdout.buffer.writelines(format_lines(batch.with_fields(fields), fields) for batch in found)
             return
