@@ -11,13 +11,21 @@
 #   make dot-dpi                    its DPI-C testbench on Verilator
 #   make sum-icarus sum-verilator   the integer unit's file-driven testbench, then `refquant verify`
 #
-#   make synth       synthesis of all three with Yosys
+#   make synth       synthesis of the quantizer and the dot units with Yosys
+#
+# The proofs of docs/proof.md. OPTIONS are passed to `refquant prove`.
+#   make prove             the quantizer, and then the pipeline
+#   make prove-quantizer   the quantizer alone
+#   make prove-pipeline    the same in three stages. FAULT=1 and FAULT=2 plant faults, which are refuted.
+#   make prove-nvfp4       an NVFP4 quantizer from INPUT, bfloat16 or float32. This one may not finish.
 
 REFQUANT ?= refquant
 PYTHON ?= python3
 LEVEL = standard
 FAULT =
 WINDOW = 25
+INPUT = bfloat16
+OPTIONS =
 
 UNIT = mxfp4_quantizer
 GOLDEN = build/golden-$(LEVEL)
@@ -46,7 +54,7 @@ $(REFQUANT) verify $(SUMS) --sum build/$@/sum.out --special build/$@/special.out
 endef
 
 FLOWS = icarus verilator cocotb dpi dot-icarus dot-verilator dot-dpi sum-icarus sum-verilator
-.PHONY: all $(FLOWS) synth clean
+.PHONY: all $(FLOWS) synth prove prove-quantizer prove-pipeline prove-nvfp4 clean
 all: $(FLOWS)
 
 $(GOLDEN)/manifest.json:
@@ -109,6 +117,25 @@ synth: $(patsubst %,build/%.stat,$(UNIT) mxfp8_dot e4m3_sum)
 build/%.stat: %.sv
 	mkdir -p build
 	yosys -q -p 'read_verilog -sv $<; synth -noshare -top $*; check -assert; tee -o $@ stat'
+
+PORTS = --port input=in_data --port codes=out_codes --port scales=out_scale \
+	--clock clk --in-valid in_valid --out-valid out_valid
+
+prove: prove-quantizer prove-pipeline
+
+prove-quantizer: $(GOLDEN)/manifest.json
+	$(REFQUANT) prove $(GOLDEN) $(UNIT).sv --top $(UNIT) $(PORTS) --reset reset --latency 1 $(OPTIONS)
+
+prove-pipeline: $(GOLDEN)/manifest.json
+	$(REFQUANT) prove $(GOLDEN) mxfp4_pipeline.sv --top mxfp4_pipeline $(PORTS) --reset-n rst_n --latency 3 \
+		$(if $(FAULT),--parameter FAULT=$(FAULT)) $(OPTIONS)
+
+build/nvfp4-%/manifest.json:
+	$(REFQUANT) vectors nvfp4 --input $* --level smoke --out $(@D)
+
+prove-nvfp4: build/nvfp4-$(INPUT)/manifest.json
+	$(REFQUANT) prove $(<D) nvfp4_quantizer.sv --top nvfp4_quantizer \
+		--parameter BITS=$(if $(filter float32,$(INPUT)),32,16) $(OPTIONS)
 
 clean:
 	rm -rf build

@@ -22,6 +22,7 @@ COMMANDS = (
     "quantize",
     "vectors",
     "verify",
+    "prove",
     "conform",
     "probe",
     "audit",

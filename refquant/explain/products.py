@@ -224,6 +224,11 @@ def explain_dot(
     signature, data = (
         _from_words(scheme, words, lanes, options) if bits else _from_numbers(scheme, words, c, options)
     )
+    return explain_vector(signature, data)
+
+
+def explain_vector(signature: DotSignature, data: Arrays) -> list[str]:
+    """The lines that explain the dot product of one vector's operands."""
     with np.errstate(all="ignore"):
         sections: list[Section] = [("Operands", list(_operands(signature, data)))]
         if signature.sum_bits:

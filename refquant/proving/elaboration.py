@@ -1,0 +1,189 @@
+"""From SystemVerilog to a netlist, by Yosys, with no value chosen for anything that is undefined."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from importlib import resources
+from pathlib import Path
+
+from ..errors import InvalidValueError, show
+from .netlist import Netlist, read_blif
+from .programs import NoAnswer, Programs
+
+LEAST_SECONDS = 600  # that Yosys gets, however little the solver does
+
+_NAME = re.compile(r"[A-Za-z_][\w$]*", re.ASCII)
+_VALUE = re.compile(r"[\w'+.-]+", re.ASCII)
+_ARRAY_INDEX = re.compile(r"\$mem2reg_(?:rd|wr)\$\\?([^$]+)\$")
+
+# Parameters are set on an instance, since Yosys's -chparam makes every number unsigned.
+_CHOOSE_TOP = """\
+read_verilog -sv instance.sv
+hierarchy -check -top refquant_prove_instance
+setattr -mod -set top 1 refquant_prove_instance/unit %M
+delete refquant_prove_instance
+"""
+_FLATTEN = """\
+setattr -mod -unset keep_hierarchy
+setattr -unset keep_hierarchy
+flatten -wb
+"""
+# Yosys joins the two sides of an `assign` into one net, which would hide a second driver from `check`. So
+# each gets a cell first. No pass that may choose a value for an x runs before `setundef` has freed them all.
+# No pass merges or removes registers, since that assumes something of their first values.
+_TO_GATES = """\
+tee -q -o arrays select -list w:*mem2reg_*_ADDR
+proc -noopt -norom
+{flatten}hierarchy -check
+tee -q -o assumptions select -list t:$assume t:$check r:FLAVOR=assume %i
+chformal -remove
+delete t:$print t:$scopeinfo
+read_verilog -sv driver.sv
+simplemap t:$buf
+tee -q insbuf -buf refquant_prove_driver A Y
+opt_clean
+tee -q -o problems check
+chtype -map refquant_prove_driver $_BUF_
+tee -q -o loops check
+setattr -unset init
+techmap -max_iter 1 -map undefined.sv
+setundef -undriven -anyseq
+opt_clean
+{simplify}wreduce -keepdc t:* t:$*dff* %d
+opt_clean
+techmap
+opt_clean -purge
+write_blif -noalias netlist.blif
+"""
+_SLANG_OPTIONS = "-DSYNTHESIS --single-unit --no-implicit-memories --no-proc --timescale 1ns/1ps"
+_DRIVER = "(* blackbox *) module refquant_prove_driver (input A, output Y); endmodule\n"
+
+
+@dataclass(frozen=True)
+class Source:
+    """A design. slang: read it with Yosys's read_slang, and not with read_verilog."""
+
+    files: Sequence[Path]
+    top: str
+    parameters: Mapping[str, str] = field(default_factory=dict)
+    defines: Mapping[str, str] = field(default_factory=dict)
+    includes: Sequence[Path] = ()
+    slang: bool = False
+
+    def __post_init__(self) -> None:
+        for name in (self.top, *self.parameters, *self.defines):
+            if not _NAME.fullmatch(name):
+                raise InvalidValueError(f"{show(name)} is not a plain SystemVerilog name")
+        for value in (*self.parameters.values(), *filter(None, self.defines.values())):
+            if not _VALUE.fullmatch(value):
+                raise InvalidValueError(
+                    f"{show(value)} is not one number or word; set it in a wrapper module"
+                )
+        for path in self.files:
+            if not path.is_file():
+                raise InvalidValueError(f"{path} is not a file")
+        for path in self.includes:
+            if not path.is_dir():
+                raise InvalidValueError(f"{path} is not a folder")
+
+
+def _reading(source: Source, folder: Path) -> tuple[str, dict[str, Path]]:
+    """The commands that read the design, and the links that they use, so that no path is part of a script."""
+    links = {f"rq_folder_{n}": path for n, path in enumerate([*source.includes, Path()])}
+    options = [f"-I{link}" for link in links]
+    options += [f"-D{name}" + f"={value}" * bool(value) for name, value in source.defines.items()]
+    for n, path in enumerate(source.files):
+        if re.fullmatch(r"[\w.+-]+", path.name, re.ASCII):  # then it finds the files beside it too
+            links[f"rq_source_{n}"] = path.parent
+            options.append(f"rq_source_{n}/{path.name}")
+        else:
+            links[f"rq_source_{n}.sv"] = path
+            options.append(f"rq_source_{n}.sv")
+    for link, path in links.items():
+        (folder / link).symlink_to(path.absolute())
+    given = ", ".join(f".{name}({value})" for name, value in source.parameters.items())
+    instance = f"{source.top} {f'#({given})' * bool(given)} unit ();"
+    (folder / "instance.sv").write_text(f"module refquant_prove_instance; {instance} endmodule\n")
+    if not source.slang:
+        return f"read_verilog -sv -mem2reg -defer {' '.join(options)}\n{_CHOOSE_TOP}", links
+    read = f"read_slang {_SLANG_OPTIONS} {' '.join(options)}"
+    # -G passes over a name that is no parameter, so the instance is compiled first.
+    trial = f"{read} instance.sv --top refquant_prove_instance --ast-compilation-only\n" * bool(given)
+    values = "".join(f" -G{name}={value}" for name, value in source.parameters.items())
+    return f"{trial}{read} --top {source.top}{values}\n", links
+
+
+def _check_arrays(listed: str) -> None:
+    """Yosys's own reader drops the high bits of an array's index, so that one out of range finds a word."""
+    if listed.strip():
+        name = match[1] if (match := _ARRAY_INDEX.search(listed)) else listed.split()[0]
+        raise InvalidValueError(
+            f"the unpacked array {show(name)} has an index that is not constant, which Yosys's reader "
+            "would wrap around if it were out of range; use a packed vector or a case statement, or --slang"
+        )
+
+
+def _check_problems(report: str) -> None:
+    """Of what Yosys's `check` finds, a net with no driver is free, and `read_blif` finds the real loops."""
+    for warning in re.findall(r"^Warning: (.*)", report, re.MULTILINE):
+        net = show(re.sub(r"^.*\.\\| ?:$| has an .*", "", warning))
+        if "Drivers conflicting with a constant" in warning:
+            raise InvalidValueError("a net has more than one driver, and one of them is a constant")
+        if "multiple conflicting drivers" in warning:
+            raise InvalidValueError(f"{net} has more than one driver")
+        if "'init' attribute" in warning:
+            raise InvalidValueError(
+                f"{net} has an initial value and no register, and a proof ignores initial values; "
+                "make it a localparam, or assign it"
+            )
+        if "is used but has no driver" not in warning and "found logic loop" not in warning:
+            raise InvalidValueError(f"Yosys finds a problem in the design: {warning}")
+    if "Found and reported" not in report:
+        raise InvalidValueError("Yosys did not check the design's drivers")
+
+
+def _failure(log: str, links: Mapping[str, Path]) -> str:
+    """slang's first error, or else Yosys's own, with the user's paths in it."""
+    errors = [
+        *re.findall(r".*\berror: .*", log),
+        *re.findall(r".*ERROR: .*", log),
+        log.strip().split("\n")[-1],
+    ]
+    text = re.sub(r"rq_(source|folder)_\d+(\.sv)?", lambda link: str(links.get(link[0], link[0])), errors[0])
+    if "No such command: read_slang" in text:
+        return "this Yosys has no read_slang, which --slang needs; conda-forge's has it"
+    text = re.sub(r"^instance.sv:\d+: | referenced in module .\\refquant_prove_instance.*unit'", "", text)
+    return text[:1000] or "Yosys failed, and printed nothing"
+
+
+def elaborate(
+    source: Source, programs: Programs, *, flatten: bool = True, simplify: bool = True
+) -> tuple[Netlist, int]:
+    """The design's netlist, and how many `assume` statements of its own were dropped.
+
+    Without `flatten`, each module is turned into gates only once. That suits combinational designs.
+    """
+    folder = programs.new_folder()
+    reading, links = _reading(source, folder)
+    steps = _TO_GATES.format(flatten=_FLATTEN * flatten, simplify="opt_expr -keepdc\n" * simplify)
+    (folder / "driver.sv").write_text(_DRIVER)
+    (folder / "undefined.sv").write_bytes(resources.files(__package__).joinpath("undefined.sv").read_bytes())
+    (folder / "script.ys").write_text(reading + steps)
+    seconds = max(programs.seconds, LEAST_SECONDS)
+    try:
+        status, log = programs.run("yosys", "-Q", "-s", "script.ys", folder=folder, seconds=seconds)
+    except NoAnswer as reason:
+        raise InvalidValueError(f"{reason}, while elaborating {source.top}") from None
+
+    def written(name: str) -> str:
+        return (folder / name).read_text("utf-8", "replace") if (folder / name).exists() else ""
+
+    _check_arrays(written("arrays"))
+    if status and not written("problems"):
+        raise InvalidValueError(f"{source.top} does not elaborate: {_failure(log, links)}")
+    _check_problems(written("problems"))
+    if simplify and "logic loop" in written("loops"):  # opt_expr can turn a loop into a constant
+        return elaborate(source, programs, flatten=flatten, simplify=False)
+    if status:
+        raise InvalidValueError(f"{source.top} cannot be turned into gates: {_failure(log, links)}")
+    return read_blif(written("netlist.blif")), len(written("assumptions").splitlines())
