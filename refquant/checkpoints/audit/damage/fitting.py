@@ -70,9 +70,12 @@ class Factors:
 def _near_the_largest(tile: Tile, y: Array) -> Array:
     starts = np.union1d(tile.column_starts, np.arange(0, y.shape[1], _CLIP_GROUP))
     widths = np.diff(starts, append=y.shape[1])
-    high, low = (
-        np.repeat(f.reduceat(y, starts, 1) * np.float32(CLIPPED), widths, 1) for f in (np.maximum, np.minimum)
-    )
+    if (widths == widths[0]).all() and widths[0] <= 32:  # numpy is slow to reduce along a short last axis
+        groups = np.ascontiguousarray(y.reshape(-1, widths[0]).T)
+        extremes = [f.reduce(groups).reshape(len(y), -1) for f in (np.maximum, np.minimum)]
+    else:
+        extremes = [f.reduceat(y, starts, 1) for f in (np.maximum, np.minimum)]
+    high, low = (np.repeat(extreme * np.float32(CLIPPED), widths, 1) for extreme in extremes)
     found: Array = ((y >= high) & (y > 0)) | ((y <= low) & (y < 0))
     return found
 

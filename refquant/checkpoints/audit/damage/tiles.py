@@ -89,7 +89,11 @@ class Tile:
 
     def by_row(self, values: Array) -> Array:
         """Sums over each row's part of each block."""
-        return np.add.reduceat(values, self.column_starts, 1, np.float32).astype(np.float64)
+        widths = np.diff(self.column_starts, append=values.shape[1])
+        if (widths != widths[0]).any():
+            return np.add.reduceat(values, self.column_starts, 1, np.float32).astype(np.float64)
+        blocks = values.astype(np.float32, copy=False).reshape(len(values), -1, widths[0])
+        return np.asarray(np.einsum("ijk->ij", blocks), np.float64)  # several times as fast
 
     def by_block(self, values: Array) -> Array:
         sums = self.by_row(values)
@@ -161,7 +165,7 @@ class Tile:
     @cached_property
     def kept(self) -> Array:
         """As `by_row`: whether the codes are the recipe's."""
-        return ~np.logical_or.reduceat(self.stored.codes != self.made.codes, self.column_starts, 1)
+        return np.asarray(self.by_row(self.stored.codes != self.made.codes) == 0)
 
     @cached_property
     def intact(self) -> Array:
