@@ -29,17 +29,19 @@ setattr -unset keep_hierarchy
 flatten -wb
 """
 # Yosys joins the two sides of an `assign` into one net, which would hide a second driver from `check`. So
-# each gets a cell first. No pass that may choose a value for an x runs before `setundef` has freed them all.
+# each gets a cell, before `proc` and after.
+# No pass that may choose a value for an x runs before `setundef` has freed them all.
 # No pass merges or removes registers, since that assumes something of their first values.
 _TO_GATES = """\
 tee -q -o arrays select -list w:*mem2reg_*_ADDR
+read_verilog -sv driver.sv
+simplemap t:$buf
+tee -q insbuf -buf refquant_prove_driver A Y
 proc -noopt -norom
 {flatten}hierarchy -check
 tee -q -o assumptions select -list t:$assume t:$check r:FLAVOR=assume %i
 chformal -remove
 delete t:$print t:$scopeinfo
-read_verilog -sv driver.sv
-simplemap t:$buf
 tee -q insbuf -buf refquant_prove_driver A Y
 opt_clean
 tee -q -o problems check
@@ -56,6 +58,7 @@ opt_clean -purge
 write_blif -noalias netlist.blif
 """
 _SLANG_OPTIONS = "-DSYNTHESIS --single-unit --no-implicit-memories --no-proc --timescale 1ns/1ps"
+_SLANG_OPTIONS += " -Werror=port-width-expand -Werror=port-width-trunc"
 _DRIVER = "(* blackbox *) module refquant_prove_driver (input A, output Y); endmodule\n"
 
 
@@ -123,19 +126,23 @@ def _check_arrays(listed: str) -> None:
         )
 
 
+def _check_widths(log: str) -> None:
+    """Tools differ in whether the spare bits are 0 or z."""
+    if match := re.search(r"Resizing cell port (\S+) from (\d+) bits to (\d+) bits", log):
+        port = ".".join(match[1].split(".")[-2:])
+        raise InvalidValueError(
+            f"the port {show(port)} has a width of {match[3]}, and is connected to {match[2]}"
+        )
+
+
 def _check_problems(report: str) -> None:
     """Of what Yosys's `check` finds, a net with no driver is free, and `read_blif` finds the real loops."""
     for warning in re.findall(r"^Warning: (.*)", report, re.MULTILINE):
-        net = show(re.sub(r"^.*\.\\| ?:$| has an .*", "", warning))
+        net = show(re.sub(r"^.*\.\\| ?:$", "", warning))
         if "Drivers conflicting with a constant" in warning:
             raise InvalidValueError("a net has more than one driver, and one of them is a constant")
         if "multiple conflicting drivers" in warning:
             raise InvalidValueError(f"{net} has more than one driver")
-        if "'init' attribute" in warning:
-            raise InvalidValueError(
-                f"{net} has an initial value and no register, and a proof ignores initial values; "
-                "make it a localparam, or assign it"
-            )
         if "is used but has no driver" not in warning and "found logic loop" not in warning:
             raise InvalidValueError(f"Yosys finds a problem in the design: {warning}")
     if "Found and reported" not in report:
@@ -179,6 +186,7 @@ def elaborate(
         return (folder / name).read_text("utf-8", "replace") if (folder / name).exists() else ""
 
     _check_arrays(written("arrays"))
+    _check_widths(log)
     if status and not written("problems"):
         raise InvalidValueError(f"{source.top} does not elaborate: {_failure(log, links)}")
     _check_problems(written("problems"))

@@ -52,7 +52,15 @@ REFUSED = {
         "'u' has more than one driver",
     ),
     "a driven input": ("assign i_codes[0] = 0; assign wrong = i_codes[0];", "more than one driver"),
-    "an instance and a constant": ("pass p (i_codes[0], wrong); assign wrong = 0;", "driv"),
+    "an instance and a constant": ("pass p (i_codes[0], wrong); assign wrong = 0;", "more than one driver"),
+    "a constant and a block": (
+        "reg r; assign r = 0; always @* r = i_codes[0]; assign wrong = r;",
+        "'r' has more than one driver",
+    ),
+    "a net wider than its port": (
+        "wire [1:0] w; pass p (1'b0, w); assign wrong = w[1];",
+        "'p.y' has a width",
+    ),
     "latch": ("reg r; always @* if (i_codes[0]) r = 0; assign wrong = r;", "is a latch"),
     "loop": ("wire u = i_codes[0] & wrong; assign wrong = u;", "combinational loop"),
     "loop of wires": ("wire u, v; assign u = !v; assign v = u; assign wrong = u & v & 1'b1;", "loop"),
