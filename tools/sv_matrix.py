@@ -141,7 +141,9 @@ class Builder:
         """One model as C++, with the statement that runs it."""
         (self.folder / "model.sv").write_text(sv_model_files(signature, fields, HexLayout())["model.sv"])
         name = f"V{number}"
-        options = ["--cc", "-Wall", "--unroll-count", "1", "--prefix", name, "--Mdir", "cpp"]
+        # A dot product has a generate loop over its lanes, which may be 16 times as long as the count.
+        unrolled = -(-signature.lanes // 16) if signature.op.multiplies else 1
+        options = ["--cc", "-Wall", "--unroll-count", str(unrolled), "--prefix", name, "--Mdir", "cpp"]
         self.run(shutil.which("verilator_bin") or "verilator", *options, "model.sv")
         ports = [
             f'{{"{f.name}.hex", &m->i_{f.name}, {f.digits}, true}}'
