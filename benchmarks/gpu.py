@@ -46,6 +46,14 @@ class OnDevice:
         rq.dequantize(self.q, dtype=dtype)
         self.wait()
 
+    def time_fake_quantize(self, side, recipe, dtype):
+        rq.fake_quantize(self.x, recipe, dtype=dtype)
+        self.wait()
+
+    def time_quantize_columns(self, side, recipe, dtype):
+        rq.quantize(self.x, recipe, block=self.q.block[::-1])
+        self.wait()
+
     def time_encode(self, side, recipe, dtype):
         rq.encode(self.x, self.q.recipe.element, nan="zero")
         self.wait()
@@ -56,19 +64,23 @@ class OnDevice:
 
 
 class Instructions:
-    """sm_90 instructions an element on the fused kernel's main path. docs/gpu.md gives the method."""
+    """sm_90 instructions an element on a kernel's main path. docs/gpu.md gives the method and the budgets."""
 
-    params = (list(cuda_matrix.BUDGETS), ["bfloat16", "float16", "float32"])
-    param_names = ("recipe", "dtype")
+    params = (
+        list(cuda_matrix.BUDGETS),
+        list(cuda_matrix.BUDGETS["quantize"]),
+        ["bfloat16", "float16", "float32"],
+    )
+    param_names = ("work", "recipe", "dtype")
     unit = "instructions an element"
 
-    def setup(self, recipe, dtype):
+    def setup(self, work, recipe, dtype):
         if reason := cuda_matrix.why_unavailable():
             raise NotImplementedError(reason)
-        self.all, self.integer = cuda_matrix.count_instructions(recipe, dtype)
+        self.all, self.integer = cuda_matrix.count_instructions(recipe, dtype, work)
 
-    def track_all(self, recipe, dtype):
+    def track_all(self, work, recipe, dtype):
         return self.all
 
-    def track_integer(self, recipe, dtype):
+    def track_integer(self, work, recipe, dtype):
         return self.integer

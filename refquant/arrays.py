@@ -50,12 +50,17 @@ def to_device(x: Array, device: int | None) -> Array:
 
 def common_device(*arrays: Any) -> int | None:
     """The number of the GPU on which the CuPy arrays among `arrays` lie, or None if there are none."""
-    devices = sorted({array.device.id for array in arrays if on_device(array)})
-    if len(devices) > 1:
-        raise InvalidValueError(
-            f"the arrays lie on different GPUs, {' and '.join(map(str, devices))}; move them to one"
-        )
-    return devices[0] if devices else None
+    if (cupy := sys.modules.get("cupy")) is None:
+        return None
+    found: int | None = None
+    for array in arrays:
+        if array is not None and isinstance(array, cupy.ndarray):
+            number = array.device.id
+            if found is not None and found != number:
+                both = " and ".join(map(str, sorted((found, number))))
+                raise InvalidValueError(f"the arrays lie on different GPUs, {both}; move them to one")
+            found = number
+    return found
 
 
 @cache  # never evicted: deleting CuPy's wrapper could destroy torch's stream
@@ -64,11 +69,16 @@ def _foreign_stream(cupy: Any, device: int, handle: int) -> Any:
     return cupy.cuda.Stream.from_external(SimpleNamespace(__cuda_stream__=lambda: (0, handle)))
 
 
+def _torchs_stream(device: int) -> int | None:
+    """The handle of torch's current stream, if torch has begun to use CUDA."""
+    torch = sys.modules.get("torch")
+    return torch.cuda.current_stream(device).cuda_stream if torch and torch.cuda.is_initialized() else None
+
+
 @contextmanager
 def _callers_stream(cupy: Any, device: int) -> Iterator[None]:
     """Switch to torch's current stream, if the caller has chosen one, and else stay on CuPy's."""
-    torch, own = sys.modules.get("torch"), cupy.cuda.get_current_stream()
-    handle = torch.cuda.current_stream(device).cuda_stream if torch and torch.cuda.is_initialized() else None
+    handle, own = _torchs_stream(device), cupy.cuda.get_current_stream()
     if handle in (None, 0, own.ptr):
         try:
             yield
@@ -87,18 +97,43 @@ def _callers_stream(cupy: Any, device: int) -> Iterator[None]:
         own.wait_event(stream.record())
 
 
+class _CudaErrors(AbstractContextManager[None]):
+    """Turns CuPy's errors into ours. A generator would cost a small call several times as much."""
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is None:
+            return
+        cuda = sys.modules["cupy"].cuda
+        if isinstance(error, cuda.memory.OutOfMemoryError):
+            raise BackendError(f"the GPU is out of memory: {error}") from None
+        if isinstance(error, cuda.runtime.CUDARuntimeError | cuda.driver.CUDADriverError):
+            raise BackendError(f"CUDA failed: {error}") from None
+
+
+_CUDA_ERRORS = _CudaErrors()
+
+
 @contextmanager
-def using_device(device: int | None) -> Iterator[None]:
+def _switching(cupy: Any, device: int) -> Iterator[None]:
+    with _CUDA_ERRORS, cupy.cuda.Device(device), _callers_stream(cupy, device):
+        yield
+
+
+def using_device(device: int | None) -> AbstractContextManager[None]:
     """Work on this GPU, or else the current one, and on the caller's stream. CuPy has been imported."""
     cupy = sys.modules["cupy"]
-    cuda = cupy.cuda
     try:
-        with cuda.Device(device) as current, _callers_stream(cupy, current.id):
-            yield
-    except cuda.memory.OutOfMemoryError as error:
-        raise BackendError(f"the GPU is out of memory: {error}") from None
-    except (cuda.runtime.CUDARuntimeError, cuda.driver.CUDADriverError) as error:
+        current = cupy.cuda.runtime.getDevice()
+    except cupy.cuda.runtime.CUDARuntimeError as error:
         raise BackendError(f"CUDA failed: {error}") from None
+    if device is None or device == current:
+        handle = _torchs_stream(current)
+        if handle is None or handle == cupy.cuda.get_current_stream().ptr:
+            return _CUDA_ERRORS  # there is nothing to switch
+    return _switching(cupy, current if device is None else device)
 
 
 _ON_HOST = nullcontext()
@@ -107,6 +142,26 @@ _ON_HOST = nullcontext()
 def working_on(x: Any) -> AbstractContextManager[None]:
     """The context for work on `x`: `using_device` for a CuPy array, and nothing for any other."""
     return using_device(x.device.id) if on_device(x) else _ON_HOST
+
+
+class _CudaTensor:
+    """A tensor for `cupy.from_dlpack`, which may name the per-thread default stream. torch refuses that.
+
+    That stream waits for the legacy default stream by itself, so torch is given that in its place.
+    """
+
+    _LEGACY, _PER_THREAD = 1, 2  # as DLPack numbers them
+
+    def __init__(self, tensor: Any) -> None:
+        self._tensor = tensor
+
+    def __dlpack_device__(self) -> Any:
+        return self._tensor.__dlpack_device__()
+
+    def __dlpack__(self, *, stream: int | None = None, **options: object) -> Any:
+        return self._tensor.__dlpack__(
+            stream=self._LEGACY if stream == self._PER_THREAD else stream, **options
+        )
 
 
 def _from_torch(tensor: Any, torch: Any) -> Any:
@@ -122,7 +177,7 @@ def _from_torch(tensor: Any, torch: Any) -> Any:
         except ImportError:
             raise BackendError("a CUDA tensor needs CuPy: install the extra cuda12 or cuda13") from None
         with torch.cuda.device(tensor.device):  # torch exports from its current device only
-            array = cupy.from_dlpack(tensor)
+            array = cupy.from_dlpack(_CudaTensor(tensor))
     else:
         array = np.from_dlpack(tensor.cpu())  # .numpy() would bar the caller's tensor from being resized
     return array if borrowed is None else array.view(borrowed)
@@ -147,7 +202,11 @@ def as_array(x: object, name: str = "x") -> Array:
 def as_floats(x: object, name: str = "x") -> Array:
     """`x` as an array of one of the four input types. Python's own numbers count as float64."""
     array = as_array(x, name)
-    if isinstance(x, int | list | tuple | range) and (array.dtype.kind in "iu" or array.dtype == np.float64):
+    if (
+        array is not x
+        and isinstance(x, int | list | tuple | range)
+        and (array.dtype.kind in "iu" or array.dtype == np.float64)
+    ):
         array = array.astype(np.float64, copy=False)
         with np.errstate(invalid="ignore"):
             large = np.abs(array) >= 2**53
@@ -197,6 +256,8 @@ def as_float_dtype(dtype: object, name: str = "dtype") -> DType:
     """One of the four floating-point dtypes, given by name or as a numpy or torch type."""
     if dtype is np.float32:  # the default, which a small call should not have to look up
         return FLOAT32
+    if isinstance(dtype, np.dtype) and dtype.isnative and (known := float_name(dtype)):  # str() is slow
+        return float_dtype(known)
     key = str(dtype).removeprefix("torch.")
     if key not in FLOAT_TYPES and dtype is not None:
         try:

@@ -19,7 +19,7 @@ from .recipes import Recipe
 from .recipes.catalog import RecipeLike
 from .reference import tensors
 from .reference.casts import Noise
-from .registry import dispatch, get_backend, why_unavailable
+from .registry import device_backend, dispatch, get_backend, why_unavailable
 from .tiling import Shape
 
 _Result = TypeVar("_Result")
@@ -149,7 +149,10 @@ def quantize(
         values.shape, recipe, axis, block, amax, global_scale, scales, rounding, zero_points, values.dtype
     )
     noise = check_noise(job.recipe.rounding, random_bits, random_width, values.shape)
-    q = run_on(backend, values, lambda b, array: b.quantize(array, _placed(job, b)), noise, job.recipe)
+    if noise is None and (gpu := device_backend(backend, values)):
+        q = gpu.quantize(values, job)
+    else:
+        q = run_on(backend, values, lambda b, array: b.quantize(array, _placed(job, b)), noise, job.recipe)
     _check_finite(values, job.recipe, q.scales)
     return q
 
@@ -159,10 +162,13 @@ def dequantize(q: QuantizedTensor, *, dtype: object = np.float32, backend: str =
     if not isinstance(q, QuantizedTensor):
         raise InvalidTypeError(f"q must be a QuantizedTensor, not {show(q)}")
     out = as_float_dtype(dtype)
-    if q.recipe.narrow_scale is not None:
+    if q.recipe.narrow_scale is not None and q.recipe.narrow_scale.bits < 8:  # else any byte is a code
         as_codes(q.scales, q.recipe.narrow_scale, "scales")
     if q.zero_points is not None and not q.recipe.zero_point_format:
         as_codes(q.zero_points, q.recipe.element, "zero_points")
+    if gpu := device_backend(backend, q.data):
+        require_ieee_arithmetic()
+        return gpu.dequantize(q, out)
     return dispatch(
         backend,
         lambda b: b.dequantize(q if b.takes_device_arrays else q.to_host(), out),
@@ -195,6 +201,8 @@ def fake_quantize(
     )
     noise = check_noise(job.recipe.rounding, random_bits, random_width, values.shape)
     _check_finite(values, job.recipe)
+    if noise is None and (gpu := device_backend(backend, values)):
+        return gpu.fake_quantize(values, job, out)
     return run_on(
         backend,
         values,

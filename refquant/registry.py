@@ -1,6 +1,7 @@
 """Finding backends, and choosing one for a job."""
 
 import itertools
+import sys
 import warnings
 from collections.abc import Callable, Hashable, Iterator
 from functools import cache, lru_cache
@@ -71,6 +72,19 @@ def check_backend(name: str) -> str:
     if not isinstance(name, str) or name != "auto":
         get_backend(name)
     return name
+
+
+@cache
+def _cupy_backend(cupy: object) -> Backend:
+    return get_backend("cupy")
+
+
+def device_backend(name: str, x: object) -> Backend | None:
+    """The backend that `dispatch` would take if `x` is a CuPy array, found more quickly; else None."""
+    cupy = sys.modules.get("cupy")
+    if cupy is not None and isinstance(x, cupy.ndarray) and type(name) is str and name in ("auto", "cupy"):
+        return _cupy_backend(cupy)
+    return None
 
 
 @lru_cache(maxsize=256)

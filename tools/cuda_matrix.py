@@ -24,15 +24,21 @@ from refquant.formats import DETERMINISTIC_ROUNDINGS, FORMATS, P3109_NAMES, Cast
 from refquant.recipes import get_recipe
 from refquant.recipes.catalog import catalog
 from refquant_backends.cuda import sources, sweeps
-from refquant_backends.cuda.module import OPTIONS
+from refquant_backends.cuda.geometry import DENSE_RUN, columns_a_thread, holds_columns
+from refquant_backends.cuda.module import OPTIONS, blackwell_options
 from refquant_backends.kernels.products import Form
 
 ARCHITECTURES = (80, 90, 100)
 DTYPES = tuple(map(float_dtype, FLOAT_TYPES))
 # Signed and unsigned, with infinities. The finite ones are of the kinds that FORMATS has.
 SOME_P3109 = ("binary8p3se", "binary4p2ue")
-# The most instructions an element that the main path from bfloat16 may take on sm_90.
-BUDGETS = {"mxfp8_e4m3": 8, "mxfp4": 14, "nvfp4": 20}
+# The most instructions an element that a kernel's main path may take on sm_90, from and to bfloat16.
+BUDGETS = {
+    "quantize": {"mxfp8_e4m3": 8, "mxfp4": 14, "nvfp4": 20},
+    "columns": {"mxfp8_e4m3": 12, "mxfp4": 20, "nvfp4": 25},
+    "dequantize": {"mxfp8_e4m3": 12, "mxfp4": 12, "nvfp4": 12},
+    "fake_quantize": {"mxfp8_e4m3": 14, "mxfp4": 20, "nvfp4": 28},
+}
 
 # Everything in SASS that is not floating point, memory or control runs on the integer units.
 _NOT_INTEGER = re.compile(r"F|H|D|MUFU|I2F|LD|ULD|ST|S2|CS2R|SHFL|BRA|BSSY|BSYNC|BAR|EXIT|NOP|WARPSYNC")
@@ -63,12 +69,12 @@ def nvrtc_version():
     return ".".join(map(str, nvrtc.getVersion()))
 
 
-def cupy_options(architecture):
+def cupy_options(architecture, options=OPTIONS):
     """What CuPy passes to NVRTC for our modules on such a device."""
     from cupy._core.core import assemble_cupy_compiler_options
 
     added = "-ftz=true", f"-arch=sm_{architecture}", "--device-as-default-execution-space"
-    return (*assemble_cupy_compiler_options(OPTIONS), *added)
+    return (*assemble_cupy_compiler_options(options), *added)
 
 
 @dataclass(frozen=True)
@@ -79,12 +85,13 @@ class Build:
 
 
 @cache
-def build(text, architecture):
+def build(text, architecture, options=OPTIONS):
     from cupy_backends.cuda.libs import nvrtc
 
     program = nvrtc.createProgram(text, "refquant.cu", (), ())
     try:
-        nvrtc.compileProgram(program, (*cupy_options(architecture), "--ptxas-options=-v", _UNUSED_FUNCTIONS))
+        given = *cupy_options(architecture, options), "--ptxas-options=-v", _UNUSED_FUNCTIONS
+        nvrtc.compileProgram(program, given)
         # CuPy drops the last byte of both, taking it for a string's end.
         return Build(
             nvrtc.getPTX(program).decode(), nvrtc.getCUBIN(program) + b"\0", nvrtc.getProgramLog(program)
@@ -93,6 +100,13 @@ def build(text, architecture):
         raise RuntimeError(nvrtc.getProgramLog(program)) from None
     finally:
         nvrtc.destroyProgram(program)
+
+
+def first_choice(text, architecture):
+    """The arguments of `build` for the form of a module that the backend tries first on such a device."""
+    if architecture >= 100 and sources.encodes_fp4(text):
+        return sources.with_fp4_pairs(text), architecture, blackwell_options(architecture)
+    return text, architecture
 
 
 def needs_stack(text):
@@ -150,13 +164,24 @@ def main_path(instructions, labels):
     return paths[0]
 
 
-def count_instructions(recipe_name, dtype_name="bfloat16"):
-    """sm_90 instructions an element on the fused kernel's main path: all, and the integer ones."""
-    recipe = get_recipe(recipe_name)
+def counted_kernel(work, recipe, dtype):
+    """For a key of BUDGETS: the module's text, the kernel's name, and the elements that one thread takes."""
     (run,) = recipe.block
-    built = build(sources.fused_quantizer(recipe, float_dtype(dtype_name), run, False), 90)
-    path = main_path(*disassemble(built, "rq_quantize_runs"))
-    return len(path) / run, sum(not _NOT_INTEGER.match(opcode) for opcode in path) / run
+    if work == "dequantize":
+        return sources.dense_dequantizer(recipe, dtype), "rq_dequantize_runs", DENSE_RUN
+    if work == "fake_quantize":
+        return sources.fused_quantizer(recipe, dtype, "runs", run, dtype), "rq_fake_runs", run
+    if work == "columns":
+        elements = run * columns_a_thread(recipe.element.bits)
+        return sources.fused_quantizer(recipe, dtype, "columns", run), "rq_quantize_columns", elements
+    return sources.fused_quantizer(recipe, dtype, "runs", run), "rq_quantize_runs", run
+
+
+def count_instructions(recipe_name, dtype_name="bfloat16", work="quantize", architecture=90):
+    """Instructions an element on a kernel's main path: all, and the integer ones."""
+    text, kernel, elements = counted_kernel(work, get_recipe(recipe_name), float_dtype(dtype_name))
+    path = main_path(*disassemble(build(*first_choice(text, architecture)), kernel))
+    return len(path) / elements, sum(not _NOT_INTEGER.match(opcode) for opcode in path) / elements
 
 
 def product_forms():
@@ -182,12 +207,21 @@ def cast_modules(full):
                 yield name, sources.encoder(Cast(fmt, rounding, saturate), dtype)
 
 
-def _fused_shapes(recipe, full):
-    """The runs and teams of the recipe's own block, or with `full` of any block."""
-    own = [(recipe.block[0], False)] if recipe.block in ((16,), (32,)) else []
-    own = own or [(16 if recipe.block[-1:] == (16,) else 32, True)]
-    shapes = itertools.product((16, 32), (False, True)) if full else own
-    return [(run, teams) for run, teams in shapes if not (teams and recipe.error)]
+def _fused_shapes(recipe, dtype, output, full):
+    """The kernels and runs of the recipe's own block, or with `full` of any block."""
+    if full:
+        shapes = itertools.product(("runs", "teams", "columns"), (16, 32))
+    elif recipe.block in ((16,), (32,)):
+        shapes = [("runs", *recipe.block), ("columns", *recipe.block)]
+    else:
+        shapes = [("teams", 16 if recipe.block[-1:] == (16,) else 32)]
+    for kernel, run in shapes if dtype.itemsize < 8 else ():
+        widest = max(dtype.itemsize, 0 if output is None else output.itemsize)
+        fits = kernel != "columns" or (
+            holds_columns(run, recipe.element.bits, widest) and not recipe.has_row_global
+        )
+        if fits and (kernel == "runs" or not recipe.error):
+            yield kernel, run
 
 
 def recipe_modules(full):
@@ -199,11 +233,15 @@ def recipe_modules(full):
                 yield f"transform {whole.name} {dtype}", sources.transformer(whole.transform, dtype)
             if full or (number + place) % 2:
                 yield f"dequantize {whole.name} {dtype}", sources.dequantizer(whole, dtype, (dtype, dtype))
+                yield f"dense {whole.name} {dtype}", sources.dense_dequantizer(whole, dtype, (dtype, dtype))
                 yield f"general {whole.name} {dtype}", sources.general_quantizer(recipe, dtype)
-            every_shape = full or dtype.name == "bfloat16"
-            for run, teams in _fused_shapes(recipe, every_shape) if dtype.itemsize < 8 else ():
-                name = f"fused {whole.name} {dtype} run={run} teams={teams}"
-                yield name, sources.fused_quantizer(recipe, dtype, run, teams)
+            for output in (None, *DTYPES) if full else (None, dtype):
+                every_shape = full or (dtype.name == "bfloat16" and output is None)
+                for shape in _fused_shapes(recipe, dtype, output, every_shape):
+                    name = f"fused {whole.name} {dtype} {shape} output={output}"
+                    yield name, sources.fused_quantizer(recipe, dtype, *shape, output)
+                    if recipe.global_scale and (full or dtype.name == "bfloat16"):
+                        yield f"{name} given", sources.fused_quantizer(recipe, dtype, *shape, output, True)
     for size in (2, 8, 32, 256):
         yield f"transform of {size}", sources.transformer("+-" * (size // 2), FLOAT32)
 
@@ -227,7 +265,8 @@ def all_modules(full=False):
 
 def _problems(text, architecture):
     try:
-        return audit(build.__wrapped__(text, architecture), needs_stack(text))
+        forms = {(text, architecture), first_choice(text, architecture)}
+        return [problem for form in forms for problem in audit(build.__wrapped__(*form), needs_stack(text))]
     except RuntimeError as error:
         return [str(error)]
 
@@ -251,12 +290,16 @@ def check_matrix(pattern, architectures, full=False):
 
 def print_counts():
     """Returns whether the counts are within their budgets."""
-    print(f"sm_90 instructions an element (integer ones in brackets), NVRTC {nvrtc_version()}")
-    for name, budget in BUDGETS.items():
-        counts = {dtype: count_instructions(name, dtype) for dtype in ("bfloat16", "float16", "float32")}
-        cells = [f"{dtype} {total:.1f} ({integer:.1f})" for dtype, (total, integer) in counts.items()]
-        print(f"{name}: {', '.join(cells)}; budget from bfloat16 {budget}")
-    return all(count_instructions(name)[0] <= budget for name, budget in BUDGETS.items())
+    print(f"instructions an element (integer ones in brackets), NVRTC {nvrtc_version()}")
+    forms, within = (("bfloat16", 90), ("float16", 90), ("float32", 90), ("bfloat16", 100)), True
+    print(f"work | recipe | budget | {' | '.join(f'{dtype} on sm_{number}' for dtype, number in forms)}")
+    for work, budgets in BUDGETS.items():
+        for name, budget in budgets.items():
+            counts = [count_instructions(name, dtype, work, number) for dtype, number in forms]
+            cells = [f"{total:.1f} ({integer:.1f})" for total, integer in counts]
+            print(f"{work} | {name} | {budget} | {' | '.join(cells)}", flush=True)
+            within &= counts[0][0] <= budget
+    return within
 
 
 def main():

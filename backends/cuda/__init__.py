@@ -6,7 +6,7 @@ import numpy as np
 
 from refquant.arrays import common_device, on_device, to_host, using_device
 from refquant.backend import Backend
-from refquant.floats import FLOAT32, Array, DType, native_order
+from refquant.floats import Array, DType, native_order
 from refquant.formats import Cast, Format
 from refquant.product import Product
 from refquant.quantized import Job, QuantizedTensor
@@ -15,35 +15,13 @@ from refquant.reference.statistics import Bins, Scaling
 from refquant.tiling import Shape
 
 from ..kernels.products import Form
-from . import device, kernels, operations, products, reductions, statistics, transform
+from . import device, kernels, operations, plans, products, reductions, statistics
 from .device import DeviceArray, upload
-from .geometry import find_fusion, merge
 
 
 def _beside(x: Array, result: DeviceArray) -> Any:
     """`result`, where the caller's `x` lies."""
     return result if on_device(x) else to_host(result)
-
-
-def _quantize(x: DeviceArray, job: Job) -> QuantizedTensor:
-    """In one pass where the tensor allows it."""
-    if x.size == 0:
-        return operations.quantize_empty(x, job)
-    recipe = job.recipe
-    if recipe.transform:
-        x, recipe = transform.apply(x, recipe.transform), transform.what_follows(recipe)
-    fusion = find_fusion(merge(x, job.block, recipe.element.bits))
-    teams = fusion is not None and fusion.team > 1
-    # A team could not add up a search's errors in order.
-    if fusion is None or job.scales is not None or job.zero_points is not None or (teams and recipe.error):
-        return operations.quantize_general(kernels.general_quantizer(recipe, x.dtype), x, job)
-    module = kernels.fused_quantizer(recipe, x.dtype, fusion.run, teams)
-    return operations.quantize_fused(module, x, job, fusion, teams)
-
-
-def _dequantize(q: QuantizedTensor, dtype: DType) -> DeviceArray:
-    stored = q.scales.dtype, FLOAT32 if q.zero_points is None else q.zero_points.dtype
-    return operations.dequantize(kernels.dequantizer(q.recipe, dtype, stored), q, dtype)
 
 
 class CupyBackend(Backend):
@@ -66,16 +44,20 @@ class CupyBackend(Backend):
 
     def quantize(self, x: Array, job: Job) -> QuantizedTensor:
         with using_device(common_device(x, job.scales, job.zero_points)):
-            q = _quantize(upload(x), job)
-            return q if on_device(x) else q.to_host()
+            q: QuantizedTensor = (
+                plans.quantize(x, job) if on_device(x) else plans.quantize(upload(x), job).to_host()
+            )
+            return q
 
     def dequantize(self, q: QuantizedTensor, dtype: DType) -> Any:
         with using_device(common_device(q.data, q.scales, q.zero_points, q.global_scale, q.amax)):
-            return _beside(q.data, _dequantize(q, dtype))
+            return _beside(q.data, plans.dequantize(q, dtype))
 
     def fake_quantize(self, x: Array, job: Job, dtype: DType) -> Any:
         with using_device(common_device(x, job.scales, job.zero_points)):
-            return _beside(x, _dequantize(_quantize(upload(x), job), dtype))
+            if on_device(x):
+                return plans.quantize(x, job, dtype)
+            return to_host(plans.quantize(upload(x), job, dtype))
 
     def matmul(self, job: Product) -> Array:
         with using_device(None):

@@ -2,7 +2,8 @@
 
 import importlib
 import sys
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,6 +16,7 @@ from refquant.tiling import Shape
 DeviceArray: TypeAlias = Any
 
 ALIGNMENT = 16  # of the widest load
+THREADS = 256  # as RQ_THREADS
 _NO_DEVICE = 100  # cudaErrorNoDevice
 
 
@@ -62,9 +64,24 @@ def describe() -> str:
     return f"{name} (sm_{current.compute_capability}), CuPy {cupy().__version__}, NVRTC {nvrtc}"
 
 
+def allocator(shape: Shape, dtype: DType) -> Callable[[], DeviceArray]:
+    """What makes new arrays. A CuPy that does not know bfloat16 can still view integers as that."""
+    ndarray = cupy().ndarray
+    if dtype.isbuiltin != 1:
+        try:
+            ndarray((0,), dtype)
+        except (TypeError, ValueError):
+            return lambda: ndarray(shape, f"u{dtype.itemsize}").view(dtype)
+    return partial(ndarray, shape, dtype)
+
+
 def empty(shape: Shape, dtype: DType) -> DeviceArray:
-    """CuPy is shown integers only, so it does not matter which floating-point types it knows."""
-    return cupy().empty(shape, f"u{dtype.itemsize}").view(dtype)
+    return allocator(shape, dtype)()
+
+
+def require_native(dtype: DType) -> None:
+    if not dtype.isnative:
+        raise BackendError(f"an array on a GPU must be little-endian, not {dtype.str}")
 
 
 def upload(x: Array) -> DeviceArray:
@@ -72,8 +89,7 @@ def upload(x: Array) -> DeviceArray:
     if not on_device(x):
         bits = np.asarray(bits_of(x), f"u{x.itemsize}", order="C")
         return cupy().asarray(bits).view(native_order(x.dtype))
-    if not x.dtype.isnative:
-        raise BackendError(f"an array on a GPU must be little-endian, not {x.dtype.str}")
+    require_native(x.dtype)
     return x
 
 

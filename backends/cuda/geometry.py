@@ -1,23 +1,29 @@
 """Describing a tensor to the kernels, and deciding which of them it suits."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from refquant.errors import BackendError
-from refquant.floats import Array
+from refquant.floats import Array, DType
 from refquant.tiling import Shape
 
-from ..kernels.axes import Axis, merge_axes
-from .device import ALIGNMENT, DeviceArray
+from ..kernels.axes import Axis, Strided, merge_axes
+from .device import ALIGNMENT, THREADS, DeviceArray
 
 # As in walk.cuh and fused.cu.
 MAX_RANK = 32
 CHUNK = 8
 _BY_BYTE, _BY_ELEMENT, _BY_CHUNK = range(3)
 _LARGEST_FUSED_BLOCK = 16384
+DENSE_RUN = 16  # the elements that a thread of dense.cu takes
+
+_RUNS = (32, 16)
+_MOST_HELD = 256  # bytes of elements in the registers of a thread of columns.cu
+_MOST_NUMBERED = 2**32 - 1024  # threads of a kernel that numbers them in 32 bits
 
 _RECORD = np.dtype([("fields", np.int64, 3 + 4 * MAX_RANK)])
 
@@ -57,40 +63,111 @@ class MergedTensor:
         return record
 
 
-def _widest_access(x: DeviceArray, axes: list[Axis]) -> int:
-    row_alignment = math.gcd(x.data.ptr, *(axis.stride for axis in axes[1:]))
-    if axes[0].stride == x.itemsize and row_alignment % min(CHUNK * x.itemsize, ALIGNMENT) == 0:
-        return _BY_CHUNK
-    return _BY_BYTE if math.gcd(row_alignment, axes[0].stride) % x.itemsize else _BY_ELEMENT
+class Arrangement(NamedTuple):
+    """How an array lies in memory. A plan is told no more of an array, and has this in its key."""
+
+    shape: Shape
+    strides: Shape
+    dtype: DType
+    misalignment: int  # its address modulo ALIGNMENT
+
+    @classmethod
+    def dense(cls, shape: Shape, dtype: DType) -> "Arrangement":
+        """That of a new array."""
+        strides = tuple(math.prod(shape[axis + 1 :]) * dtype.itemsize for axis in range(len(shape)))
+        return cls(shape, strides, dtype, 0)
+
+    def _widest_access(self, axes: list[Axis]) -> int:
+        size, row_alignment = self.dtype.itemsize, math.gcd(self.misalignment, *(a.stride for a in axes[1:]))
+        if axes[0].stride == size and row_alignment % min(CHUNK * size, ALIGNMENT) == 0:
+            return _BY_CHUNK
+        return _BY_BYTE if math.gcd(row_alignment, axes[0].stride) % size else _BY_ELEMENT
+
+    def merge(self, block: Shape | None = None, bits: int = 8) -> MergedTensor:
+        """The axes of a non-empty array, for codes of `bits` bits. By default it is one block."""
+        axes = merge_axes(Strided(self.shape, self.strides, self.dtype.itemsize), block or self.shape, bits)
+        return MergedTensor(self.dtype.itemsize, self._widest_access(axes), tuple(axes))
+
+
+def arrangement(x: DeviceArray) -> Arrangement:
+    return Arrangement(x.shape, x.strides, x.dtype, x.data.ptr % ALIGNMENT)
 
 
 def merge(x: DeviceArray, block: Shape | None = None, bits: int = 8) -> MergedTensor:
-    """A non-empty `x`, whose codes have `bits` bits, with its axes merged. By default it is one block."""
-    axes = merge_axes(x, block or x.shape, bits)
-    return MergedTensor(x.itemsize, _widest_access(x, axes), tuple(axes))
+    return arrangement(x).merge(block, bits)
 
 
 class Fusion(NamedTuple):
-    """How fused.cu sees a tensor: as `rows` x `columns` runs, in blocks of `height` x `width` runs."""
+    """A launch of a kernel for dense tensors. `sizes` are its arguments after the first."""
 
+    kernel: str
     run: int
-    rows: int
-    columns: int
-    height: int
-    width: int
-
-    @property
-    def team(self) -> int:
-        """The threads for one block."""
-        return 1 << (self.height * self.width - 1).bit_length()
+    threads: int
+    sizes: tuple[object, ...]
+    group: int = THREADS
 
 
-def find_fusion(merged: MergedTensor, run: int | None = None) -> Fusion | None:
-    """How the fused kernel takes this tensor, in the longest runs that fit, or None if it cannot."""
-    row, rows = (*merged.axes, Axis(1, 0, 1))[:2]
-    if merged.itemsize > 4 or not merged.is_aligned_matrix or row.block * rows.block > _LARGEST_FUSED_BLOCK:
+def _reciprocal(divisor: int) -> np.uint64:
+    """For rq_divide of runs.cuh."""
+    return np.uint64((2**64 - 1) // divisor)
+
+
+def _in_runs(merged: MergedTensor, run: int) -> tuple[int, int, int, int] | None:
+    """The tensor's rows and columns and a block's height and width, in runs, if both are whole runs wide."""
+    row, rows = merged.with_rows().axes[:2]
+    if not merged.is_aligned_matrix or row.extent % run or row.block % run:
         return None
-    for size in [run] if run else [32, 16]:
-        if row.extent % size == 0 and row.block % size == 0:
-            return Fusion(size, rows.extent, row.extent // size, rows.block, row.block // size)
-    return None
+    return rows.extent, row.extent // run, rows.block, row.block // run
+
+
+def _along_rows(merged: MergedTensor, run: int) -> Iterator[Fusion]:
+    if (found := _in_runs(merged, run)) is None:
+        return
+    rows, columns, height, width = found
+    across, team_bits = -(-columns // width), (height * width - 1).bit_length()
+    blocks = -(-rows // height) * across
+    if height * width == 1:
+        yield Fusion("runs", run, blocks, (np.int64(blocks),))
+    if height * width * run <= _LARGEST_FUSED_BLOCK:
+        sizes = *map(np.int64, (rows, columns, across)), *map(np.uint32, (height, width)), np.int32(team_bits)
+        yield Fusion("teams", run, blocks << team_bits, sizes, max(1 << team_bits, THREADS))
+
+
+def columns_a_thread(bits: int) -> int:
+    """The fewest columns, from two up, whose codes fill whole bytes."""
+    return 8 // math.gcd(bits, 4)
+
+
+def holds_columns(run: int, bits: int, itemsize: int) -> bool:
+    """Whether the blocks of one thread of columns.cu fit in its registers."""
+    return run * columns_a_thread(bits) * itemsize <= _MOST_HELD
+
+
+def _along_columns(merged: MergedTensor, run: int, bits: int) -> Iterator[Fusion]:
+    row, rows = merged.with_rows().axes[:2]
+    if not merged.is_aligned_matrix or (rows.block, row.block) != (run, 1):
+        return
+    (bands, rows_left), (across, columns_left) = (
+        divmod(rows.extent, run),
+        divmod(row.extent, columns_a_thread(bits)),
+    )
+    if not (rows_left or columns_left) and (threads := bands * across) <= _MOST_NUMBERED:
+        yield Fusion("columns", run, threads, (np.uint32(threads), np.uint32(across), _reciprocal(across)))
+
+
+def fusions(merged: MergedTensor, bits: int, output: DType | None = None) -> Iterator[Fusion]:
+    """Each way to quantize this tensor in one pass, the best first. `output` is fake_quantize's type."""
+    widest = max(merged.itemsize, 0 if output is None else output.itemsize)
+    for run in _RUNS if merged.itemsize <= 4 else ():
+        yield from _along_rows(merged, run)
+        if holds_columns(run, bits, widest):
+            yield from _along_columns(merged, run, bits)
+
+
+def dense_fusion(merged: MergedTensor) -> Fusion | None:
+    """How dense.cu writes this tensor, or None if it cannot."""
+    if (found := _in_runs(merged, DENSE_RUN)) is None or found[0] * found[1] > _MOST_NUMBERED:
+        return None
+    rows, columns, height, width = found
+    counts = map(np.uint32, (rows * columns, columns, -(-columns // width)))
+    return Fusion("runs", DENSE_RUN, rows * columns, (*counts, *map(_reciprocal, (columns, height, width))))

@@ -1,9 +1,12 @@
 """The Python half of the kernels for casts and recipes: allocate the outputs, and launch.
 
-Arrays lie on the current device, and nothing here waits for it unless it says so.
+Arrays lie on the current device, and nothing here waits for it unless it says so. A `plan_` function works
+out all that follows from shapes and types, and returns the function that does the rest for each call.
 """
 
-from typing import Any
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,15 +14,43 @@ from refquant.arrays import on_device, to_host
 from refquant.floats import FLOAT32, Array, DType
 from refquant.formats import Cast
 from refquant.quantized import Job, QuantizedTensor, packed_shape
+from refquant.recipes import Recipe
 from refquant.reference.blocks import Steps
-from refquant.tiling import scale_shape
+from refquant.tiling import Shape, scale_shape
 
 from . import device, reductions, sources
-from .device import ALIGNMENT, DeviceArray
-from .geometry import Fusion, merge
-from .module import THREADS, Module
+from .device import ALIGNMENT, THREADS, DeviceArray
+from .geometry import Arrangement, Fusion, MergedTensor, arrangement, merge
+from .module import Module
+
+Arguments = tuple[object, ...]
+Quantizer = Callable[[DeviceArray, Job], QuantizedTensor]
+FakeQuantizer = Callable[[DeviceArray, Job], DeviceArray]
+Dequantizer = Callable[[QuantizedTensor], DeviceArray]
 
 _BYTE = np.dtype(np.uint8)
+_UNUSED, _FALSE, _TRUE = np.uint32(0), np.int32(0), np.int32(1)
+
+
+class Task(NamedTuple):
+    """An input and a job without their values: all that a plan to quantize may depend on."""
+
+    x: Arrangement
+    recipe: Recipe  # without a transform that has been applied already
+    block: Shape
+    lacks_globals: bool  # whether the job has neither A nor g
+
+    @classmethod
+    def of(cls, x: DeviceArray, job: Job) -> "Task":
+        return cls(arrangement(x), job.recipe, job.block, job.amax is job.global_scale is None)
+
+    @property
+    def global_shape(self) -> Shape:
+        """That of A and of g."""
+        return (*self.x.shape[:-1], 1) if self.recipe.has_row_global else ()
+
+    def merge(self) -> MergedTensor:
+        return self.x.merge(self.block, self.recipe.element.bits)
 
 
 def word(value: float | np.float32) -> np.uint32:
@@ -32,14 +63,15 @@ def _dense(array: Array | None) -> DeviceArray:
     return None if array is None else device.dense(array, array.itemsize)
 
 
-def _globals(q: QuantizedTensor) -> list[object]:
-    """The arguments RQ_GLOBALS of globals.cuh."""
-    arguments: list[object] = []
-    for value in (q.global_scale, q.amax):
-        if q.recipe.has_row_global:
-            value = _dense(value)
-        arguments += [value, word(0)] if value is None or on_device(value) else [None, word(value)]
-    return [*arguments, np.int32(q.amax is not None), np.int64(q.scales.shape[-1])]
+def _globals(g: Any, amax: Any) -> Arguments:
+    """The arguments RQ_GLOBALS of globals.cuh, but for the last."""
+    if g is None:
+        return None, _UNUSED, None, _UNUSED, _FALSE
+    return (
+        *((g, _UNUSED) if on_device(g) else (None, word(g))),
+        *((amax, _UNUSED) if amax is None or on_device(amax) else (None, word(amax))),
+        _FALSE if amax is None else _TRUE,
+    )
 
 
 def encode(module: Module, x: DeviceArray, cast: Cast) -> DeviceArray:
@@ -62,92 +94,168 @@ def decode(module: Module, codes: DeviceArray) -> DeviceArray:
     return values
 
 
-def _find_globals(module: Module | None, x: DeviceArray, job: Job) -> tuple[Any, Any]:
-    """g and A. They lie on the device if it has measured them, or if each row has its own."""
+def _given_globals(task: Task, job: Job) -> tuple[Any, Any]:
+    """g and A where the device has nothing to measure. They lie on it if each row has its own."""
     recipe, g, amax = job.recipe, job.global_scale, job.amax
-    if recipe.global_scale and g is None and amax is None and module is not None:
-        amax = reductions.row_amax(x) if recipe.has_row_global else reductions.tensor_amax(x)
-        g = device.empty(amax.shape, FLOAT32)
-        module.launch("rq_global_scale", g.size, amax, np.int64(g.size), g, group=min(g.size, THREADS))
-    elif recipe.global_scale and g is None:
-        if amax is None:
-            amax = np.zeros((*x.shape[:-1], 1) if recipe.has_row_global else (), FLOAT32)[()]
-        g = Steps(recipe, x.dtype, amax=amax).g
-        g = np.broadcast_to(g, np.shape(amax)) if recipe.has_row_global else g  # it need not depend on A
+    if recipe.global_scale and g is None:
+        if amax is None:  # the tensor is empty
+            amax = np.zeros(task.global_shape, FLOAT32)[()]
+        g = Steps(recipe, task.x.dtype, amax=amax).g
+        g = (
+            np.broadcast_to(g, task.global_shape) if recipe.has_row_global else np.float32(g)
+        )  # it may ignore A
     return (_dense(g), _dense(amax)) if recipe.has_row_global else (g, amax)
 
 
-def _start(module: Module | None, x: DeviceArray, job: Job) -> QuantizedTensor:
-    """The result with g and A, its other arrays still unwritten. An empty `x` has no module."""
-    recipe, blocks = job.recipe, scale_shape(x.shape, job.block)
-    g, amax = _find_globals(module, x, job)
-    return QuantizedTensor(
-        recipe=recipe,
-        shape=x.shape,
-        block=job.block,
-        data=device.empty(packed_shape(x.shape, recipe), _BYTE),
-        scales=device.empty(blocks, recipe.scale_dtype(x.dtype)),
-        zero_points=device.empty(blocks, recipe.zero_point_dtype(x.dtype)) if recipe.zero_point else None,
-        global_scale=g,
-        amax=amax,
-    )
+def _plan_result(task: Task) -> Callable[[Recipe, Any, Any], QuantizedTensor]:
+    """From a recipe, g and A to the result, whose other arrays are still unwritten."""
+    (shape, _, dtype, _), recipe, block = task.x, task.recipe, task.block
+    blocks = scale_shape(shape, block)
+    new_data = device.allocator(packed_shape(shape, recipe), _BYTE)
+    new_scales = device.allocator(blocks, recipe.scale_dtype(dtype))
+    new_zeros = device.allocator(blocks, recipe.zero_point_dtype(dtype)) if recipe.zero_point else None
+
+    def run(named: Recipe, g: Any, amax: Any) -> QuantizedTensor:
+        fields = {
+            "recipe": named,
+            "shape": shape,
+            "block": block,
+            "data": new_data(),
+            "scales": new_scales(),
+            "global_scale": g,
+            "amax": amax,
+            "zero_points": new_zeros and new_zeros(),
+        }
+        return QuantizedTensor._unchecked(fields)
+
+    return run
 
 
-def quantize_empty(x: DeviceArray, job: Job) -> QuantizedTensor:
-    return _start(None, x, job)
+def _plan_amax(task: Task) -> reductions.Reduction | None:
+    """The pass for A, if the task needs one."""
+    is_needed = task.recipe.global_scale and task.lacks_globals
+    return reductions.plan_amax(task.x, task.recipe.has_row_global) if is_needed else None
 
 
-def quantize_fused(module: Module, x: DeviceArray, job: Job, fusion: Fusion, teams: bool) -> QuantizedTensor:
-    q = _start(module, x, job)
-    rest = *_globals(q), q.scales, q.zero_points, q.data
-    if not teams:
-        module.launch("rq_quantize_runs", q.scales.size, x, np.int64(q.scales.size), *rest)
+def _row_blocks(shape: Shape, block: Shape) -> np.int64:
+    return np.int64(scale_shape(shape, block)[-1])
+
+
+def plan_empty(task: Task) -> Quantizer:
+    start = _plan_result(task)
+    return lambda x, job: start(job.recipe, *_given_globals(task, job))
+
+
+def plan_fused(module: Module, task: Task, fusion: Fusion) -> Quantizer:
+    measure, start, sizes = _plan_amax(task), _plan_result(task), fusion.sizes
+    launch = module.prepare(f"rq_quantize_{fusion.kernel}", fusion.threads, group=fusion.group)
+    new_g, row_blocks = device.allocator(task.global_shape, FLOAT32), _row_blocks(task.x.shape, task.block)
+
+    def run(x: DeviceArray, job: Job) -> QuantizedTensor:
+        amax, g = (measure(x), new_g()) if measure else (None, None)
+        q = start(job.recipe, g, amax)
+        launch((x, *sizes, amax, g, row_blocks, q.scales, q.zero_points, q.data))
         return q
-    module.launch(
-        "rq_quantize_teams",
-        q.scales.size * fusion.team,
-        x,
-        *map(np.int64, (fusion.rows, fusion.columns, -(-fusion.columns // fusion.width))),
-        *map(np.uint32, (fusion.height, fusion.width)),
-        np.int32(fusion.team.bit_length() - 1),
-        *rest,
-        group=max(fusion.team, THREADS),
-    )
-    return q
+
+    def run_given(x: DeviceArray, job: Job) -> QuantizedTensor:
+        g, amax = _given_globals(task, job)
+        q = start(job.recipe, g, amax)
+        launch((x, *sizes, *_globals(g, amax), row_blocks, q.scales, q.zero_points, q.data))
+        return q
+
+    return run if task.lacks_globals else run_given
 
 
-def _measure(module: Module, x: DeviceArray, job: Job, record: Array, chunks: int) -> list[DeviceArray]:
-    """The arguments RQ_MEASURED of measured.cuh."""
-    if not sources.needs_extremes(job.recipe):
-        return [reductions.reduce(reductions.reducer("amax", x.dtype), x, job.block), None]
-    keys, firsts = reductions.extreme_keys(reductions.reducer("min_max", x.dtype), x, job.block), None
-    if "m" in job.recipe.quantizing_names:
+def plan_fake(module: Module, task: Task, fusion: Fusion, dtype: DType) -> FakeQuantizer:
+    measure, new, sizes = _plan_amax(task), device.allocator(task.x.shape, dtype), fusion.sizes
+    launch = module.prepare(f"rq_fake_{fusion.kernel}", fusion.threads, group=fusion.group)
+    row_blocks = _row_blocks(task.x.shape, task.block)
+
+    def run(x: DeviceArray, job: Job) -> DeviceArray:
+        known = (measure and measure(x), None) if task.lacks_globals else _globals(*_given_globals(task, job))
+        values = new()
+        launch((x, *sizes, *known, row_blocks, values))
+        return values
+
+    return run
+
+
+def _plan_globals(module: Module, task: Task) -> Callable[[DeviceArray, Job], tuple[Any, Any]]:
+    """g and A for the general kernels."""
+    if (measure := _plan_amax(task)) is None:
+        return lambda x, job: _given_globals(task, job)
+    size, new_g = math.prod(task.global_shape), device.allocator(task.global_shape, FLOAT32)
+    launch = module.prepare("rq_global_scale", size, group=min(size, THREADS))
+
+    def run(x: DeviceArray, job: Job) -> tuple[Any, Any]:
+        amax, g = measure(x), new_g()
+        launch((amax, np.int64(size), g))
+        return g, amax
+
+    return run
+
+
+def _plan_measure(module: Module, task: Task, merged: MergedTensor) -> Callable[[DeviceArray], Arguments]:
+    """From x to the arguments RQ_MEASURED of measured.cuh."""
+    if not sources.needs_extremes(task.recipe):
+        amax = reductions.plan_block_amax(reductions.reducer("amax", task.x.dtype), task.x, task.block)
+        return lambda x: (amax(x), None)
+    extremes = reductions.plan_extremes(reductions.reducer("min_max", task.x.dtype), task.x, task.block)
+    if "m" not in task.recipe.quantizing_names:
+        return lambda x: (extremes(x), None)
+    launch, record = module.prepare("rq_find_firsts", merged.chunks), merged.record()
+
+    def run(x: DeviceArray) -> Arguments:
+        keys = extremes(x)
         firsts = device.cupy().zeros(keys.shape[0], np.uint64)
-        module.launch("rq_find_firsts", chunks, x, record, keys, firsts)
-    return [keys, firsts]
+        launch((x, record, keys, firsts))
+        return keys, firsts
+
+    return run
 
 
-def quantize_general(module: Module, x: DeviceArray, job: Job) -> QuantizedTensor:
-    q, recipe, merged = _start(module, x, job), job.recipe, merge(x, job.block, job.recipe.element.bits)
-    known, blocks, record = _globals(q), q.scales.size, merged.record()
-    measured = _measure(module, x, job, record, merged.chunks)
-    scales, zeros, choices = _dense(job.scales), _dense(job.zero_points), None
-    if recipe.error and scales is None:
-        choices, team_bits = device.empty((blocks,), _BYTE), (len(recipe.candidates) - 1).bit_length()
-        searched = x, merged.with_rows().record(), *measured, zeros, np.int64(blocks), np.int32(team_bits)
-        module.launch("rq_search_blocks", blocks << team_bits, *searched, *known, choices)
-    count = sources.stored_factors(recipe)
-    factors = device.empty((blocks, count), FLOAT32) if count else None
-    given = *measured, choices, scales, zeros, np.int64(blocks)
-    module.launch("rq_scale_blocks", blocks, *given, *known, q.scales, q.zero_points, factors)
-    module.launch("rq_code_chunks", merged.chunks, x, record, q.scales, factors, *known, q.data)
-    return q
+def plan_general(module: Module, task: Task) -> Quantizer:
+    recipe, merged = task.recipe, task.merge()
+    find_globals, start = _plan_globals(module, task), _plan_result(task)
+    measure, row_blocks = _plan_measure(module, task, merged), _row_blocks(task.x.shape, task.block)
+    blocks, count = math.prod(scale_shape(task.x.shape, task.block)), sources.stored_factors(recipe)
+    record, with_rows = merged.record(), merged.with_rows().record()
+    team_bits = (len(recipe.candidates) - 1).bit_length()
+    scale, code = module.prepare("rq_scale_blocks", blocks), module.prepare("rq_code_chunks", merged.chunks)
+
+    def run(x: DeviceArray, job: Job) -> QuantizedTensor:
+        g, amax = find_globals(x, job)
+        q, known, measured = start(job.recipe, g, amax), (*_globals(g, amax), row_blocks), measure(x)
+        scales, zeros, choices = _dense(job.scales), _dense(job.zero_points), None
+        if recipe.error and scales is None:
+            choices = device.empty((blocks,), _BYTE)
+            searched = x, with_rows, *measured, zeros, np.int64(blocks), np.int32(team_bits)
+            module.launch("rq_search_blocks", blocks << team_bits, *searched, *known, choices)
+        factors = device.empty((blocks, count), FLOAT32) if count else None
+        scale((*measured, choices, scales, zeros, np.int64(blocks), *known, q.scales, q.zero_points, factors))
+        code((x, record, q.scales, factors, *known, q.data))
+        return q
+
+    return run
 
 
-def dequantize(module: Module, q: QuantizedTensor, dtype: DType) -> DeviceArray:
-    values = device.empty(q.shape, dtype)
-    if values.size:
-        merged, data = merge(values, q.block, q.recipe.element.bits), device.dense(q.data, ALIGNMENT)
-        stored = _dense(q.scales), _dense(q.zero_points), *_globals(q)
-        module.launch("rq_dequantize", merged.chunks, data, merged.record(), *stored, values)
-    return values
+def plan_dequantize(
+    module: Module, values: Arrangement, block: Shape, bits: int, fusion: Fusion | None
+) -> Dequantizer:
+    """With a `fusion` the module is of dense.cu, and otherwise of dequantize.cu."""
+    sizes: Arguments
+    if fusion is None:
+        merged = values.merge(block, bits)
+        launch, sizes = module.prepare("rq_dequantize", merged.chunks), (merged.record(),)
+    else:
+        launch, sizes = module.prepare("rq_dequantize_runs", fusion.threads), fusion.sizes
+    new, row_blocks = device.allocator(values.shape, values.dtype), _row_blocks(values.shape, block)
+
+    def run(q: QuantizedTensor) -> DeviceArray:
+        g, amax, out = q.global_scale, q.amax, new()
+        known = _globals(_dense(g), _dense(amax)) if q.recipe.has_row_global else _globals(g, amax)
+        stored = _dense(q.scales), _dense(q.zero_points)
+        launch((device.dense(q.data, ALIGNMENT), *sizes, *stored, *known, row_blocks, out))
+        return out
+
+    return run

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -12,64 +13,85 @@ from refquant.reference import statistics
 from refquant.tiling import Shape, scale_shape
 
 from ..kernels import selfcheck
-from ..kernels.axes import Axis, channel_block, in_memory_order
+from ..kernels.axes import Axis, Strided, channel_block, memory_order
 from . import device, sources
-from .device import DeviceArray
-from .geometry import CHUNK, MergedTensor, merge
-from .module import THREADS, Check, Module, checked, uploading
+from .device import THREADS, DeviceArray
+from .geometry import CHUNK, Arrangement, MergedTensor, arrangement
+from .module import Check, Launch, Module, checked, uploading
 
 _SHORTEST_SPAN = THREADS * CHUNK  # a shorter one leaves threads of a thread block idle
 _PART = 16 * _SHORTEST_SPAN
 _DEEPEST_STRIP = 32
 
+# From an array to its keys, in a new array on the device.
+Reduction = Callable[[DeviceArray], DeviceArray]
 
-def _reduce_strips(module: Module, x: DeviceArray, merged: MergedTensor, results: DeviceArray) -> None:
+
+def _plan_strips(module: Module, merged: MergedTensor) -> tuple[Launch, tuple[object, ...]]:
     row, rows, *others = merged.with_rows().axes
     depth = _DEEPEST_STRIP if rows.block == rows.extent else math.gcd(rows.block, _DEEPEST_STRIP)
     strips = Axis(-(-rows.extent // depth), rows.stride * depth, -(-rows.block // depth))
     walked = dataclasses.replace(merged, axes=(row, strips, *others))
-    sizes = map(np.int64, (rows.extent, rows.stride, depth))
-    module.launch("rq_reduce_strips", walked.chunks, x, walked.record(), *sizes, results)
+    sizes = walked.record(), *map(np.int64, (rows.extent, rows.stride, depth))
+    return module.prepare("rq_reduce_strips", walked.chunks), sizes
 
 
-def reduce(module: Module, x: DeviceArray, block: Shape, keys: int = 1, key_size: int = 4) -> DeviceArray:
-    """The largest keys of each block of a non-empty `x`, with the blocks in order."""
-    blocks = math.prod(scale_shape(x.shape, block))
-    results = device.cupy().zeros((blocks, keys), f"u{key_size}")
-    if blocks == 1:
-        x = in_memory_order(x)
-    merged = merge(x, block if blocks > 1 else None)
+def _plan_launch(module: Module, x: Arrangement, block: Shape | None) -> tuple[Launch, tuple[object, ...]]:
+    """A kernel, and its arguments between the input and the results. Without a block, `x` is one."""
+    merged, blocks = x.merge(block), math.prod(scale_shape(x.shape, block or x.shape))
     span = merged.axes[0].block
-    whole_spans = blocks == 1 or (span % CHUNK == 0 and x.size == blocks * span)
+    whole_spans = blocks == 1 or (span % CHUNK == 0 and math.prod(x.shape) == blocks * span)
     if len(merged.axes) == 1 and merged.is_aligned_matrix and whole_spans and span >= _SHORTEST_SPAN:
         parts = -(-span // _PART)
         sizes = np.int64(span), np.uint32(parts), np.int64(_PART)
-        module.launch("rq_reduce_spans", blocks * parts * THREADS, x, *sizes, results)
-    else:
-        _reduce_strips(module, x, merged, results)
-    return results
+        return module.prepare("rq_reduce_spans", blocks * parts * THREADS), sizes
+    return _plan_strips(module, merged)
 
 
-def tensor_amax(x: DeviceArray) -> DeviceArray:
-    """The largest finite magnitude, A (§3.3), as a 0-d array on the device."""
-    return reduce(reducer("finite_amax", x.dtype), x, x.shape).view(FLOAT32).reshape(())
+def _plan(module: Module, x: Arrangement, block: Shape, shape: Shape, dtype: DType) -> Reduction:
+    """The largest keys of each block of a non-empty `x`, in order, in an array of `shape` and `dtype`."""
+    new, size = device.allocator(shape, dtype), math.prod(shape) * dtype.itemsize
+    is_whole = math.prod(scale_shape(x.shape, block)) == 1
+    order = memory_order(Strided(x.shape, x.strides, x.dtype.itemsize)) if is_whole else []
+    is_turned = order != sorted(order)
+    if is_turned:
+        x = x._replace(shape=tuple(x.shape[i] for i in order), strides=tuple(x.strides[i] for i in order))
+    launch, sizes = _plan_launch(module, x, None if is_whole else block)
+
+    def run(array: DeviceArray) -> DeviceArray:
+        results = new()
+        results.data.memset_async(0, size)
+        launch((array.transpose(order) if is_turned else array, *sizes, results))
+        return results
+
+    return run
 
 
-def row_amax(x: DeviceArray) -> DeviceArray:
-    """A for each row (§3.17), as an array of shape [..., 1] on the device."""
-    found = reduce(reducer("finite_amax", x.dtype), x, (*(1,) * (x.ndim - 1), x.shape[-1]))
-    return found.view(FLOAT32).reshape(*x.shape[:-1], 1)
+def plan_block_amax(module: Module, x: Arrangement, block: Shape) -> Reduction:
+    """The bits of each block's largest magnitude."""
+    return _plan(module, x, block, scale_shape(x.shape, block), np.dtype(np.uint32))
 
 
-def extreme_keys(module: Module, x: DeviceArray, block: Shape) -> DeviceArray:
+def plan_amax(x: Arrangement, by_row: bool = False) -> Reduction:
+    """The largest finite magnitude, A (§3.3), as a 0-d array. With `by_row` (§3.17), it is [..., 1]."""
+    block = (*(1,) * (len(x.shape) - 1), x.shape[-1]) if by_row else x.shape
+    return _plan(reducer("finite_amax", x.dtype), x, block, (*x.shape[:-1], 1) if by_row else (), FLOAT32)
+
+
+def plan_extremes(module: Module, x: Arrangement, block: Shape) -> Reduction:
     """The keys of each block's greatest and least element, from a module for min_max."""
-    return reduce(module, x, block, 2, max(x.itemsize, 4))
+    blocks = math.prod(scale_shape(x.shape, block))
+    return _plan(module, x, block, (blocks, 2), np.dtype(f"u{max(x.dtype.itemsize, 4)}"))
+
+
+def _block_amax(module: Module, x: DeviceArray, block: Shape) -> DeviceArray:
+    return plan_block_amax(module, arrangement(x), block)(x)
 
 
 def min_max(module: Module, x: DeviceArray, keep: Shape) -> tuple[Array, Array]:
     """The least and greatest element of each channel of a non-empty `x` (§5.1), on the host."""
     shape = statistics.kept_shape(x.shape, keep)
-    found = extreme_keys(module, x, channel_block(x.shape, shape))
+    found = plan_extremes(module, arrangement(x), channel_block(x.shape, shape))(x)
     keys = to_host(found).astype(f"u{x.itemsize}")
     ordered, sign = np.stack([~keys[:, 1], keys[:, 0]]), 2 ** (8 * x.itemsize - 1)
     values = statistics.working(np.where(ordered & sign, ordered ^ sign, ~ordered).view(x.dtype))
@@ -82,5 +104,5 @@ def reducer(reduction: str, dtype: DType) -> tuple[str, Check]:
     if reduction == "min_max":
         check = partial(selfcheck.check_min_max, uploading(min_max), dtype)
     else:
-        check = partial(selfcheck.check_amax, uploading(reduce), dtype, reduction == "finite_amax")
+        check = partial(selfcheck.check_amax, uploading(_block_amax), dtype, reduction == "finite_amax")
     return sources.reducer(reduction, dtype), check

@@ -14,6 +14,8 @@ from refquant.reference.blocks import evaluate
 
 from ..kernels import render
 from ..kernels.products import Form, render_product
+from ..kernels.render_casts import c_function
+from .geometry import DENSE_RUN, columns_a_thread
 
 _FAST_FORMATS = ("e2m1", "e4m3", "e5m2")
 _READING = ("shortcuts.cuh", "inputs.cuh", "walk.cuh")
@@ -86,9 +88,9 @@ def decoder(fmt: Format) -> str:
     return assemble(render.render_decode(fmt), "walk.cuh", "decode.cu")
 
 
-def _quantizer(recipe: Recipe, dtype: DType, *files: str, **defines: int) -> str:
+def _quantizer(recipe: Recipe, dtype: DType, *files: str, rendered: str = "", **defines: int) -> str:
     return assemble(
-        _input(dtype) + render.render_recipe(recipe, dtype),
+        _input(dtype) + render.render_recipe(recipe, dtype) + rendered,
         *_READING,
         *("globals.cuh", "elements.cuh", *files),
         RQ_ENCODER=element_encoder(recipe, dtype),
@@ -97,8 +99,42 @@ def _quantizer(recipe: Recipe, dtype: DType, *files: str, **defines: int) -> str
     )
 
 
-def fused_quantizer(recipe: Recipe, dtype: DType, run: int, teams: bool) -> str:
-    return _quantizer(recipe, dtype, "fused.cu", RQ_RUN=run, RQ_TEAMS=int(teams))
+def decodes_by_shifting(fmt: Format) -> bool:
+    """Whether the fast path "shift" of values.cuh gives this format's values."""
+    is_float = not fmt.table and fmt.has_zero and fmt.has_negative_zero and fmt.emin <= 1
+    return is_float and (fmt.specials == "none" or (fmt.specials in ("fn", "ieee") and fmt.bits == 8))
+
+
+def _values(recipe: Recipe, dtype: DType) -> str:
+    """What values.cuh needs after the recipe's own functions."""
+    _, value = render.split_factors(recipe, recipe.decode, "q")
+    return (
+        render.render_output(dtype)
+        + c_function("rq_u32 rq_value_of(rq_u32 q, const rq_u32 *f)", f"return {value};")
+        + f"#define RQ_SHIFTS {decodes_by_shifting(recipe.element):d}\n"
+        + f"#define RQ_TO_FLOAT16 {dtype == FLOAT16:d}\n"
+    )
+
+
+def fused_quantizer(
+    recipe: Recipe, dtype: DType, kernel: str, run: int, output: DType | None = None, given: bool = False
+) -> str:
+    """`kernel` is runs, teams or columns, and `given` says whether the caller gives A or g.
+
+    With the type of an `output`, it is fake_quantize.
+    """
+    return _quantizer(
+        recipe,
+        dtype,
+        *(() if output is None else ("values.cuh",)),
+        *("fused.cuh", "columns.cu" if kernel == "columns" else "fused.cu"),
+        rendered="" if output is None else _values(recipe, output),
+        RQ_FAKE=int(output is not None),
+        RQ_GIVEN=int(given),
+        RQ_RUN=run,
+        RQ_TEAMS=int(kernel == "teams"),
+        RQ_ACROSS=columns_a_thread(recipe.element.bits),
+    )
 
 
 def needs_extremes(recipe: Recipe) -> bool:
@@ -133,6 +169,21 @@ def dequantizer(recipe: Recipe, dtype: DType, stored: tuple[DType, DType] = (FLO
     rendered = render.render_input(FLOAT32) + render.render_output(dtype)
     rendered += render.render_recipe(recipe, *stored)
     return assemble(rendered, "walk.cuh", "globals.cuh", "dequantize.cu")
+
+
+def dense_dequantizer(recipe: Recipe, dtype: DType, stored: tuple[DType, DType] = (FLOAT32, FLOAT32)) -> str:
+    rendered = render.render_input(FLOAT32) + render.render_recipe(recipe, *stored) + _values(recipe, dtype)
+    return assemble(rendered, "shortcuts.cuh", "globals.cuh", "values.cuh", "dense.cu", RQ_RUN=DENSE_RUN)
+
+
+def encodes_fp4(text: str) -> bool:
+    """Whether a module has a use for Blackwell's FP4 conversion."""
+    return "#define RQ_ENCODER RQ_E2M1\n" in text
+
+
+def with_fp4_pairs(text: str) -> str:
+    """A module with that conversion in place of the portable form, and with the kernel that checks it."""
+    return f"#define RQ_FP4_PAIRS 1\n{text}\n{_file('fp4.cu')}"
 
 
 def multiplier(form: Form) -> str:

@@ -7,13 +7,15 @@ from refquant.formats import FORMATS, Cast
 
 from ..kernels.render import render_encode
 from . import device, sources
-from .module import Module
+from .module import Module, for_blackwell
 
 # By name: the number of batches, and the cases in each. They are those of sweeps.cu.
 SWEEPS = {
     "fp4": (2**20, 2**12),
     "e4m3": (2**20, 2**12),
     "e5m2": (2**20, 2**12),
+    "fp4_pair": (2**20, 2**12),
+    "narrow": (2**20, 2**12),
     "float16": (2**16, 1),
     "reciprocal": (2**23, 2**10),
     "reciprocal_range": (2**10, 2**17),
@@ -30,11 +32,15 @@ def source() -> str:
 
 
 def sweep(name: str, step: int = 1) -> tuple[int, int]:
-    """How many cases were tried, and how many differ. Only one batch in `step` is tried."""
+    """How many cases were tried, and how many differ. Only one batch in `step` is tried.
+
+    Before Blackwell, fp4_pair tries its twin.
+    """
     cupy = device.cupy()
     batches, size = SWEEPS[name]
     tried = len(range(0, batches, step))
     with using_device(None):
         differences = cupy.zeros((), np.uint64)
-        Module(source()).launch(f"rq_sweep_{name}", tried, np.uint32(batches), np.uint32(step), differences)
+        module = (name == "fp4_pair" and for_blackwell(source())) or Module(source())
+        module.launch(f"rq_sweep_{name}", tried, np.uint32(batches), np.uint32(step), differences)
         return tried * size, int(to_host(differences))

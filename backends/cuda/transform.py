@@ -1,21 +1,14 @@
 """The Python half of transform.cu. The recipe's other kernels then take its result as their input."""
 
-from functools import lru_cache, partial
+from functools import partial
 
 from refquant.floats import DType
-from refquant.recipes import Recipe
 
 from ..kernels import selfcheck
 from . import device, sources
 from .device import DeviceArray
 from .geometry import merge
 from .module import Check, Module, checked, uploading
-
-
-@lru_cache(maxsize=512)
-def what_follows(recipe: Recipe) -> Recipe:
-    """The recipe without its transform."""
-    return recipe.replace(transform=None)
 
 
 def _launch(module: Module, x: DeviceArray) -> DeviceArray:

@@ -38,9 +38,9 @@ def merge_axes(x: Array | Strided, block: Shape, bits: int, keep_rows: bool = Fa
     return axes or [Axis(1, x.itemsize, 1)]
 
 
-def memory_order(x: Array) -> list[int]:
+def memory_order(x: Array | Strided) -> list[int]:
     """The axes from the longest stride to the shortest. A reduction may walk them in any order."""
-    return sorted(range(x.ndim), key=lambda axis: -abs(x.strides[axis]))
+    return sorted(range(len(x.shape)), key=lambda axis: -abs(x.strides[axis]))
 
 
 def in_memory_order(x: Array) -> Array:

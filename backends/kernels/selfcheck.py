@@ -114,6 +114,12 @@ def _recipe_inputs(recipe: Recipe, dtype: DType) -> Array:
     return np.concatenate([x, narrow(np.concatenate(more), dtype)])
 
 
+def hard_cases(recipe: Recipe, dtype: DType) -> Iterator[tuple[Array, Job]]:
+    """The input and jobs of `check_quantize`, for a kernel that takes only some blocks."""
+    x = _recipe_inputs(recipe, dtype)
+    return ((x, job) for job in _jobs(recipe, x.shape))
+
+
 def _globals(recipe: Recipe, shape: Shape, value: float) -> Any:
     """An A or a g. Where each row has its own, they differ."""
     if not recipe.has_row_global:

@@ -19,7 +19,7 @@ from tests.native.recipes import hard_values
 from tests.reference.stimulus import noise
 
 
-def _misaligned(array, offset):
+def misaligned(array, offset):
     raw = np.frombuffer(bytes(offset) + to_host(array).tobytes(), np.uint8)
     return upload(raw)[offset:].view(array.dtype).reshape(array.shape)
 
@@ -45,7 +45,7 @@ def lay_out(rng, x):
         case 3:
             return upload(np.concatenate([x, x], -1))[..., : x.shape[-1]]
         case 4:
-            return _misaligned(x, int(rng.choice([1, x.itemsize])))
+            return misaligned(x, int(rng.choice([1, x.itemsize])))
     return upload(x)
 
 

@@ -1,7 +1,8 @@
 """The stand-in's model of GPUs: devices, streams and memory. It is stricter than CUDA wherever that is cheap.
 
 Work runs at once, but each stream keeps a vector clock, so that touching memory which another stream may
-still be writing is always an error, and never a race. Every stream counts as non-blocking.
+still be writing is always an error, and never a race. Every stream counts as non-blocking, but
+for the per-thread default one, which waits for the legacy default one.
 """
 
 import itertools
@@ -13,6 +14,7 @@ import numpy as np
 from tests.cuda import host
 
 _GUARD = 256  # bytes on either side of an allocation, which must stay as they are; also its alignment
+PER_THREAD = 2  # the handle of the per-thread default stream
 LAZY = 2**25  # from this size on, memory is only reserved: it reads as zeros, not poison
 
 
@@ -34,7 +36,7 @@ class Machine:
 
     def __init__(self):
         self.device_count, self.driver, self.memory_limit = 2, 13000, 2**40
-        self.flags = host.STRICT
+        self.capability, self.flags = "90", host.STRICT
         self.edit = lambda text: text  # applied to CUDA text, to plant faults
         self.ends_only = 0  # if set, only so many thread blocks run at either end of a grid
 
@@ -61,6 +63,8 @@ class Machine:
         require(memory.device == self.device, f"device {self.device} uses memory of device {memory.device}")
         stream = self.current_stream()
         clock = self.clock(stream)
+        if stream[1] == PER_THREAD:
+            catch_up(clock, self.clock((self.device, 0)))
         for writer, tick in memory.written.items():
             ordered = max(clock.get(writer, 0), self.finished.get(writer, 0)) >= tick
             require(ordered, f"stream {stream} uses memory that stream {writer} may still be writing")
@@ -105,7 +109,9 @@ class Device:
         self.id = self.machine.device if device is None else device
         self._before = []
 
-    compute_capability = "90"
+    @property
+    def compute_capability(self):
+        return self.machine.capability
 
     @property
     def mem_info(self):
@@ -137,8 +143,8 @@ def get_elapsed_time(start_event, end_event):
 class Stream:
     machine: Machine
 
-    def __init__(self, null=False, non_blocking=False):
-        self.ptr = 0 if null else next(self.machine.handles)
+    def __init__(self, null=False, non_blocking=False, ptds=False):
+        self.ptr = 0 if null else PER_THREAD if ptds else next(self.machine.handles)
         self.device_id = self.machine.device
 
     @classmethod

@@ -46,6 +46,11 @@ class MemoryPointer:
         self._array.touch(writes)
         return whole[start : start + size]
 
+    def memset_async(self, value, size):
+        target = self._bytes(size, writes=True)
+        if value or size < model.LAZY:  # a larger array is new, and so reads as zeros
+            target[:] = value
+
     def copy_from_device_async(self, src, size):
         require(isinstance(src, MemoryPointer), f"a memcpy takes a pointer, not {type(src).__name__}")
         self._bytes(size, writes=True)[:] = src._bytes(size, writes=False)
@@ -57,21 +62,21 @@ class Array:
 
     machine: Machine
 
-    def __init__(self, view, memory):
+    def __init__(self, shape, dtype):
+        dtype = np.dtype(dtype)
+        if dtype.char not in "?bhilqBHILQefd" or not dtype.isnative:
+            raise ValueError(f"CuPy may not know {dtype}")
+        memory = Memory(self.machine, math.prod(np.atleast_1d(shape).tolist()) * dtype.itemsize)
+        self._show(memory.bytes.view(dtype).reshape(shape), memory)
+
+    def _show(self, view, memory):
         self.host, self.memory = view, memory
         for name in ("shape", "strides", "dtype", "itemsize", "size", "ndim", "nbytes"):
             setattr(self, name, getattr(view, name))
 
     @classmethod
-    def allocate(cls, shape, dtype):
-        dtype = np.dtype(dtype)
-        require(dtype.char in "?bhilqBHILQefd" and dtype.isnative, f"CuPy may not know {dtype}")
-        memory = Memory(cls.machine, math.prod(np.atleast_1d(shape).tolist()) * dtype.itemsize)
-        return cls(memory.bytes.view(dtype).reshape(shape), memory)
-
-    @classmethod
     def holding(cls, values):
-        array = cls.allocate(np.shape(values), values.dtype)
+        array = cls(np.shape(values), values.dtype)
         array.touch(writes=True)
         array.host[...] = values
         return array
@@ -80,7 +85,9 @@ class Array:
         self.machine.touch(self.memory, writes)
 
     def _viewing(self, view):
-        return type(self)(view, self.memory)
+        array = object.__new__(type(self))
+        array._show(view, self.memory)
+        return array
 
     @property
     def data(self):
@@ -118,7 +125,7 @@ class Array:
         return self.host.copy()
 
     def copy(self):
-        return self.holding(self._read())
+        return self.holding(self._read().view(f"u{self.itemsize}")).view(self.dtype)
 
     def get(self):
         values = self._read()
@@ -227,10 +234,10 @@ def _runtime(machine):
 
 def _array_functions(ndarray):
     def empty(shape, dtype):
-        return ndarray.allocate(shape, dtype)
+        return ndarray(shape, dtype)
 
     def zeros(shape, dtype):
-        array = ndarray.allocate(shape, dtype)
+        array = ndarray(shape, dtype)
         array.touch(writes=True)
         if array.nbytes < model.LAZY:
             array.host[...] = 0
@@ -240,7 +247,8 @@ def _array_functions(ndarray):
         return a if isinstance(a, Array) else ndarray.holding(a.view(f"u{a.itemsize}")).view(a.dtype)
 
     def from_dlpack(array):
-        return array.__dlpack__(stream=ndarray.machine.current_stream())
+        assert array.__dlpack_device__() == (2, ndarray.machine.device)
+        return array.__dlpack__(stream=ndarray.machine.current_stream()[1] or 1, max_version=(1, 0))
 
     return {function.__name__: function for function in (empty, zeros, asarray, from_dlpack)}
 

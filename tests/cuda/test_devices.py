@@ -13,7 +13,7 @@ from refquant import registry
 from refquant.arrays import on_device, to_host
 from refquant.errors import BackendError
 from refquant_backends.cuda.device import upload
-from tests.cuda.machine import Misuse, catch_up
+from tests.cuda.machine import PER_THREAD, Misuse, catch_up
 from tests.helpers import BF16, assert_same_bits, assert_same_tensor
 from tests.oracle.layout import CODE_LAYOUTS, SCALE_LAYOUTS
 from tests.reference.stimulus import noise
@@ -174,6 +174,9 @@ def test_empty_and_scalar_arrays(cupy):
 def test_the_other_byte_order_on_a_device_is_refused(cupy):
     with pytest.raises(BackendError, match="must be little-endian, not >f2"):
         rq.encode(upload(X).view(">f2"), "e2m1")
+    for function in (rq.quantize, rq.fake_quantize):
+        with pytest.raises(BackendError, match="must be little-endian, not >f2"):
+            function(upload(X).view(">f2"), "mxfp4")
 
 
 def test_observers_and_quantizers_take_device_arrays(cupy):
@@ -248,7 +251,13 @@ class Torch:
         def view(self, dtype):
             return type(self)(self.torch, self.array.view(dtype.removeprefix("torch.")))
 
-        def __dlpack__(self, *, stream):
+        def __dlpack_device__(self):
+            return 2, self.device
+
+        def __dlpack__(self, *, stream, max_version):
+            if stream == PER_THREAD:
+                raise BufferError("torch cannot export to the per-thread default stream")
+            stream = self.device, 0 if stream == 1 else stream
             machine = self.array.machine
             assert self.device == machine.device and self.dtype != "torch.bfloat16"
             catch_up(machine.clock(stream), machine.clock((self.device, self.torch.handle)))
@@ -276,6 +285,18 @@ def test_torch_tensors_use_torchs_stream(cupy, monkeypatch, device, handle):
         assert cupy.cuda.get_current_stream().ptr == 0
         assert_same_bits(values.get(), VALUES)
         assert_same_bits(codes.get(), Q.codes)
+
+
+@pytest.mark.parametrize("handle", [0, 0x7700])
+def test_torch_tensors_under_the_per_thread_default_stream(cupy, monkeypatch, handle):
+    torch = Torch(cupy)
+    monkeypatch.setitem(sys.modules, "torch", torch)
+    torch.handle = handle
+    with torch.working(0):
+        tensor = torch.Tensor(torch, upload(X))
+    with cupy.cuda.Stream(ptds=True):
+        assert_same_tensor(rq.quantize(tensor, "nvfp4").to_host(), Q)
+    assert {stream for *_, stream in cupy.machine.launches} == {handle or PER_THREAD}
 
 
 def test_torchs_default_stream_waits_for_cupys_own(cupy, monkeypatch):

@@ -4,12 +4,13 @@ import dataclasses
 import re
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
 from benchmarks.gpu import OnDevice
 from tests.cuda import emulator
-from tools import cuda_matrix, gpu_check, gpu_products
+from tools import cuda_matrix, gpu_check, gpu_helpers, gpu_products, gpu_timing
 
 
 @pytest.fixture(autouse=True)
@@ -24,6 +25,7 @@ def test_every_part_runs_at_reduced_sizes(cupy, capfd, monkeypatch):
     assert status == 0, out
     assert out.count("\n== ") == len(gpu_check.PARTS) and out.count("\nPASS ") >= 20
     assert "at reduced sizes" in out and "not run: torch tensors" in out and "of the copy" in out
+    assert out.count(" times the copy, ") == 6
 
 
 def test_the_baseline_is_a_memcpy_and_only_the_large_size_has_targets(cupy, capfd, monkeypatch):
@@ -36,7 +38,7 @@ def test_the_baseline_is_a_memcpy_and_only_the_large_size_has_targets(cupy, capf
         timed.append((list(machine.copies), bool(machine.launches)))
         return 4e-6 if machine.launches else 1e-6
 
-    monkeypatch.setattr(gpu_check, "_seconds", seconds)
+    monkeypatch.setattr(gpu_timing, "_seconds", seconds)
     assert gpu_check.main(["--quick", "--only", "bandwidth"]) == 0
     assert [case for case in timed if case != ([], True)] == [
         ([128 * 256 * 2], False),
@@ -100,6 +102,24 @@ def test_it_runs_as_a_script_from_anywhere(tmp_path):
     assert done.returncode == 0 and b"tensor-cores" in done.stdout
 
 
+def test_it_says_what_there_was_no_time_for(cupy, capfd, monkeypatch):
+    clock = SimpleNamespace(now=0)
+
+    def slow(sizes):
+        for number in range(3):
+            clock.now += 300
+            yield f"check {number}", True
+
+    monkeypatch.setattr(gpu_check, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr(gpu_check, "PARTS", {"first": slow, "second": slow})
+    assert gpu_check.main([]) == 3
+    assert capfd.readouterr().out.splitlines()[1:] == [
+        *("== first", "PASS check 0", "PASS check 1", "every check that was run passed"),
+        "NOT FINISHED in 480 s; for the rest, give more --seconds and --only first --only second",
+    ]
+    assert gpu_check.main(["--seconds", "1800"]) == 0
+
+
 def test_it_says_when_there_is_no_device(cupy, capfd):
     cupy.machine.device_count = 0
     assert gpu_check.main([]) == 2
@@ -110,4 +130,4 @@ def test_it_says_when_there_is_no_device(cupy, capfd):
 
 
 def test_its_own_kernels_compile(real_cupy):
-    assert cuda_matrix.audit(cuda_matrix.build(gpu_check.HELPERS, 90)) == []
+    assert cuda_matrix.audit(cuda_matrix.build(gpu_helpers.HELPERS, 90)) == []

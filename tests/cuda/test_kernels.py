@@ -130,12 +130,12 @@ def test_no_result_depends_on_the_bits_of_a_computed_nan(cupy):
     [
         ("mxfp4", {}, ["rq_quantize_runs"]),
         ("nvfp4", {"amax": 3}, ["rq_quantize_runs"]),
-        ("nvfp4", {}, ["rq_reduce_spans", "rq_global_scale", "rq_quantize_runs"]),
+        ("nvfp4", {}, ["rq_reduce_spans", "rq_quantize_runs"]),
         ("nvfp4_2d", {"global_scale": 2}, ["rq_quantize_teams"]),
         ("fp8_128x128", {}, ["rq_quantize_teams"]),
         ("fp8_row", {}, ["rq_quantize_teams"]),
         ("fp8_tensor", {}, ["rq_reduce_spans", "rq_scale_blocks", "rq_code_chunks"]),
-        ("mxfp4", {"axis": 0}, ["rq_reduce_strips", "rq_scale_blocks", "rq_code_chunks"]),
+        ("mxfp4", {"axis": 0}, ["rq_reduce_strips", "rq_scale_blocks", "rq_code_chunks"]),  # 130 rows
     ],
 )
 def test_a_dense_tensor_takes_one_pass_where_its_blocks_allow(cupy, recipe, options, expected):
@@ -146,9 +146,9 @@ def test_a_dense_tensor_takes_one_pass_where_its_blocks_allow(cupy, recipe, opti
 @pytest.mark.parametrize("name", sweeps.SWEEPS)
 @pytest.mark.matrix(short=lambda name: name == "e4m3")
 def test_fast_paths_give_the_plain_bits(cupy, name):
-    """On every input. The FP8 twins are the plain cast with its own constants, so a share of them will do."""
+    """On every input. Most twins are the plain cast with its own constants, so a share of them will do."""
     cupy.machine.flags = host.FAST
-    tried, wrong = sweeps.sweep(name, 7 if name in ("e4m3", "e5m2") else 1)
+    tried, wrong = sweeps.sweep(name, {"e4m3": 7, "e5m2": 7, "fp4_pair": 101, "narrow": 101}.get(name, 1))
     assert tried >= 2**16 and wrong == 0
 
 
@@ -183,13 +183,16 @@ def test_under_address_sanitizer(cupy):
     if not Path(library).is_absolute():
         pytest.skip("g++ has no AddressSanitizer")
     script = """
+import numpy as np
 import refquant as rq
+from refquant_backends.cuda.device import upload
 from tests.cuda import cases, host, standin
 from tests.helpers import BF16
 
 machine = standin.install().machine
 machine.flags = host.SANITIZED
 cases.compare_recipe("nvfp4", BF16, 50)
+rq.quantize(upload(np.ones((48, 24), BF16)), "nvfp4", axis=0)
 cases.compare_cast("e2m1", BF16, 15)
 cases.compare_statistics(BF16, 15)
 later = rq.get_recipe("nvfp4@te-2.20-row").replace(
@@ -207,5 +210,5 @@ cases.compare_cast("e2m1", BF16, 15)
     done = subprocess.run(
         [sys.executable, "-c", script], cwd=ROOT, env=environment, capture_output=True, text=True
     )
-    assert done.stdout == "15 kernels ran cleanly\n", done.stderr
+    assert done.stdout == "17 kernels ran cleanly\n", done.stderr
     assert "heap-buffer-overflow" in done.stderr  # the planted read past the end, which changes no result

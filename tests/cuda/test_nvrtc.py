@@ -10,20 +10,20 @@ import pytest
 import refquant as rq
 from refquant.formats import FORMATS, Cast
 from refquant_backends.cuda import sources, sweeps
-from refquant_backends.cuda.module import OPTIONS
+from refquant_backends.cuda.module import OPTIONS, blackwell_options
 from tests.cuda import host
 from tests.helpers import BF16, ROOT
 from tools import cuda_matrix
 
 F16, F32, F64 = map(np.dtype, (np.float16, np.float32, np.float64))
-MXFP8, MXFP4, NVFP4 = map(rq.get_recipe, cuda_matrix.BUDGETS)
+MXFP8, MXFP4, NVFP4 = map(rq.get_recipe, ("mxfp8_e4m3", "mxfp4", "nvfp4"))
 SEARCH = rq.get_recipe("nvfp4@te-2.20-4over6")
 
 SHAPES = {
-    "fp8 runs": sources.fused_quantizer(MXFP8, BF16, 32, False),
-    "fp4 runs": sources.fused_quantizer(NVFP4, BF16, 16, False),
-    "plain teams": sources.fused_quantizer(rq.get_recipe("nvfp4@compressed-tensors-0.21"), F16, 16, True),
-    "fp8 teams": sources.fused_quantizer(rq.get_recipe("fp8_128x128"), F32, 32, True),
+    "fp8 runs": sources.fused_quantizer(MXFP8, BF16, "runs", 32),
+    "fp4 runs": sources.fused_quantizer(NVFP4, BF16, "runs", 16),
+    "plain teams": sources.fused_quantizer(rq.get_recipe("nvfp4@compressed-tensors-0.21"), F16, "teams", 16),
+    "fp8 teams": sources.fused_quantizer(rq.get_recipe("fp8_128x128"), F32, "teams", 32),
     "general": sources.general_quantizer(rq.get_recipe("mxfp6_e2m3"), F64),
     "dequantize": sources.dequantizer(NVFP4, BF16),
     "encode": sources.encoder(Cast(FORMATS["e5m2"]), F16),
@@ -34,12 +34,15 @@ SHAPES = {
     "scale": sources.scaler(F16, F16, "integer", True),
     "scale float64": sources.scaler(F64, F64, "e4m3", False),
     "sweeps": sweeps.source(),
-    "zero points": sources.fused_quantizer(rq.get_recipe("q4_1@ggml-0.21"), F32, 32, False),
-    "m in teams": sources.fused_quantizer(rq.get_recipe("q4_0@ggml-0.21"), BF16, 16, True),
-    "fused search": sources.fused_quantizer(SEARCH, BF16, 16, False),
+    "zero points": sources.fused_quantizer(rq.get_recipe("q4_1@ggml-0.21"), F32, "runs", 32),
+    "m in teams": sources.fused_quantizer(rq.get_recipe("q4_0@ggml-0.21"), BF16, "teams", 16),
+    "fused search": sources.fused_quantizer(SEARCH, BF16, "runs", 16),
     "general search": sources.general_quantizer(SEARCH.replace(scale_input=["m / 6", "hi - lo"]), F32),
     "table": sources.dequantizer(rq.get_recipe("uint4_g128").replace(element="nf4"), F32),
     "transform": sources.transformer("+-" * 8, BF16),
+    "dense": sources.dense_dequantizer(MXFP8, F16),
+    "fake": sources.fused_quantizer(NVFP4, BF16, "runs", 16, BF16),
+    "fake columns": sources.fused_quantizer(NVFP4, F32, "columns", 16, F16),
 }
 # sm_100 is where the compiler finds float operations in the integer ones.
 LATER = list(SHAPES)[list(SHAPES).index("zero points") :]
@@ -56,7 +59,7 @@ def test_it_compiles_with_no_flush_fusion_or_spill(real_cupy, shape, architectur
     built = cuda_matrix.build(SHAPES[shape], architecture)
     assert f".target sm_{architecture}" in built.ptx and "0 bytes spill stores" in built.log
     assert cuda_matrix.audit(built, cuda_matrix.needs_stack(SHAPES[shape])) == []
-    if shape != "sweeps":
+    if shape not in ("sweeps", "fake columns"):
         assert re.search(r"\b(ld|st)\.global\S*\.v4\.", built.ptx), "no 16-byte load or store"
 
 
@@ -95,11 +98,31 @@ def test_the_options_are_those_that_cupy_passes(real_cupy, monkeypatch):
     assert seen == [cuda_matrix.cupy_options(90)]
 
 
-@pytest.mark.parametrize(("recipe", "budget"), [("mxfp8_e4m3", 8), ("mxfp4", 14), ("nvfp4", 20)])
-@pytest.mark.matrix(short=lambda recipe: recipe == "mxfp8_e4m3")
-def test_instruction_budgets(real_cupy, recipe, budget):
-    total, integer = cuda_matrix.count_instructions(recipe)
-    assert 1 < integer < total <= budget
+@pytest.mark.parametrize(
+    ("work", "recipe"),
+    [(work, recipe) for work, budgets in cuda_matrix.BUDGETS.items() for recipe in budgets],
+)
+@pytest.mark.matrix(
+    short=lambda work, recipe: (work, recipe) in (("quantize", "mxfp8_e4m3"), ("dequantize", "nvfp4"))
+)
+def test_instruction_budgets(real_cupy, work, recipe):
+    total, integer = cuda_matrix.count_instructions(recipe, work=work)
+    assert 1 < integer < total <= cuda_matrix.BUDGETS[work][recipe]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("architecture", [100, 120])
+def test_blackwells_conversion_is_built_as_for_that_very_gpu(real_cupy, architecture):
+    """CuPy names the plain architecture last. The machine code must be as with only the `a`."""
+    text = sources.with_fp4_pairs(SHAPES["fp4 runs"])
+    built = cuda_matrix.build(text, architecture, blackwell_options(architecture))
+    assert f".target sm_{architecture}a" in built.ptx and cuda_matrix.audit(built) == []
+    found, alone = (
+        cuda_matrix.disassemble(each, "rq_quantize_runs")
+        for each in (built, cuda_matrix.build(text, f"{architecture}a"))
+    )
+    assert found == alone
+    assert sum(opcode.startswith("F2FP.SATFINITE.E2M1") for opcode in cuda_matrix.main_path(*found)) == 8
 
 
 def test_the_counted_path_is_the_fast_one(real_cupy):
@@ -123,24 +146,29 @@ def test_the_manual_lists_every_device_only_instruction():
     assert len(used) >= 8 and [name for name in used if f"`{name}`" not in manual] == []
 
 
-def test_the_fp8_twins_agree_with_nvidias_own(real_cupy, tmp_path):
-    """cuda_fp8.h has NVIDIA's host version of the cvt instructions. A code depends on no other low bits."""
+def test_the_fp8_and_fp4_twins_agree_with_nvidias_own(real_cupy, tmp_path):
+    """NVIDIA's headers have a host version of each cvt instruction. A code depends on no other low bits."""
     import nvidia
 
     headers = [path for root in nvidia.__path__ for path in Path(root).glob("*/include")]
     if not any((path / "crt").is_dir() and (path / "nv").is_dir() for path in headers):
         pytest.skip("cuda_fp8.h needs nvidia-cuda-crt and nvidia-cuda-cccl; install the extra test-cuda")
-    theirs = """#include <cuda_fp8.h>
+    theirs = """#include <cuda_fp4.h>
+    #include <cuda_fp8.h>
+    unsigned theirs(float low, float high) {
+      return __nv_cvt_float2_to_fp4x2({low, high}, __NV_E2M1, cudaRoundNearest);
+    }
     unsigned theirs(float low, float high, bool e4m3) {
       return __nv_cvt_float2_to_fp8x2({low, high}, __NV_SATFINITE, e4m3 ? __NV_E4M3 : __NV_E5M2);
     }"""
-    ours = """unsigned theirs(float, float, bool);
+    ours = """unsigned theirs(float, float, bool), theirs(float, float);
     dim3 threadIdx, blockIdx, blockDim;
     int main() {
       rq_u32 wrong = 0, rests[] = {0, 1, 0xFFF};
       for (rq_u32 top = 0; top < 1 << 20; top++)
         for (rq_u32 rest : rests) {
           const rq_u32 low = top << 12 | rest, high = ~low;
+          wrong += rq_fp4_pair(low, high) != theirs(rq_float(low), rq_float(high));
           wrong += rq_fp8_pair<RQ_E4M3>(low, high) != theirs(rq_float(low), rq_float(high), true);
           wrong += rq_fp8_pair<RQ_E5M2>(low, high) != theirs(rq_float(low), rq_float(high), false);
         }

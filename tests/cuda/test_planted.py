@@ -41,19 +41,20 @@ def test_a_flush_is_refused_before_first_use(cupy):
     [
         ("(y >> 28 & 8)", "0", lambda x: rq.encode(x, "e2m1")),
         ("rq_code_value(rq_get(run, i))", "0", lambda x: rq.decode(x.view(np.uint8), "e4m3")),
-        ("= rq_global(A[rq_thread()])", "= RQ_ONE", lambda x: rq.quantize(x, "nvfp4")),
+        ("= rq_global(A[rq_thread()])", "= RQ_ONE", lambda x: rq.quantize(x, "nvfp4", block=8)),
+        ("g[row] = k.g", "g[row] = k.A", lambda x: rq.quantize(x, "nvfp4")),
         ("rq_finite_size(rq_load(raw))", "rq_size(rq_load(raw))", lambda x: rq.quantize(x, "nvfp4")),
         (
             "rq_field(packed, i,",
             "rq_field(packed, i ^ 1,",
-            lambda x: rq.fake_quantize(x, "mxfp4", dtype=BF16),
+            lambda x: rq.dequantize(rq.quantize(x, "mxfp4", block=8), dtype=BF16),
         ),
         ("atomicAdd(counts + bin, 1ull)", "{}", lambda x: rq.HistogramCalibrator().collect(x)),
         ("if (threadIdx.x == 0) rq_publish", "if (false) rq_publish", lambda x: rq.MinMaxObserver()(x)),
         ("row < count; row++", "row < 1; row++", lambda x: rq.MinMaxObserver()(x)),
         ("if (i + 1 < c.count) rq_advance(t, cursor);", "", lambda x: rq.TensorQuantizer()(x)),
     ],
-    ids=["encode", "decode", "g", "A", "dequantize", "histogram", "spans", "strips", "scale"],
+    ids=["encode", "decode", "g", "fused g", "A", "dequantize", "histogram", "spans", "strips", "scale"],
 )
 @pytest.mark.matrix(short=lambda old: old.startswith("rq_field"))
 def test_other_wrong_kernels_are_refused_too(cupy, old, new, work):
@@ -63,7 +64,7 @@ def test_other_wrong_kernels_are_refused_too(cupy, old, new, work):
 
 
 def test_a_32_bit_index(cupy):
-    plant(cupy, "typedef rq_i64 rq_index;", "typedef rq_u32 rq_index;", only_in="rq_quantize_runs")
+    plant(cupy, "typedef rq_i64 rq_index;", "typedef rq_u32 rq_index;", only_in="RQ_NAMED(runs)")
     with pytest.raises(AssertionError, match="Mismatched elements"):
         cases.compare_far_end("mxfp4", BF16, cupy)
 
@@ -99,7 +100,7 @@ def test_a_thread_that_exits_too_early(cupy, unchecked, block, message):
 def test_a_wrong_scalar_type(cupy, monkeypatch, wrong):
     monkeypatch.setattr(operations, "word", wrong)
     with pytest.raises(Misuse, match=r"argument 3 of rq_quantize_runs is u4, not"):
-        rq.quantize(upload(X), "mxfp4")
+        rq.quantize(upload(X), "nvfp4", amax=1)
 
 
 def test_a_misaligned_load(cupy, monkeypatch):
@@ -109,9 +110,9 @@ def test_a_misaligned_load(cupy, monkeypatch):
 
 
 def test_too_many_threads(cupy, monkeypatch):
-    monkeypatch.setitem(module.Module.launch.__kwdefaults__, "group", 512)
+    monkeypatch.setitem(module.Module.prepare.__kwdefaults__, "group", 512)
     with pytest.raises(Misuse, match="512 threads in a thread block"):
-        rq.quantize(upload(X), "mxfp4")
+        rq.encode(upload(X), "e2m1")
 
 
 def test_wrong_fast_paths(cupy):

@@ -158,8 +158,8 @@ def test_zero_points_on_another_device(cupy):
         (UINT8, {}, "reduce_spans scale_blocks code_chunks"),
         (SEARCH, {"amax": 3}, "quantize_runs"),
         (SEARCH, {"amax": 3, "block": 64}, "reduce_strips search_blocks scale_blocks code_chunks"),
-        (ROW, {}, "reduce_strips global_scale quantize_runs"),
-        (RHT, {}, "transform_chunks reduce_spans global_scale quantize_runs"),
+        (ROW, {}, "reduce_strips quantize_runs"),
+        (RHT, {}, "transform_chunks reduce_spans quantize_runs"),
     ],
     ids=lambda value: getattr(value, "name", ""),
 )
@@ -199,7 +199,7 @@ def test_no_fast_path_is_taken_where_it_is_not_proven():
     [
         ("~member << 1", "(member + 1) << 1", Q4_0, 64),
         ("~position << 1", "(position + 1) << 1", Q4_0, 5),
-        ("block / row_blocks", "0", ROW, 16),
+        ("(block) / row_blocks", "0", ROW, 16),
         ("(rq_u8)~standing", "0", SEARCH, 5),
         ("other - sums[i]", "sums[i] - other", RHT, 16),
     ],

@@ -15,9 +15,9 @@ from tests.cuda.machine import Misuse
 from tests.helpers import BF16
 
 # What the stand-in has for the tests' sake.
-OUR_OWN = {"machine", "host", "memory", "allocate", "holding", "touch"}
-# refquant gets these from CuPy, and never makes one.
-NEVER_CALLED = {"cupy.ndarray", "cupy.cuda.MemoryPointer"}
+OUR_OWN = {"machine", "host", "memory", "holding", "touch"}
+# refquant never makes a pointer. It makes arrays, but CuPy does not give the signature for that.
+NOT_COMPARED = {"cupy.ndarray", "cupy.cuda.MemoryPointer"}
 
 
 def parameters(function):
@@ -44,7 +44,7 @@ def members(ours, theirs, path):
 def test_every_name_and_parameter_is_cupys(real_cupy):
     compared = 0
     for path, ours, theirs in members(standin.create(), real_cupy, "cupy"):
-        if callable(ours) and path not in NEVER_CALLED and "others" not in parameters(ours):
+        if callable(ours) and path not in NOT_COMPARED and "others" not in parameters(ours):
             mine = parameters(ours)
             assert mine == parameters(theirs)[: len(mine)] or path == "cupy.RawModule", path
             compared += 1

@@ -1,10 +1,6 @@
-/* What the quantizing kernels share: g, what a block stores, and the codes of a run that lies in one block (3.10).
+/* What the quantizing kernels share: what a block stores, and the codes of a run that lies in one block (3.10).
  *
  * RQ_ENCODER names the fast path for the element cast, and RQ_RECIPROCAL says whether to use that for division. */
-
-RQ_KERNEL rq_global_scale(const rq_u32 *__restrict__ A, rq_i64 count, rq_u32 *__restrict__ g) {
-  if (rq_thread() < count) g[rq_thread()] = rq_global(A[rq_thread()]);
-}
 
 /* `zeros` is null for a recipe without zero points. */
 #define RQ_STORED rq_stored_scale *__restrict__ scales, rq_stored_zero *__restrict__ zeros
@@ -67,7 +63,10 @@ template <int N> RQ_FN rq_run<rq_u8, N * RQ_BITS / 8> rq_code_run(const rq_run<r
       const rq_u32 x = rq_widen(run, first + i);
       y[i] = RQ_RECIPROCAL ? rq_quotient(x, by) : rq_element_input(x, f);
     }
-    if constexpr (RQ_ENCODER == RQ_E2M1) {
+    if constexpr (RQ_ENCODER == RQ_E2M1 && RQ_FP4_PAIRS) {
+#pragma unroll
+      for (int i = 0; i < 8; i += 2) rq_set_field(packed, (first + i) / 2, 8, rq_fp4_pair(y[i], y[i + 1]));
+    } else if constexpr (RQ_ENCODER == RQ_E2M1) {
       rq_u32 word = rq_fp4_signs(run, first) - RQ_FP4_ANCHOR * 0x11111111u;
 #pragma unroll
       for (int i = 0; i < 8; i++) word += rq_fp4_anchored(y[i]) << (4 * i);

@@ -19,7 +19,7 @@ RQ_KERNEL rq_encode_chunks(
 #pragma unroll
     for (int i = 0; i < RQ_CHUNK; i++) {
       const rq_u32 y = rq_widen(run, i);
-      rq_set_field(out, i, 8, RQ_ENCODER == RQ_E2M1 ? (rq_fp4_anchored(y) & 7) | (y >> 28 & 8) : rq_code(y));
+      rq_set_field(out, i, 8, RQ_ENCODER != RQ_E2M1 ? rq_code(y) : RQ_FP4_PAIRS ? rq_fp4_pair(y, 0) : rq_fp4_code(y));
     }
   }
   rq_deliver(t, c, out, codes);

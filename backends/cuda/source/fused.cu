@@ -1,23 +1,6 @@
-/* Block quantization in one pass: statistics, scale, codes and packing, with the elements held in registers.
+/* Quantization in one pass: statistics, scale, codes and packing, with the elements held in registers.
  *
- * The input is dense and aligned, and one thread takes a run of RQ_RUN elements of one block. With RQ_TEAMS a block
- * is several runs; without, it is one. */
-
-typedef rq_run<rq_input, RQ_RUN> rq_elements;
-typedef rq_run<rq_u8, RQ_RUN * RQ_BITS / 8> rq_codes;
-
-/* The statistics of one run (3.2, 3.13). The compiler drops those that the recipe does not use. */
-RQ_FN void rq_measure(rq_known &k, const rq_elements &run) {
-  rq_i32 low = rq_order(k.lo), high = rq_order(k.hi);
-  k.a = rq_amax(run);
-#pragma unroll
-  for (int i = RQ_RUN - 1; i >= 0; i--) {
-    const rq_u32 x = rq_widen(run, i);
-    low = rq_imin(low, rq_order(x)), high = rq_imax(high, rq_order(x));
-    k.m = (x & RQ_MAGNITUDE) == k.a ? x : k.m;
-  }
-  k.lo = (rq_u32)rq_order((rq_u32)low), k.hi = (rq_u32)rq_order((rq_u32)high), k.m = k.a ? k.m : 0;
-}
+ * One thread takes a run of one block, along a row. With RQ_TEAMS a block is several runs; without, it is one. */
 
 RQ_RARE void rq_code_plainly(const rq_input *x, const rq_block_constants c, rq_u8 *to) {
 #pragma unroll 1
@@ -29,52 +12,69 @@ RQ_RARE void rq_code_plainly(const rq_input *x, const rq_block_constants c, rq_u
   }
 }
 
-/* Codes run `number` of the tensor, whose elements are already in `run`. */
-RQ_FN void rq_finish_run(const rq_input *x, rq_index number, const rq_elements &run, const rq_known &k, rq_u8 *data) {
-  rq_u8 *to = data + number * rq_codes::BYTES;
+/* The codes of a run, whose elements are at `x` and already in `run`. The plain arithmetic passes through `room`. */
+RQ_FN rq_codes rq_find_codes(const rq_input *x, const rq_elements &run, const rq_known &k, void *room) {
+  const rq_block_constants c = rq_constants_of(k);
+  if (rq_is_ordinary(k.a, c.f)) return rq_code_run(run, c.f);
+  rq_code_plainly(x, c, (rq_u8 *)room);
+  return rq_read<rq_u8, rq_codes::BYTES>(room);
+}
+
+RQ_FN void rq_write_results(const rq_codes &codes, const rq_known &k, rq_result *to) {
+#if RQ_FAKE
+  rq_write_values<RQ_RUN>(codes, k, to);
+#else
+  rq_write(to, codes);
+#endif
+}
+
+/* Stores the results of run `number` of the tensor. Plain codes are left where they are, which keeps the main path short. */
+RQ_FN void rq_finish_run(const rq_input *x, rq_index number, const rq_elements &run, const rq_known &k, rq_result *results) {
+  rq_result *to = results + number * RQ_RESULTS_FOR(RQ_RUN);
+#if RQ_FAKE
+  rq_write_results(rq_find_codes(x + number * RQ_RUN, run, k, to), k, to);
+#else
   const rq_block_constants c = rq_constants_of(k);
   if (rq_is_ordinary(k.a, c.f)) rq_write(to, rq_code_run(run, c.f));
   else rq_code_plainly(x + number * RQ_RUN, c, to);
+#endif
 }
 
 #if !RQ_TEAMS
 
 #if RQ_CANDIDATES > 1
-/* The search of 3.16. It leaves the winner in `k`, and its codes at `to`, which is also the plain arithmetic's room. */
-RQ_FN void rq_search_run(const rq_input *x, const rq_elements &run, rq_known &k, rq_u8 *to) {
+/* The search of 3.16. It leaves the winner in `k`, and its results at `to`. */
+RQ_FN void rq_search_run(const rq_input *x, const rq_elements &run, rq_known &k, rq_result *to) {
   rq_codes best = {};
   rq_u32 least = 0;
 #pragma unroll 1
   for (int candidate = 0; candidate < RQ_CANDIDATES; candidate++) {
     rq_known tried = k;
-    rq_codes codes;
     rq_u32 error = 0, e[RQ_ERROR_FACTORS];
     rq_find_scale(&tried, candidate), rq_find_zero(&tried), rq_error_factors(&tried, e);
-    const rq_block_constants c = rq_constants_of(tried);
-    if (rq_is_ordinary(k.a, c.f)) codes = rq_code_run(run, c.f);
-    else rq_code_plainly(x, c, to), codes = rq_read<rq_u8, rq_codes::BYTES>(to);
+    const rq_codes codes = rq_find_codes(x, run, tried, to);
 #pragma unroll
     for (int i = 0; i < RQ_RUN; i++) error = rq_add(error, rq_error(rq_widen(run, i), rq_field(codes, i, RQ_BITS), e));
     if (candidate == 0 || rq_less(error, least)) least = error, best = codes, k.scale = tried.scale, k.zero = tried.zero;
   }
-  rq_write(to, best);
+  rq_write_results(best, k, to);
 }
 #endif
 
-extern "C" __global__ void __launch_bounds__(RQ_THREADS) rq_quantize_runs(
-    const rq_input *__restrict__ x, rq_i64 blocks, RQ_GLOBALS, RQ_STORED, rq_u8 *__restrict__ data) {
+extern "C" __global__ void __launch_bounds__(RQ_THREADS) RQ_NAMED(runs)(
+    const rq_input *__restrict__ x, rq_i64 blocks, RQ_KNOWN, RQ_RESULTS) {
   const rq_index block = rq_thread();
   if (block >= blocks) return;
   const rq_elements run = rq_read<rq_input, RQ_RUN>(x + block * RQ_RUN);
-  rq_known k = RQ_READ_GLOBALS(block);
+  rq_known k = RQ_BEGIN_BLOCK(block);
   rq_measure(k, run);
 #if RQ_CANDIDATES > 1
-  rq_search_run(x + block * RQ_RUN, run, k, data + block * rq_codes::BYTES);
-  rq_store_block(k, block, scales, zeros);
+  rq_search_run(x + block * RQ_RUN, run, k, results + block * RQ_RESULTS_FOR(RQ_RUN));
+  RQ_STORE_BLOCK(k, block);
 #else
   rq_find_scale(&k, 0), rq_find_zero(&k);
-  rq_store_block(k, block, scales, zeros);
-  rq_finish_run(x, block, run, k, data);
+  RQ_STORE_BLOCK(k, block);
+  rq_finish_run(x, block, run, k, results);
 #endif
 }
 
@@ -104,9 +104,9 @@ RQ_FN void rq_measure_team(rq_known &k, bool inside, rq_u32 member, int team) {
 
 /* The tensor is `rows` x `columns` runs, and a block `height` x `width` runs. Each block has a team of
  * 2^team_bits threads. Those that fall outside it or the tensor still take part in the maximum. */
-extern "C" __global__ void __launch_bounds__(RQ_LARGEST_TEAM) rq_quantize_teams(
+extern "C" __global__ void __launch_bounds__(RQ_LARGEST_TEAM) RQ_NAMED(teams)(
     const rq_input *__restrict__ x, rq_i64 rows, rq_i64 columns, rq_i64 blocks_across, rq_u32 height, rq_u32 width,
-    rq_i32 team_bits, RQ_GLOBALS, RQ_STORED, rq_u8 *__restrict__ data) {
+    rq_i32 team_bits, RQ_KNOWN, RQ_RESULTS) {
   const rq_index block = rq_thread() >> team_bits, band = block / blocks_across;
   const rq_u32 member = threadIdx.x & ((1u << team_bits) - 1), down = member / width;
   const rq_index row = band * height + down, column = (block - band * blocks_across) * width + (member - down * width);
@@ -118,11 +118,11 @@ extern "C" __global__ void __launch_bounds__(RQ_LARGEST_TEAM) rq_quantize_teams(
   rq_measure(measured, run);
   rq_measure_team(measured, inside, member, 1 << team_bits);
   if (!inside) return;
-  rq_known k = RQ_READ_GLOBALS(block);
+  rq_known k = RQ_BEGIN_BLOCK(block);
   k.a = measured.a, k.lo = measured.lo, k.hi = measured.hi, k.m = measured.m;
   rq_find_scale(&k, 0), rq_find_zero(&k);
-  if (member == 0) rq_store_block(k, block, scales, zeros);
-  rq_finish_run(x, number, run, k, data);
+  if (member == 0) RQ_STORE_BLOCK(k, block);
+  rq_finish_run(x, number, run, k, results);
 }
 
 #endif

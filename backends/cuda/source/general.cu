@@ -3,6 +3,10 @@
  * Unless the recipe is RQ_SIMPLE, its codes need more of a block than the stored scale. The first kernel then leaves
  * each block's factors in `factors` for the second. */
 
+RQ_KERNEL rq_global_scale(const rq_u32 *__restrict__ A, rq_i64 count, rq_u32 *__restrict__ g) {
+  if (rq_thread() < count) g[rq_thread()] = rq_global(A[rq_thread()]);
+}
+
 /* `given_scales` and `given_zeros` are the caller's, or null. Without them, a search has left its `choices`. */
 RQ_KERNEL rq_scale_blocks(
     RQ_MEASURED, const rq_u8 *__restrict__ choices, const rq_stored_scale *__restrict__ given_scales,

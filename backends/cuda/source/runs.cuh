@@ -14,6 +14,12 @@ typedef rq_i64 rq_index;
 
 RQ_FN rq_index rq_thread(void) { return (rq_index)blockIdx.x * blockDim.x + threadIdx.x; }
 
+/* n / d, given `per_d` = (2^64 - 1) / d, for n below 2^32 - 1. The product lies strictly between n / d and (n + 1) / d. */
+RQ_FN rq_u32 rq_divide(rq_u32 n, rq_u64 per_d) {
+  const rq_u64 next = n + 1;
+  return (rq_u32)((next * (rq_u32)(per_d >> 32) + (next * (rq_u32)per_d >> 32)) >> 32);
+}
+
 template <class T> RQ_FN T rq_larger(T a, T b) { return a > b ? a : b; }
 template <class T> RQ_FN T rq_smaller(T a, T b) { return a < b ? a : b; }
 
@@ -60,11 +66,15 @@ template <class T, int N> RQ_FN rq_run<T, N> rq_read(const void *from) {
       const uint4 v = ((const uint4 *)from)[i];
       w[4 * i] = v.x, w[4 * i + 1] = v.y, w[4 * i + 2] = v.z, w[4 * i + 3] = v.w;
     }
-  } else if constexpr (bytes == 8) {
-    const uint2 v = *(const uint2 *)from;
-    w[0] = v.x, w[1] = v.y;
-  } else if constexpr (bytes == 4) {
-    w[0] = *(const rq_u32 *)from;
+  } else if constexpr (bytes % 8 == 0) {
+#pragma unroll
+    for (int i = 0; i < bytes / 8; i++) {
+      const uint2 v = ((const uint2 *)from)[i];
+      w[2 * i] = v.x, w[2 * i + 1] = v.y;
+    }
+  } else if constexpr (bytes % 4 == 0) {
+#pragma unroll
+    for (int i = 0; i < bytes / 4; i++) w[i] = ((const rq_u32 *)from)[i];
   } else {
 #pragma unroll
     for (int i = 0; i < bytes; i++) rq_set_field(run, i, 8, ((const rq_u8 *)from)[i]);
@@ -85,6 +95,8 @@ template <class T, int N> RQ_FN void rq_write(void *to, const rq_run<T, N> &run)
   } else if constexpr (bytes % 4 == 0) {
 #pragma unroll
     for (int i = 0; i < bytes / 4; i++) ((rq_u32 *)to)[i] = w[i];
+  } else if constexpr (bytes == 2) {
+    *(rq_u16 *)to = (rq_u16)w[0];
   } else {
 #pragma unroll
     for (int i = 0; i < bytes; i++) ((rq_u8 *)to)[i] = (rq_u8)rq_field(run, i, 8);

@@ -1,7 +1,7 @@
 /* The named fast paths. sources.py chooses them from the structure of a cast or recipe.
  *
  * Each instruction in inline PTX has a twin in C, which runs where there is no such instruction: on the host, and
- * for FP8 before sm_89. sweeps.cu compares each fast path with the plain arithmetic on every input. */
+ * on older GPUs. sweeps.cu compares each fast path with the plain arithmetic on every input. */
 
 #define RQ_HALF 0x3F000000u
 #define RQ_TWO 0x40000000u
@@ -77,6 +77,42 @@ RQ_FN rq_u32 rq_fp4_anchored(rq_u32 y) {
   rq_u32 sum = rq_fma(rq_ramp(y, RQ_HALF, 0), RQ_FOUR, RQ_FP4_ANCHOR);
   sum = rq_fma(rq_ramp(y, RQ_HALF, RQ_SIGN | RQ_ONE), RQ_TWO, sum);
   return rq_add(rq_ramp(y, RQ_HALF, RQ_SIGN | RQ_TWO), sum);
+}
+
+/* The whole code, with its sign. */
+RQ_FN rq_u32 rq_fp4_code(rq_u32 y) { return (rq_fp4_anchored(y) & 7) | (y >> 28 & 8); }
+
+/* ---- Fast path "fp4_pair": two such codes in one instruction of Blackwell's. A NaN becomes +6 ----
+ *
+ * module.py defines RQ_FP4_PAIRS as 1, and compiles for that very GPU, as the instruction requires. */
+
+#ifndef RQ_FP4_PAIRS
+#define RQ_FP4_PAIRS 0
+#endif
+
+RQ_FN rq_u32 rq_fp4_pair(rq_u32 low, rq_u32 high) {
+#if defined(__CUDA_ARCH__) && RQ_FP4_PAIRS
+  rq_u32 pair;
+  asm("{ .reg .b8 t; cvt.rn.satfinite.e2m1x2.f32 t, %1, %2; cvt.u32.u8 %0, t; }" : "=r"(pair) : "r"(high), "r"(low));
+  return pair;
+#else
+  const rq_cast e2m1 = {{RQ_NONE, 4, 1, 1, 0, 7}, RQ_TIES_EVEN, 1, RQ_KEEP, 0x40C00000, 0x40C00000, 7, 0};
+  return rq_encode(low, e2m1) | rq_encode(high, e2m1) << 4;
+#endif
+}
+
+/* ---- Fast path "narrow": two float32s to a 16-bit type in one instruction. A NaN gets other bits than in 3.9 ---- */
+
+template <bool FLOAT16> RQ_FN rq_u32 rq_narrow_pair(rq_u32 low, rq_u32 high) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  rq_u32 pair;
+  if constexpr (FLOAT16) asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "r"(high), "r"(low));
+  else asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "r"(high), "r"(low));
+  return pair;
+#else
+  const auto narrow = [](rq_u32 v) { return rq_is_nan(v) ? 0x7FFF : FLOAT16 ? rq_to_float16(v) : rq_to_bfloat16(v); };
+  return narrow(low) | narrow(high) << 16;
+#endif
 }
 
 /* ---- Fast path "reciprocal": x / d for many x of at most 11 significant bits, with one division ----

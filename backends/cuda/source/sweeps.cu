@@ -29,6 +29,17 @@ RQ_FN rq_u32 rq_e5m2_differs(rq_u32 batch, rq_u32 i) {
   return rq_fp8_pair<RQ_E5M2>(y, y ^ RQ_SIGN) != (rq_plain_e5m2(y) | rq_plain_e5m2(y ^ RQ_SIGN) << 8);
 }
 
+RQ_FN rq_u32 rq_fp4_pair_differs(rq_u32 batch, rq_u32 i) {
+  const rq_u32 y = rq_number(batch, i);
+  return rq_fp4_pair(y, y ^ RQ_SIGN) != (rq_plain_e2m1(y) | rq_plain_e2m1(y ^ RQ_SIGN) << 4);
+}
+
+RQ_FN rq_u32 rq_narrow_differs(rq_u32 batch, rq_u32 i) {
+  const rq_u32 v = rq_number(batch, i), opposite = v ^ RQ_SIGN;
+  return (rq_narrow_pair<true>(v, opposite) != (rq_to_float16(v) | rq_to_float16(opposite) << 16)) |
+         (rq_narrow_pair<false>(v, opposite) != (rq_to_bfloat16(v) | rq_to_bfloat16(opposite) << 16));
+}
+
 RQ_FN rq_u32 rq_float16_differs(rq_u32 batch, rq_u32) {
   const rq_u32 fast = rq_widen_float16((rq_u16)batch), plain = rq_from_float16(batch);
   return rq_is_nan(plain) ? !rq_is_nan(fast) : fast != plain;
@@ -54,6 +65,8 @@ RQ_FN rq_u32 rq_range_differs(rq_u32 batch, rq_u32 i) {
 RQ_SWEEP(rq_sweep_fp4, 4096, rq_fp4_differs)
 RQ_SWEEP(rq_sweep_e4m3, 4096, rq_e4m3_differs)
 RQ_SWEEP(rq_sweep_e5m2, 4096, rq_e5m2_differs)
+RQ_SWEEP(rq_sweep_fp4_pair, 4096, rq_fp4_pair_differs)
+RQ_SWEEP(rq_sweep_narrow, 4096, rq_narrow_differs)
 RQ_SWEEP(rq_sweep_float16, 1, rq_float16_differs)
 RQ_SWEEP(rq_sweep_reciprocal, 1024, rq_reciprocal_differs)
 RQ_SWEEP(rq_sweep_reciprocal_range, 131072, rq_range_differs)
