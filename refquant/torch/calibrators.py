@@ -7,18 +7,15 @@ import torch
 from ..arrays import as_array, common_device
 from ..floats import Array
 from ..observers import calibrators as core
-from .gradients import never_compiled
-from .tensors import check_tensor, to_tensor
+from .calls import never_compiled
+from .tensors import as_batch, to_tensor
 
 _CPU = torch.device("cpu")
 
 
 def _batch(x: object) -> tuple[Array, torch.device]:
     """A batch as an array, with integers as float32, and the device on which it lies."""
-    if isinstance(x, torch.Tensor):
-        tensor = check_tensor(x)
-        x = tensor if tensor.is_floating_point() or tensor.is_complex() else tensor.float()
-    values = as_array(x)
+    values = as_batch(x) if isinstance(x, torch.Tensor) else as_array(x)
     gpu = common_device(values)
     return values, _CPU if gpu is None else torch.device("cuda", gpu)
 
@@ -38,6 +35,7 @@ class MaxCalibrator(core.MaxCalibrator):
         values, self._device = _batch(x)
         super().collect(values)
 
+    @never_compiled
     def compute_amax(self) -> torch.Tensor | None:  # type: ignore[override]
         """The amax, on the device of the last batch, or None before any data."""
         return _optional(super().compute_amax(), self._device)
@@ -57,6 +55,7 @@ class HistogramCalibrator(core.HistogramCalibrator):
         values, self._device = _batch(x)
         super().collect(values)
 
+    @never_compiled
     def compute_amax(self, method: str, **options: Any) -> torch.Tensor | None:  # type: ignore[override]
         """The cut that "entropy", "percentile" or "mse" chooses, on the device of the last batch.
 

@@ -1,11 +1,12 @@
-"""Calling the core from a custom op, whose arguments can only be tensors, numbers and text."""
+"""Calling the core from torch: outside its graphs, or from a custom op, which takes no records."""
 
 import json
 import os
+import sys
 from collections.abc import Callable
 from contextlib import suppress
-from functools import lru_cache
-from typing import Any, TypeVar
+from functools import lru_cache, wraps
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 import torch
@@ -18,10 +19,49 @@ from ..recipes.catalog import RecipeLike
 from .tensors import check_tensor, to_tensor
 
 _Result = TypeVar("_Result")
-_Function = TypeVar("_Function", bound=Callable[..., Any])
+_Value = TypeVar("_Value")
+_Arguments = ParamSpec("_Arguments")
 
-# torch.compile calls such a function once, and keeps its result while the arguments are the same objects.
-fixed_when_traced: Callable[[_Function], _Function] = torch.compiler.assume_constant_result
+
+def never_compiled(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """Keep torch.compile out of a function, and refuse to be traced.
+
+    The compiler would replace the core's numpy with its own arithmetic. A trace would record the core's
+    result as a constant.
+    """
+
+    def untraced(is_exporting: bool, arguments: Any, keywords: Any) -> _Result:
+        if is_exporting or torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
+            raise BackendError(
+                f"{function.__qualname__} cannot be traced or exported, as it runs outside torch"
+            )
+        return function(*arguments, **keywords)
+
+    @wraps(function)
+    def call(*arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> _Result:
+        if "torch._dynamo" not in sys.modules:  # so nothing is being compiled or exported
+            return untraced(False, arguments, keywords)
+        import refquant.torch.compiler as compiler
+
+        return compiler.outside_graph(untraced, arguments, keywords)  # type: ignore[no-any-return]
+
+    # The compiler counts its visits by code object, and warns at the ninth.
+    call.__code__ = call.__code__.replace(co_name=function.__name__)  # type: ignore[attr-defined]
+    return call
+
+
+def fixed_when_traced(function: Callable[[_Value], _Result]) -> Callable[[_Value], _Result]:
+    """torch.compile calls such a function once, and keeps its result while the argument is the same."""
+
+    @wraps(function)
+    def call(value: _Value) -> _Result:
+        if not torch.compiler.is_dynamo_compiling():
+            return function(value)
+        from .compiler import as_fixed
+
+        return as_fixed(function, value)  # type: ignore[no-any-return]
+
+    return call
 
 
 def call_core(

@@ -1,27 +1,13 @@
-"""`Clip`, and the base of the modules whose state keeps its precision."""
-
-from collections.abc import Callable
-from typing import Self
+"""pytorch-quantization's `Clip`, as a Module."""
 
 import torch
 
 from ..errors import InvalidValueError, check_flag
 from ..quantizers import clip as core
 from ..registry import check_backend
-from .gradients import never_compiled, with_gradient
-from .tensors import check_floats, to_array, to_tensor
-
-
-class KeepsPrecision(torch.nn.Module):
-    """A module whose tensors follow its model to a device, but not to a dtype: that would round an amax."""
-
-    def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Self:
-        def moved(tensor: torch.Tensor) -> torch.Tensor:
-            result = fn(tensor)
-            return result if result.dtype == tensor.dtype else tensor.to(result.device)
-
-        super()._apply(moved, recurse)  # type: ignore[no-untyped-call]
-        return self
+from .calls import never_compiled
+from .gradients import with_gradient
+from .tensors import KeepsPrecision, check_floats, to_array, to_tensor
 
 
 class Clip(KeepsPrecision):

@@ -19,7 +19,7 @@ from ..reference.casts import code_values
 from ..reference.transform import hadamard
 from ..tiling import check_block
 from .calls import as_constant, call_core, fixed_when_traced, recipe_of, recipe_text
-from .tensors import check_floats, to_tensor
+from .tensors import check_floats, check_no_tangent, to_tensor
 
 
 def fake_quantize(
@@ -43,7 +43,7 @@ def fake_quantize(
     The gradient passes straight through. It is zero where a given value clips: beyond `amax`, or more than
     half a step beyond what `scales` or `global_scale` can reach. Those values get no gradient themselves.
     """
-    check_floats(x)
+    check_no_tangent(check_floats(x))
     if not isinstance(backend, str) or not isinstance(rounding, str | None):
         name, value = ("rounding", rounding) if isinstance(backend, str) else ("backend", backend)
         raise InvalidTypeError(f"{name} must be a name, not {show(value)}")

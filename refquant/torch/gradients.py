@@ -1,43 +1,17 @@
 """The core's results and gradients, joined to autograd."""
 
 from collections.abc import Callable
-from functools import wraps
-from typing import Any, ParamSpec, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 import torch
-from torch._compile import _disable_dynamo
 from torch.autograd.function import once_differentiable
 
-from ..errors import BackendError
 from ..floats import Array
 from ..quantizers.gradients import Gradients
+from .calls import never_compiled
 from .tensors import to_array, to_tensor
 
 Rule: TypeAlias = Callable[[Array, Array], Gradients]  # from x and the gradient of the output
-
-_Arguments = ParamSpec("_Arguments")
-_Result = TypeVar("_Result")
-
-
-def never_compiled(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
-    """Keep torch.compile out of a function, and refuse to be traced.
-
-    The compiler would replace the core's numpy with its own arithmetic. A trace would record the core's
-    result as a constant.
-    """
-
-    @wraps(function)
-    def untraced(*arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> _Result:
-        from torch.fx.experimental.proxy_tensor import get_proxy_mode  # slow to import
-
-        if torch.jit.is_tracing() or get_proxy_mode() is not None:  # type: ignore[attr-defined, no-untyped-call]
-            raise BackendError(
-                f"{function.__qualname__} cannot be traced or exported, as it runs outside torch"
-            )
-        return function(*arguments, **keywords)
-
-    # Unlike torch.compiler.disable, this does not import the compiler until the first call.
-    return _disable_dynamo(untraced)
 
 
 class _WithRule(torch.autograd.Function):

@@ -4,8 +4,9 @@ Each subclasses torch's observer of its name, as torch.ao asks for those types i
 only state, since torch's fused fake quantizer and users write to them.
 """
 
-from collections.abc import Callable
-from typing import Any, Self
+import inspect
+import traceback
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,7 +16,6 @@ from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 from .. import observers as core
 from ..arrays import to_host
 from ..errors import (
-    InvalidTypeError,
     InvalidValueError,
     RefquantError,
     check_choice,
@@ -32,9 +32,9 @@ from ..observers.minmax import RangeObserver
 from ..observers.spread import MAX_BINS, Spread
 from ..observers.trimming import trimmed
 from ..registry import check_backend
-from .tensors import check_tensor, to_array
+from .calls import never_compiled
+from .tensors import KeepsPrecision, as_batch
 
-_INPUT_TYPES = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 _FLOAT8 = (torch.float8_e4m3fn, torch.float8_e5m2)
 
 
@@ -49,15 +49,11 @@ class _Exported:
 
 
 def _batch(x: torch.Tensor) -> Array:
-    """Integers and FP8 count as float32, as they do in torch.ao."""
+    """`as_batch`, which is quicker for the commonest tensor."""
     plain = type(x) in (torch.Tensor, torch.nn.Parameter) and x.dtype is torch.float32 and x.is_cpu
     if plain and x.layout is torch.strided and not (x.is_nested or x.is_neg()):
         return np.from_dlpack(_Exported(x))
-    if isinstance(x, torch.Tensor) and x.dtype not in _INPUT_TYPES:
-        if check_tensor(x).is_complex():
-            raise InvalidTypeError(f"x must hold real numbers, not {x.dtype}")
-        x = x.detach().float()
-    return to_array(x)
+    return as_batch(x)
 
 
 def _read(buffer: torch.Tensor) -> Array:
@@ -80,7 +76,7 @@ def _device(factory_kwargs: dict[str, Any] | None) -> Any:
     return asked.get("device")
 
 
-class _Observer(Locked, ao.UniformQuantizationObserverBase):
+class _Observer(Locked, KeepsPrecision, ao.UniformQuantizationObserverBase):
     """Everything but what a batch does to the state."""
 
     min_val: torch.Tensor
@@ -115,6 +111,7 @@ class _Observer(Locked, ao.UniformQuantizationObserverBase):
         self.has_customized_qrange = quant_min is not None or quant_max is not None
         self._backend = check_backend(backend)
         self._resolved = self._resolve(quant_min, quant_max)
+        self._refuse_foreign_dtype("torch.ao.quantization.fx.", "FX would leave its layer in floating point")
         ends: Any = (None, None) if isinstance(self._resolved, str) else ranges.ends_of(self._resolved)
         self.quant_min, self.quant_max = ends
         if is_dynamic and (self._per_channel or self._constant() not in (None, 1)):
@@ -139,6 +136,20 @@ class _Observer(Locked, ao.UniformQuantizationObserverBase):
             if not ranges.is_dmx_format(self.dtype):
                 raise
             return str(error)  # dmx-compressor gives every cast an observer, and uses few of them
+
+    def _refuse_foreign_dtype(self, caller: str, consequence: str) -> None:
+        """Raise if torch.ao has no layers for `dtype`, and a function whose name starts so has called.
+
+        Those functions go wrong silently, and ask nothing of an observer that its sound uses do not.
+        """
+        if isinstance(self.dtype, torch.dtype) and not isinstance(self._resolved, Format):
+            return
+        for frame, _ in traceback.walk_stack(inspect.currentframe()):
+            if f"{frame.f_globals.get('__name__')}.{frame.f_code.co_name}".startswith(caller):
+                raise InvalidValueError(
+                    f"torch.ao has no quantized layers for the observer's dtype {show(self.dtype)}, so "
+                    f"{consequence}; use refquant.torch.quantize_model or a TensorQuantizer"
+                )
 
     def _target(self) -> ranges.IntegerRange | Format:
         """With `quant_min` and `quant_max` as they are now, since users of torch.ao assign to them."""
@@ -185,8 +196,7 @@ class _Observer(Locked, ao.UniformQuantizationObserverBase):
         running.check_range(low, high, "the observer's", self._constant())
         return low, high
 
-    # torch.compile would put torch's arithmetic in the place of numpy's.
-    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    @never_compiled
     def forward(self, x_orig: torch.Tensor) -> torch.Tensor:
         """Observe a batch, and return it untouched. An empty one changes nothing."""
         values = _batch(x_orig)
@@ -194,10 +204,13 @@ class _Observer(Locked, ao.UniformQuantizationObserverBase):
             self._observe(values)
         return x_orig
 
-    @torch.compiler.disable  # type: ignore[untyped-decorator]
-    def calculate_qparams(self) -> tuple[torch.Tensor, torch.Tensor]:
+    @never_compiled
+    def calculate_qparams(self) -> tuple[torch.Tensor, torch.Tensor]:  # type: ignore[override]
         """The scale and the zero point, each of shape (1,) or (channels,), on the observer's device."""
         require_ieee_arithmetic()
+        self._refuse_foreign_dtype(
+            "torch.ao.quantization.quantize.swap_module", "convert cannot use its scale"
+        )
         with self._lock:
             if running.is_unobserved(*self._seen()):
                 scale, point = ranges.default_qparams()
@@ -212,16 +225,6 @@ class _Observer(Locked, ao.UniformQuantizationObserverBase):
         with self._lock:
             for name, start in self._starts().items():
                 _write(getattr(self, name), np.array(start, np.float32))
-
-    def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Self:
-        """The state follows a model to its device, and stays float32 whatever type the model is given."""
-
-        def moved(buffer: torch.Tensor) -> torch.Tensor:
-            result = fn(buffer)
-            return result if result.dtype == buffer.dtype else buffer.to(result.device)
-
-        super()._apply(moved, recurse)  # type: ignore[no-untyped-call]
-        return self
 
     def _blank(self) -> RangeObserver:
         """A new core observer that takes the same states."""

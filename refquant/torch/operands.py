@@ -21,9 +21,8 @@ from ..records import naming
 from .calls import call_core, recipe_of, record_text, unit_of
 from .fake import fake_quantize, transformed
 from .ops import WithProductGradient
-from .tensors import check_floats, to_array, to_tensor
+from .tensors import FLOAT_DTYPES, check_floats, check_no_tangent, to_array, to_tensor
 
-_DTYPES = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 _ENDS = ("input_min", "input_max")
 
 
@@ -139,7 +138,7 @@ class LayerQuantizer(nn.Module):
 
     def set_range(self, low: float, high: float) -> None:
         assert self.activations is not None
-        self._fixed = {dtype: _fixed_by(self.activations, low, high, dtype) for dtype in _DTYPES}
+        self._fixed = {dtype: _fixed_by(self.activations, low, high, dtype) for dtype in FLOAT_DTYPES}
         self.input_range = low, high
 
     def _options(self, x: Tensor) -> dict[str, Tensor]:
@@ -150,7 +149,7 @@ class LayerQuantizer(nn.Module):
                 f"{self.name} has static scales and was never calibrated; "
                 "call refquant.torch.calibrate(model, batches), or load a calibrated model's state_dict"
             )
-        return self._fixed[x.dtype]
+        return self._fixed[x.dtype] if x.numel() else {}  # an empty tensor has no place for a scale
 
     def fake_input(self, x: Tensor) -> Tensor:
         """An input whose last axis is summed over, fake-quantized."""
@@ -181,6 +180,7 @@ class LayerQuantizer(nn.Module):
 
     def _on_unit(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         """The unit takes codes if both operands have a recipe, and otherwise their values."""
+        check_no_tangent(x, weight, bias)
         dtype, addend = _computing_dtype(x), None if bias is None else bias.detach().float()
         if self._weights is None or self._activations is None:
             a, b = self.fake_input(x).to(dtype), self.fake_weight(weight).to(dtype)

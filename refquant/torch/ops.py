@@ -12,9 +12,8 @@ from ..errors import InvalidTypeError, InvalidValueError, show
 from ..recipes import Recipe
 from ..recipes.catalog import RecipeLike
 from ..tiling import Shape
-from .calls import call_core
-from .gradients import never_compiled
-from .tensors import check_floats, check_tensor, to_array, to_tensor
+from .calls import call_core, never_compiled
+from .tensors import check_floats, check_no_tangent, check_tensor, to_array, to_tensor
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -31,6 +30,7 @@ class QuantizedTensor:
     zero_points: Tensor | None = None
 
     @classmethod
+    @never_compiled
     def from_arrays(
         cls, q: quantized.QuantizedTensor, device: torch.device | None = None
     ) -> "QuantizedTensor":
@@ -141,6 +141,7 @@ def matmul(
     if device != other:
         raise InvalidValueError(f"a is on {device} and b on {other}; move them to one device")
     c = check_tensor(addend, "addend") if isinstance(addend, Tensor) else None
+    check_no_tangent(a, b, addend)
     arrays = [x if isinstance(x, Tensor) else x.to_arrays() for x in operands]
     product = call_core(multiply.matmul, device, *arrays, unit, addend=addend, dtype=dtype, backend=backend)
     result = to_tensor(product, device)

@@ -10,7 +10,8 @@ from ..quantizers.descriptor import check_num_bits
 from ..quantizers.functions import FP8_MAX, as_amax
 from ..quantizers.gradients import straight_through
 from ..registry import check_backend
-from .gradients import never_compiled, with_gradient
+from .calls import never_compiled
+from .gradients import with_gradient
 from .tensors import check_floats, to_array, to_tensor
 
 

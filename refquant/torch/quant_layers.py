@@ -7,6 +7,7 @@ from torch import nn
 
 from ..errors import InvalidTypeError, InvalidValueError, RefquantError, check_flag, show
 from ..quantizers import QuantDescriptor
+from .calls import never_compiled
 from .tensor_quantizer import TensorQuantizer
 from .tensors import check_floats, to_array
 
@@ -77,6 +78,7 @@ class QuantConv2d(_QuantLayer, nn.Conv2d):
         return y
 
 
+@never_compiled
 def calibrate_weights(
     model: nn.Module,
     method: str = "percentile",

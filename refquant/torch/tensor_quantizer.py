@@ -4,74 +4,23 @@ The module's tensors are the state, since torch moves, loads and trains them una
 keeps the settings. Each operation works on a copy of it that is given the state of that moment.
 """
 
-import copy
-from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any
 
-import numpy as np
 import torch
 
-from ..arrays import as_floats
 from ..errors import InvalidValueError, RefquantError, show
 from ..floats import Array
-from ..observers import calibrators
-from ..observers.checks import StateError, UnsuitableError
+from ..observers.checks import StateError
 from ..observers.state import VERSION_KEY
-from ..quantizers import QuantDescriptor, weights
-from ..quantizers import TensorQuantizer as CoreQuantizer
+from ..quantizers import QuantDescriptor
 from ..records import check_version
-from .calibrators import HistogramCalibrator, MaxCalibrator
-from .clip import Clip, KeepsPrecision
-from .gradients import never_compiled, with_gradient
-from .tensors import check_floats, check_tensor, to_array, to_tensor
+from .calls import never_compiled
+from .clip import Clip
+from .gradients import with_gradient
+from .quantizer_core import Core, quantizer_op
+from .tensors import KeepsPrecision, check_floats, check_no_tangent, check_tensor, to_array, to_tensor
 
 _BUFFERS = ("_amax", "_pre_quant_scale")
-
-
-class _Core(CoreQuantizer):
-    """The core's quantizer, with what the module needs of its insides."""
-
-    _max_calibrator, _histogram_calibrator = MaxCalibrator, HistogramCalibrator
-
-    def holding(self, state: Mapping[str, object]) -> Self:
-        """A copy with this state, whatever its shapes. It shares the calibrator."""
-        twin = copy.copy(self)
-        twin._amax = twin._pre_quant_scale = None
-        if self._desc.learn_amax:
-            twin.clip = copy.copy(self.clip)
-        twin.load_state_dict(state)
-        return twin
-
-    @property
-    def title(self) -> str:
-        return show(self) if self._desc.name is None else f"the quantizer {show(self._desc.name)}"
-
-    def calibrate_weight(
-        self, weight: Array, axis: int | None, method: str, percentile: float, num_bins: int
-    ) -> None:
-        """Set an amax for each index of `axis`. A recipe takes one amax, or none without a global scale."""
-        methods, recipe = ("max", *calibrators.METHODS), self._desc.recipe
-        if not isinstance(method, str) or method not in methods:
-            raise UnsuitableError(f"unknown method {show(method)}; choose from {', '.join(methods)}")
-        if recipe and not recipe.global_scale:
-            return
-        self._check_method(method)
-        values, axis = as_floats(self._prescaled(weight)), None if recipe else axis
-        if method == "max":
-            self.amax = weights.largest(values, axis, self._backend)
-            return
-        histogram = calibrators.HistogramCalibrator(
-            self.num_bits, None, self.unsigned, num_bins, backend=self._backend
-        )
-        self.amax = weights.cuts(values, axis, histogram, method, percentile)
-
-    def _amax_for(self, x: Array) -> Array:
-        if not self._clips and self._amax is not None and np.isnan(self._amax).any():
-            raise StateError(
-                f"{self.title} has NaN for an amax: it was never calibrated, or its batches held a NaN; "
-                "calibrate it, set its amax or disable it"
-            )
-        return super()._amax_for(x)
 
 
 def _setting(name: str) -> Any:
@@ -112,7 +61,7 @@ class TensorQuantizer(KeepsPrecision):
         backend: str = "auto",
     ) -> None:
         super().__init__()
-        core = self._core = _Core(quant_desc, disabled, if_quant, if_clip, if_calib, backend=backend)
+        core = self._core = Core(quant_desc, disabled, if_quant, if_clip, if_calib, backend=backend)
         if quant_desc and quant_desc.recipe and not quant_desc.fake_quant:
             raise InvalidValueError(
                 f"recipe {show(quant_desc.recipe.name)} needs fake_quant=True here, as its codes and scales "
@@ -133,9 +82,12 @@ class TensorQuantizer(KeepsPrecision):
             return {}
         return {f"clip.{name}": getattr(self.clip, name) for name in ("clip_value_min", "clip_value_max")}
 
-    def _current(self) -> _Core:
+    def _state(self) -> dict[str, torch.Tensor]:
         state = {key: value for key in _BUFFERS if (value := getattr(self, key)) is not None} | self._bounds()
-        return self._core.holding({key: check_tensor(value, key) for key, value in state.items()})
+        return {key: check_tensor(value, key) for key, value in state.items()}
+
+    def _current(self) -> Core:
+        return self._core.holding(self._state())
 
     def _new_tensor(self, array: Array | None) -> torch.Tensor | None:
         if array is None:
@@ -143,9 +95,10 @@ class TensorQuantizer(KeepsPrecision):
         with torch.inference_mode(False):  # so that a model calibrated in that mode can be trained later
             return to_tensor(array, None if self._place.is_meta else self._place.device)
 
-    def _store(self, core: CoreQuantizer) -> None:
+    def _store(self, core: Core) -> None:
         self._amax, self._pre_quant_scale = map(self._new_tensor, (core.amax, core.pre_quant_scale))
 
+    @never_compiled
     def _assign(self, name: str, value: object) -> None:
         core = self._current()
         setattr(core, name, value)
@@ -170,6 +123,7 @@ class TensorQuantizer(KeepsPrecision):
         self._assign("pre_quant_scale", value)
 
     @property
+    @never_compiled
     def step_size(self) -> torch.Tensor | None:
         """The stored amax divided by M, or None without one."""
         return self._new_tensor(self._current().step_size)
@@ -227,6 +181,7 @@ class TensorQuantizer(KeepsPrecision):
 
     # Calibration
 
+    @never_compiled
     def load_calib_amax(self, *arguments: Any, strict: bool = True, **keywords: Any) -> None:
         """Store the calibrator's `compute_amax(...)` as amax. No data is an error, or NaN if not `strict`."""
         core = self._current()
@@ -236,6 +191,7 @@ class TensorQuantizer(KeepsPrecision):
             raise StateError(f"{core.title}: {error}") from None
         self._store(core)
 
+    @never_compiled
     def init_learn_amax(self) -> None:
         """Set the clip bounds to minus and plus the largest stored amax."""
         core = self._current()
@@ -246,13 +202,21 @@ class TensorQuantizer(KeepsPrecision):
 
     # Running
 
+    @never_compiled
     def _get_amax(self, x: torch.Tensor) -> torch.Tensor:
         """Upstream's name for the amax that a call on `x` uses."""
         return to_tensor(self._current()._amax_for(to_array(check_floats(x))), x.device)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         """Values, or codes in real mode, in the dtype of `x`. It is `x` itself if no stage changes it."""
-        return x if self._disabled and self._pre_quant_scale is None else self._run(x)
+        if self._disabled and self._pre_quant_scale is None:
+            return x
+        if not torch.compiler.is_compiling() or self._if_calib or not self.fake_quant:
+            return self._run(x)  # the last two store what they find, which an op cannot
+        check_no_tangent(check_floats(x))
+        state = self._state()
+        y: torch.Tensor = quantizer_op(x, self._core.settings(tuple(state)), list(state.values()))
+        return y
 
     @never_compiled
     def _run(self, x: torch.Tensor) -> torch.Tensor:

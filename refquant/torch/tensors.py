@@ -1,14 +1,18 @@
-"""Tensors as the core's arrays and back, with no copy."""
+"""Tensors as the core's arrays and back, with no copy and no loss of precision."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Self
 
 import numpy as np
 import torch
+from torch.autograd.forward_ad import unpack_dual
 from torch.utils.dlpack import from_dlpack
 
 from ..arrays import as_array, on_device, working_on
 from ..errors import InvalidTypeError, InvalidValueError, show
-from ..floats import FLOAT_TYPES, Array, bits_of
+from ..floats import Array, bits_of
+
+FLOAT_DTYPES = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 
 
 def check_tensor(x: object, name: str = "x") -> torch.Tensor:
@@ -26,14 +30,28 @@ def check_tensor(x: object, name: str = "x") -> torch.Tensor:
 def check_floats(x: object, name: str = "x") -> torch.Tensor:
     """`check_tensor`, for one of the four input types."""
     tensor = check_tensor(x, name)
-    if str(tensor.dtype).removeprefix("torch.") not in FLOAT_TYPES:
+    if tensor.dtype not in FLOAT_DTYPES:
         raise InvalidTypeError(f"{name} must be float32, bfloat16, float16 or float64, not {tensor.dtype}")
     return tensor
+
+
+def check_no_tangent(*operands: object) -> None:
+    """Refuse forward-mode differentiation, in which torch gives a custom op the derivative 0."""
+    if any(isinstance(x, torch.Tensor) and unpack_dual(x).tangent is not None for x in operands):  # type: ignore[no-untyped-call]
+        raise InvalidValueError("refquant has no forward-mode derivatives, as for jvp; use backward")
 
 
 def to_array(x: object, name: str = "x") -> Array:
     """A numpy or CuPy array over the memory of a tensor. It must not be written to."""
     return as_array(check_tensor(x, name), name)
+
+
+def as_batch(x: object) -> Array:
+    """`to_array` for statistics, where integers and FP8 count as float32, as they do in torch.ao."""
+    tensor = check_tensor(x)
+    if tensor.is_complex():
+        raise InvalidTypeError(f"x must hold real numbers, not {tensor.dtype}")
+    return as_array(tensor if tensor.dtype in FLOAT_DTYPES else tensor.detach().float())
 
 
 def to_tensor(result: Any, device: torch.device | None = None) -> torch.Tensor:
@@ -51,3 +69,15 @@ def to_tensor(result: Any, device: torch.device | None = None) -> torch.Tensor:
         tensor = torch.from_numpy(array if shareable else array.copy())
     tensor = tensor.view(getattr(torch, name)) if borrowed else tensor
     return tensor if device is None else tensor.to(device)
+
+
+class KeepsPrecision(torch.nn.Module):
+    """A module whose tensors follow its model to a device, but not to a dtype: that would round an amax."""
+
+    def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Self:
+        def moved(tensor: torch.Tensor) -> torch.Tensor:
+            result = fn(tensor)
+            return result if result.dtype == tensor.dtype else tensor.to(result.device)
+
+        super()._apply(moved, recurse)  # type: ignore[no-untyped-call]
+        return self

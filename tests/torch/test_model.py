@@ -445,3 +445,19 @@ def test_bad_options_change_nothing(options, cause):
     with pytest.raises(RefquantError, match=cause):
         quantize_model(model, **options)
     assert repr(model) == before
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"activations": "uint8_tensor"},
+        {"activations": "fp8_tensor", "weights": "fp8_row", "accumulator": "h100"},
+    ],
+)
+def test_static_layers_take_an_empty_batch(options):
+    """As an expert does to which no token was routed."""
+    model = nn.Sequential(nn.Conv1d(2, 2, 1), nn.Linear(32, 8))
+    calibrate(quantize_model(model, static=True, **options), [torch.ones(1, 2, 32)])
+    y = model(torch.ones(0, 2, 32))
+    y.sum().backward()
+    assert y.shape == (0, 2, 8) and not model[1].weight.grad.any()

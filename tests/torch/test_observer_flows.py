@@ -144,3 +144,29 @@ def test_a_core_observer_is_refused(flow, observer):
 def test_fx_refuses_one_that_a_function_makes(observer):
     with pytest.raises(rq.RefquantError, match=r"use an observer of refquant\.torch"):
         traced(ao.QConfig(observer, ao.default_weight_observer))
+
+
+@pytest.mark.parametrize(
+    "dtype", ["e4m3", rq.get_format("int4"), "XP[8,0](CSN)", torch.float8_e5m2], ids=repr
+)
+@pytest.mark.parametrize("role", ["activation", "weight"])
+def test_fx_refuses_a_dtype_for_which_it_has_no_layers(dtype, role):
+    observer = rqt.MinMaxObserver.with_args(dtype=dtype)
+    for flow, given in [
+        (traced, observer),
+        (traced, lambda: observer()),
+        (traced_qat, ao.FakeQuantize.with_args(observer=observer)),
+    ]:
+        with pytest.raises(rq.RefquantError, match="FX would leave its layer in floating point"):
+            flow(ao.default_qconfig._replace(**{role: given}))
+
+
+def test_the_eager_flow_observes_for_a_float_format_but_does_not_convert():
+    """`convert` would take the format's scale for that of quint8."""
+    model = network().eval()
+    model[4].qconfig = ao.QConfig(rqt.MinMaxObserver.with_args(dtype="e4m3"), ao.default_weight_observer)
+    prepared = calibrated(ao.prepare(model))
+    amax = max(model(x).abs().max() for x in BATCHES)
+    assert prepared[4].activation_post_process.calculate_qparams()[0] == amax / 448
+    with pytest.raises(rq.RefquantError, match="dtype 'e4m3', so convert cannot"):
+        ao.convert(prepared)

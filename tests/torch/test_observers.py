@@ -198,6 +198,14 @@ def test_a_compiled_model_observes_the_same():
     assert_same_state(ours, theirs)
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_trace_is_refused_as_it_would_observe_nothing():
+    observer, x = rqt.MinMaxObserver(), torch.ones(2)
+    for trace in (partial(torch.jit.trace, check_trace=False), torch.export.export):
+        with pytest.raises(rq.RefquantError, match="cannot be traced"):
+            trace(observer, (x,))
+
+
 @pytest.mark.parametrize("dtype", ["e4m3", torch.float8_e4m3fn, rq.get_format("e4m3")], ids=repr)
 def test_float_formats(dtype):
     rows = rqt.MinMaxObserver(dtype, "per_channel_symmetric")

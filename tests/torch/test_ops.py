@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from torch.autograd import forward_ad
 
 import refquant as rq
 import refquant.torch as rt
@@ -61,8 +62,8 @@ def test_the_result_has_the_inputs_dtype(dtype, shape):
 
 def test_even_a_small_cpu_tensor_goes_to_native(monkeypatch):
     monkeypatch.undo()
-    calls, quantize = [], NativeBackend.quantize
-    monkeypatch.setattr(NativeBackend, "quantize", lambda *given: calls.append(1) or quantize(*given))
+    calls, fused = [], NativeBackend.fake_quantize
+    monkeypatch.setattr(NativeBackend, "fake_quantize", lambda *given: calls.append(1) or fused(*given))
     same(rt.fake_quantize(X, "nvfp4"), fake(X, "nvfp4"))
     assert len(calls) == 1
 
@@ -243,3 +244,11 @@ def test_matmul_has_the_gradient_of_the_product():
 def test_bad_input(call, cause):
     with pytest.raises(RefquantError, match=cause):
         call()
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_forward_mode_is_refused_as_it_would_give_zeros():
+    x, layer = torch.ones(2, 32), rt.quantize_model(torch.nn.Linear(32, 2), accumulator="exact")
+    for call in (lambda x: rt.fake_quantize(x, "nvfp4"), lambda x: rt.matmul(x, x, "exact"), layer):
+        with torch.no_grad(), forward_ad.dual_level(), pytest.raises(rq.RefquantError, match="forward-mode"):
+            call(forward_ad.make_dual(x, x))

@@ -125,5 +125,6 @@ def test_torch_compile_leaves_the_core_alone():
     quantizer = rqt.TensorQuantizer(rqt.QuantDescriptor(4, axis=0))
     x = torch.linspace(-2, 2, 12).reshape(3, 4).requires_grad_()
     compiled, eager = torch.compile(model, backend=backend)(x), model(x)
-    assert graphs == [[torch.sin], [torch.cos]] and torch.equal(compiled, eager)
+    assert graphs == [[torch.sin, torch.ops.refquant.tensor_quantizer.default], [torch.cos]]
+    assert torch.equal(compiled, eager)
     assert torch.equal(*(torch.autograd.grad(y.sum(), x)[0] for y in (compiled, eager)))

@@ -193,3 +193,60 @@ def test_settings_and_the_calibrator_can_be_replaced():
 def test_real_mode_with_a_recipe_is_refused():
     with pytest.raises(rq.RefquantError, match="'mxfp4' needs fake_quant=True"):
         quantizer(recipe="mxfp4", fake_quant=False)
+
+
+def results(call, module, x):
+    """The output, and the gradients of the input and of any bounds."""
+    y, wanted = call(x), [x, *(bound for bound in module.parameters() if bound.requires_grad)]
+    return y, *torch.autograd.grad(y, wanted, X.flip(0).to(x.dtype), allow_unused=True)
+
+
+def assert_compiles_alike(compiled, module, x):
+    for found, wanted in zip(results(compiled, module, x), results(module, module, x), strict=True):
+        assert (found is None) == (wanted is None)
+        if wanted is not None:
+            assert_same_bits(to_array(found), to_array(wanted))
+
+
+@pytest.mark.parametrize(
+    "settings", [SETTINGS[2], {"recipe": "nvfp4"}, {"num_bits": (4, 3), "learn_amax": True}], ids=str
+)
+def test_a_whole_graph_has_the_same_bits(settings):
+    torch.compiler.reset()
+    module, x = quantizer(**settings), X.bfloat16().T.contiguous().T.requires_grad_()
+    module.pre_quant_scale = torch.linspace(0.5, 1.5, 32)
+    assert_compiles_alike(torch.compile(module, fullgraph=True, backend="aot_eager"), module, x)
+
+
+def test_a_compiled_quantizer_follows_its_state_and_settings():
+    torch.compiler.reset()
+    module, x = quantizer(amax=1, learn_amax=True), X.clone().requires_grad_()
+    compiled = torch.compile(module, fullgraph=True, backend="eager")
+    for change in (
+        lambda: None,
+        lambda: (setattr(module, "amax", 0.5), module.init_learn_amax()),
+        lambda: setattr(module, "num_bits", 3),
+        lambda: setattr(module, "num_bits", 2),
+        module.disable_clip,
+        module.disable_quant,
+    ):
+        change()
+        assert_compiles_alike(compiled, module, x)
+
+
+def test_an_exported_quantizer_quantizes_new_input():
+    module = quantizer(axis=0)
+    assert torch.equal(torch.export.export(module, (X,)).module()(X * 3), module(X * 3))
+
+
+def test_calibration_inside_a_compiled_function_is_the_cores():
+    def step(target):
+        target(X)
+        target.load_calib_amax("percentile", percentile=90)
+        target.amax = target.amax / 3
+        return target.step_size, target.calibrator.compute_amax("percentile")
+
+    torch.compiler.reset()
+    first, second = (quantizer(calib_method="histogram") for _ in range(2))
+    first.enable_calib(), second.enable_calib()
+    assert torch.compile(step, backend="eager")(first) == step(second)

@@ -1,5 +1,8 @@
 """Tensors cross to the core and back with their bits, and what cannot is refused by name."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -33,3 +36,13 @@ def test_arrays_that_torch_cannot_share_are_copied():
 def test_what_the_core_cannot_take_is_refused(x, cause):
     with pytest.raises(RefquantError, match=cause):
         check_floats(x)
+
+
+def test_observers_and_quantizers_run_without_torchs_compiler():
+    """It takes as long to import as torch does."""
+    code = (
+        "import sys, torch, refquant.torch as rqt; "
+        "rqt.TensorQuantizer()(rqt.MinMaxObserver()(torch.ones(2))); "
+        "assert 'torch._dynamo' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True, timeout=120)
