@@ -94,14 +94,15 @@ def covered(waivers: Sequence[Waiver], batch: Batch) -> Array:
 
 @dataclass(frozen=True)
 class WaiverUse:
-    """How many vectors a waiver covers, and how many of those differ."""
+    """How many vectors a waiver covers, or other `items`, and how many of those differ."""
 
     waiver: Waiver
     covered: int
     differing: int
+    items: str = "vectors"
 
     def describe(self) -> str:
-        return f"waived {self.differing} vectors, {self.waiver.describe()}: {self.waiver.reason}"
+        return f"waived {self.differing} {self.items}, {self.waiver.describe()}: {self.waiver.reason}"
 
     def as_data(self) -> dict[str, object]:
         return vars(self.waiver) | {"covered": self.covered, "differing": self.differing}
@@ -116,6 +117,6 @@ def idle_waivers(uses: Sequence[WaiverUse]) -> list[str]:
     problems = []
     for use in uses:
         if not use.differing:
-            state = f"its {use.covered} vectors now pass" if use.covered else "it matches nothing"
+            state = f"its {use.covered} {use.items} now pass" if use.covered else "it matches nothing"
             problems.append(f"remove the waiver {use.waiver.describe()}: {state}{use.waiver.hint()}")
     return problems

@@ -11,6 +11,7 @@ from ..compare.waivers import read_waivers
 from ..errors import InvalidTypeError, RefquantError, check_flag, refuse_options, show
 from ..formats import Format
 from ..layout import LayoutLike
+from ..observers.base import CoreObserver
 from ..recipes.catalog import RecipeLike
 from ..vectors.operations import OBSERVE, observes
 from ..vectors.stream import STREAM
@@ -28,7 +29,7 @@ class ConformanceError(RefquantError, AssertionError):
 
 def assert_conforms(
     function: Callable[..., Any],
-    scheme: RecipeLike | Format,
+    scheme: RecipeLike | Format | CoreObserver,
     *,
     op: str | None = None,
     dtype: object = "float32",
@@ -57,7 +58,7 @@ def assert_conforms(
 
     `dtype` is the command's `--input`, or for a product its `--output`. The other options have the command's
     names. The function runs in this process, so there is no timeout. With op="observe", `function` builds
-    an observer, and `scheme` names ours with its settings, as in "MinMaxObserver(dtype=quint8)".
+    an observer, and `scheme` is one of ours, or names it with its settings: "MinMaxObserver(dtype=quint8)".
     """
     __tracebackhide__ = True  # pytest then points at the caller's line
     if not callable(function):
@@ -82,6 +83,8 @@ def assert_conforms(
         if not observed.passed:
             raise ConformanceError(observed.as_text())
         return
+    if isinstance(scheme, CoreObserver):
+        raise InvalidTypeError(f"scheme is a {type(scheme).__name__}, which needs op={OBSERVE!r}")
     checked: dict[str, Any] = {name: check_flag(name, value) for name, value in flags.items()}
     convention = Convention(arrays, **checked)
     ops: list[str] = [] if op is None else [op]

@@ -1,5 +1,6 @@
 """`conform --op observe` passes sound observers, catches wrong ones, and names only true causes."""
 
+import dataclasses
 import json
 import re
 from functools import partial
@@ -87,6 +88,7 @@ FAULTS = {
     others.HalfPrecision: "batches are rounded to float16",
     others.DoubleScale: "the scale is computed in float64",
     others.TruncatedZeroPoint: None,
+    others.TiesUp: None,
     others.Momentum: f"it follows --scheme '{AVERAGE.replace('0.125', '0.875')}'",
     others.DecaysOnEmpty: "an empty batch counts as a zero",
     others.NoAbs: "it takes the largest x, not the largest |x|",
@@ -115,6 +117,13 @@ def test_every_wrong_observer_is_caught(monkeypatch):
     monkeypatch.setattr("refquant.conformance.observing.run.find_causes", lambda *_: [])
     monkeypatch.setattr("refquant.conformance.observing.run._list_findings", lambda *_: None)
     assert [build for build in FAULTS if not re.search(r"\d wrong", report(build))] == []
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16"])
+def test_a_tie_in_the_zero_point_goes_to_even(dtype):
+    """§5.5. Random data has next to no ties."""
+    text = report(others.TiesAway, dtype=dtype)
+    assert "tie/0" in text and causes(text) == ["a tie in the zero point rounds away from zero"]
 
 
 def only_amax(build):
@@ -303,7 +312,7 @@ SHARED = others.Max()
         (others.Max, "MaxCalibrator(axis=99)", "at most 5"),
         (others.Max, "AmaxHistory(amax_history_len=9000)", "at most 8192"),
         (others.Max, "MaxCalibrator(backend=native)", "unknown setting"),
-        (others.Max, rq.MaxCalibrator(), "is text such as"),
+        (others.Max, others.Max(), "is text such as"),
         (others.Max, "MinMaxObserver(dtype=int9000)", "unknown dtype"),
         (others.Max, "HistogramCalibrator(method=mse, percentile=99)", "percentile has no use"),
         (others.Max, "HistogramCalibrator(num_bins=64)", "start_bin=128 leaves no cut"),
@@ -345,10 +354,11 @@ def test_a_waiver_names_sequences_by_id(tmp_path):
     path = tmp_path / "waivers.toml"
     path.write_text('format_version = 1\n[[waiver]]\nid = "zeros"\nop = "observe"\nreason = "Known."\n')
     assert report(others.ZeroWidth, waivers=path) == ""
-    assert "remove the waiver id='zeros' op='observe': its 2 vectors now pass\n" in report(
+    assert "remove the waiver id='zeros' op='observe': its 2 sequences now pass\n" in report(
         others.Percentile, waivers=path
     )
-    assert "  cause: earlier counts are lost" in report(others.LosesCounts, waivers=path)
+    text = report(others.LosesCounts, waivers=path)
+    assert "  cause: earlier counts are lost" in text and "vectors" not in text
 
 
 OBSERVE = ("--op", "observe", "--scheme", "MaxCalibrator", "--level", "smoke")
@@ -424,6 +434,37 @@ def test_the_command_refuses_bad_usage(refquant, arguments, words):
 )
 def test_a_scheme_is_printed_as_it_is_written(text):
     assert parse_scheme(text).describe() == text
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *OBSERVERS,
+        "MinMaxObserver(dtype=e4m3, qscheme=per_channel_symmetric, ch_axis=0, eps=0.25)",
+        "MinMaxObserver(dtype=quint8, reduce_range=True)",
+        "MinMaxObserver(dtype=quint8, quant_min=0, quant_max=255)",  # whose symmetric zero point is 127
+        "MovingAverageMinMaxObserver(averaging_constant=0.5, dtype=qint8, quant_min=-7, quant_max=7)",
+        "HistogramObserver(bins=16, dtype=qint8, qscheme=per_tensor_symmetric)",
+        "MaxCalibrator(num_bits=(4, 3), axis=(0, 1), track_amax=True)",
+        "HistogramCalibrator(num_bits=4, unsigned=True, num_bins=256, skip_zeros=True, grid=binary)",
+        "AmaxHistory(fp8_format=e5m2, amax_history_len=4, amax_compute_algo=most_recent, skip_idle=True)",
+    ],
+)
+def test_an_observer_stands_for_its_settings(text):
+    assert parse_scheme(parse_scheme(text).build()).describe() == text
+
+
+def test_an_observer_as_the_scheme_lends_no_data():
+    ours = rq.MinMaxObserver("quint8")
+    ours([-100.0, 100.0])
+    assert report(others.MinMax, ours) == "" and ours.max_val == 100
+    assert f"it follows --scheme '{MIN_MAX}'" in report(others.MinMax, rq.MinMaxObserver("qint8"))
+    with pytest.raises(rq.RefquantError, match="needs op='observe'"):
+        rq.assert_conforms(others.MinMax, ours)
+    halved = rq.MinMaxObserver("quint8", "per_tensor_symmetric", quant_min=0, quant_max=99, reduce_range=True)
+    assert parse_scheme(halved).describe().endswith("quant_min=0, quant_max=49)")
+    own = dataclasses.replace(rq.get_format("e4m3"), name="own", bias=3)
+    assert parse_scheme(rq.AmaxHistory(own)).build().fp8_format == own
 
 
 def test_there_are_no_golden_vectors_for_it():

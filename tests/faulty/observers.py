@@ -33,12 +33,15 @@ class MinMax:
             self.min_val, self.max_val = self.join(*self.extremes(x.astype(F, copy=False)))
             self.batches += 1
 
+    def rounded(self, x):
+        return np.rint(x)
+
     def calculate_qparams(self):
         if not self.batches:
             return 1.0, 0
         below, above = np.minimum(self.min_val, 0), np.maximum(self.max_val, 0)
         scale = np.maximum((above - below) / F(255), F(2**-23))
-        point = -np.rint(below / scale)
+        point = -self.rounded(below / scale)
         return F(np.nan) if np.isnan(scale) else scale, 0 if np.isnan(point) else int(min(point, 255))
 
 
@@ -166,6 +169,17 @@ class TruncatedZeroPoint(MinMax):
     def calculate_qparams(self):
         scale, point = super().calculate_qparams()
         return scale, int(-self.min_val / scale) if -np.inf < self.min_val < 0 else point
+
+
+class TiesAway(MinMax):
+    def rounded(self, x):
+        """As C's roundf does, for x <= 0."""
+        return np.ceil(float(x) - 0.5)
+
+
+class TiesUp(MinMax):
+    def rounded(self, x):
+        return np.floor(float(x) + 0.5)
 
 
 class SkipsNan(MinMax):

@@ -135,7 +135,7 @@ class Driver:
 
 
 @dataclass(frozen=True)
-class Interface:
+class ObserverInterface:
     """The arrays that a target's observers take, the names of the queries that they have, and their reset."""
 
     arrays: str
@@ -166,7 +166,7 @@ def _fed_driver(target: Target, step: Step) -> Driver:
     raise TargetFailure(next((text for text in failures if "ndarray" not in text), failures[0]), fatal=True)
 
 
-def find_interface(target: Target, scheme: ObserverScheme, step: Step) -> Interface:
+def find_interface(target: Target, scheme: ObserverScheme, step: Step) -> ObserverInterface:
     """What one plain batch shows."""
     first = _build(target)
     if first is None or _member(first, _FEEDERS) is None:
@@ -194,7 +194,7 @@ def find_interface(target: Target, scheme: ObserverScheme, step: Step) -> Interf
     resets = not refusal.startswith(
         ("has no method", "raised NotImplementedError")
     )  # as in torch.ao's base class
-    return Interface(driver.arrays, tuple(query.name for query in found), resets)
+    return ObserverInterface(driver.arrays, tuple(query.name for query in found), resets)
 
 
 def run_target(target: Target, arrays: str, scenario: Scenario, queries: Sequence[Query]) -> list[Moment]:

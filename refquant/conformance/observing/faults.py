@@ -174,6 +174,17 @@ class _WideScale(ReferenceDriver):
         return scale, np.clip(low - np.rint(below / scale), low, high).astype(np.int64)
 
 
+class _TiesAway(ReferenceDriver):
+    def ask(self, query: Query) -> object:
+        observer = self.observer
+        if query.item is None or not np.isfinite(observer.min_val).all():
+            return super().ask(query)
+        scale, point = observer.calculate_qparams()
+        steps = _wide(-np.minimum(observer.min_val, 0) / scale)
+        away = np.minimum(observer.quant_min + np.floor(steps + 0.5), observer.quant_max)
+        return scale, np.where(steps % 1 == 0.5, away, point)
+
+
 class _OtherCounts(ReferenceDriver):
     """`join` stands in for `joined`."""
 
@@ -322,6 +333,8 @@ def faults(scheme: ObserverScheme) -> Iterator[ObserverFault]:
         yield ObserverFault("the scale is rounded down to a power of two", partial(_PowerOfTwo, scheme))
     if scheme.name in RANGES:
         yield ObserverFault("the scale is computed in float64", partial(_WideScale, scheme))
+    if scheme.rounds_zero_point:
+        yield ObserverFault("a tie in the zero point rounds away from zero", partial(_TiesAway, scheme))
     if "averaging_constant" in scheme.settings:
         for words, join in _AVERAGES.items():
             yield ObserverFault(words, partial(_OtherAverage, scheme, join))

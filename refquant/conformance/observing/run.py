@@ -14,7 +14,7 @@ from ...vectors.signature import DTYPES
 from ..targets import BackendTarget, ProgramTarget, Target
 from ..workers import Worker
 from .causes import ObserverCause, explains, find_causes
-from .driving import Interface, find_interface
+from .driving import ObserverInterface, find_interface
 from .judging import Deviation
 from .report import WAIVED, ObserverFinding, ObserverReport
 from .schemes import ObserverScheme
@@ -24,7 +24,7 @@ from .steps import Scenario
 from .trials import Subject, Trial
 
 
-def _why_left_out(name: str, interface: Interface, level: str) -> str:
+def _why_left_out(name: str, interface: ObserverInterface, level: str) -> str:
     """Why a family that suits the scheme is not run, or ""."""
     counts = FAMILIES[name].counts
     if not counts[LEVELS.index(level)]:
@@ -68,7 +68,7 @@ def _count(report: ObserverReport, scheme: ObserverScheme, trials: Sequence[Tria
     waived: set[Trial] = set()
     for waiver in rules.waivers:
         covered = {trial for trial in trials if _covers(waiver, scheme, trial.scenario)}
-        report.waivers.append(WaiverUse(waiver, len(covered), len(covered & failing)))
+        report.waivers.append(WaiverUse(waiver, len(covered), len(covered & failing), "sequences"))
         waived |= covered & failing
     for trial in trials:
         verdicts = [Verdict.PASSED, *(each.verdict for each in trial.found)]
@@ -129,7 +129,10 @@ def _list_findings(
 
 
 def _run(
-    report: ObserverReport, subject: Subject, interface: Interface, progress: Callable[[int, int], None]
+    report: ObserverReport,
+    subject: Subject,
+    interface: ObserverInterface,
+    progress: Callable[[int, int], None],
 ) -> None:
     scheme, level = subject.scheme, report.level
     why = {n: _why_left_out(n, interface, level) for n, family in FAMILIES.items() if family.suits(scheme)}

@@ -4,6 +4,7 @@ import ast
 import inspect
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -12,7 +13,10 @@ import numpy as np
 
 from ... import observers
 from ...errors import InvalidTypeError, InvalidValueError, check_choice, check_integer, show
+from ...formats import Format, find_format
 from ...observers.calibrators import METHODS
+from ...observers.minmax import RangeObserver
+from ...observers.ranges import resolve_target
 
 # Each is a class of refquant.observers.
 RANGES = ("MinMaxObserver", "MovingAverageMinMaxObserver")
@@ -51,6 +55,7 @@ def _qparams(slow: bool) -> tuple[Query, ...]:
 
 
 def _written(value: object) -> str:
+    value = value.name if isinstance(value, Format) else value
     return json.dumps(value) if isinstance(value, str) and not value.isidentifier() else str(value)
 
 
@@ -95,6 +100,12 @@ class ObserverScheme:
     def has_updates(self) -> bool:
         """Whether its batches come in steps, each ended by `update` (§5.7)."""
         return self.name == "AmaxHistory"
+
+    @property
+    def rounds_zero_point(self) -> bool:
+        """Whether its zero point is rounded from the extremes themselves (§5.5)."""
+        is_affine = self.name in RANGES and self.settings["qscheme"].endswith("affine")
+        return is_affine and not isinstance(self.build()._target, Format)
 
     @property
     def kept_axes(self) -> tuple[int, ...]:
@@ -163,11 +174,36 @@ def _parse(text: str) -> tuple[str, dict[str, object]]:
     )
 
 
-def parse_scheme(text: object) -> ObserverScheme:
-    """The scheme that a user's words stand for. Our own observer judges its settings."""
-    if not isinstance(text, str):
-        raise InvalidTypeError(f"an observer's scheme is text such as {_EXAMPLE}, not {show(text)}")
-    name, given = _parse(text)
+def _setting_of(observer: object, key: str, default: object) -> object:
+    """An observer keeps each argument under its name, which may be private, or else has no use for it."""
+    value = getattr(observer, key, getattr(observer, f"_{key}", default))
+    if isinstance(value, Format) and find_format(value.name) == value:
+        return value.name
+    return value.item() if isinstance(value, np.ndarray) else value
+
+
+def _read(observer: Any) -> tuple[str, dict[str, object]]:
+    """The class of one of our observers, and its settings where they are not the defaults."""
+    name = type(observer).__name__
+    if name not in OBSERVERS or type(observer) is not getattr(observers, name):
+        raise InvalidTypeError(
+            f"an observer's scheme is text such as {_EXAMPLE}, or an instance of one of refquant's classes "
+            f"{', '.join(OBSERVERS)}, not {show(observer)}"
+        )
+    defaults = ObserverScheme(name).settings
+    found = {key: _setting_of(observer, key, default) for key, default in defaults.items()}
+    if isinstance(observer, RangeObserver):  # it has a range even if it was given none, and has reduced it
+        found["reduce_range"] = False
+        with suppress(InvalidValueError):
+            target = resolve_target(observer.dtype, observer.qscheme, None, None, observer.reduce_range)
+            if target == observer._target:
+                found |= {"quant_min": None, "quant_max": None, "reduce_range": observer.reduce_range}
+    return name, {key: value for key, value in found.items() if value != defaults[key]}
+
+
+def parse_scheme(meant: object) -> ObserverScheme:
+    """The scheme that a user's words stand for, or an observer's settings. Our own observer judges those."""
+    name, given = _parse(meant) if isinstance(meant, str) else _read(meant)
     known = ObserverScheme(check_choice("observer", name, OBSERVERS)).settings
     for key in given:
         check_choice(f"setting of {name}", key, known)

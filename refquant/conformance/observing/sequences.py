@@ -138,6 +138,19 @@ def _extreme(s: Stimulus) -> list[Step]:
     return [s.step(s.bell(top), unit=unit) for top in (0.75, 1)]
 
 
+def _tie(s: Stimulus) -> list[Step]:
+    """A range whose zero point is a tie, above an even code and an odd one in turn, if the type holds one."""
+    ours, tries = s.scheme.build(), 4096
+    span = ours.quant_max - ours.quant_min
+    halves = 2 * s.draws.below(min(span, 2**20), tries).astype(np.int64) + 1
+    parts = np.stack([halves, 2 * span - halves]) // np.gcd(halves, 2 * span)
+    ends = parts * (1 + s.draws.below(15, tries)) / 2.0 ** span.bit_length()
+    below, above = widen(narrow(widen(ends), float_dtype(s.dtype)))
+    with np.errstate(all="ignore"):
+        best = np.argmax(below / ((above + below) / np.float32(span)) % 2 == 0.5 + s.number % 2)
+    return [s.step([-below[best], above[best]], unit=1)]
+
+
 def _reset(s: Stimulus) -> list[Step]:
     before, after = s.bells(1, s.between(1.5, 2.5)), s.bells(s.between(0.25, 0.5), s.between(0.2, 0.6))
     return [*before, Step(then="reset"), *after]
@@ -224,6 +237,7 @@ FAMILIES = {
         (2, 3, 12),
     ),
     "extreme": Family("subnormals and the largest values", _extreme, (2, 2, 12)),
+    "tie": Family("ties in the zero point", _tie, (2, 4, 12), lambda scheme: scheme.rounds_zero_point),
     "reset": Family("a reset", _reset, (1, 2, 12)),
     "idle": Family("steps with no batch", _idle, (2, 2, 4), lambda scheme: scheme.has_updates),
     "shared-step": Family("steps of several batches", _shared_step, suits=lambda scheme: scheme.has_updates),
