@@ -29,7 +29,7 @@ def _why_left_out(name: str, interface: ObserverInterface, level: str) -> str:
     counts = FAMILIES[name].counts
     if not counts[LEVELS.index(level)]:
         return f"it takes --level {next(each for each, n in zip(LEVELS, counts, strict=True) if n)}"
-    if name == "reset" and not interface.resets:
+    if not {"reset": interface.resets, "tie": "zero_point" in interface.queries}.get(name, True):
         return "the target has no method for it"
     return ""
 
