@@ -29,7 +29,7 @@ RQ_FN rq_u32 rq_quick_value(rq_u32 x, const rq_cast c) {
 }
 #endif
 
-/* ---- The commonest cast of a recipe, partly in lanes of 16 and 8 bits: to a signed float, with ties to even, saturating ---- */
+/* ---- A recipe's commonest cast, partly in lanes of 16 and 8 bits: to a signed float, with ties to even, saturating ---- */
 
 #ifdef RQ_AVX
 

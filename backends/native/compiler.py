@@ -30,6 +30,11 @@ class Compiler:
         version = re.search(r'#define __VERSION__ "(.*)"', self.macros)
         return f"{self.command[0]} {version[1]}" if version else self.command[0]
 
+    def widened(self) -> "Compiler":
+        """One that vectorises loops for all of AVX-512's width, where by default it takes half."""
+        wide = "__AVX512BW__" in self.macros and "__AVX512DQ__" in self.macros  # as vectors.h
+        return Compiler((*self.command, "-mprefer-vector-width=512"), self.macros) if wide else self
+
     def build(self, source: str, library: Path) -> None:
         """Compile C text into a shared library."""
         file = library.with_suffix(".c")

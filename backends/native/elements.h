@@ -72,6 +72,7 @@ RQ_LOOP void rq_finish_tile(const rq_tile *tile, rq_u8 *out, int count) {
   for (int i = 0; i < count; i += RQ_RUN) {
     rq_u8 *to = i + RQ_RUN <= count ? out + rq_result_bytes(i) : (rq_u8 *)last;
     rq_prefetch_run(t.next, i, count, RQ_SOURCE_BYTES);
+    rq_prefetch_results(to, (int)rq_result_bytes(RQ_RUN));
     if (t.in_groups) rq_finish_run(t.x + i, t.factors + i / RQ_GROUP, 1, t.random + RQ_STOCHASTIC * i, to);
     else rq_finish_run(t.x + i, t.factors + i, 0, t.random + RQ_STOCHASTIC * i, to);
   }

@@ -19,6 +19,7 @@ RQ_LOOP int rq_encode_tile(const rq_input *restrict x, const rq_u32 *restrict ra
   rq_i32 largest = 0;
   for (int at = 0; at < count; at += RQ_RUN) {
     rq_prefetch_run(next, at, count, sizeof(rq_input));
+    rq_prefetch_results(bytes + at, RQ_RUN);
     for (int i = 0; i < RQ_RUN; i++) {
       const rq_u32 y = rq_cast_input(x[at + i], random + RQ_STOCHASTIC * (at + i));
       codes[i] = rq_code(y);

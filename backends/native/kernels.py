@@ -20,11 +20,6 @@ from ..kernels.render_casts import c_function, cast_lines, render_cast
 from . import operations
 from .library import Library, load, local_source
 
-# Left to itself, gcc vectorises loops for half of AVX-512's width.
-_WIDE = """#if defined(__AVX512BW__) && defined(__AVX512DQ__) && !defined(__clang__)
-#pragma GCC target("prefer-vector-width=512")
-#endif
-"""
 _QUANTIZING = ("blocks.h", "reader.h", "measure.h", "scales.h", "search.h", "elements.h", "quantize.c")
 
 
@@ -51,13 +46,19 @@ def _cast_text(cast: Cast) -> str:
 def encoder(cast: Cast, dtype: DType) -> Library:
     text = render_input(dtype, for_cast=cast) + _cast_text(cast) + _files("casts.h", "encode.c")
     check = selfcheck.check_stochastic_encode if cast.rounding == "stochastic" else selfcheck.check_encode
-    return load(text, partial(check, operations.encode, cast, dtype), _WIDE)
+    return load(text, partial(check, operations.encode, cast, dtype), wide=True)
 
 
 @lru_cache(maxsize=512)
 def decoder(fmt: Format) -> Library:
     text = render_decode(fmt) + local_source("decode.c")
-    return load(text, partial(selfcheck.check_decode, operations.decode, fmt), _WIDE)
+    return load(text, partial(selfcheck.check_decode, operations.decode, fmt), wide=True)
+
+
+def _value_text(recipe: Recipe) -> str:
+    """rq_value, from the code's own value q."""
+    value = split_factors(recipe, recipe.decode, "q")[1]
+    return c_function("rq_u32 rq_value_of(rq_u32 q, const rq_u32 *f)", f"return {value};")
 
 
 def _recipe_text(recipe: Recipe, dtype: DType, output: DType | None) -> str:
@@ -70,8 +71,7 @@ def _recipe_text(recipe: Recipe, dtype: DType, output: DType | None) -> str:
         + render_output(FLOAT32 if output is None else output)
         + render_recipe(recipe, dtype)
     )
-    value = split_factors(recipe, recipe.decode, "q")[1]
-    text += c_function("rq_u32 rq_value_of(rq_u32 q, const rq_u32 *f)", f"return {value};")
+    text += _value_text(recipe)
     if 0 < len(recipe.element.table) <= 16:
         thresholds = [f"{value.hex()}f" for value in recipe.element.thresholds] + ["__builtin_inff()"] * 15
         text += _defines(THRESHOLDS=", ".join(thresholds[:15]))
@@ -92,13 +92,13 @@ def quantizer(recipe: Recipe, dtype: DType, output: DType | None = None) -> Libr
     text = _recipe_text(recipe, dtype, output) + _files("casts.h", *_QUANTIZING)
     run = operations.quantize if output is None else partial(operations.fake_quantize, dtype=output)
     check = partial(selfcheck.check_every_job, run, recipe, dtype, output)
-    return load(text, check, _WIDE + "#define RQ_COMPARES_FLOATS\n")
+    return load(text, check, "#define RQ_COMPARES_FLOATS\n", wide=True)
 
 
 @lru_cache(maxsize=512)
 def dequantizer(recipe: Recipe, dtype: DType, stored: tuple[DType, DType]) -> Library:
     """`stored` are the types of the scales and of the zero points."""
     steps = render_input(FLOAT32) + render_output(dtype) + render_recipe(recipe, *stored)
-    text = steps + _files("blocks.h", "dequantize.c")
+    text = steps + _value_text(recipe) + _files("blocks.h", "dequantize.c")
     check = partial(selfcheck.check_dequantize, operations.dequantize, recipe, dtype, stored=stored)
-    return load(text, check, _WIDE)
+    return load(text, check, wide=True)

@@ -1,5 +1,5 @@
 /* The steps that move data between vector lanes, which compilers do badly from scalar code: maxima of groups, packing,
- * interleaving, and looking up a table. None of them rounds anything. All arithmetic is left to loops over scalar code.
+ * interleaving, and looking up a table. None of them rounds anything. Arithmetic is left to loops over scalar code.
  *
  * Single instructions are named in `asm`, since immintrin.h would take as long to compile as the rest of a kernel. */
 
@@ -7,9 +7,12 @@
 #define RQ_RUN 128
 /* Neighbours that may share their factors. They fill the widest vector. */
 #define RQ_GROUP 16
+/* The bytes that fill it. */
+#define RQ_BYTE_GROUP 64
 
 /* A count as whole groups, or whole runs. A loop that may go so far needs no code for a remainder. */
 RQ_FN int rq_padded(int count) { return (count + RQ_GROUP - 1) & -RQ_GROUP; }
+RQ_FN int rq_padded_bytes(int count) { return (count + RQ_BYTE_GROUP - 1) & -RQ_BYTE_GROUP; }
 RQ_FN int rq_whole_runs(int count) { return (count + RQ_RUN - 1) & -RQ_RUN; }
 
 /* Goes with the run at column `at` of a tile, and asks for as much of the next tile, whose elements have `size` bytes.
@@ -18,11 +21,13 @@ RQ_FN void rq_prefetch_run(const char *next, int at, int count, const int size) 
   RQ_UNROLL for (int part = 0; part < size; part++) rq_prefetch(next, part * rq_whole_runs(count) + at, RQ_RUN);
 }
 
+#define RQ_ROLLED _Pragma("GCC unroll 1")
+
 /* Goes before a loop over one group. Unrolled first, it would be vectorised across groups. */
 #ifdef __clang__
 #define RQ_ONE_GROUP _Pragma("clang loop unroll(disable) vectorize_width(16)")
 #else
-#define RQ_ONE_GROUP _Pragma("GCC unroll 1")
+#define RQ_ONE_GROUP RQ_ROLLED
 #endif
 
 RQ_FN rq_vi rq_get(const void *from) { rq_vi v; RQ_COPY(&v, from, RQ_BYTES); return v; }
@@ -49,9 +54,12 @@ RQ_FN void rq_put(void *to, rq_vi v) { RQ_COPY(to, &v, RQ_BYTES); }
 #define RQ_INSTRUCTION(name, text, registers) \
   RQ_FN rq_vi name(rq_vi a, rq_vi b) { rq_vi r; __asm__(text : "=" registers(r) : registers(a), registers(b)); return r; }
 #if RQ_BYTES == 64
-#define RQ_AVX(name, instruction) RQ_INSTRUCTION(name, instruction " %2, %1, %0", "v")
+#define RQ_AVX_REGISTERS "v"
 #elif RQ_BYTES == 32
-#define RQ_AVX(name, instruction) RQ_INSTRUCTION(name, instruction " %2, %1, %0", "x")
+#define RQ_AVX_REGISTERS "x"
+#endif
+#ifdef RQ_AVX_REGISTERS
+#define RQ_AVX(name, instruction) RQ_INSTRUCTION(name, instruction " %2, %1, %0", RQ_AVX_REGISTERS)
 #endif
 
 /* ---- Maxima ---- */

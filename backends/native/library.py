@@ -3,7 +3,7 @@
 import ctypes
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from ctypes import c_int64, c_void_p
+from ctypes import byref, c_char, c_int64, c_void_p
 from functools import cache
 from pathlib import Path
 
@@ -16,6 +16,13 @@ from . import cache as disk
 from .compiler import Compiler, find_compiler
 from .geometry import Geometry
 from .threads import share_out
+
+
+def _pointer(array: Array) -> object:
+    try:
+        return byref(c_char.from_buffer(array.data))  # half the time, but only for a writable C array
+    except (TypeError, ValueError):
+        return c_void_p(array.ctypes.data)
 
 
 class Library:
@@ -31,8 +38,7 @@ class Library:
         function = getattr(self._library, name)
         function.restype = c_int64
         return function, [
-            a if a is None else c_int64(a) if isinstance(a, int) else c_void_p(a.ctypes.data)
-            for a in arguments
+            a if a is None else c_int64(a) if isinstance(a, int) else _pointer(a) for a in arguments
         ]
 
     def call(self, name: str, *arguments: Array | int | None) -> int:
@@ -88,11 +94,15 @@ def _build(compiler: Compiler, text: str, key: str, check: Callable[[Library], N
 _loaded: dict[str, Library | str] = {}
 
 
-def load(text: str, check: Callable[[Library], None], prelude: str = "") -> Library:
-    """The library of `text`, compiled after arithmetic.h and walk.h. `check` refuses with a BackendError."""
+def load(text: str, check: Callable[[Library], None], prelude: str = "", *, wide: bool = False) -> Library:
+    """The library of `text`, compiled after arithmetic.h and walk.h. `check` refuses with a BackendError.
+
+    wide: its loops pass arrays to and from the vectors of vectors.h, so they must be as wide as those.
+    """
     compiler = find_compiler()
     if isinstance(compiler, str):
         raise BackendError(compiler)
+    compiler = compiler.widened() if wide else compiler
     whole = "\n".join([prelude + source("arithmetic.h"), local_source("walk.h"), text])
     key = disk.digest(repr((__version__, compiler, whole)).encode())
     if key not in _loaded and (path := disk.find(key)):

@@ -57,7 +57,7 @@ RQ_FN void rq_fold_long(const char *from, const int raw, const int kind, rq_i32 
   const int width = raw ? sizeof(rq_input) : 4, bytes = size * width;
   rq_vi v[RQ_N] = {{0}};
   for (int i = 0; i < count; i += RQ_N) {
-    _Pragma("GCC unroll 1") for (int j = 0; j < rq_imin(count - i, RQ_N); j++)
+    RQ_ROLLED for (int j = 0; j < rq_imin(count - i, RQ_N); j++)
       v[j] = rq_fold_lanes(from + (i + j) * bytes, raw, kind, width, bytes);
     rq_put(keys + i, rq_group_maxima(v, RQ_N, width));
   }
@@ -127,7 +127,7 @@ RQ_LOOP rq_i32 rq_tile_amax(const rq_input *x, int count, const char *next) {
     lanes = rq_max_lanes(lanes, rq_fold_lanes((const char *)(x + i), 1, RQ_SIZES, width, RQ_RUN * width), width);
   }
   rq_put(sizes, lanes);
-  RQ_ONE_GROUP for (int i = 0; i < RQ_BYTES / width; i++) top = sizes[i] > top ? sizes[i] : top;
+  RQ_ROLLED for (int i = 0; i < RQ_BYTES / width; i++) top = sizes[i] > top ? sizes[i] : top;
   if (rq_is_finite(rq_load(top))) return (rq_i32)rq_load(top);
   for (int i = 0; i < rq_whole_runs(count); i++) largest = rq_imax(largest, rq_finite_size(rq_load(x[i])));
   return largest;

@@ -59,7 +59,7 @@ def encode(library: Library, x: Array, cast: Cast, noise: Noise | None = None) -
 def decode(library: Library, codes: Array) -> Array:
     values = np.empty(codes.shape, np.float32)
     if codes.size:
-        library.run("rq_decode_items", plan(codes), codes, values)
+        library.run("rq_decode_items", plan(codes, width=MAX_TILE), codes, values)
     return values
 
 
@@ -142,7 +142,8 @@ def quantize(library: Library, x: Array, job: Job, noise: Noise | None = None) -
 def dequantize(library: Library, q: QuantizedTensor, dtype: DType) -> Array:
     values = np.empty(q.shape, dtype)
     if values.size:
-        geometry = plan(values, q.block, q.recipe.element.bits, keep_rows=q.recipe.has_row_global)
+        bits, keep_rows = q.recipe.element.bits, q.recipe.has_row_global
+        geometry = plan(values, q.block, bits, width=MAX_TILE, keep_rows=keep_rows)
         arrays = map(_c_array, (q.data, q.scales, q.zero_points))
         pairs = _pairs(_rows(q.recipe, q.shape), q.global_scale, q.amax)
         library.run("rq_dequantize_items", geometry, *arrays, pairs, int(q.amax is not None), values)

@@ -18,7 +18,7 @@ RQ_LOOP void rq_store_blocks(const rq_facts *restrict of, rq_stored_scale *restr
                              rq_i64 at, int count) {
   rq_stored_scale narrow_scales[RQ_BUFFER] RQ_ALIGNED;
   rq_stored_zero narrow_zeros[RQ_BUFFER] RQ_ALIGNED;
-  for (int i = 0; i < ((count + 63) & -64); i++) {
+  for (int i = 0; i < rq_padded_bytes(count); i++) {
     narrow_scales[i] = (rq_stored_scale)of->scale[i];
     if (RQ_HAS_ZERO) narrow_zeros[i] = (rq_stored_zero)of->zero[i];
   }

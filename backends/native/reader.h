@@ -19,50 +19,55 @@ RQ_FN rq_input rq_as_input(rq_u32 x) { return (rq_input)RQ_TO_INPUT(x); }
     }                                                   \
   }
 
-/* rq_wide_runs gives r for a batch wherever float64 adds a run exactly, and rq_narrow_runs wherever float32 does.
- * x has its signs already. Adding +0 makes a sum of zero +0. */
+/* c += a * b, for vectors of floats ("ps") or doubles ("pd"). Every product here is exact, so it may be fused. */
+#if defined(RQ_AVX) && defined(__FMA__)
+#define RQ_ADD_PRODUCT(c, a, b, kind) \
+  __asm__("vfmadd231" kind " %2, %1, %0" : "+" RQ_AVX_REGISTERS(c) : RQ_AVX_REGISTERS(a), RQ_AVX_REGISTERS(b))
+#else
+#define RQ_ADD_PRODUCT(c, a, b, kind) c += a * b
+#endif
 
-/* The step for pairs that lie `gap` lanes apart within a vector of floats, or half as many doubles. */
+/* The step for pairs that lie `gap` elements apart within the vector `v`, whose elements take `lanes` lanes each. */
 #define RQ_PARTNER(i, gap) ((i ^ gap) % RQ_N)
-#define RQ_LATER_FLOAT(i, gap) (i & gap ? (rq_i32)RQ_SIGN : 0)
-#define RQ_LATER_DOUBLE(i, gap) (i & gap && i % 2 == (__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__) ? (rq_i32)RQ_SIGN : 0)
-#define RQ_BUTTERFLY(v, gap, LATER, lanes_a_run)                                            \
-  if (gap < RQ_N && gap < lanes_a_run)                                                      \
-    v = (__typeof__(v))RQ_SHUFFLE((rq_vi)v, (rq_vi)v, RQ_PARTNER, gap) + (__typeof__(v))((rq_vi)v ^ (rq_vi){RQ_LANES(LATER, gap)})
+#define RQ_BUTTERFLY(v, gap, lanes, kind)                                                           \
+  if (gap * lanes < RQ_N && gap < RQ_TRANSFORM) {                                                   \
+    __typeof__(v) sum = (__typeof__(v))RQ_SHUFFLE((rq_vi)v, (rq_vi)v, RQ_PARTNER, gap * lanes);     \
+    __typeof__(v) signs = {0};                                                                      \
+    for (int j = 0; j < RQ_N / lanes; j++) signs[j] = j & gap ? -1 : 1;                             \
+    RQ_ADD_PRODUCT(sum, v, signs, kind);                                                            \
+    v = sum;                                                                                        \
+  }
 
+/* Transforms a batch, with `type` for the vectors that it is made of. */
+#define RQ_TRANSFORM_RUNS(from, to, type, lanes, kind)                                              \
+  enum { step = RQ_N / lanes, vectors = RQ_TRANSFORM < step ? 1 : RQ_TRANSFORM / step };            \
+  const type factor = ((type){0} + 1) / (1 << RQ_TRANSFORM_LOG / 2);                                \
+  for (int at = 0; at < RQ_BATCH; at += step * vectors) {                                           \
+    type v[vectors];                                                                                \
+    for (int i = 0; i < vectors; i++) {                                                             \
+      type u = (type)rq_get(from + at + step * i);                                                  \
+      RQ_BUTTERFLY(u, 1, lanes, kind) RQ_BUTTERFLY(u, 2, lanes, kind)                               \
+      RQ_BUTTERFLY(u, 4, lanes, kind) RQ_BUTTERFLY(u, 8, lanes, kind)                               \
+      v[i] = u;                                                                                     \
+    }                                                                                               \
+    RQ_BUTTERFLIES(v, vectors)                                                                      \
+    for (int i = 0; i < vectors; i++) {                                                             \
+      type result = {0};                                                                            \
+      RQ_ADD_PRODUCT(result, v[i], factor, kind);                                                   \
+      rq_put(to + at + step * i, (rq_vi)result);                                                    \
+    }                                                                                               \
+  }
+
+/* rq_wide_runs gives r for a batch wherever float64 adds a run exactly, and rq_narrow_runs wherever float32 does.
+ * x has its signs already. Adding to +0 makes a sum of zero +0. */
 RQ_FN void rq_wide_runs(const rq_u32 *restrict x, rq_u32 *restrict r) {
-  enum { lanes = RQ_N / 2, vectors = RQ_TRANSFORM < lanes ? 1 : RQ_TRANSFORM / lanes };
   double wide[RQ_BATCH] RQ_ALIGNED;
   for (int i = 0; i < RQ_BATCH; i++) wide[i] = rq_float(x[i]);
-  for (int at = 0; at < RQ_BATCH; at += lanes * vectors) {
-    rq_vd v[vectors];
-    for (int i = 0; i < vectors; i++) {
-      v[i] = (rq_vd)rq_get(wide + at + lanes * i);
-      RQ_BUTTERFLY(v[i], 2, RQ_LATER_DOUBLE, 2 * RQ_TRANSFORM);
-      RQ_BUTTERFLY(v[i], 4, RQ_LATER_DOUBLE, 2 * RQ_TRANSFORM);
-      RQ_BUTTERFLY(v[i], 8, RQ_LATER_DOUBLE, 2 * RQ_TRANSFORM);
-    }
-    RQ_BUTTERFLIES(v, vectors)
-    for (int i = 0; i < vectors; i++) rq_put(wide + at + lanes * i, (rq_vi)(v[i] / (1 << RQ_TRANSFORM_LOG / 2) + 0.0));
-  }
+  RQ_TRANSFORM_RUNS(wide, wide, rq_vd, 2, "pd")
   for (int i = 0; i < RQ_BATCH; i++) r[i] = rq_bits((float)wide[i]);
 }
 
-RQ_FN void rq_narrow_runs(const rq_u32 *restrict x, rq_u32 *restrict r) {
-  enum { vectors = RQ_TRANSFORM < RQ_N ? 1 : RQ_TRANSFORM / RQ_N };
-  for (int at = 0; at < RQ_BATCH; at += RQ_N * vectors) {
-    rq_vf v[vectors];
-    for (int i = 0; i < vectors; i++) {
-      v[i] = (rq_vf)rq_get(x + at + RQ_N * i);
-      RQ_BUTTERFLY(v[i], 1, RQ_LATER_FLOAT, RQ_TRANSFORM);
-      RQ_BUTTERFLY(v[i], 2, RQ_LATER_FLOAT, RQ_TRANSFORM);
-      RQ_BUTTERFLY(v[i], 4, RQ_LATER_FLOAT, RQ_TRANSFORM);
-      RQ_BUTTERFLY(v[i], 8, RQ_LATER_FLOAT, RQ_TRANSFORM);
-    }
-    RQ_BUTTERFLIES(v, vectors)
-    for (int i = 0; i < vectors; i++) rq_put(r + at + RQ_N * i, (rq_vi)((v[i] + 0.0f) / (1 << RQ_TRANSFORM_LOG / 2)));
-  }
-}
+RQ_FN void rq_narrow_runs(const rq_u32 *restrict x, rq_u32 *restrict r) { RQ_TRANSFORM_RUNS(x, r, rq_vf, 1, "ps") }
 
 /* The largest size, and one less than the least size above 0: a zero wraps round to the top. */
 typedef struct {

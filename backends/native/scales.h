@@ -18,11 +18,6 @@ RQ_FN void rq_take_globals(rq_facts *of, const rq_u32 *globals, rq_row row) {
   of->A = RQ_HAS_GLOBAL ? globals[2 * RQ_ROW_GLOBAL * row.index + 1] : 0;
 }
 
-RQ_FN void rq_copy_padded(void *to, const void *from, int count, const unsigned size) {
-  RQ_COPY(to, from, size * (unsigned)count);
-  __builtin_memset((char *)to + size * (unsigned)count, 0, size * RQ_GROUP);
-}
-
 RQ_FN void rq_keep_scale(rq_facts *of, int i, rq_known k) {
   of->scale[i] = k.scale;
   if (!RQ_SIMPLE) of->t[i] = k.t;
@@ -31,8 +26,8 @@ RQ_FN void rq_keep_scale(rq_facts *of, int i, rq_known k) {
 /* After a search, t is known already. */
 RQ_LOOP void rq_scale_tile(rq_facts *restrict of, const rq_stored_scale *restrict given, int count) {
   if (given) {
-    rq_stored_scale own[RQ_BUFFER];
-    rq_copy_padded(own, given, count, sizeof *given);
+    rq_stored_scale spare[RQ_BUFFER];
+    const rq_stored_scale *own = rq_pad_tile(given, count, RQ_GROUP, sizeof *given, spare);
     for (int i = 0; i < rq_padded(count); i++) {
       rq_known k = rq_statistics(of, i);
       rq_give_scale(&k, own[i]);
@@ -57,8 +52,8 @@ RQ_FN rq_known rq_with_scale(const rq_facts *of, int i) {
 
 RQ_LOOP void rq_zero_tile(rq_facts *restrict of, const rq_stored_zero *restrict given, int count) {
   if (given) {
-    rq_stored_zero own[RQ_BUFFER];
-    rq_copy_padded(own, given, count, sizeof *given);
+    rq_stored_zero spare[RQ_BUFFER];
+    const rq_stored_zero *own = rq_pad_tile(given, count, RQ_GROUP, sizeof *given, spare);
     for (int i = 0; i < rq_padded(count); i++) of->zero[i] = own[i];
     return;
   }

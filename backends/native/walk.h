@@ -112,3 +112,8 @@ RQ_FN void rq_leave(rq_mode old) { fesetenv(&old); }
 RQ_FN void rq_prefetch(const void *base, rq_i64 offset, const int bytes) {
   for (int i = 0; i < bytes; i += 64) __builtin_prefetch((const void *)((__UINTPTR_TYPE__)base + offset + i), 0, 3);
 }
+
+/* The same for results that will be written a little after the `bytes` at `to`. */
+RQ_FN void rq_prefetch_results(const void *to, const int bytes) {
+  for (int i = 0; i < bytes; i += 64) __builtin_prefetch((const void *)((__UINTPTR_TYPE__)to + 2048 + i), 1, 3);
+}

@@ -60,11 +60,12 @@ def test_on_aarch64(tmp_path, monkeypatch):
 def test_elements_are_measured_and_rounded_in_vectors(command, lanes, scalar, monkeypatch):
     if not shutil.which(command[0]):
         pytest.skip(f"needs {command[0]}")
-    monkeypatch.setattr(kernels, "load", lambda text, check, prelude: (prelude, text))
+    monkeypatch.setattr(kernels, "load", lambda text, check, prelude, wide: (prelude, text))
+    monkeypatch.setenv("CC", " ".join(command))
     for recipe, dtype, output in ((at_random("nvfp4"), FLOAT32, None), (rq.get_recipe("mxfp4"), BF16, BF16)):
         prelude, text = kernels.quantizer.__wrapped__(recipe, dtype, output)
         whole = prelude + source("arithmetic.h") + library.local_source("walk.h") + text
-        arguments = [*command, *compiler.FLAGS, "-S", "-o", "-", "-x", "c", "-"]
+        arguments = [*compiler.find_compiler().widened().command, "-S", "-o", "-", "-x", "c", "-"]
         assembly = subprocess.check_output(arguments, input=whole, text=True)
         folding, coding = (
             re.search(rf"^{name}[\w.]*:.*?\.size", assembly, re.MULTILINE | re.DOTALL)[0]
