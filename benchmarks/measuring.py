@@ -54,6 +54,16 @@ def ratio(call, baseline):
     return seconds["call"] / seconds["baseline"]
 
 
+def compare(title, calls, pairs, rounds):
+    """Print the times of each pair of calls, which are a name and its baseline."""
+    seconds = medians(calls, rounds)
+    print(f"\n{title}")
+    for name, baseline in pairs:
+        times = f"{1e3 * seconds[name]:8.2f} ms against {1e3 * seconds[baseline]:8.2f} ms"
+        quotient = seconds[name] / seconds[baseline]
+        print(f"  {name:26} / {baseline:24}{times}: {quotient:5.2f} of it, {1 / quotient:5.1f} times as fast")
+
+
 def extra_megabytes(call):
     """The peak of what a call allocates through Python and numpy, beyond its result."""
     tracemalloc.start()

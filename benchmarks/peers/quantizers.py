@@ -15,9 +15,8 @@ ROOT = Path(__file__).resolve().parents[2]
 sys.path[:0] = [str(ROOT), str(ROOT / "examples" / "adapters")]
 import with_compressed_tensors  # noqa: E402
 import with_onnxruntime  # noqa: E402
-from speed import compare  # noqa: E402
 
-from benchmarks.measuring import matrix  # noqa: E402
+from benchmarks.measuring import compare, matrix  # noqa: E402
 
 
 def main():

@@ -15,20 +15,11 @@ from torchao.prototype.mx_formats.nvfp4_tensor import nvfp4_quantize, per_tensor
 import refquant as rq
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
-from benchmarks.measuring import matrix, medians
+from benchmarks.measuring import compare, matrix
 
 
 def torchao_nvfp4(t):
     return nvfp4_quantize(t, 16, per_tensor_amax_to_scale(t.abs().max()))
-
-
-def compare(title, calls, pairs, rounds):
-    seconds = medians(calls, rounds)
-    print(f"\n{title}")
-    for name, baseline in pairs:
-        times = f"{1e3 * seconds[name]:8.2f} ms against {1e3 * seconds[baseline]:8.2f} ms"
-        quotient = seconds[name] / seconds[baseline]
-        print(f"  {name:26} / {baseline:24}{times}: {quotient:5.2f} of it, {1 / quotient:5.1f} times as fast")
 
 
 def main():
