@@ -24,7 +24,7 @@ from refquant.formats import DETERMINISTIC_ROUNDINGS, FORMATS, P3109_NAMES, Cast
 from refquant.recipes import get_recipe
 from refquant.recipes.catalog import catalog
 from refquant_backends.cuda import sources, sweeps
-from refquant_backends.cuda.geometry import DENSE_RUN, columns_a_thread, holds_columns
+from refquant_backends.cuda.geometry import DENSE_RUN, columns_a_thread, holds_columns, widest
 from refquant_backends.cuda.module import OPTIONS, blackwell_options
 from refquant_backends.kernels.products import Form
 
@@ -216,10 +216,8 @@ def _fused_shapes(recipe, dtype, output, full):
     else:
         shapes = [("teams", 16 if recipe.block[-1:] == (16,) else 32)]
     for kernel, run in shapes if dtype.itemsize < 8 else ():
-        widest = max(dtype.itemsize, 0 if output is None else output.itemsize)
-        fits = kernel != "columns" or (
-            holds_columns(run, recipe.element.bits, widest) and not recipe.has_row_global
-        )
+        held = holds_columns(run, recipe.element.bits, widest(dtype.itemsize, output))
+        fits = kernel != "columns" or (held and not recipe.has_row_global)
         if fits and (kernel == "runs" or not recipe.error):
             yield kernel, run
 

@@ -138,6 +138,11 @@ def columns_a_thread(bits: int) -> int:
     return 8 // math.gcd(bits, 4)
 
 
+def widest(itemsize: int, output: DType | None) -> int:
+    """The bytes that a thread holds for an element: the input's, or those of fake_quantize's value."""
+    return itemsize if output is None else max(itemsize, output.itemsize)
+
+
 def holds_columns(run: int, bits: int, itemsize: int) -> bool:
     """Whether the blocks of one thread of columns.cu fit in its registers."""
     return run * columns_a_thread(bits) * itemsize <= _MOST_HELD
@@ -157,10 +162,9 @@ def _along_columns(merged: MergedTensor, run: int, bits: int) -> Iterator[Fusion
 
 def fusions(merged: MergedTensor, bits: int, output: DType | None = None) -> Iterator[Fusion]:
     """Each way to quantize this tensor in one pass, the best first. `output` is fake_quantize's type."""
-    widest = max(merged.itemsize, 0 if output is None else output.itemsize)
     for run in _RUNS if merged.itemsize <= 4 else ():
         yield from _along_rows(merged, run)
-        if holds_columns(run, bits, widest):
+        if holds_columns(run, bits, widest(merged.itemsize, output)):
             yield from _along_columns(merged, run, bits)
 
 

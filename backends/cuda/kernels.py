@@ -107,7 +107,7 @@ def _dequantize_densely(module: Module, q: QuantizedTensor, dtype: DType) -> Dev
     wide = replace(q, block=(q.block[0], 48), scales=q.scales[kept], zero_points=zero_points)
     found = _dequantize(module, wide, dtype, dense=True)
     selfcheck.require_same("values", found, tensors.dequantize(wide, dtype))
-    return tensors.dequantize(q, dtype)
+    return tensors.dequantize(q, dtype)  # leaves the caller nothing more to find
 
 
 @checked

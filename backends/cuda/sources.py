@@ -15,7 +15,7 @@ from refquant.reference.blocks import evaluate
 from ..kernels import render
 from ..kernels.products import Form, render_product
 from ..kernels.render_casts import c_function
-from .geometry import DENSE_RUN, columns_a_thread
+from .geometry import DENSE_RUN, columns_a_thread, widest
 
 _FAST_FORMATS = ("e2m1", "e4m3", "e5m2")
 _READING = ("shortcuts.cuh", "inputs.cuh", "walk.cuh")
@@ -133,6 +133,7 @@ def fused_quantizer(
         RQ_GIVEN=int(given),
         RQ_RUN=run,
         RQ_TEAMS=int(kernel == "teams"),
+        RQ_WIDEST=widest(dtype.itemsize, output),
         RQ_ACROSS=columns_a_thread(recipe.element.bits),
     )
 

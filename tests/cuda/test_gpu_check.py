@@ -28,6 +28,7 @@ def test_every_part_runs_at_reduced_sizes(cupy, capfd, monkeypatch):
     assert out.count(" times the copy, ") == 6
 
 
+@pytest.mark.long
 def test_the_baseline_is_a_memcpy_and_only_the_large_size_has_targets(cupy, capfd, monkeypatch):
     machine, timed = cupy.machine, []
 

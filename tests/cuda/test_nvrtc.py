@@ -41,6 +41,7 @@ SHAPES = {
     "table": sources.dequantizer(rq.get_recipe("uint4_g128").replace(element="nf4"), F32),
     "transform": sources.transformer("+-" * 8, BF16),
     "dense": sources.dense_dequantizer(MXFP8, F16),
+    "wide columns": sources.fused_quantizer(rq.get_recipe("mxfp6_e2m3"), BF16, "columns", 32),
     "fake": sources.fused_quantizer(NVFP4, BF16, "runs", 16, BF16),
     "fake columns": sources.fused_quantizer(NVFP4, F32, "columns", 16, F16),
 }
@@ -59,7 +60,7 @@ def test_it_compiles_with_no_flush_fusion_or_spill(real_cupy, shape, architectur
     built = cuda_matrix.build(SHAPES[shape], architecture)
     assert f".target sm_{architecture}" in built.ptx and "0 bytes spill stores" in built.log
     assert cuda_matrix.audit(built, cuda_matrix.needs_stack(SHAPES[shape])) == []
-    if shape not in ("sweeps", "fake columns"):
+    if shape != "sweeps" and "columns" not in shape:
         assert re.search(r"\b(ld|st)\.global\S*\.v4\.", built.ptx), "no 16-byte load or store"
 
 

@@ -101,6 +101,7 @@ def test_other_options(cupy):
         compare(X, upload(X), **options)
 
 
+@pytest.mark.long
 def test_another_recipe_of_the_same_name(cupy):
     compare(X, upload(X))
     other = rq.get_recipe("nvfp4").replace(element_input="x / S")

@@ -56,7 +56,13 @@ RQ_FN bool rq_finish_quickly(const rq_elements *runs, rq_u32 across, const rq_co
   return true;
 }
 
-RQ_KERNEL RQ_NAMED(columns)(
+/* A thread that holds more bytes may need more than the 128 registers of an RQ_KERNEL. */
+#if RQ_RUN * RQ_ACROSS * RQ_WIDEST > 128
+extern "C" __global__ void __launch_bounds__(RQ_THREADS, 1)
+#else
+RQ_KERNEL
+#endif
+RQ_NAMED(columns)(
     const rq_input *__restrict__ x, rq_u32 threads, rq_u32 across, rq_u64 per_across, RQ_KNOWN, RQ_RESULTS) {
   const rq_u32 thread = (rq_u32)rq_thread();
   if (thread >= threads) return;
