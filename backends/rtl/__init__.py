@@ -1,10 +1,10 @@
 """Casts and recipes as combinational SystemVerilog, in integers only.
 
-text.py has `Design`, one file, and `Module`. Functions stand at the top of the file, and only those that a
+text.py has `SvFile`, one file, and `SvModule`. Functions stand at the top of the file, and only those that a
 module reaches are written. float32.sv has the fixed ones; floats.py and casts.py make the others.
 
 An operation's `sv_model` fills in `rq_model`, whose ports are the set's hex files. It is built of the small
-modules below, which can be instantiated alone. Each is in `Design.modules`, and has only the inputs that it
+modules below, which can be instantiated alone. Each is in `SvFile.modules`, and has only the inputs that it
 uses, so read them from its `inputs`. Statistics, g, A and t are float32; the rest are as in the hex files.
 
     rq_transform    i_input (all lanes)                       -> o_transformed (all lanes, same type)

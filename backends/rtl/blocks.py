@@ -4,8 +4,18 @@ from refquant.floats import DType
 from refquant.recipes.expressions import names_in
 
 from .floats import narrow, widen
-from .stages import PORTS, Unit, Wires, add_code, add_flags, add_scale, add_scaled, add_zero_point, bits_in
-from .text import Design, Module, number
+from .stages import (
+    PORTS,
+    BlockUnit,
+    Wires,
+    add_code,
+    add_flags,
+    add_scale,
+    add_scaled,
+    add_zero_point,
+    bits_in,
+)
+from .text import SvFile, SvModule, number
 
 # For each statistic: its words, and when the next element takes the place of the one found so far.
 _STATISTICS = {
@@ -16,7 +26,7 @@ _STATISTICS = {
 }
 
 
-def _statistic(design: Design, unit: Unit, symbol: str) -> str:
+def _statistic(design: SvFile, unit: BlockUnit, symbol: str) -> str:
     """The function that finds one statistic, in the input's type."""
     name, bits, (about, replaces) = f"rq_{PORTS[symbol]}", bits_in(unit.dtype), _STATISTICS[symbol]
     sign, mask = number(2 ** (bits - 1), bits), number(2 ** (bits - 1) - 1, bits)
@@ -45,7 +55,7 @@ def _statistic(design: Design, unit: Unit, symbol: str) -> str:
     )
 
 
-def statistics_module(design: Design, unit: Unit) -> Module:
+def statistics_module(design: SvFile, unit: BlockUnit) -> SvModule:
     module = design.module("rq_statistics", "What the recipe measures in a block, as float32.")
     block = module.input("input", bits_in(unit.dtype) * unit.lanes)
     for symbol in _STATISTICS:
@@ -55,7 +65,7 @@ def statistics_module(design: Design, unit: Unit) -> Module:
     return module
 
 
-def _one_scale(design: Design, unit: Unit, name: str, candidate: str, gives_t: bool) -> Module:
+def _one_scale(design: SvFile, unit: BlockUnit, name: str, candidate: str, gives_t: bool) -> SvModule:
     also = " and zero point" * bool(unit.recipe.zero_point)
     wires = Wires(design.module(name, f"From a block's statistics to its scale{also}."), unit)
     add_scale(wires, candidate)
@@ -66,7 +76,7 @@ def _one_scale(design: Design, unit: Unit, name: str, candidate: str, gives_t: b
     return wires.module
 
 
-def _sum(design: Design, lanes: int) -> str:
+def _sum(design: SvFile, lanes: int) -> str:
     return design.define(
         "rq_sum",
         "The float32 sum of a block's terms, one after another from +0 [3.16].",
@@ -78,7 +88,7 @@ def _sum(design: Design, lanes: int) -> str:
     )
 
 
-def _search(design: Design, unit: Unit, lane: Module, gives_choice: bool) -> Module:
+def _search(design: SvFile, unit: BlockUnit, lane: SvModule, gives_choice: bool) -> SvModule:
     """§3.16: every candidate takes the whole block through `lane`."""
     recipe, lanes = unit.recipe, unit.lanes
     assert recipe.error
@@ -121,20 +131,20 @@ def _search(design: Design, unit: Unit, lane: Module, gives_choice: bool) -> Mod
     return module
 
 
-def scale_module(design: Design, unit: Unit, lane: Module, gives_choice: bool = False) -> Module:
+def scale_module(design: SvFile, unit: BlockUnit, lane: SvModule, gives_choice: bool = False) -> SvModule:
     """rq_scale, with the outputs that `lane` needs. gives_choice: a search also tells which candidate won."""
     if unit.recipe.error:
         return _search(design, unit, lane, gives_choice)
     return _one_scale(design, unit, "rq_scale", unit.recipe.candidates[0], "i_t" in lane.inputs)
 
 
-def lane_module(design: Design, unit: Unit) -> Module:
+def lane_module(design: SvFile, unit: BlockUnit) -> SvModule:
     wires = Wires(design.module("rq_lane", "From one element and its block's scale to its code."), unit)
     add_code(wires)
     return wires.module
 
 
-def extras_module(design: Design, unit: Unit, flags: bool, scaled: bool) -> Module:
+def extras_module(design: SvFile, unit: BlockUnit, flags: bool, scaled: bool) -> SvModule:
     wires = Wires(design.module("rq_lane_extras", "What one element gives beside its code."), unit)
     y = add_scaled(wires)
     if scaled:
@@ -144,7 +154,7 @@ def extras_module(design: Design, unit: Unit, flags: bool, scaled: bool) -> Modu
     return wires.module
 
 
-def value_module(design: Design, unit: Unit, output: DType, has_amax: bool = False) -> Module:
+def value_module(design: SvFile, unit: BlockUnit, output: DType, has_amax: bool = False) -> SvModule:
     """rq_value. has_amax: A is an input, and otherwise it follows from g (§3.11)."""
     recipe = unit.recipe
     wires = Wires(design.module("rq_value", "From one code and its block's scale to its value."), unit)

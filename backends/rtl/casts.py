@@ -13,8 +13,8 @@ from refquant.formats import Cast, Format
 from refquant.reference.casts import code_values
 from refquant.reference.flags import is_tiny
 
-from .floats import Value, float_bits, precision_of
-from .text import SHARED, Design, number
+from .floats import SvFloat, float_bits, precision_of
+from .text import SHARED, SvFile, number
 
 # Whether to take the neighbour that is further from zero (§2.2).
 _AWAY = {
@@ -50,7 +50,7 @@ def _decoded_float(fmt: Format, name: str) -> list[str]:
     return lines
 
 
-def decode(design: Design, role: str, fmt: Format, code: str) -> Value:
+def decode(design: SvFile, role: str, fmt: Format, code: str) -> SvFloat:
     """The float32 value of a code (§1.6)."""
     name, bits = f"rq_decode_{role}", fmt.bits
     if fmt.table:
@@ -64,7 +64,7 @@ def decode(design: Design, role: str, fmt: Format, code: str) -> Value:
     else:
         lines = _decoded_float(fmt, name)
     design.define(name, "The value of a code [1.6].", 32, {"code": bits}, SHARED, *lines)
-    return Value(f"{name}({code})", precision_of(code_values(fmt)))
+    return SvFloat(f"{name}({code})", precision_of(code_values(fmt)))
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class Encoder:
     They take y and, if the cast has a `random_width`, the random bits.
     """
 
-    design: Design
+    design: SvFile
     role: str
     cast: Cast
     source: DType = FLOAT32

@@ -16,8 +16,8 @@ from refquant.formats import Format
 from .blocks import value_module
 from .casts import decode
 from .floats import widen
-from .stages import Unit, bits_in
-from .text import Design, Module, comment
+from .stages import BlockUnit, bits_in
+from .text import SvFile, SvModule, comment
 
 _RULES = ("ACCEPT_OPEN", "ACCEPT_SAME_VALUE", "MX_1_1")
 _OPEN, _SAME_VALUE, _MX_1_1 = (f"{name} != 0" for name in _RULES)
@@ -35,13 +35,13 @@ class Result(NamedTuple):
     kind: Format | DType | None
 
 
-class _ModuleWithRules(Module):
+class _ModuleWithRules(SvModule):
     def text(self) -> str:
         listed = ",\n".join(f"  parameter int {name} = 0" for name in _RULES)
         return super().text().replace(f"module {self.name} (", f"module {self.name} #(\n{listed}\n) (")
 
 
-def _value(design: Design, result: Result, word: str) -> str:
+def _value(design: SvFile, result: Result, word: str) -> str:
     """One lane of a result as a float32."""
     if isinstance(result.kind, Format):
         return decode(design, result.name, result.kind, word).text
@@ -49,7 +49,7 @@ def _value(design: Design, result: Result, word: str) -> str:
     return widen(word, result.kind).text
 
 
-def _add_same_value(checks: Module, result: Result, expected: str) -> str:
+def _add_same_value(checks: SvModule, result: Result, expected: str) -> str:
     """A word with a bit for each lane: whether its two patterns stand for the same value."""
     name, design = result.name, checks.design
     module = design.module(f"rq_same_{name}", f"Whether two {name} are equal, both zero or both NaN.")
@@ -62,7 +62,7 @@ def _add_same_value(checks: Module, result: Result, expected: str) -> str:
     return checks.signals["same"]
 
 
-def _add_check(checks: Module, result: Result, expected: str, excuses: Sequence[str], about: str) -> None:
+def _add_check(checks: SvModule, result: Result, expected: str, excuses: Sequence[str], about: str) -> None:
     """The output NAME_ok. A lane passes with the expected bits, or where one of `excuses` holds."""
     name = result.name
 
@@ -77,7 +77,7 @@ def _add_check(checks: Module, result: Result, expected: str, excuses: Sequence[
     checks.add(f"{loop}\n  assign {name}_ok[{name}_lane] =\n    " + " ||\n    ".join(ways) + ";\nend", about)
 
 
-def _add_block(checks: Module, unit: Unit) -> None:
+def _add_block(checks: SvModule, unit: BlockUnit) -> None:
     """The model's statistics, and the wires `finite`, `zero` and `bounded` about the block."""
     modules = checks.design.modules
     if unit.recipe.transform:
@@ -104,7 +104,7 @@ def _add_block(checks: Module, unit: Unit) -> None:
     checks.wire("bounded", 1, " && ".join(f"(&within_{name}) && (|at_{name})" for name in names), about)
 
 
-def _add_own(checks: Module, result: Result) -> None:
+def _add_own(checks: SvModule, result: Result) -> None:
     """Give the lanes the unit's own scale or zero point, but for where it may differ from the model's."""
     entry, own = result.name.removesuffix("s"), f"o_{result.name}"
     may_differ = f"({_OPEN} && zero) || ({_SAME_VALUE} && rq_is_zero({_value(checks.design, result, own)}))"
@@ -112,7 +112,7 @@ def _add_own(checks: Module, result: Result) -> None:
     checks.signals[entry] = checks.wire(f"own_{entry}", result.bits, f"{may_differ} ? {entry} : {own}", about)
 
 
-def _add_zero_block(checks: Module, unit: Unit, scales: Result) -> str:
+def _add_zero_block(checks: SvModule, unit: BlockUnit, scales: Result) -> str:
     """Whether the unit's scale is one that a block of zeros may have (§3.4)."""
     design, bits = checks.design, bits_in(unit.dtype)
     first = design.lane("code", "0", unit.recipe.element.bits, unit.lanes)
@@ -125,7 +125,7 @@ def _add_zero_block(checks: Module, unit: Unit, scales: Result) -> str:
     return checks.wire("keeps_zero", 1, f"zero && {usable}", about)
 
 
-def _add_quantizer(checks: Module, unit: Unit, results: Mapping[str, Result]) -> None:
+def _add_quantizer(checks: SvModule, unit: BlockUnit, results: Mapping[str, Result]) -> None:
     modules, shared = checks.design.modules, [each for name, each in results.items() if name != "codes"]
     del modules["rq_model"]
     checks.instantiate(modules["rq_scale"], "The model's scale [3.10, steps 2 to 5].")
@@ -141,7 +141,7 @@ def _add_quantizer(checks: Module, unit: Unit, results: Mapping[str, Result]) ->
         _add_check(checks, result, result.name.removesuffix("s"), excuses, "The block's check.")
 
 
-def _add_comparison(checks: Module, results: Mapping[str, Result], excuses: Mapping[str, str]) -> None:
+def _add_comparison(checks: SvModule, results: Mapping[str, Result], excuses: Mapping[str, str]) -> None:
     checks.signals["input"] = "i_input"  # as it was before any transform
     checks.instantiate(checks.design.modules["rq_model"], "The model's results.", suffix="_expected")
     for name, result in results.items():
@@ -149,7 +149,7 @@ def _add_comparison(checks: Module, results: Mapping[str, Result], excuses: Mapp
         _add_check(checks, result, f"{name}_expected", excuse, "Each lane's check.")
 
 
-def _checks_module(design: Design, results: Mapping[str, Result], unit: Unit | None) -> Module:
+def _checks_module(design: SvFile, results: Mapping[str, Result], unit: BlockUnit | None) -> SvModule:
     about = "One vector's operands, a unit's results for it, and a bit for each check that these pass."
     checks, model = _ModuleWithRules(design, "rq_checks", about), design.modules["rq_model"]
     for port, width in model.inputs.items():
@@ -173,7 +173,7 @@ def assumption_lines(conditions: Sequence[str], lanes: int) -> str:
     return f"{loop}    assign holds[lane] = 1'b1{every};\n  end\n"
 
 
-def _timed_module(checks: Module, results: Sequence[Result], domain: Sequence[str], lanes: int) -> str:
+def _timed_module(checks: SvModule, results: Sequence[Result], domain: Sequence[str], lanes: int) -> str:
     operands = {port: width for port, width in checks.inputs.items() if port.startswith("i_")}
     fields = {
         "ports": "".join(f"  input  wire [{bits - 1}:0] {port},\n" for port, bits in checks.inputs.items()),
@@ -200,9 +200,9 @@ def _timed_module(checks: Module, results: Sequence[Result], domain: Sequence[st
 
 
 def checker_text(
-    design: Design,
+    design: SvFile,
     results: Sequence[Result],
-    unit: Unit | None,
+    unit: BlockUnit | None,
     domain: Sequence[str],
     lanes: int,
     title: str,

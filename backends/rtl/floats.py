@@ -13,12 +13,12 @@ from refquant.floats import FLOAT32, FLOAT_TYPES, DType
 from refquant.recipes.expressions import Call, Symbol, Tree, symbols
 from refquant.reference.blocks import evaluate
 
-from .text import SHARED, Design, number
+from .text import SHARED, SvFile, number
 
 FULL = 24
 
 
-class Value(NamedTuple):
+class SvFloat(NamedTuple):
     """A float32 in SystemVerilog. If it is finite, its ones lie within `precision` bits of each other."""
 
     text: str
@@ -36,14 +36,14 @@ def precision_of(values: Any) -> int:
     return max(((n // (n & -n)).bit_length() for n in numerators), default=1)
 
 
-def constant(value: Any) -> Value:
+def constant(value: Any) -> SvFloat:
     """The float32 nearest to a number."""
-    return Value(number(float_bits(value), 32), precision_of(np.float32(value)))
+    return SvFloat(number(float_bits(value), 32), precision_of(np.float32(value)))
 
 
-def widen(word: str, dtype: DType) -> Value:
+def widen(word: str, dtype: DType) -> SvFloat:
     """A float32, bfloat16 or float16 as a float32."""
-    return Value(
+    return SvFloat(
         word if dtype == FLOAT32 else f"rq_from_{dtype.name}({word})", FLOAT_TYPES[dtype.name][0] + 1
     )
 
@@ -61,10 +61,10 @@ logic [25:0] significand;
 {ev, sv} = rq_unpack(v[30:0]);"""
 
 
-def multiply(design: Design, u: Value, v: Value) -> Value:
+def multiply(design: SvFile, u: SvFloat, v: SvFloat) -> SvFloat:
     u, v = (u, v) if u.precision >= v.precision else (v, u)
     if v.precision == 1:
-        return Value(f"rq_mul_power({u.text}, {v.text})", u.precision)
+        return SvFloat(f"rq_mul_power({u.text}, {v.text})", u.precision)
     name, total = f"rq_mul_{u.precision}x{v.precision}", u.precision + v.precision
     design.define(
         name,
@@ -81,20 +81,20 @@ def multiply(design: Design, u: Value, v: Value) -> Value:
         "significand = {product[47:23], product[22:0] != 23'd0};",
         f"{name} = rq_product(u, v, rq_round(u[31] ^ v[31], exponent, significand));",
     )
-    return Value(f"{name}({u.text}, {v.text})", min(total, FULL))
+    return SvFloat(f"{name}({u.text}, {v.text})", min(total, FULL))
 
 
-def _square(design: Design, u: Value) -> Value:
+def _square(design: SvFile, u: SvFloat) -> SvFloat:
     """It has a function, so that u is written once however deeply squares nest."""
     name, product = f"rq_square_{u.precision}", multiply(design, *[u._replace(text="u")] * 2)
     about = f"u * u, where u has at most {u.precision} significant bits [3.10]."
     design.define(name, about, 32, {"u": 32}, f"{name} = {product.text};")
-    return Value(f"{name}({u.text})", product.precision)
+    return SvFloat(f"{name}({u.text})", product.precision)
 
 
-def divide(design: Design, u: Value, v: Value) -> Value:
+def divide(design: SvFile, u: SvFloat, v: SvFloat) -> SvFloat:
     if (bits := v.precision) == 1:
-        return Value(f"rq_div_power({u.text}, {v.text})", u.precision)
+        return SvFloat(f"rq_div_power({u.text}, {v.text})", u.precision)
     name, head = f"rq_div_{bits}", f"rest[24:{FULL - bits}]"
     design.define(
         name,
@@ -117,12 +117,12 @@ def divide(design: Design, u: Value, v: Value) -> Value:
         "significand = (quotient[25] ? quotient : quotient << 1) | {25'd0, rest != 25'd0};",
         f"{name} = rq_quotient(u, v, rq_round(u[31] ^ v[31], exponent, significand));",
     )
-    return Value(f"{name}({u.text}, {v.text})")
+    return SvFloat(f"{name}({u.text}, {v.text})")
 
 
 def expression(
-    design: Design, tree: Tree, symbol: Callable[[str], Value], constants: Mapping[str, Any], dtype: DType
-) -> Value:
+    design: SvFile, tree: Tree, symbol: Callable[[str], SvFloat], constants: Mapping[str, Any], dtype: DType
+) -> SvFloat:
     """The value of a tree. `symbol` gives those that are not `constants`. `dtype` is the input's, for w."""
     if symbols(tree) <= constants.keys():
         with np.errstate(all="ignore"):
@@ -140,10 +140,10 @@ def expression(
         case "/":
             return divide(design, u, v)
         case "+" | "-":
-            return Value(f"rq_{'add' if tree.function == '+' else 'sub'}({u.text}, {v.text})")
+            return SvFloat(f"rq_{'add' if tree.function == '+' else 'sub'}({u.text}, {v.text})")
         case "w":
             rounded = u if dtype == FLOAT32 else widen(narrow(u.text, dtype), dtype)
-            return Value(rounded.text, min(u.precision, rounded.precision))
+            return SvFloat(rounded.text, min(u.precision, rounded.precision))
         case _:  # the rest choose among their arguments
             listed = ", ".join(argument.text for argument in arguments)
-            return Value(f"rq_{tree.function}({listed})", max(u.precision, v.precision))
+            return SvFloat(f"rq_{tree.function}({listed})", max(u.precision, v.precision))

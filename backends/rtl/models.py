@@ -6,25 +6,25 @@ from refquant.formats import Cast, Format
 from .blocks import extras_module, lane_module, scale_module, statistics_module, value_module
 from .casts import Encoder, decode
 from .floats import narrow, widen
-from .stages import Unit, bits_in
-from .text import Module
+from .stages import BlockUnit, bits_in
+from .text import SvModule
 from .transform import transform_module
 
 # The hex files that the small modules know by the name of one entry.
 _ENTRIES = {"codes": "code", "scales": "scale", "zero_points": "zero_point", "values": "value"}
 
 
-def _connect_outputs(top: Module) -> None:
+def _connect_outputs(top: SvModule) -> None:
     lines = (f"assign {port} = {top.signals[_ENTRIES.get(port[2:], port[2:])]};" for port in top.outputs)
     top.add("\n".join(lines), "The results.")
 
 
-def _connect_inputs(top: Module) -> None:
+def _connect_inputs(top: SvModule) -> None:
     top.signals |= {entry: top.signals[name] for name, entry in _ENTRIES.items() if name in top.signals}
 
 
 def encode_model(
-    top: Module, cast: Cast, dtype: DType, lanes: int, random_width: int | None, tininess: str
+    top: SvModule, cast: Cast, dtype: DType, lanes: int, random_width: int | None, tininess: str
 ) -> None:
     source = dtype if dtype.itemsize == 8 else FLOAT32
     encoder = Encoder(top.design, "element", cast, source, random_width)
@@ -46,7 +46,7 @@ def encode_model(
     _connect_outputs(top)
 
 
-def decode_model(top: Module, fmt: Format, lanes: int) -> None:
+def decode_model(top: SvModule, fmt: Format, lanes: int) -> None:
     lane = top.design.module("rq_value", "From one code to its value.")
     lane.output("value", 32, decode(top.design, "element", fmt, lane.input("code", fmt.bits)).text)
     _connect_inputs(top)
@@ -54,7 +54,7 @@ def decode_model(top: Module, fmt: Format, lanes: int) -> None:
     _connect_outputs(top)
 
 
-def _add_codes(top: Module, unit: Unit) -> None:
+def _add_codes(top: SvModule, unit: BlockUnit) -> None:
     design = top.design
     if unit.recipe.transform:
         top.instantiate(transform_module(design, unit), "x: the block after the transform [3.18].")
@@ -66,7 +66,7 @@ def _add_codes(top: Module, unit: Unit) -> None:
     top.instantiate(lane, "Each element's code [3.10, steps 6 and 7].", unit.lanes)
 
 
-def _add_intermediates(top: Module, unit: Unit) -> None:
+def _add_intermediates(top: SvModule, unit: BlockUnit) -> None:
     """§6.2: they are float32 with one NaN, and tell nothing more of a block that is not finite."""
     signals, finite = top.signals, f"rq_is_finite({top.signals['amax']})"
     for name in signals.keys() & {"minimum", "maximum", "extreme", "choice"}:
@@ -79,7 +79,7 @@ def _add_intermediates(top: Module, unit: Unit) -> None:
         signals["transformed"] = signals["wide"]
 
 
-def quantize_model(top: Module, unit: Unit) -> None:
+def quantize_model(top: SvModule, unit: BlockUnit) -> None:
     _add_codes(top, unit)
     flags, intermediates = "o_flags" in top.outputs, "o_scaled" in top.outputs
     if flags or intermediates:
@@ -90,13 +90,13 @@ def quantize_model(top: Module, unit: Unit) -> None:
     _connect_outputs(top)
 
 
-def dequantize_model(top: Module, unit: Unit, output: DType) -> None:
+def dequantize_model(top: SvModule, unit: BlockUnit, output: DType) -> None:
     _connect_inputs(top)
     lane = value_module(top.design, unit, output, "tensor_amax" in top.signals)
     top.instantiate(lane, "Each code's value [3.9].", unit.lanes)
     _connect_outputs(top)
 
 
-def fake_quantize_model(top: Module, unit: Unit, output: DType) -> None:
+def fake_quantize_model(top: SvModule, unit: BlockUnit, output: DType) -> None:
     _add_codes(top, unit)
     dequantize_model(top, unit, output)

@@ -12,8 +12,8 @@ from refquant.recipes.expressions import Tree, exact_divisor, parse, unparse
 from refquant.reference.blocks import Steps, evaluate
 
 from .casts import Encoder, decode
-from .floats import FULL, Value, expression, narrow, widen
-from .text import Module, number
+from .floats import FULL, SvFloat, expression, narrow, widen
+from .text import SvModule, number
 
 # The ports that hold a float32 symbol as it is.
 PORTS = {"a": "amax", "lo": "minimum", "hi": "maximum", "m": "extreme"}
@@ -30,7 +30,7 @@ def bits_in(kind: Format | DType) -> int:
 
 
 @dataclass(frozen=True)
-class Unit:
+class BlockUnit:
     """What a model of a recipe is made for. The fields are those of a signature."""
 
     recipe: Recipe
@@ -53,21 +53,21 @@ class Unit:
 class Wires:
     """The symbols of one module. Those that it has not worked out are inputs, or follow from one."""
 
-    module: Module
-    unit: Unit
-    known: dict[str, Value] = field(default_factory=dict)
+    module: SvModule
+    unit: BlockUnit
+    known: dict[str, SvFloat] = field(default_factory=dict)
 
-    def __getitem__(self, symbol: str) -> Value:
+    def __getitem__(self, symbol: str) -> SvFloat:
         if symbol not in self.known:
             self.known[symbol] = self._first_use(symbol)
         return self.known[symbol]
 
-    def _first_use(self, symbol: str) -> Value:
+    def _first_use(self, symbol: str) -> SvFloat:
         unit = self.unit
         if symbol in PORTS:
             measured = symbol in ("a", "lo", "hi", "m")
             precision = FLOAT_TYPES[unit.dtype.name][0] + 1 if measured else FULL
-            return Value(self.module.input(PORTS[symbol], 32), precision)
+            return SvFloat(self.module.input(PORTS[symbol], 32), precision)
         stored: dict[str, tuple[str, Format | DType, str]] = {
             "x": ("input", unit.dtype, "the element as a float32 [3.1]"),
             "q": ("code", unit.recipe.element, "the value of the element's code [1.6]"),
@@ -86,11 +86,11 @@ class Wires:
         """A stored word that this module has made, or else an input."""
         return self.module.signals.get(name) or self.module.input(name, width)
 
-    def define(self, symbol: str, value: Value, about: str) -> Value:
-        self.known[symbol] = Value(self.module.wire(symbol, 32, value.text, about), value.precision)
+    def define(self, symbol: str, value: SvFloat, about: str) -> SvFloat:
+        self.known[symbol] = SvFloat(self.module.wire(symbol, 32, value.text, about), value.precision)
         return self.known[symbol]
 
-    def stage(self, symbol: str, text: str, clause: str) -> Value:
+    def stage(self, symbol: str, text: str, clause: str) -> SvFloat:
         """A wire with the value of one of the recipe's expressions."""
         tree, unit = parse(text), self.unit
         value = expression(self.module.design, tree, self.__getitem__, unit.recipe.constants, unit.dtype)
@@ -188,7 +188,7 @@ def _integer_sum(wires: Wires, y: str) -> tuple[str, str]:
 
 
 def _float_sum(wires: Wires, y: str) -> str:
-    value = Value(f"rq_add({y}, {wires['z'].text})")
+    value = SvFloat(f"rq_add({y}, {wires['z'].text})")
     return wires.define("sum", value, "The zero point is added before the cast [3.15, step 4].").text
 
 
@@ -219,7 +219,7 @@ def add_code(wires: Wires) -> None:
 def add_scaled(wires: Wires) -> str:
     """y, or NaN where S is (§6.2)."""
     y = wires.stage("y", wires.unit.recipe.element_input, "3.10, step 6").text
-    value = Value(f"rq_is_nan({wires['S'].text}) ? 32'h7fc00000 : {narrow(y, FLOAT32)}")
+    value = SvFloat(f"rq_is_nan({wires['S'].text}) ? 32'h7fc00000 : {narrow(y, FLOAT32)}")
     return wires.define("scaled", value, "y is NaN wherever S is [6.2].").text
 
 

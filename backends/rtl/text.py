@@ -54,13 +54,13 @@ def _read(file: str) -> str:
 
 
 @dataclass
-class Module:
+class SvModule:
     """inputs, outputs: the width of each port, by its name with i_ or o_.
 
     signals: what an instance's port i_NAME is connected to, by NAME.
     """
 
-    design: "Design"
+    design: "SvFile"
     name: str
     about: str
     inputs: dict[str, int] = field(default_factory=dict)
@@ -87,7 +87,7 @@ class Module:
         self.add(f"wire [{width - 1}:0] {name} = {value};", about)
         return name
 
-    def instantiate(self, module: "Module", about: str, count: int = 1, suffix: str = "") -> None:
+    def instantiate(self, module: "SvModule", about: str, count: int = 1, suffix: str = "") -> None:
         """`count` instances, whose outputs become `signals`. They share each signal as wide as its port.
 
         `suffix` tells their wires from those of other instances.
@@ -112,16 +112,16 @@ class Module:
 
 
 @dataclass
-class Design:
+class SvFile:
     """One file. reverse_lanes: lane 0 is in the highest bits of a word. packages: their whole texts."""
 
     reverse_lanes: bool = False
     packages: list[str] = field(default_factory=list)
     functions: dict[str, str] = field(default_factory=lambda: dict(functions_in("float32.sv")))
-    modules: dict[str, Module] = field(default_factory=dict)
+    modules: dict[str, SvModule] = field(default_factory=dict)
 
-    def module(self, name: str, about: str) -> Module:
-        self.modules[name] = Module(self, name, about)
+    def module(self, name: str, about: str) -> SvModule:
+        self.modules[name] = SvModule(self, name, about)
         return self.modules[name]
 
     def define(self, name: str, about: str, width: int, inputs: Mapping[str, int], *body: str) -> str:

@@ -4,12 +4,12 @@ import math
 
 from refquant.floats import FLOAT_TYPES
 
-from .floats import Value, constant, multiply, narrow
-from .stages import Unit, bits_in
-from .text import SHARED, Design, Module, number
+from .floats import SvFloat, constant, multiply, narrow
+from .stages import BlockUnit, bits_in
+from .text import SHARED, SvFile, SvModule, number
 
 
-def _fixed(design: Design, bits: int, precision: int, width: int) -> str:
+def _fixed(design: SvFile, bits: int, precision: int, width: int) -> str:
     """The function from an element to a whole number of its type's least steps."""
     field, size = f"x[{bits - 2}:{precision}]", bits - 1 - precision
     return design.define(
@@ -24,7 +24,7 @@ def _fixed(design: Design, bits: int, precision: int, width: int) -> str:
     )
 
 
-def _rounded(design: Design, width: int, power: int) -> str:
+def _rounded(design: SvFile, width: int, power: int) -> str:
     """The function from such a sum, whose lowest bit stands for 2**power, to float32."""
     shifts = [2**k for k in reversed(range((width - 1).bit_length()))]
     return design.define(
@@ -46,7 +46,7 @@ def _rounded(design: Design, width: int, power: int) -> str:
     )
 
 
-def _run_module(design: Design, unit: Unit, signs: str) -> Module:
+def _run_module(design: SvFile, unit: BlockUnit, signs: str) -> SvModule:
     bits, (precision, emax), n = bits_in(unit.dtype), FLOAT_TYPES[unit.dtype.name], len(signs)
     levels = n.bit_length() - 1
     width = precision + 2 * emax + levels + 1
@@ -57,8 +57,8 @@ def _run_module(design: Design, unit: Unit, signs: str) -> Module:
     start.output("specials", 1, f"&{x}[{bits - 2}:{precision}]")
 
     end = design.module("rq_run_output", "One exact sum as an element.")
-    r = Value(f"{_rounded(design, width, 1 - emax - precision - levels // 2)}({end.input('sums', width)})")
-    r = Value(end.wire("r", 32, r.text))
+    r = SvFloat(f"{_rounded(design, width, 1 - emax - precision - levels // 2)}({end.input('sums', width)})")
+    r = SvFloat(end.wire("r", 32, r.text))
     scaled = multiply(design, r, constant(math.sqrt(0.5))) if levels % 2 else r
     value = f"{end.input('special', 1)} ? 32'h7fc00000 : {scaled.text}"
     end.output("transformed", bits, narrow(value, unit.dtype), "w(r * c), or NaN if the run is not finite.")
@@ -89,7 +89,7 @@ def _run_module(design: Design, unit: Unit, signs: str) -> Module:
     return module
 
 
-def transform_module(design: Design, unit: Unit) -> Module:
+def transform_module(design: SvFile, unit: BlockUnit) -> SvModule:
     signs, width = unit.recipe.transform, bits_in(unit.dtype) * unit.lanes
     assert signs
     run = _run_module(design, unit, signs)

@@ -1,6 +1,6 @@
 """The synthesizable SystemVerilog model of a golden set, whose ports are the set's hex files."""
 
-from refquant_backends.rtl.text import Design, Module, comment, literal
+from refquant_backends.rtl.text import SvFile, SvModule, comment, literal
 
 from ..errors import InvalidValueError
 from ..vectors.signature import Field, Signature
@@ -17,15 +17,15 @@ _NOTES = """\
 """
 
 
-def model_design(signature: Signature, fields: tuple[Field, ...], layout: HexLayout) -> Design:
+def model_design(signature: Signature, fields: tuple[Field, ...], layout: HexLayout) -> SvFile:
     """The modules of model.sv, with a port of `rq_model` for each of `fields`."""
     if signature.lanes > MAX_MODEL_LANES and not signature.matrix:  # --lanes cannot shorten a matrix
         raise InvalidValueError(
             f"a SystemVerilog model has at most {MAX_MODEL_LANES} lanes, and these vectors have "
             f"{signature.lanes}; ask for fewer with --lanes"
         )
-    design = Design(layout.reverse_lanes)
-    top = Module(design, "rq_model", "One vector's operands, and its results.")
+    design = SvFile(layout.reverse_lanes)
+    top = SvModule(design, "rq_model", "One vector's operands, and its results.")
     for field in fields:
         if field in signature.operands:
             top.input(field.name, field.width)

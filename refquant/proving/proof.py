@@ -28,7 +28,7 @@ MAX_SECONDS = 10**7
 _TRIED_RESULTS = 256
 
 
-class Outcome(StrEnum):
+class Status(StrEnum):
     PROVED = "proved"
     REFUTED = "refuted"
     UNFINISHED = "unfinished"
@@ -36,7 +36,7 @@ class Outcome(StrEnum):
 
 @dataclass(frozen=True)
 class Answer:
-    outcome: Outcome
+    status: Status
     reason: str = ""
     counterexample: Counterexample | None = None
 
@@ -52,12 +52,12 @@ class Proof:
     dropped: int
     answers: dict[str, Answer]
 
-    def count(self, outcome: Outcome) -> int:
-        return sum(answer.outcome == outcome for answer in self.answers.values())
+    def count(self, status: Status) -> int:
+        return sum(answer.status == status for answer in self.answers.values())
 
     @property
     def proved(self) -> bool:
-        return 0 < self.count(Outcome.PROVED) == len(self.answers)
+        return 0 < self.count(Status.PROVED) == len(self.answers)
 
 
 def _own_design(tools: Programs, top: str, text: str, parameters: Mapping[str, str]) -> Netlist:
@@ -139,7 +139,7 @@ class _Prover:
             raise NoAnswer("no assumed input reaches it, so it would pass any unit")
         run = self.run
         if (values := self.tools.solve(cone := run.circuit.cone(run.goals[check]))) is None:
-            return Answer(Outcome.PROVED)
+            return Answer(Status.PROVED)
         if needs_state(run, cone, values):
             run = self._run_from_reset()
             if (values := self.tools.solve(run.circuit.cone(run.goals[check]))) is None:
@@ -147,13 +147,13 @@ class _Prover:
                     "it fails from a state of the registers that may be unreachable, and in no short run"
                     + " from reset" * bool(self.problem.interface.reset_port)
                 )
-        return Answer(Outcome.REFUTED, counterexample=confirm(run, check, values, self.rules))
+        return Answer(Status.REFUTED, counterexample=confirm(run, check, values, self.rules))
 
     def answer(self, check: str) -> Answer:
         try:
             return self._decide(check)
         except NoAnswer as reason:
-            return Answer(Outcome.UNFINISHED, str(reason))
+            return Answer(Status.UNFINISHED, str(reason))
 
 
 def _chosen(names: list[str], patterns: Sequence[str]) -> list[str]:
@@ -184,7 +184,7 @@ def prove(
     interface.check_names(signature)
     names = check_names(signature, interface)
     chosen = _chosen(names, only)
-    answers = dict.fromkeys(names, Answer(Outcome.UNFINISHED, "left out by --check"))
+    answers = dict.fromkeys(names, Answer(Status.UNFINISHED, "left out by --check"))
     with programs(seconds) as tools, open_executor(workers=jobs) as executor:
         try:
             unit, dropped = elaborate(source, tools)

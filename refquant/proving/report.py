@@ -13,7 +13,7 @@ from ..golden.sv_checker import domain
 from ..vectors.batch import Batch
 from ..vectors.products.signature import DotSignature
 from .counterexamples import Counterexample
-from .proof import Outcome, Proof
+from .proof import Proof, Status
 
 
 def _assumed(proof: Proof) -> Iterator[str]:
@@ -47,11 +47,11 @@ def _verdicts(proof: Proof) -> Iterator[str]:
     """Lanes in a row with the same verdict share a line."""
 
     def kind(name: str) -> tuple[str, str, str]:
-        return name.partition(":")[0], proof.answers[name].outcome, proof.answers[name].reason
+        return name.partition(":")[0], proof.answers[name].status, proof.answers[name].reason
 
-    for (_, outcome, reason), group in itertools.groupby(proof.answers, kind):
+    for (_, status, reason), group in itertools.groupby(proof.answers, kind):
         first, *rest = group
-        yield f"{outcome:<11}{' to '.join([first, *rest[-1:]])}" + f" ({reason})" * bool(reason)
+        yield f"{status:<11}{' to '.join([first, *rest[-1:]])}" + f" ({reason})" * bool(reason)
 
 
 def _account(vector: Batch, lane: int | None) -> list[str]:
@@ -119,7 +119,7 @@ def as_text(proof: Proof) -> str:
     found = [(name, answer.counterexample) for name, answer in proof.answers.items() if answer.counterexample]
     if found:
         lines += [*_counterexample(proof, *found[0]), ""]
-    counts = ", ".join(f"{proof.count(outcome)} {outcome}" for outcome in Outcome)
+    counts = ", ".join(f"{proof.count(status)} {status}" for status in Status)
     lines.append(f"{'PROVED' if proof.proved else 'REFUTED' if found else 'UNFINISHED'}: {counts}")
     return "".join(f"{printable(line)}\n" for line in lines)
 

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from refquant_backends.rtl.text import Module
+from refquant_backends.rtl.text import SvModule
 
 from ..backend import Backend
 from ..errors import InvalidValueError
@@ -154,7 +154,7 @@ class Operation(ABC):
 
     # SystemVerilog
 
-    def sv_model(self, signature: Signature, top: Module) -> None:
+    def sv_model(self, signature: Signature, top: SvModule) -> None:
         """Write the body of `rq_model`. Its ports are declared: one for each field that the set has."""
         raise self.lacks("SystemVerilog model")
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from refquant_backends.rtl.stages import Unit
+from refquant_backends.rtl.stages import BlockUnit
 
 from ..errors import InvalidValueError, check_choice, check_integer, show
 from ..floats import FLOAT32, FLOAT_TYPES, Array, DType, float_dtype
@@ -106,7 +106,7 @@ def stored_fields(signature: "Signature") -> tuple[Field, ...]:
     return codes, scales, block_field("zero_points", kind, signature)
 
 
-def block_unit(signature: "Signature") -> Unit:
+def block_unit(signature: "Signature") -> BlockUnit:
     """What the SystemVerilog model of a recipe is made for."""
     if signature.blocks > 1:
         raise signature.op.lacks(
@@ -114,7 +114,7 @@ def block_unit(signature: "Signature") -> Unit:
             f"and the runs of this transform tie {signature.blocks} together"
         )
     options = signature.lanes, signature.random_width, signature.tininess
-    return Unit(signature.recipe, signature.float_dtype, *options)
+    return BlockUnit(signature.recipe, signature.float_dtype, *options)
 
 
 def vector_shape(block: Shape, lanes: int | None) -> Shape:

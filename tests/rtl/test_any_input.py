@@ -17,8 +17,8 @@ from refquant.reference.blocks import evaluate
 from refquant.reference.trace import Trace
 from refquant.vectors.operations import make_signature
 from refquant.vectors.signature import DTYPES, Field
-from refquant_backends.rtl.floats import Value, expression
-from refquant_backends.rtl.text import Design
+from refquant_backends.rtl.floats import SvFloat, expression
+from refquant_backends.rtl.text import SvFile
 from tests.helpers import ROOT
 from tests.reference.random_recipes import random_recipe
 from tests.rtl.patterns import field_patterns, float_patterns, random_data
@@ -63,14 +63,14 @@ def test_float32_arithmetic(tmp_path, text, dtype, precisions):
     """§3.1, against the processor's own."""
     operands = float_patterns(np.random.default_rng(1), FLOAT32, 3000, 2)
     operands[::2, 1] = operands[::-2, 1]  # some far apart
-    words, design = {}, Design()
+    words, design = {}, SvFile()
     module = design.module("rq_model", "")
     for name, column, precision in zip("uv", operands.T, precisions, strict=True):
         size = (column & MAGNITUDE) >> (24 - precision) << (24 - precision)
         size = np.where(size >> 23, size, size >> column % 24)  # subnormals with as many bits, lower down
         words[name] = (column & SIGN | size)[:, None]
         module.input(name, 32)
-    values = {name: Value(f"i_{name}", precision) for name, precision in zip("uv", precisions, strict=True)}
+    values = {name: SvFloat(f"i_{name}", precision) for name, precision in zip("uv", precisions, strict=True)}
     result = expression(design, parse(text), values.get, {}, float_dtype(dtype))
     module.output("r", 32, f"rq_to_float32({result.text})")
     with np.errstate(all="ignore"):

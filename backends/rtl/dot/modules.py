@@ -5,7 +5,7 @@ import textwrap
 from dataclasses import dataclass
 from functools import cached_property, reduce
 
-from ..text import Design, Module
+from ..text import SvFile, SvModule
 from .operands import bits_of
 from .sizes import STATUS_BITS, Datapath
 
@@ -24,16 +24,16 @@ def product_of(factors: list[str]) -> str:
 class StageModules:
     """Each module joins the design when it is first asked for."""
 
-    design: Design
+    design: SvFile
     path: Datapath
 
-    def _module(self, name: str, about: str, **inputs: int) -> Module:
+    def _module(self, name: str, about: str, **inputs: int) -> SvModule:
         module = self.design.module(f"rq_{name}", about)
         for port, width in inputs.items():
             module.input(port, width)
         return module
 
-    def _simple(self, name: str, about: str, output: str, value: str, **inputs: int) -> Module:
+    def _simple(self, name: str, about: str, output: str, value: str, **inputs: int) -> SvModule:
         module = self._module(name, about, **inputs)
         module.output(output, self.number, qualified(value))
         return module
@@ -51,7 +51,7 @@ class StageModules:
         return "i_scales" if self.path.has_scales else "ONE"
 
     @cached_property
-    def scales(self) -> Module:
+    def scales(self) -> SvModule:
         path = self.path
         ports = {f"{side.name}_scale": bits_of(side.scale or "float32") for side in path.scaled}
         factors = [f"{name}(i_{name})" for name in ports]
@@ -62,7 +62,7 @@ class StageModules:
         return self._simple("scales", about, "scales", product_of(factors), **ports)
 
     @cached_property
-    def product(self) -> Module:
+    def product(self) -> SvModule:
         path = self.path
         ports = {f"{side.name}_code": bits_of(side.seen.element) for side in path.sides} | self._scales_port
         module = self._module("product", "The exact product of one lane [7.3].", **ports)
@@ -77,7 +77,7 @@ class StageModules:
         return module
 
     @cached_property
-    def block(self) -> Module:
+    def block(self) -> SvModule:
         path, value = self.path, f"block_sum(i_products, {self._scales})"
         ports = {"products": path.block * self.product.outputs["o_product"]} | self._scales_port
         if path.is_exact:
@@ -86,7 +86,7 @@ class StageModules:
         return self._simple("group", about, "group", f"settled({value})", **ports)
 
     @cached_property
-    def sum(self) -> Module:
+    def sum(self) -> SvModule:
         path, count = self.path, self.path.addends
         chop = self._module(
             "chop", "One addend, cut to an integer [7.2].", x=self.number, place=path.place_bits
@@ -99,7 +99,7 @@ class StageModules:
         return module
 
     @cached_property
-    def step(self) -> Module:
+    def step(self) -> SvModule:
         """A fused or a late step. Terms that a short step lacks are all zeros."""
         path, unit = self.path, self.path.unit
         ports = {"terms": path.terms * self.number, "c": self.number}
@@ -123,22 +123,22 @@ class StageModules:
         return module
 
     @cached_property
-    def leaf(self) -> Module:
+    def leaf(self) -> SvModule:
         return self._simple("leaf", "A product, finished [7.7].", "leaf", "finish(i_x)", x=self.number)
 
     @cached_property
-    def pair(self) -> Module:
+    def pair(self) -> SvModule:
         about, value = "Two values, added and finished [7.7].", "finish(add(i_x, i_y))"
         return self._simple("pair", about, "pair", value, x=self.number, y=self.number)
 
     @cached_property
-    def promotion(self) -> Module:
+    def promotion(self) -> SvModule:
         about = "A chain's result is added to c as IEEE 754 adds [7.8, step 4]."
         value = "finish_ieee(add(i_c, i_partial), FRACTION, EMIN)"
         return self._simple("promotion", about, "promoted", value, c=self.number, partial=self.number)
 
     @cached_property
-    def epilogue(self) -> Module:
+    def epilogue(self) -> SvModule:
         about = "One run's result t is multiplied by its factor and added to d, with one rounding [7.9]."
         module, factors = self._module("epilogue", about, t=self.number, d=self.number), []
         for side in self.path.sides:

@@ -110,7 +110,7 @@ def _constant(value: float) -> str:
 
 
 @dataclass(frozen=True)
-class Factor:
+class GlobalFactor:
     """One of G's factors (§6.3): its text, and the most digits that it has."""
 
     text: str
@@ -119,7 +119,7 @@ class Factor:
 
 
 @dataclass(frozen=True)
-class Reading:
+class SvOperand:
     """One operand. name: "a" or "b". block: the lanes that share a scale."""
 
     name: str
@@ -219,16 +219,18 @@ class Reading:
         return f"rne({operation}({', '.join(map(self._text, tree.arguments))}))"
 
     @cached_property
-    def factors(self) -> list[Factor]:
+    def factors(self) -> list[GlobalFactor]:
         recipe, found = self.recipe, []
         for leaf, power in factors_of(parse(recipe.decode)) if recipe else ():
             assert recipe and not isinstance(leaf, Call)
             if leaf in (Symbol("g"), Symbol("A")):
-                found.append(Factor(f"checked({self._text(leaf)}, 1'b{power > 0:d})", 24, power < 0))
+                found.append(GlobalFactor(f"checked({self._text(leaf)}, 1'b{power > 0:d})", 24, power < 0))
             elif leaf not in (Symbol("q"), Symbol("S")):
                 value = float(leaf.value if isinstance(leaf, Constant) else recipe.constants[leaf.name])
                 if value != 1:
-                    found.append(Factor(_constant(value), _odd_and_place(value)[0].bit_length(), power < 0))
+                    found.append(
+                        GlobalFactor(_constant(value), _odd_and_place(value)[0].bit_length(), power < 0)
+                    )
         return found
 
     def digits(self, divides: bool) -> int:

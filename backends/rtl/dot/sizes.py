@@ -8,7 +8,7 @@ from refquant.accumulators import Accumulator
 
 from ...kernels.model.dot import DotModel
 from ...kernels.products import Extent, extent, headroom
-from .operands import Reading, fraction_of
+from .operands import SvOperand, fraction_of
 
 STATUS_BITS = 11
 _FLOAT32 = extent("float32")
@@ -28,13 +28,13 @@ class Datapath:
         return self.model.form.unit
 
     @cached_property
-    def sides(self) -> list[Reading]:
+    def sides(self) -> list[SvOperand]:
         model = self.model
         each = zip("ab", (model.form.a, model.form.b), model.recipes, model.blocks, strict=True)
-        return [Reading(*parts, model.lanes, self.unit) for parts in each]
+        return [SvOperand(*parts, model.lanes, self.unit) for parts in each]
 
     @property
-    def scaled(self) -> list[Reading]:
+    def scaled(self) -> list[SvOperand]:
         """The operands whose scales are factors of each product. An epilogue applies the others."""
         return [side for side in self.sides if side.scale and (self.is_exact or not side.has_float_scales)]
 

@@ -11,9 +11,9 @@ from typing import TypeVar
 from refquant.reference.units import reordered
 
 from ...kernels.model.dot import DotModel
-from ..text import Module
+from ..text import SvModule
 from .modules import StageModules, product_of, qualified
-from .operands import Reading, bits_of, fraction_of
+from .operands import SvOperand, bits_of, fraction_of
 from .package import least_exponent_of, package
 from .sizes import Datapath
 
@@ -34,7 +34,7 @@ def _joined(signals: Sequence[str], count: int, width: int) -> str:
 class Wiring:
     """Its methods add to `top`, and return the signals that hold their results."""
 
-    top: Module
+    top: SvModule
     path: Datapath
     instances: Counter[str] = field(default_factory=Counter)
 
@@ -45,14 +45,14 @@ class Wiring:
     def wire(self, name: str, value: str, about: str = "") -> str:
         return self.top.wire(name, self.path.number_bits, qualified(value), about)
 
-    def use(self, module: Module, about: str = "", **inputs: str) -> str:
+    def use(self, module: SvModule, about: str = "", **inputs: str) -> str:
         """One more instance of a module."""
         self.top.signals |= inputs
         self.top.instantiate(module, about, suffix=f"_{self.instances[module.name]}")
         self.instances[module.name] += 1
         return self.top.signals[next(iter(module.outputs)).removeprefix("o_")]
 
-    def repeat(self, module: Module, about: str, count: int, **inputs: str) -> list[str]:
+    def repeat(self, module: SvModule, about: str, count: int, **inputs: str) -> list[str]:
         """`count` instances, whose inputs are expressions in k."""
         ((port, width),) = module.outputs.items()
         name = port.removeprefix("o_")
@@ -69,12 +69,12 @@ class Wiring:
         self.top.add("\n".join(lines), about)
         return [f"{name}[{k}]" for k in range(count)]
 
-    def scale_of(self, side: Reading, lane: str) -> str:
+    def scale_of(self, side: SvOperand, lane: str) -> str:
         """The code of a lane's scale."""
         index = f"({lane} / {side.block})" if side.blocks > 1 else "0"
         return self.top.design.lane(f"i_{side.name}_scales", index, bits_of(side.scale or ""), side.blocks)
 
-    def ratios(self) -> list[Reading]:
+    def ratios(self) -> list[SvOperand]:
         """The operands that have a G, which is then NAME_above / NAME_below."""
         sides = [side for side in self.path.sides if side.has_ratio]
         for side in sides:
@@ -196,7 +196,7 @@ class Wiring:
         return self.dot(terms, c)
 
 
-def dot_model(top: Module, model: DotModel, is_exact: bool, tininess: str) -> None:
+def dot_model(top: SvModule, model: DotModel, is_exact: bool, tininess: str) -> None:
     """is_exact: it is §6.4 or §7.11, and the model's unit only says how to finish."""
     path = Datapath(model, is_exact)
     top.design.packages.append(package(path, tininess))

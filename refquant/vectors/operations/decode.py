@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from refquant_backends.rtl.models import decode_model
-from refquant_backends.rtl.text import Module
+from refquant_backends.rtl.text import SvModule
 
 from ... import ops
 from ...backend import Backend
@@ -57,7 +57,7 @@ class Decode(Operation):
     def on_backend(self, signature: Signature, backend: str) -> Callable[..., Any]:
         return partial(ops.decode, fmt=signature.cast.format, backend=backend)
 
-    def sv_model(self, signature: Signature, top: Module) -> None:
+    def sv_model(self, signature: Signature, top: SvModule) -> None:
         decode_model(top, signature.cast.format, signature.lanes)
 
 

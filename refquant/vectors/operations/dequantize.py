@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from refquant_backends.rtl.models import dequantize_model
-from refquant_backends.rtl.text import Module
+from refquant_backends.rtl.text import SvModule
 
 from ... import ops
 from ...backend import Backend
@@ -161,7 +161,7 @@ class Dequantize(Operation):
         fake_quantize = partial(ops.fake_quantize, recipe=recipe, dtype=dtype, backend=backend)
         return {"": dequantize, "fake_quantize, ": fake_quantize}
 
-    def sv_model(self, signature: Signature, top: Module) -> None:
+    def sv_model(self, signature: Signature, top: SvModule) -> None:
         dequantize_model(top, block_unit(signature), signature.float_dtype)
 
 

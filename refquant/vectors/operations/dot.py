@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from refquant_backends.rtl.dot import dot_model
-from refquant_backends.rtl.text import Module
+from refquant_backends.rtl.text import SvModule
 
 from ...accumulators import OUTPUTS
 from ...backend import Backend
@@ -107,7 +107,7 @@ class Dot(Operation):
             groups["flag"] = named_bins({n: t for n, t in tests.items() if any(t(b).any() for b in smoke)})
         return groups
 
-    def sv_model(self, signature: Signature, top: Module) -> None:
+    def sv_model(self, signature: Signature, top: SvModule) -> None:
         dot = as_dot(signature)
         dot_model(top, model_of(dot), dot.accumulator is None, dot.tininess)
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from refquant_backends.rtl.models import encode_model
-from refquant_backends.rtl.text import Module
+from refquant_backends.rtl.text import SvModule
 
 from ... import ops
 from ...backend import Backend
@@ -237,7 +237,7 @@ class Encode(Operation):
         options["backend"] = backend
         return lambda x, *random: ops.encode(x, cast.format, **options, **signature.random_options(*random))
 
-    def sv_model(self, signature: Signature, top: Module) -> None:
+    def sv_model(self, signature: Signature, top: SvModule) -> None:
         options = signature.lanes, signature.random_width, signature.tininess
         encode_model(top, signature.cast, signature.float_dtype, *options)
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from refquant_backends.rtl.models import fake_quantize_model
-from refquant_backends.rtl.text import Module
+from refquant_backends.rtl.text import SvModule
 
 from ... import ops
 from ...backend import Backend
@@ -63,7 +63,7 @@ class FakeQuantize(Quantize):
         recipe, dtype = signature.recipe, signature.output_dtype
         return {"": partial(ops.fake_quantize, recipe=recipe, dtype=dtype, backend=backend)}
 
-    def sv_model(self, signature: Signature, top: Module) -> None:
+    def sv_model(self, signature: Signature, top: SvModule) -> None:
         if "A" in names_in(signature.recipe.decode) and "tensor_amax" not in signature.fields:
             raise self.lacks(
                 f"SystemVerilog model for {show(signature.name)}: it decodes with the tensor's A, "

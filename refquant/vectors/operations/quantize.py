@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from refquant_backends.rtl.models import quantize_model
-from refquant_backends.rtl.text import Module
+from refquant_backends.rtl.text import SvModule
 
 from ... import ops
 from ...backend import Backend
@@ -312,7 +312,7 @@ class Quantize(Operation):
             if batch.amax is not None:
                 yield batch.with_operands(block, amax=batch.amax)
 
-    def sv_model(self, signature: Signature, top: Module) -> None:
+    def sv_model(self, signature: Signature, top: SvModule) -> None:
         quantize_model(top, block_unit(signature))
 
 
