@@ -15,7 +15,7 @@ from ..measure import Error
 from ..progress import Advance
 from .candidates import Candidate, Origin, gives_arrays, recipes_to_try
 from .damage.unusable import count_unusable
-from .damage.verdict import Verdict, find_damage
+from .damage.verdict import Judgement, find_damage
 from .findings import DAMAGED, DIFFERS, MATCH, NO_MATCH, Finding
 from .global_scales import Globals, RowGlobals
 from .reading import Reading, best_reading
@@ -187,7 +187,11 @@ def audit_packed(task: PackedTask, advance: Advance) -> Finding:
     candidates = _shortlist(reading, globals_.candidates(recipes), task.asked)
     candidates, error, unusable = _scan(reading, candidates, task.asked, advance)
     closest = _closest(candidates)
-    faults, verdict, cause = _faults(reading, globals_, next(iter(closest), None), unusable), Verdict(), None
+    faults, verdict, cause = (
+        _faults(reading, globals_, next(iter(closest), None), unusable),
+        Judgement(),
+        None,
+    )
     # Formats that no recipe has are held against the plainest rounding to them.
     best = (
         closest[0]

@@ -55,9 +55,9 @@ def _stretches(flags: Array) -> tuple[Array, Array]:
 
 
 def _pruned_lines(tile: Tile) -> Array:
-    """Whole columns of zeros, and scattered whole rows, unless their scales are still those of weights."""
+    """Scattered whole rows and columns of zeros, unless their scales are still those of weights."""
     rows, columns = (np.asarray(tile.zero.all(axis)) for axis in (1, 0))
-    columns &= len(rows) >= 8
+    columns &= len(rows) >= 8 and len(_stretches(columns)[0]) > 2
     if rows.all():
         return np.zeros(tile.x.shape, bool)
     lines: Array = (rows[:, None] & (len(_stretches(rows)[0]) > 2)) | columns
@@ -72,8 +72,8 @@ def zeroed(tile: Tile, expected: Array) -> str | None:
     empty = np.asarray(_runs(tile.zero).all(axis=1))
     if not empty.any():
         return None
-    # Lost bytes are all alike. Weights that were multiplied by 0 keep their signs.
-    empty &= np.ptp(_runs(tile.stored.codes), axis=1) == 0
+    # Lost bytes are all alike. Weights that were multiplied by 0 keep their signs, but no tool prunes all.
+    empty &= (np.ptp(_runs(tile.stored.codes), axis=1) == 0) | tile.zero.all()
     sizes = np.abs(tile.x)
     large = np.minimum(np.abs(expected), MOST_RESCALED * sizes) > 2 * tile.step
     large &= (

@@ -44,15 +44,24 @@ def wrong_zero_points(fit: Fit) -> bool:
     return bool(gain > max(left, fit.rounding) and scaled.sum() > 1.1 * left)
 
 
+def _suspect_rows(fit: Fit) -> Array:
+    """The rows whose factor is far from the rest's, if they are a minority that holds the error. Else all."""
+    factors = fit.rows.values / np.float32(quantile(fit.rows.values) or 1)
+    far: Array = np.abs(factors - 1) > 0.2
+    effect = energy(fit.expected[far] * (1 - 1 / factors[far, None]))
+    return far if 0 < far.mean() < 0.5 and effect > energy(fit.residual) else np.ones_like(far)
+
+
 def wrong_blocks(fit: Fit) -> bool:
     """Whether another scale for each block removes most of the error that rescaled columns leave.
 
-    If it removes little more than a factor for each row does, that is for `Rows` to judge.
+    If it removes little more than a factor for each row does, that is for `RowFactors` to judge.
     """
     tile = fit.tile
     base = tile.spread(tile.stored.base / np.float32(tile.unit)) if tile.stored.base.any() else np.float32(0)
-    x, y = (fit.expected - base) * fit.used, (tile.y - base) * fit.used
-    n, xx, xy, yy = map(tile.by_block, (fit.used & ~tile.zero, x * x, x * y, y * y))
+    used = fit.used & _suspect_rows(fit)[:, None]
+    x, y = (fit.expected - base) * used, (tile.y - base) * used
+    n, xx, xy, yy = map(tile.by_block, (used & ~tile.zero, x * x, x * y, y * y))
     follows = (n >= 4) & (xy * xy > 0.7 * xx * yy) & ((xy > 0) | (tile.made.scales < 0).any())
     ratio = np.where(follows, xy / xx, 1)
     # In the units of the smaller scale, so that one enormous block does not count as noise.
@@ -67,7 +76,7 @@ def wrong_blocks(fit: Fit) -> bool:
         for table in (ratio, shrink, left / np.maximum(n - 1, 1))
     )
     rounding, proportion = (
-        np.square(tile.step * fit.used * shrinks) * fit.variance,
+        np.square(tile.step * used * shrinks) * fit.variance,
         fit.relative_noise(y / ratios - x),
     )
     # What a scale for each block would gain by chance.
@@ -135,7 +144,7 @@ def _are_powers_of_two(logs: Array, tolerance: Array) -> Array:
 
 
 @dataclass
-class Rows:
+class RowFactors:
     """The factor of each row of a matrix, from its tiles. Rescaling may have given it, or a wrong scale."""
 
     packed: Packed
@@ -169,6 +178,8 @@ class Rows:
             return bool(self.exact and (table[0] == 0).any())
         logs, tolerance = np.log(np.abs(values)), np.maximum(tolerance, TOLERANCE)
         if abs(np.median(logs)) > np.log(MOST_RESCALED) or (self.exact and (table[0] <= 0).any()):
+            return True
+        if np.ptp(logs) > 2 * np.log(MOST_RESCALED):
             return True
         logs -= np.median(logs) if self.rescaled_columns else 0
         off = np.abs(logs) > tolerance

@@ -55,7 +55,7 @@ def _gaps(fmt: Format) -> Array:
 
 
 @dataclass
-class Side:
+class TileArrays:
     """A tile's codes, and tables for each row's blocks. A value is base + S * (gain * q + shift)."""
 
     codes: Array
@@ -74,8 +74,8 @@ class Tile:
     matrix: int  # which of a stack it belongs to, if they are large enough to be judged apart
     top: int  # its first row, among all the tensor's
     original: Array
-    stored: Side
-    made: Side  # by the recipe
+    stored: TileArrays
+    made: TileArrays  # by the recipe
     row_blocks: Array  # for each row and each column, the number of its block in the tensor's scales
     column_blocks: Array
 
@@ -125,16 +125,16 @@ class Tile:
     def x(self) -> Array:
         return self._cleaned(self.original / np.float32(self.unit))
 
-    def _slopes(self, side: Side) -> Array:
+    def _slopes(self, side: TileArrays) -> Array:
         slopes = side.scales.astype(np.float64) * side.gain / self.unit
         return np.asarray(np.copysign(np.abs(slopes).clip(*_GAINS), slopes), np.float32)
 
-    def levels(self, side: Side) -> Array:
+    def levels(self, side: TileArrays) -> Array:
         """The value of each code, from its block's zero."""
         q: Array = code_values(self.element).take(side.codes)
         return q + self.spread(side.shift / side.gain) if side.shift.any() else q
 
-    def _decoded(self, side: Side) -> Array:
+    def _decoded(self, side: TileArrays) -> Array:
         values = self.levels(side) * self.spread(self._slopes(side))
         if side.base.any():
             values += self.spread(side.base / np.float32(self.unit))
@@ -177,7 +177,7 @@ class Tile:
         return found
 
 
-def _side(recipe: Recipe, region: Region, piece: Piece, rows: Array) -> Side:
+def _side(recipe: Recipe, region: Region, piece: Piece, rows: Array) -> TileArrays:
     """`rows` has, for each row of the region, its row among the piece's scales."""
     run = Trace(recipe, g=piece.global_scale, A=piece.amax, scale=piece.scales, zero_point=piece.zero_points)
     scales = run["S"] if piece.scales.dtype == np.uint8 else widen(piece.scales)
@@ -192,7 +192,7 @@ def _side(recipe: Recipe, region: Region, piece: Piece, rows: Array) -> Side:
 
     codes = unpack_bits(piece.data, recipe.element.bits, region[-1].stop - region[-1].start)
     base, zero = decode(0, 0), decode(0, 1)
-    return Side(codes.reshape(len(rows), -1), table(scales), decode(1, 1) - zero, zero - base, base)
+    return TileArrays(codes.reshape(len(rows), -1), table(scales), decode(1, 1) - zero, zero - base, base)
 
 
 def _row_numbers(region: Region, block: Shape, origin: Region) -> Array:
@@ -221,7 +221,7 @@ def tiles(reading: Reading, nearest: Candidate) -> Iterator[Tile]:
         count = region[-2].stop - region[-2].start if height else len(rows)
         for first in range(0, len(rows), count):
             part, top = slice(first, first + count), int(numbers[first])
-            theirs, ours = (Side(*(array[part] for array in vars(side).values())) for side in sides)
+            theirs, ours = (TileArrays(*(array[part] for array in vars(side).values())) for side in sides)
             matrix = top // height if height else 0
             yield Tile(
                 packed.recipe.element, region, matrix, top, x[part], theirs, ours, row_blocks[part], columns

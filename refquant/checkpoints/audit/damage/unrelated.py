@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from ....floats import Array, widen
+from ....floats import Array, bits_of, widen
 from ...statistics import transformed
 from ..reading import Reading
 from .fitting import Signs
@@ -49,6 +49,18 @@ def _moved(reading: Reading, tile: Tile) -> str | None:
         if (turned * np.sign(tile.x)).sum() > 0.7 * max(np.abs(stored).sum(), 64):
             return "the codes are transposed"
     return None
+
+
+def _scales_are_the_maxima(tile: Tile) -> bool:
+    """Whether each scale is the original's amax over Q, to more bits than a 16-bit amax shares by chance."""
+    amax = np.maximum.reduceat(
+        np.maximum.reduceat(np.abs(tile.original), tile.column_starts, 1), tile.row_starts
+    )
+    scales = tile.stored.scales[tile.row_starts]
+    same = np.abs(scales * tile.element.max / amax - 1) < 2.0**-22
+    return bool(
+        same.all() and np.any(bits_of(scales) & 0xFFFF) and (same.size > 2 or np.any(bits_of(amax) & 0xFFFF))
+    )
 
 
 def _scales_follow_the_maxima(tile: Tile) -> bool:
@@ -105,6 +117,7 @@ def unrelated_damage(reading: Reading, tile: Tile, signs: Signs) -> str | None:
         and same.mean() > 0.25
         and len(np.unique(tile.made.scales[tile.row_starts][same])) > 11
     )
-    if many or _scales_follow_the_maxima(tile) or (same.mean() > 0.99 and not _keeps_norms(tile)):
+    few = same.mean() > 0.99 and not _keeps_norms(tile)
+    if many or few or _scales_are_the_maxima(tile) or _scales_follow_the_maxima(tile):
         return "the codes do not belong to the scales, which are the original's"
     return None

@@ -11,7 +11,7 @@ from .codes import has_far_values, lost_bits, zeroed
 from .fitting import Factors, Fit, Signs
 from .scale_faults import name_scale_fault, narrowed_type
 from .scales import (
-    Rows,
+    RowFactors,
     column_effect,
     exact_factors,
     follows_in_blocks,
@@ -32,7 +32,7 @@ _AS_GOOD = 2
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Judgement:
     """`damage` is None for a tensor that is sound, as far as can be told."""
 
     damage: str | None = None
@@ -57,7 +57,7 @@ class _Inquiry:
             least = min(least, energy(tile.step * counted) / 12)
         return energy((tile.y - tile.x) * counted) <= _AS_GOOD * least
 
-    def _fitted_damage(self, tile: Tile, rows: Rows) -> str | None:
+    def _fitted_damage(self, tile: Tile, rows: RowFactors) -> str | None:
         signs = Signs.of(tile)
         if not signs.telling and energy(tile.y - tile.x) > tile.x.size and has_the_same_norm(tile):
             return None  # rotated, though its signs cannot show that
@@ -85,7 +85,14 @@ class _Inquiry:
             if jumps_between_blocks(fit.columns, tile.column_blocks):
                 return WRONG_SCALES
             self.notes["columns are rescaled"] = None
-        rows.rescaled_columns |= fit.has_rescaled_columns
+        if fit.has_rescaled_columns:
+            rows.rescaled_columns = True
+            if not 0.85 < (factor := quantile(fit.rows.values)) < 1.15 and not any(
+                span.start for span in tile.region
+            ):
+                self.notes[
+                    f"most values are about {factor:.2g} times the original's: rescaled, or wrongly scaled"
+                ] = None
         self.close += signs.telling and signs.overall > 0.9
         counted = fit.expected * fit.used
         rows.add(tile, fit.rows, np.einsum("ij,ij->i", counted, counted) / np.square(fit.rows.values), noise)
@@ -94,7 +101,7 @@ class _Inquiry:
     def _is_all(self, tile: Tile) -> bool:
         return tile.x.size == self.reading.source.tensor.size
 
-    def ask(self, tile: Tile, rows: Rows) -> Verdict | None:
+    def ask(self, tile: Tile, rows: RowFactors) -> Judgement | None:
         """The verdict, if this tile shows damage. What it says of its rows goes to `rows`."""
         weights = np.einsum("ij,ij->i", tile.x, tile.x)
         if exact := exact_factors(tile):
@@ -102,46 +109,46 @@ class _Inquiry:
             rows.exact = True
             rows.add(tile, factors, weights, 0)
             if uneven:
-                return Verdict(WRONG_SCALES, in_scales=True)
+                return Judgement(WRONG_SCALES, in_scales=True)
             if tile.kept.all():
                 return None
         if self._is_as_good(tile):
             self.close += bool(weights.any())
             rows.add(tile, Factors(np.ones(len(weights)), np.where(weights > 0, 0, np.inf)), weights, 0)
-        elif damage := self._fitted_damage(tile, Rows(rows.packed) if exact else rows):
-            return Verdict(damage, in_scales=damage in (WRONG_SCALES, _WRONG_BLOCKS), fitted=True)
+        elif damage := self._fitted_damage(tile, RowFactors(rows.packed) if exact else rows):
+            return Judgement(damage, in_scales=damage in (WRONG_SCALES, _WRONG_BLOCKS), fitted=True)
         if self.close and self.unrelated:
-            return Verdict(_WRONG_CODES, fitted=True)
+            return Judgement(_WRONG_CODES, fitted=True)
         return None
 
-    def verdict(self) -> Verdict:
+    def verdict(self) -> Judgement:
         for _, matrix in itertools.groupby(tiles(self.reading, self.nearest), lambda tile: tile.matrix):
-            strips: dict[int, Rows] = {}
+            strips: dict[int, RowFactors] = {}
             for tile in matrix:
                 if found := self.ask(
-                    tile, strips.setdefault(tile.region[-1].start, Rows(self.reading.packed))
+                    tile, strips.setdefault(tile.region[-1].start, RowFactors(self.reading.packed))
                 ):
                     return found
             for rows in (rows for rows in strips.values() if rows.parts):
                 if wrong := rows.are_wrong():
-                    return Verdict(WRONG_SCALES, in_scales=True, fitted=not rows.exact)
+                    return Judgement(WRONG_SCALES, in_scales=True, fitted=not rows.exact)
                 if wrong is None:
                     self.notes[OWN_FACTORS] = None
-        return Verdict(notes=tuple(self.notes), in_scales=OWN_FACTORS in self.notes, fitted=True)
+        return Judgement(notes=tuple(self.notes), in_scales=OWN_FACTORS in self.notes, fitted=True)
 
 
-def find_damage(reading: Reading, nearest: Candidate) -> Verdict:
+def find_damage(reading: Reading, nearest: Candidate) -> Judgement:
     """What is wrong with a tensor that `nearest` does not reproduce, if anything."""
     if has_isolated_strays(reading, nearest):
         # One of very few scales is not isolated, but may well have a cause.
         in_scales = nearest.scales > 0 and reading.packed.scales.size < 8
-        found = Verdict("isolated values that no rounding gives", in_scales=in_scales)
+        found = Judgement("isolated values that no rounding gives", in_scales=in_scales)
     else:
         found = _Inquiry(reading, nearest).verdict()
     if found.in_scales:
         cause = name_scale_fault(reading.packed, tiles(reading, nearest), known_wrong=bool(found.damage))
-        return Verdict(cause, in_scales=True, fitted=found.fitted) if cause else found
+        return Judgement(cause, in_scales=True, fitted=found.fitted) if cause else found
     only_scales = nearest.scales and not nearest.codes and reading.packed.scales.is_float
     if only_scales and not found.damage and (narrow := narrowed_type(tiles(reading, nearest))):
-        return Verdict(notes=(f"the scales were rounded to {narrow} after the codes were made",))
+        return Judgement(notes=(f"the scales were rounded to {narrow} after the codes were made",))
     return found

@@ -1,0 +1,1 @@
+"""Sound and damaged tensors for `audit`, made with none of refquant's arithmetic."""
