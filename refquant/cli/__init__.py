@@ -62,7 +62,9 @@ def _build(arguments: Sequence[str]) -> typer.Typer:
         raise unknown_name("command", first, COMMANDS)
     for name in [first] if first in COMMANDS else COMMANDS:
         module = importlib.import_module(f".{name}", __name__)
-        app.command(name, context_settings=getattr(module, "CONTEXT_SETTINGS", None))(module.command)
+        settings = getattr(module, "CONTEXT_SETTINGS", None)
+        summary = (module.command.__doc__ or "").partition("\n")[0]  # typer would cut it short
+        app.command(name, context_settings=settings, short_help=summary)(module.command)
     return app
 
 

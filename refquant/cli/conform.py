@@ -54,7 +54,7 @@ from .options import (
 from .reports import check_reports, discard_old_reports, write_behaviour, write_reports
 
 _CLUSTER_WINDOW = 256  # tasks under way at once
-_LAYOUT = "That of --op swizzle, or of a function's codes or scales; may be given once for each."
+_LAYOUT = "The layout for --op swizzle, or of a function's codes or scales; may be given once for each."
 _OPS = ", ".join([*(name for name, op in OPERATIONS.items() if op.callable), OBSERVE])
 _SCHEME = (
     "A format or recipe, or for matmul a float type; may be repeated. For observe, one of our observers."

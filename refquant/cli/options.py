@@ -29,7 +29,9 @@ LEVEL_HELP = "smoke, standard (default) or exhaustive."
 
 SchemeArgument = Annotated[str, typer.Argument(metavar="SCHEME", help="A format, a recipe or its file.")]
 DtypeOption = Annotated[str | None, option("--dtype", "TYPE", _DTYPE)]
-ShapeOption = Annotated[str | None, option("--shape", "N,M", "That of raw binary or text; one may be -1.")]
+ShapeOption = Annotated[
+    str | None, option("--shape", "N,M", "The shape of raw binary or text; one extent may be -1.")
+]
 TensorOption = Annotated[list[str] | None, option("--tensor", "GLOB", _TENSOR)]
 BackendOption = Annotated[str, option("--backend", "NAME", "auto, or one that `refquant backends` lists.")]
 ForceOption = Annotated[bool, flag("--force", "Replace outputs that exist already.")]
@@ -46,10 +48,12 @@ StandardOption = Annotated[str, option("--standard", "NAME", "mx-1.0 (default) o
 WaiversOption = Annotated[Path | None, option("--waivers", "FILE", "Known differences, with reasons.")]
 ArraysOption = Annotated[str, option("--arrays", "KIND", "auto (default), numpy, torch or torch-cuda.")]
 ProgramArguments = Annotated[
-    list[str] | None, typer.Argument(metavar="[-- ARGUMENT...]", help="A program's.")
+    list[str] | None, typer.Argument(metavar="[-- ARGUMENT...]", help="The arguments of a program.")
 ]
 AccumulatorOption = Annotated[str | None, option("--accumulator", "UNIT", _ACCUMULATOR)]
-SecondOption = Annotated[str | None, option("--second", "SCHEME", "That of a product's second operand.")]
+SecondOption = Annotated[
+    str | None, option("--second", "SCHEME", "The scheme of a product's second operand.")
+]
 BoundOption = Annotated[int | None, option("--bound", "BITS", _BOUND)]
 DotOutputOption = Annotated[str | None, option("--output", "TYPE", _DOT_OUTPUT)]
 NoAddendOption = Annotated[bool, flag("--no-addend", "A dot product has no addend.")]

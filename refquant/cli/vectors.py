@@ -47,7 +47,7 @@ from .options import (
 
 _LANES = "Elements in a vector; by default 1, or a block. A dot product may have several blocks."
 _TININESS = "Judge the underflow flag before (default) or after rounding."
-_LAYOUT = "That of --op swizzle: a name that `refquant layouts` lists, or a file."
+_LAYOUT = "The layout for --op swizzle: a name that `refquant layouts` lists, or a file."
 _ADD = "Also write these vectors: a line of hex operands each, as from `prove --save`."
 _EXCLUDE = "Leave out the vectors with this tag; may be repeated."
 

@@ -97,6 +97,7 @@ def test_help_and_version(refquant):
     outcome = refquant("--help")
     assert outcome.status == 0
     assert all(f"\n  {name} " in outcome.out for name in COMMANDS)
+    assert "..." not in outcome.out.partition("Commands:")[2]
     assert refquant("--version").out == f"refquant {rq.__version__}\n"
 
 
