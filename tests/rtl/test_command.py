@@ -27,6 +27,7 @@ SETS = [
     "nvfp4@te-2.20-4over6 --lanes 4 --reverse-lanes --intermediates",
     "nvfp4@te-2.20-rht --input float16 --reverse-lanes --intermediates",
     "q4_0@ggml-0.21 --lanes 4 --op fake_quantize --reverse-lanes",
+    "nvfp4@te-2.20 --lanes 2 --op fake_quantize",
 ]
 DIRECTIVES = [
     "a\nmodule evil; endmodule",
@@ -87,7 +88,6 @@ def test_the_model_is_a_file_of_the_set(refquant, write):
     [
         ("e4m3 --op swizzle --shape 130,50", "op swizzle has no SystemVerilog model"),
         ("fp8_128x128", "at most 1024 lanes, and these vectors have 16384; ask for fewer with --lanes"),
-        ("nvfp4@te-2.20 --op fake_quantize", "it decodes with the tensor's A"),
         ("e4m3 --rounding stochastic", "give --random-width"),
         ("mine.toml", "a model takes one block at a time"),
         ("mine.toml --op dequantize", "a model takes one block at a time"),

@@ -7,6 +7,7 @@ import refquant as rq
 from refquant.conformance.calling import answer
 from refquant.files import LazyTensor
 from refquant.recipes import catalog
+from refquant.vectors.batch import STAGES
 from refquant.vectors.operations import make_signature
 from refquant.vectors.sample import sampled_batches
 from refquant.vectors.stream import batches
@@ -117,3 +118,16 @@ def test_a_tensor_that_the_recipe_cannot_take_is_refused(scheme, message):
 @pytest.mark.matrix(short=lambda scheme, op, expected: "ggml" in scheme)
 def test_standard_never_changes(scheme, op, expected):
     assert digest(stream(scheme, op, "float32")) == expected
+
+
+@pytest.mark.parametrize("op", ["quantize", "dequantize", "fake_quantize"])
+@pytest.mark.parametrize("scheme", [name for name, recipe in catalog().items() if recipe.amax_from_global])
+@pytest.mark.matrix(short=lambda scheme, op: (scheme, op) == ("nvfp4@te-2.20", "fake_quantize"))
+@pytest.mark.sample(short=1, long=2)
+def test_a_vectors_results_follow_from_its_operands_alone(scheme, op):
+    """§3.11: the A that g implies may not be the tensor's, so an op that uses the tensor's is given it."""
+    signature = make_signature(scheme, op=op, lanes=16)
+    for batch in batches(signature, "smoke"):
+        run = batch.trace()
+        for field in signature.results:
+            assert_same_bits(bits(run[STAGES.get(field.name, field.name)]), batch.data[field.name])

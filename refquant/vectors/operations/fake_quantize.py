@@ -11,7 +11,6 @@ from refquant_backends.rtl.text import SvModule
 
 from ... import ops
 from ...backend import Backend
-from ...errors import show
 from ...floats import Array, Arrays
 from ...recipes.expressions import names_in
 from ..batch import Batch
@@ -30,6 +29,9 @@ class FakeQuantize(Quantize):
 
     def describe(self, signature: Signature) -> str:
         return super().describe(signature) + (f" to {signature.output}" if signature.output else "")
+
+    def uses_amax(self, signature: Signature) -> bool:
+        return super().uses_amax(signature) or "A" in names_in(signature.recipe.decode)
 
     def results(self, signature: Signature) -> tuple[Field, ...]:
         return (field_of("values", signature.output_dtype, signature.lanes),)
@@ -64,11 +66,6 @@ class FakeQuantize(Quantize):
         return {"": partial(ops.fake_quantize, recipe=recipe, dtype=dtype, backend=backend)}
 
     def sv_model(self, signature: Signature, top: SvModule) -> None:
-        if "A" in names_in(signature.recipe.decode) and "tensor_amax" not in signature.fields:
-            raise self.lacks(
-                f"SystemVerilog model for {show(signature.name)}: it decodes with the tensor's A, "
-                "which is no operand of these vectors; model quantize and dequantize apart"
-            )
         fake_quantize_model(top, block_unit(signature), signature.output_dtype)
 
 

@@ -109,9 +109,13 @@ class Quantize(Operation):
         recipe, fields = signature.recipe, [field_of("input", signature.float_dtype, signature.lanes)]
         if recipe.global_scale:
             fields.append(tensor_field("global"))
-        if "A" in recipe.quantizing_names:
+        if self.uses_amax(signature):
             fields.append(tensor_field("tensor_amax"))
         return tuple(fields)
+
+    def uses_amax(self, signature: Signature) -> bool:
+        """Whether the results depend on the tensor's A, which g does not determine."""
+        return "A" in signature.recipe.quantizing_names
 
     def results(self, signature: Signature) -> tuple[Field, ...]:
         return stored_fields(signature)
