@@ -83,14 +83,18 @@ class Circuit:
             table[literal + 1] = value ^ ones
         return table
 
-    def cone(self, goal: int) -> "Cone":
-        """The logic that `goal` depends on."""
-        seen, waiting = set(), [goal >> 1]
+    def nodes_under(self, literals: Iterable[int]) -> set[int]:
+        """The nodes that they depend on, their own included."""
+        seen, waiting = set(), [literal >> 1 for literal in literals]
         while waiting:
             if (node := waiting.pop()) not in seen:
                 seen.add(node)
                 waiting += [literal >> 1 for literal in self._operands[node]]
-        nodes = sorted(seen - {0})
+        return seen - {0}
+
+    def cone(self, goal: int) -> "Cone":
+        """The logic that `goal` depends on."""
+        nodes = sorted(self.nodes_under([goal]))
         inputs = [2 * node for node in nodes if not self._operands[node]]
         part = Circuit()
         copies = {FALSE: FALSE} | dict(zip(inputs, part.free(len(inputs)), strict=True))

@@ -22,6 +22,7 @@ class Counterexample:
     cycles: every input port in each cycle, if the operands alone do not force the failure; else empty.
     start: the cycle of the operands. resets: the first cycles, in which the unit was reset.
     needs_state, needs_undefined: the failure may depend on the registers' first values, or on an x.
+    ignores_operands: no path leads from the vector's operands to the results.
     """
 
     vector: Batch | None
@@ -31,6 +32,7 @@ class Counterexample:
     resets: int
     needs_state: bool
     needs_undefined: bool
+    ignores_operands: bool
 
 
 def _without(values: Mapping[int, int], literals: Word) -> dict[int, int]:
@@ -81,4 +83,5 @@ def confirm(run: Run, check: str, values: Mapping[int, int], rules: Rules) -> Co
         run.resets,
         needs_state(run, failure, values),
         not failure.is_forced_by(_without(values, undefined)),
+        run.ignores_operands,
     )

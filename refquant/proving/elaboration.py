@@ -7,8 +7,10 @@ from importlib import resources
 from pathlib import Path
 
 from ..errors import InvalidValueError, show
+from .misreadings import misreading
 from .netlist import Netlist, read_blif
 from .programs import NoAnswer, Programs
+from .syntax import TEXT_DUMP, TREE_DUMP
 
 LEAST_SECONDS = 600  # that Yosys gets, however little the solver does
 
@@ -18,10 +20,11 @@ _ARRAY_INDEX = re.compile(r"\$mem2reg_(?:rd|wr)\$\\?([^$]+)\$")
 
 # Parameters are set on an instance, since Yosys's -chparam makes every number unsigned.
 _CHOOSE_TOP = """\
-read_verilog -sv instance.sv
+read_verilog -sv rq_instance.sv
 hierarchy -check -top refquant_prove_instance
 setattr -mod -set top 1 refquant_prove_instance/unit %M
 delete refquant_prove_instance
+tee -q -o headers dump -n
 """
 _FLATTEN = """\
 setattr -mod -unset keep_hierarchy
@@ -34,7 +37,7 @@ flatten -wb
 # No pass merges or removes registers, since that assumes something of their first values.
 _TO_GATES = """\
 tee -q -o arrays select -list w:*mem2reg_*_ADDR
-read_verilog -sv driver.sv
+read_verilog -sv rq_driver.sv
 simplemap t:$buf
 tee -q insbuf -buf refquant_prove_driver A Y
 proc -noopt -norom
@@ -48,7 +51,7 @@ tee -q -o problems check
 chtype -map refquant_prove_driver $_BUF_
 tee -q -o loops check
 setattr -unset init
-techmap -max_iter 1 -map undefined.sv
+techmap -max_iter 1 -map rq_undefined.sv
 setundef -undriven -anyseq
 opt_clean
 {simplify}wreduce -keepdc t:* t:$*dff* %d
@@ -90,7 +93,7 @@ class Source:
                 raise InvalidValueError(f"{path} is not a folder")
 
 
-def _reading(source: Source, folder: Path) -> tuple[str, dict[str, Path]]:
+def _reading(source: Source, folder: Path, own: bool) -> tuple[str, dict[str, Path]]:
     """The commands that read the design, and the links that they use, so that no path is part of a script."""
     links = {f"rq_folder_{n}": path for n, path in enumerate([*source.includes, Path()])}
     options = [f"-I{link}" for link in links]
@@ -106,12 +109,13 @@ def _reading(source: Source, folder: Path) -> tuple[str, dict[str, Path]]:
         (folder / link).symlink_to(path.absolute())
     given = ", ".join(f".{name}({value})" for name, value in source.parameters.items())
     instance = f"{source.top} {f'#({given})' * bool(given)} unit ();"
-    (folder / "instance.sv").write_text(f"module refquant_prove_instance; {instance} endmodule\n")
+    (folder / "rq_instance.sv").write_text(f"module refquant_prove_instance; {instance} endmodule\n")
     if not source.slang:
-        return f"read_verilog -sv -mem2reg -defer {' '.join(options)}\n{_CHOOSE_TOP}", links
+        dump = "" if own else "-ppdump -dump_ast1 -no_dump_ptr "
+        return f"read_verilog -sv -mem2reg -defer {dump}{' '.join(options)}\n{_CHOOSE_TOP}", links
     read = f"read_slang {_SLANG_OPTIONS} {' '.join(options)}"
     # -G passes over a name that is no parameter, so the instance is compiled first.
-    trial = f"{read} instance.sv --top refquant_prove_instance --ast-compilation-only\n" * bool(given)
+    trial = f"{read} rq_instance.sv --top refquant_prove_instance --ast-compilation-only\n" * bool(given)
     values = "".join(f" -G{name}={value}" for name, value in source.parameters.items())
     return f"{trial}{read} --top {source.top}{values}\n", links
 
@@ -135,6 +139,15 @@ def _check_widths(log: str) -> None:
         )
 
 
+def _check_names(log: str) -> None:
+    """Yosys's own reader takes a name that it cannot find for a new wire, which is joined to nothing."""
+    if match := re.search(r"Identifier `\\(\S*(?:\.|::)\S*)' is implicitly declared", log):
+        raise InvalidValueError(
+            f"Yosys's reader cannot find {show(match[1])}; bring a signal of another module through a port, "
+            "or use --slang"
+        )
+
+
 def _check_problems(report: str) -> None:
     """Of what Yosys's `check` finds, a net with no driver is free, and `read_blif` finds the real loops."""
     for warning in re.findall(r"^Warning: (.*)", report, re.MULTILINE):
@@ -149,6 +162,10 @@ def _check_problems(report: str) -> None:
         raise InvalidValueError("Yosys did not check the design's drivers")
 
 
+def _with_paths(text: str, links: Mapping[str, Path]) -> str:
+    return re.sub(r"rq_(source|folder)_\d+(\.sv)?", lambda link: str(links.get(link[0], link[0])), text)
+
+
 def _failure(log: str, links: Mapping[str, Path]) -> str:
     """slang's first error, or else Yosys's own, with the user's paths in it."""
     errors = [
@@ -156,42 +173,48 @@ def _failure(log: str, links: Mapping[str, Path]) -> str:
         *re.findall(r".*ERROR: .*", log),
         log.strip().split("\n")[-1],
     ]
-    text = re.sub(r"rq_(source|folder)_\d+(\.sv)?", lambda link: str(links.get(link[0], link[0])), errors[0])
+    text = _with_paths(errors[0], links)
     if "No such command: read_slang" in text:
         return "this Yosys has no read_slang, which --slang needs; conda-forge's has it"
-    text = re.sub(r"^instance.sv:\d+: | referenced in module .\\refquant_prove_instance.*unit'", "", text)
+    text = re.sub(r"^rq_instance.sv:\d+: | referenced in module .\\refquant_prove_instance.*unit'", "", text)
     return text[:1000] or "Yosys failed, and printed nothing"
 
 
 def elaborate(
-    source: Source, programs: Programs, *, flatten: bool = True, simplify: bool = True
+    source: Source, programs: Programs, *, own: bool = False, simplify: bool = True
 ) -> tuple[Netlist, int]:
     """The design's netlist, and how many `assume` statements of its own were dropped.
 
-    Without `flatten`, each module is turned into gates only once. That suits combinational designs.
+    own: it is one of ours, and so combinational. Each of its modules is turned into gates only once.
     """
     folder = programs.new_folder()
-    reading, links = _reading(source, folder)
-    steps = _TO_GATES.format(flatten=_FLATTEN * flatten, simplify="opt_expr -keepdc\n" * simplify)
-    (folder / "driver.sv").write_text(_DRIVER)
-    (folder / "undefined.sv").write_bytes(resources.files(__package__).joinpath("undefined.sv").read_bytes())
+    reading, links = _reading(source, folder, own)
+    steps = _TO_GATES.format(flatten="" if own else _FLATTEN, simplify="opt_expr -keepdc\n" * simplify)
+    (folder / "rq_driver.sv").write_text(_DRIVER)
+    (folder / "rq_undefined.sv").write_bytes((resources.files(__package__) / "undefined.sv").read_bytes())
     (folder / "script.ys").write_text(reading + steps)
     seconds = max(programs.seconds, LEAST_SECONDS)
     try:
-        status, log = programs.run("yosys", "-Q", "-s", "script.ys", folder=folder, seconds=seconds)
+        status, printed = programs.run("yosys", "-Q", "-s", "script.ys", folder=folder, seconds=seconds)
     except NoAnswer as reason:
         raise InvalidValueError(f"{reason}, while elaborating {source.top}") from None
 
     def written(name: str) -> str:
         return (folder / name).read_text("utf-8", "replace") if (folder / name).exists() else ""
 
+    log = TREE_DUMP.sub("", TEXT_DUMP.sub("", printed))
     _check_arrays(written("arrays"))
     _check_widths(log)
+    _check_names(log)
+    if status < 0:
+        raise InvalidValueError(f"Yosys was ended by signal {-status}, while elaborating {source.top}")
     if status and not written("problems"):
         raise InvalidValueError(f"{source.top} does not elaborate: {_failure(log, links)}")
     _check_problems(written("problems"))
+    if not (own or source.slang) and (fault := misreading(printed, written("headers"))):
+        raise InvalidValueError(_with_paths(fault, links))
     if simplify and "logic loop" in written("loops"):  # opt_expr can turn a loop into a constant
-        return elaborate(source, programs, flatten=flatten, simplify=False)
+        return elaborate(source, programs, own=own, simplify=False)
     if status:
         raise InvalidValueError(f"{source.top} cannot be turned into gates: {_failure(log, links)}")
     return read_blif(written("netlist.blif")), len(written("assumptions").splitlines())

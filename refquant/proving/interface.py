@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from ..errors import InvalidValueError, check_choice, check_integer, show, unknown_name
 from ..vectors.signature import Field, Signature
-from .circuit import FALSE, Word
+from .circuit import FALSE, TRUE, Word
 from .netlist import Netlist
 
 MAX_LATENCY = 256
@@ -68,15 +68,22 @@ class Interface:
         for name, value in self.ties.items():
             check_integer(f"the value of {name}", value, 0, 2 ** len(_port(unit, "input", name)) - 1)
         self._check_clock(unit)
-        steady = [
-            FALSE,
-            *(bit for name in (self.reset_port, *self.ties) if name for bit in unit.inputs[name]),
-        ]
+        self._check_resets(unit)
+
+    def _check_resets(self, unit: Netlist) -> None:
+        held = {FALSE: 0}
+        for name, value in {**self.ties, self.reset_port: int(bool(self.reset_n))}.items():
+            held |= {bit: value >> place & 1 for place, bit in enumerate(unit.inputs[name] if name else [])}
         for signal, register in unit.resets.items():
-            if signal & ~1 not in steady:
+            if signal & ~1 not in held:
                 raise InvalidValueError(
                     f"the register {show(register)} has an asynchronous reset, which must come straight from "
                     "the port that --reset, --reset-n or --tie names"
+                )
+            if signal > TRUE and held[signal & ~1] != signal & 1:
+                raise InvalidValueError(
+                    f"the register {show(register)} would be held in reset; --reset is for a reset that is "
+                    "active high, --reset-n for one that is active low, and --tie needs the inactive value"
                 )
 
     def _check_clock(self, unit: Netlist) -> None:

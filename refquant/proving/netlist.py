@@ -18,7 +18,7 @@ class Netlist:
     """One cycle of a design. The inputs of `logic` are its ports, its `state` and its undefined values.
 
     clocks: each signal on whose rising edge a register changes, with the name of one such register.
-    resets: likewise, each signal that resets a register asynchronously.
+    resets: likewise, each signal that resets a register asynchronously while it is true.
     """
 
     logic: Circuit = field(default_factory=Circuit)
@@ -198,7 +198,7 @@ class _ModuleReader:
         for register in self.registers:
             netlist.next_state.append(self._literal(f"{register.name} next"))
             netlist.clocks.setdefault(self._literal(register.clock) ^ register.falling, register.name)
-            netlist.resets.setdefault(self._literal(register.reset), register.name)
+            netlist.resets.setdefault(self._literal(register.reset) ^ register.level ^ 1, register.name)
         return netlist
 
 

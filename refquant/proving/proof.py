@@ -63,7 +63,7 @@ class Proof:
 def _own_design(tools: Programs, top: str, text: str, parameters: Mapping[str, str]) -> Netlist:
     """Each of our designs is elaborated alone, so that no name in it can meet one of the user's."""
     (path := tools.new_folder() / f"{top}.sv").write_text(text, "utf-8")
-    return elaborate(Source([path], top, parameters), tools, flatten=False)[0]
+    return elaborate(Source([path], top, parameters), tools, own=True)[0]
 
 
 def checker_netlist(tools: Programs, signature: Signature, layout: HexLayout, rules: Rules) -> Netlist:

@@ -78,8 +78,11 @@ def _account(vector: Batch, lane: int | None) -> list[str]:
 
 
 def _conditions(proof: Proof, found: Counterexample) -> Iterator[str]:
+    if found.ignores_operands:
+        yield "No result depends on the operands. Check --latency, --tie, and the polarity of any reset."
     if found.needs_undefined:
-        yield "It may depend on an undefined value: an x, a select out of range, or a net with no driver."
+        yield "It may depend on an undefined value: an x, a select out of range, a net with no driver,"
+        yield "or a unique, priority or full case with no match."
     if found.needs_state:
         unset = f" that {found.resets} cycles of reset leave alone" * bool(proof.problem.interface.reset_port)
         yield f"It may depend on the first values of registers{unset}, and those may be unreachable."

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from ..vectors.signature import Field, Signature
 from .circuit import FALSE, TRUE, Circuit, Word, constant
@@ -76,6 +77,12 @@ class Run:
         self.valid = self._valid(self.cycles[self.start])
         self.failures = self._failures()
         self.goals = self._goals()
+
+    @cached_property
+    def ignores_operands(self) -> bool:
+        """Whether no path leads from the checked vector's operands to its results."""
+        read = self.circuit.nodes_under(bit for word in self.results.values() for bit in word)
+        return read.isdisjoint(bit >> 1 for word in self.operands.values() for bit in word)
 
     def _inputs(self, reset: int) -> dict[str, Word]:
         interface, ports = self.problem.interface, self.problem.unit.inputs

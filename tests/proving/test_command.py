@@ -54,7 +54,12 @@ def test_a_solver_without_one_good_verdict_proves_nothing(prove, fake, script, w
 
 @pytest.mark.parametrize(
     ("script", "words"),
-    [("true", "did not check"), ("exit 1", "printed nothing"), ("exec sleep 60", "timed out")],
+    [
+        ("true", "did not check"),
+        ("exit 1", "printed nothing"),
+        ("kill -9 $$", "ended by signal 9"),
+        ("exec sleep 60", "timed out"),
+    ],
 )
 def test_a_yosys_that_writes_nothing_proves_nothing(prove, fake, monkeypatch, script, words):
     fake("yosys", script)

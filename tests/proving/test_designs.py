@@ -66,6 +66,8 @@ REFUSED = {
     "loop of wires": ("wire u, v; assign u = !v; assign v = u; assign wrong = u & v & 1'b1;", "loop"),
     "black box": ("box b (wrong);", "'box' is a black box"),
     "missing module": ("absent a (wrong);", "does not elaborate"),
+    "a name in an instance": ("pass p (1'b0, ); assign wrong = p.y;", "cannot find 'p.y'"),
+    "a driver from outside": ("pass p (1'b0, wrong); assign p.y = 1;", "cannot find 'p.y'"),
     "syntax": ("assign wrong = ;", "does not elaborate"),
     "memory": (
         "reg m [0:7]; always @* for (int i = 0; i < 8; i++) m[i] = 0; assign wrong = m[i_codes];",

@@ -62,6 +62,18 @@ def test_a_failure_counts_as_refuted_only_if_a_run_from_reset_has_it(prove, even
         assert "unreachable" not in outcome.out
 
 
+def test_a_reset_of_the_wrong_polarity_is_named(prove):
+    def unit(events, *options):
+        body = f"reg [3:0] r; always @(posedge clk{events}) if (!rst) r <= 0; else r <= i_codes;"
+        text = decoder(f"{body} assign wrong = 0;", "input clk, rst", "r")
+        return prove(text, *CLOCKED, "--latency", 1, *options)
+
+    assert_verdict(unit("", "--reset", "rst"), "REFUTED", "No result depends on the operands", "polarity")
+    assert_refused(unit(" or negedge rst", "--reset", "rst"), "held in reset")
+    assert_refused(unit(" or negedge rst", "--tie", "rst=0"), "held in reset")
+    assert_verdict(unit(" or negedge rst", "--tie", "rst=1"), "PROVED")
+
+
 def test_a_fault_that_takes_long_to_reach_is_never_proved(prove):
     body = f"reg [19:0] n; {TICK} n <= rst ? 0 : n + 1; assign wrong = &n;"
     assert_verdict(prove(decoder(body, "input clk, rst"), *CLOCKED, "--reset", "rst"), "UNFINISHED")
