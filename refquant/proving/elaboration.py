@@ -209,7 +209,10 @@ def elaborate(
     if status < 0:
         raise InvalidValueError(f"Yosys was ended by signal {-status}, while elaborating {source.top}")
     if status and not written("problems"):
-        raise InvalidValueError(f"{source.top} does not elaborate: {_failure(log, links)}")
+        why = _failure(log, links)
+        if source.parameters and "defparam" in why:
+            why += " (each --parameter must be a parameter of that module, and not a localparam)"
+        raise InvalidValueError(f"{source.top} does not elaborate: {why}")
     _check_problems(written("problems"))
     if not (own or source.slang) and (fault := misreading(printed, written("headers"))):
         raise InvalidValueError(_with_paths(fault, links))

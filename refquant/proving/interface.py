@@ -36,6 +36,11 @@ class Interface:
     def reset_port(self) -> str | None:
         return self.reset or self.reset_n
 
+    @property
+    def steady(self) -> dict[str, int]:
+        """The inputs that keep one value from a vector's operands to its results."""
+        return {**self.ties, **({self.reset_port: int(bool(self.reset_n))} if self.reset_port else {})}
+
     def operand(self, field: Field) -> str:
         return self.ports.get(field.name, f"i_{field.name}")
 
@@ -72,8 +77,8 @@ class Interface:
 
     def _check_resets(self, unit: Netlist) -> None:
         held = {FALSE: 0}
-        for name, value in {**self.ties, self.reset_port: int(bool(self.reset_n))}.items():
-            held |= {bit: value >> place & 1 for place, bit in enumerate(unit.inputs[name] if name else [])}
+        for name, value in self.steady.items():
+            held |= {bit: value >> place & 1 for place, bit in enumerate(unit.inputs[name])}
         for signal, register in unit.resets.items():
             if signal & ~1 not in held:
                 raise InvalidValueError(

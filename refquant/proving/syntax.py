@@ -139,7 +139,7 @@ def span(node: SyntaxNode, names: Names) -> IndexSpan:
         return _variable(node, names)
     spans = [span(child, names) for child in node.children]
     match node.kind, spans:
-        case "SELFSZ", [a]:
+        case "SELFSZ" | "TO_UNSIGNED", [a]:
             return a
         case "FCALL", [a] if node.name == "$clog2":
             return IndexSpan(max(a.low - 1, 0).bit_length(), max(a.high - 1, 0).bit_length())

@@ -66,7 +66,7 @@ REFUSED = {
     "loop of wires": ("wire u, v; assign u = !v; assign v = u; assign wrong = u & v & 1'b1;", "loop"),
     "black box": ("box b (wrong);", "'box' is a black box"),
     "missing module": ("absent a (wrong);", "does not elaborate"),
-    "a name in an instance": ("pass p (1'b0, ); assign wrong = p.y;", "cannot find 'p.y'"),
+    "a name in an instance": ("pass p (1'b1, ); assign wrong = p.y;", "cannot find 'p.y'"),
     "a driver from outside": ("pass p (1'b0, wrong); assign p.y = 1;", "cannot find 'p.y'"),
     "syntax": ("assign wrong = ;", "does not elaborate"),
     "memory": (
@@ -179,6 +179,7 @@ def test_hierarchy_parameters_macros_and_includes(prove, tmp_path):
     assert_verdict(prove(text, "--parameter", "SHIFT=-1", *options), "PROVED")
     assert_verdict(prove(text, *options), "REFUTED")
     assert_refused(prove(text, "--parameter", "SHFT=-1", *options), "does not elaborate", "SHFT")
+    assert_refused(prove(text, "--parameter", "LIMIT=3", *options), "not a localparam")
 
 
 @pytest.mark.long

@@ -89,12 +89,27 @@ MISREAD = {
 }
 
 
+def misread(name):
+    package = "package p; typedef struct packed { logic [15:0] above; logic [3:0] part; } parts_t;"
+    package += "typedef parts_t [1:0] pair_t;" * ("pair_t" in MISREAD[name]) + "endpackage"
+    return package + decoder(MISREAD[name])
+
+
 @pytest.mark.long
 @pytest.mark.parametrize("name", MISREAD)
 def test_a_unit_that_is_right_only_as_yosys_reads_it_is_refused(prove, name):
     """Yosys 0.23 has no syntax for two packed dimensions."""
-    package = "package p; typedef struct packed { logic [15:0] above; logic [3:0] part; } parts_t;"
-    package += "typedef parts_t [1:0] pair_t;" * ("pair_t" in MISREAD[name]) + "endpackage"
-    outcome = prove(package + decoder(MISREAD[name]))
+    outcome = prove(misread(name))
     lacks_syntax = "[3:0][3:0]" in MISREAD[name] and "syntax error" in outcome.err
     assert_refused(outcome, "syntax error" if lacks_syntax else "Yosys's reader")
+
+
+@pytest.mark.long
+@pytest.mark.wide
+def test_none_of_them_is_proved_through_slang(prove):
+    """This needs conda-forge's Yosys."""
+    if "has no read_slang" in prove(decoder(), "--slang").err:
+        pytest.skip("this Yosys has no read_slang")
+    assert [name for name in MISREAD if not prove(misread(name), "--slang").status] == []
+    assert_verdict(prove(misread("an inner packed dimension"), "--slang"), "REFUTED", "an undefined value")
+    assert_verdict(prove(misread("a packed array of structs"), "--slang"), "REFUTED")
