@@ -15,7 +15,7 @@ from ..measure import Error
 from ..progress import Advance
 from .candidates import Candidate, Origin, gives_arrays, recipes_to_try
 from .damage.unusable import count_unusable
-from .damage.verdict import Judgement, find_damage
+from .damage.verdict import Conclusion, find_damage
 from .findings import DAMAGED, DIFFERS, MATCH, NO_MATCH, Finding
 from .global_scales import Globals, RowGlobals
 from .reading import Reading, best_reading
@@ -189,7 +189,7 @@ def audit_packed(task: PackedTask, advance: Advance) -> Finding:
     closest = _closest(candidates)
     faults, verdict, cause = (
         _faults(reading, globals_, next(iter(closest), None), unusable),
-        Judgement(),
+        Conclusion(),
         None,
     )
     # Formats that no recipe has are held against the plainest rounding to them.

@@ -54,13 +54,19 @@ def _stretches(flags: Array) -> tuple[Array, Array]:
     return edges[::2], edges[1::2]
 
 
+def _scattered(lines: Array) -> bool:
+    """Whether these rows or columns are in several stretches, none of which has most of them."""
+    starts, stops = _stretches(lines)
+    return bool(len(starts) > 2 and 2 * (stops - starts).max() <= lines.sum())
+
+
 def _pruned_lines(tile: Tile) -> Array:
     """Scattered whole rows and columns of zeros, unless their scales are still those of weights."""
     rows, columns = (np.asarray(tile.zero.all(axis)) for axis in (1, 0))
-    columns &= len(rows) >= 8 and len(_stretches(columns)[0]) > 2
+    columns &= len(rows) >= 8 and _scattered(columns)
     if rows.all():
         return np.zeros(tile.x.shape, bool)
-    lines: Array = (rows[:, None] & (len(_stretches(rows)[0]) > 2)) | columns
+    lines: Array = (rows[:, None] & _scattered(rows)) | columns
     if len(tile.row_starts) == len(rows):
         ratio = np.abs(tile.stored.scales / tile.made.scales)
         lines &= ~tile.spread((tile.by_row(~tile.zero) == 0) & (ratio > 0.7) & (ratio < 1.4))

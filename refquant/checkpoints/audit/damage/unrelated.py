@@ -76,6 +76,10 @@ def _scales_follow_the_maxima(tile: Tile) -> bool:
     known &= np.abs(offsets - quantile(offsets)) < 0.3
     if np.count_nonzero(known) < 12:
         return False
+    # Another tensor's codes have norms of their own. A rotation's codes have those of the original.
+    filled = [(table - 2 * logs[0])[known] for table in (logs[2], np.log(tile.by_block(np.square(tile.y))))]
+    if np.corrcoef(filled)[0, 1] > 0.7:
+        return False
     tables = np.where(known, logs, 0)
     for axis in (axis for axis in (0, 1) if min(known.shape) >= 4):
         tables -= known * tables.sum(axis + 1, keepdims=True) / np.maximum(known.sum(axis, keepdims=True), 1)
@@ -104,6 +108,24 @@ def _keeps_norms(tile: Tile) -> bool:
     return bool(abs(energy(tile.y) / tile.x.size - 1) < 2 * noise + 6 * (noise / tile.x.size) ** 0.5)
 
 
+def _is_unlike_a_rotation(tile: Tile) -> bool:
+    """A rotation leaves a block's values around zero, and fewer at its ends than in its middle."""
+    if tile.x.size < 2**12 or not tile.element.is_integer:
+        return False
+    widths = np.diff(tile.column_starts, append=tile.x.shape[1])
+
+    def offset_and_flatness(values: Array) -> tuple[float, float]:
+        """Each is 1 at its most, for a constant block."""
+        sums, sizes, squares = map(tile.by_row, (values, np.abs(values), np.square(values)))
+        offset, flatness = (float(np.nanmean(part**2 / squares / widths)) for part in (sums, sizes))
+        return offset, flatness
+
+    (offset, flatness), (own_offset, own_flatness) = map(offset_and_flatness, (tile.y, tile.x))
+    return offset > 2.5 * max(own_offset, float(np.mean(1 / widths))) or flatness > max(
+        0.85, 1.2 * own_flatness
+    )
+
+
 def unrelated_damage(reading: Reading, tile: Tile, signs: Signs) -> str | None:
     """What shows that a tile which does not follow from the original was not rotated."""
     if signs.overall < -0.5:
@@ -120,4 +142,6 @@ def unrelated_damage(reading: Reading, tile: Tile, signs: Signs) -> str | None:
     few = same.mean() > 0.99 and not _keeps_norms(tile)
     if many or few or _scales_are_the_maxima(tile) or _scales_follow_the_maxima(tile):
         return "the codes do not belong to the scales, which are the original's"
-    return None
+    return (
+        "the values are neither the original's nor like a rotation's" if _is_unlike_a_rotation(tile) else None
+    )

@@ -32,7 +32,7 @@ _AS_GOOD = 2
 
 
 @dataclass(frozen=True)
-class Judgement:
+class Conclusion:
     """`damage` is None for a tensor that is sound, as far as can be told."""
 
     damage: str | None = None
@@ -101,7 +101,7 @@ class _Inquiry:
     def _is_all(self, tile: Tile) -> bool:
         return tile.x.size == self.reading.source.tensor.size
 
-    def ask(self, tile: Tile, rows: RowFactors) -> Judgement | None:
+    def ask(self, tile: Tile, rows: RowFactors) -> Conclusion | None:
         """The verdict, if this tile shows damage. What it says of its rows goes to `rows`."""
         weights = np.einsum("ij,ij->i", tile.x, tile.x)
         if exact := exact_factors(tile):
@@ -109,19 +109,19 @@ class _Inquiry:
             rows.exact = True
             rows.add(tile, factors, weights, 0)
             if uneven:
-                return Judgement(WRONG_SCALES, in_scales=True)
+                return Conclusion(WRONG_SCALES, in_scales=True)
             if tile.kept.all():
                 return None
         if self._is_as_good(tile):
             self.close += bool(weights.any())
             rows.add(tile, Factors(np.ones(len(weights)), np.where(weights > 0, 0, np.inf)), weights, 0)
         elif damage := self._fitted_damage(tile, RowFactors(rows.packed) if exact else rows):
-            return Judgement(damage, in_scales=damage in (WRONG_SCALES, _WRONG_BLOCKS), fitted=True)
+            return Conclusion(damage, in_scales=damage in (WRONG_SCALES, _WRONG_BLOCKS), fitted=True)
         if self.close and self.unrelated:
-            return Judgement(_WRONG_CODES, fitted=True)
+            return Conclusion(_WRONG_CODES, fitted=True)
         return None
 
-    def verdict(self) -> Judgement:
+    def verdict(self) -> Conclusion:
         for _, matrix in itertools.groupby(tiles(self.reading, self.nearest), lambda tile: tile.matrix):
             strips: dict[int, RowFactors] = {}
             for tile in matrix:
@@ -131,24 +131,24 @@ class _Inquiry:
                     return found
             for rows in (rows for rows in strips.values() if rows.parts):
                 if wrong := rows.are_wrong():
-                    return Judgement(WRONG_SCALES, in_scales=True, fitted=not rows.exact)
+                    return Conclusion(WRONG_SCALES, in_scales=True, fitted=not rows.exact)
                 if wrong is None:
                     self.notes[OWN_FACTORS] = None
-        return Judgement(notes=tuple(self.notes), in_scales=OWN_FACTORS in self.notes, fitted=True)
+        return Conclusion(notes=tuple(self.notes), in_scales=OWN_FACTORS in self.notes, fitted=True)
 
 
-def find_damage(reading: Reading, nearest: Candidate) -> Judgement:
+def find_damage(reading: Reading, nearest: Candidate) -> Conclusion:
     """What is wrong with a tensor that `nearest` does not reproduce, if anything."""
     if has_isolated_strays(reading, nearest):
         # One of very few scales is not isolated, but may well have a cause.
         in_scales = nearest.scales > 0 and reading.packed.scales.size < 8
-        found = Judgement("isolated values that no rounding gives", in_scales=in_scales)
+        found = Conclusion("isolated values that no rounding gives", in_scales=in_scales)
     else:
         found = _Inquiry(reading, nearest).verdict()
     if found.in_scales:
         cause = name_scale_fault(reading.packed, tiles(reading, nearest), known_wrong=bool(found.damage))
-        return Judgement(cause, in_scales=True, fitted=found.fitted) if cause else found
+        return Conclusion(cause, in_scales=True, fitted=found.fitted) if cause else found
     only_scales = nearest.scales and not nearest.codes and reading.packed.scales.is_float
     if only_scales and not found.damage and (narrow := narrowed_type(tiles(reading, nearest))):
-        return Judgement(notes=(f"the scales were rounded to {narrow} after the codes were made",))
+        return Conclusion(notes=(f"the scales were rounded to {narrow} after the codes were made",))
     return found
