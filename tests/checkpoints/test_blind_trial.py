@@ -16,12 +16,16 @@ from .blind.schemes import SCHEMES
         ("fp8-row", sound.plain, "codes zero in some columns"),
         ("fp8-block", sound.plain, "codes of a neighbour"),
         ("int4", sound.plain, "scales of a neighbour, in some rows"),
+        ("int4", sound.plain, "codes all zero"),
+        ("int4", sound.plain, "scales raised to a power of two"),
+        ("fp8-tensor", sound.plain, "codes zero at the end"),
     ],
 )
-@pytest.mark.sample(short=1)
-def test_the_damage_is_found_and_nothing_sound_is_blamed(scheme, base, damage, tmp_path):
+@pytest.mark.long
+@pytest.mark.parametrize("kind", ["normal", "uneven"])
+def test_the_damage_is_found_and_nothing_sound_is_blamed(scheme, base, damage, kind, tmp_path):
     rng = np.random.default_rng(1)
-    x = random_weights("normal", (256, 256), rng)
+    x = random_weights(kind, (256, 384), rng)
     methods = (base, sound.columns_pruned, sound.rows_and_columns_rescaled, sound.rotated)
     cases = [c for c in make_cases(SCHEMES[scheme], x, rng, methods, [base]) if c.damage in (None, damage)]
     blamed = [
@@ -29,4 +33,4 @@ def test_the_damage_is_found_and_nothing_sound_is_blamed(scheme, base, damage, t
         for c, found in zip(cases, audit(cases, x, tmp_path), strict=True)
         if found.verdict == "damaged"
     ]
-    assert blamed == [damage]
+    assert blamed == [case.damage for case in cases if case.damage] != []

@@ -98,7 +98,7 @@ class _Tables:
         if any_factor and (values.size > 3 or off.all()):
             yield _Model(f"{factor:.3g} times those that the codes imply", lambda s: s * factor)
 
-    def name(self, floats: bool, any_factor: bool) -> str | None:
+    def name(self, floats: bool, any_factor: bool, in_part: bool) -> str | None:
         right, known = self._gives(_Model("", lambda s: s))
         off = known & ~right
         rows, count = np.asarray(off.any(axis=1)), int(np.count_nonzero(off))
@@ -116,6 +116,8 @@ class _Tables:
                 partly = partly or f"the scales are {model.words} in {where}"
             elif not model.moves and self.share == 1:
                 partly = partly or f"the scales are {model.words} in {count} of {off.size} blocks"
+        if not in_part:
+            return None
         if partly or self.share < 1:
             return partly
         if count >= 8 and np.allclose(np.sort(self.stored[known]), np.sort(self.implied[known]), _EXACT, 0):
@@ -155,10 +157,13 @@ def narrowed_type(tiles: Iterable[Tile]) -> str | None:
     return types[0].name
 
 
-def name_scale_fault(packed: Packed, tiles: Iterable[Tile], *, known_wrong: bool) -> str | None:
+def name_scale_fault(
+    packed: Packed, tiles: Iterable[Tile], *, known_wrong: bool, in_part: bool
+) -> str | None:
     """What was done to the scales, if a model of it is confirmed.
 
     Unless they are `known_wrong`, a factor with any value is no model: rows may be rescaled much alike.
+    in_part: a model may hold for only some rows or blocks. Pruned rows would pass for those.
     """
     shape = scale_shape(packed.shape, packed.block)
     width, all_rows = shape[-1], math.prod(shape[:-1])
@@ -192,5 +197,7 @@ def name_scale_fault(packed: Packed, tiles: Iterable[Tile], *, known_wrong: bool
         guesses[:0] = (
             _Tables(stored, made.astype(float), np.array(t), shape, 1) for t in (_EXACT, TOLERANCE)
         )
-    found = next(filter(None, (guess.name(packed.scales.is_float, known_wrong) for guess in guesses)), None)
+    found = next(
+        filter(None, (guess.name(packed.scales.is_float, known_wrong, in_part) for guess in guesses)), None
+    )
     return found and found + extent

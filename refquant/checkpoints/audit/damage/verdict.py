@@ -26,6 +26,7 @@ from .unrelated import has_the_same_norm, unrelated_damage
 WRONG_SCALES = "the scales do not belong to the codes"
 _WRONG_BLOCKS = "the scales or the zero points do not belong to the codes"
 _WRONG_CODES = "part of it does not follow from the original under any scales"
+_RESCALED = "columns are rescaled"
 OWN_FACTORS = "each row has a factor of its own: it was rescaled, or its scale is wrong"
 # A tile whose error has no more than this many times the energy of the recipe's is not fitted.
 _AS_GOOD = 2
@@ -47,6 +48,7 @@ class _Inquiry:
     nearest: Candidate
     close: int = 0  # tiles that follow the original closely
     unrelated: int = 0
+    doubled: bool = False  # some tile has twice the recipe's error
     notes: dict[str, None] = field(default_factory=dict)
 
     def _is_as_good(self, tile: Tile) -> bool:
@@ -59,7 +61,12 @@ class _Inquiry:
 
     def _fitted_damage(self, tile: Tile, rows: RowFactors) -> str | None:
         signs = Signs.of(tile)
-        if not signs.telling and energy(tile.y - tile.x) > tile.x.size and has_the_same_norm(tile):
+        if (
+            not signs.telling
+            and tile.y.any()
+            and energy(tile.y - tile.x) > tile.x.size
+            and has_the_same_norm(tile)
+        ):
             return None  # rotated, though its signs cannot show that
         fit = Fit(tile, signs)
         if stretch := zeroed(tile, fit.expected):
@@ -84,7 +91,7 @@ class _Inquiry:
         if column_effect(fit) > noise:
             if jumps_between_blocks(fit.columns, tile.column_blocks):
                 return WRONG_SCALES
-            self.notes["columns are rescaled"] = None
+            self.notes[_RESCALED] = None
         if fit.has_rescaled_columns:
             rows.rescaled_columns = True
             if not 0.85 < (factor := quantile(fit.rows.values)) < 1.15 and not any(
@@ -117,6 +124,8 @@ class _Inquiry:
             rows.add(tile, Factors(np.ones(len(weights)), np.where(weights > 0, 0, np.inf)), weights, 0)
         elif damage := self._fitted_damage(tile, RowFactors(rows.packed) if exact else rows):
             return Conclusion(damage, in_scales=damage in (WRONG_SCALES, _WRONG_BLOCKS), fitted=True)
+        else:
+            self.doubled |= energy(tile.y - tile.x) > 4 * energy(tile.rounded - tile.x)
         if self.close and self.unrelated:
             return Conclusion(_WRONG_CODES, fitted=True)
         return None
@@ -136,17 +145,25 @@ class _Inquiry:
                     self.notes[OWN_FACTORS] = None
         return Conclusion(notes=tuple(self.notes), in_scales=OWN_FACTORS in self.notes, fitted=True)
 
+    @property
+    def has_unexplained_error(self) -> bool:
+        """Where most codes are near zero, the fit can hide wrong scales. A model of them may still hold."""
+        return self.doubled and not self.unrelated and _RESCALED not in self.notes
+
 
 def find_damage(reading: Reading, nearest: Candidate) -> Conclusion:
     """What is wrong with a tensor that `nearest` does not reproduce, if anything."""
+    inquiry = _Inquiry(reading, nearest)
     if has_isolated_strays(reading, nearest):
         # One of very few scales is not isolated, but may well have a cause.
         in_scales = nearest.scales > 0 and reading.packed.scales.size < 8
         found = Conclusion("isolated values that no rounding gives", in_scales=in_scales)
     else:
-        found = _Inquiry(reading, nearest).verdict()
-    if found.in_scales:
-        cause = name_scale_fault(reading.packed, tiles(reading, nearest), known_wrong=bool(found.damage))
+        found = inquiry.verdict()
+    if found.in_scales or (not found.damage and inquiry.has_unexplained_error):
+        cause = name_scale_fault(
+            reading.packed, tiles(reading, nearest), known_wrong=bool(found.damage), in_part=found.in_scales
+        )
         return Conclusion(cause, in_scales=True, fitted=found.fitted) if cause else found
     only_scales = nearest.scales and not nearest.codes and reading.packed.scales.is_float
     if only_scales and not found.damage and (narrow := narrowed_type(tiles(reading, nearest))):
