@@ -17,6 +17,7 @@ from .blind.schemes import SCHEMES
         ("fp8-block", sound.plain, "codes of a neighbour"),
         ("int4", sound.plain, "scales of a neighbour, in some rows"),
         ("int4", sound.plain, "codes all zero"),
+        ("int4-zero-point", sound.plain, "zero points zero"),
         ("int4", sound.plain, "scales raised to a power of two"),
         ("fp8-tensor", sound.plain, "codes zero at the end"),
     ],
@@ -26,7 +27,7 @@ from .blind.schemes import SCHEMES
 def test_the_damage_is_found_and_nothing_sound_is_blamed(scheme, base, damage, kind, tmp_path):
     rng = np.random.default_rng(1)
     x = random_weights(kind, (256, 384), rng)
-    methods = (base, sound.columns_pruned, sound.rows_and_columns_rescaled, sound.rotated)
+    methods = (base, sound.columns_pruned, sound.rows_and_columns_rescaled, sound.rotated_in_runs)
     cases = [c for c in make_cases(SCHEMES[scheme], x, rng, methods, [base]) if c.damage in (None, damage)]
     blamed = [
         c.damage

@@ -38,8 +38,9 @@ def wrong_zero_points(fit: Fit) -> bool:
     pivoted = x - tile.spread(tile.stored.base / np.float32(tile.unit)) * fit.used
     n, sx, se, xx, ee, pe, pp = map(tile.by_block, (fit.used, x, e, x * x, e * e, pivoted * e, pivoted**2))
     scaled, shifted = ee - np.nan_to_num(pe * pe / pp), ee - np.nan_to_num(se * se / n)
-    # What an offset leaves must be little beside the weights, or the codes are wrong and not just moved.
-    fitted = (n >= 8) & (shifted < 0.2 * (xx - sx * sx / n))
+    # What an offset leaves must be little beside the weights or the steps, or the codes are not just moved.
+    little = np.maximum(0.2 * (xx - sx * sx / n), tile.by_block(np.square(tile.step * fit.used)) / 6)
+    fitted = (n >= 8) & (shifted < little)
     gain, left = (ee - shifted)[fitted].sum(), np.where(fitted, shifted, ee).sum()
     return bool(gain > max(left, fit.rounding) and scaled.sum() > 1.1 * left)
 

@@ -63,6 +63,14 @@ def _scales_are_the_maxima(tile: Tile) -> bool:
     )
 
 
+def _blocks_keep_their_norms(tile: Tile) -> bool:
+    """In units of their scales, as after a rotation in short runs. Other codes have norms of their own."""
+    squares = np.square(tile.stored.scales[tile.row_starts], dtype=np.float64)
+    logs = np.log([tile.by_block(np.square(values)) / squares for values in (tile.x, tile.y)])
+    logs = logs[:, np.isfinite(logs).all(axis=0)]
+    return bool(logs.shape[1] >= 12 and np.corrcoef(logs)[0, 1] > 0.7)
+
+
 def _scales_follow_the_maxima(tile: Tile) -> bool:
     """A rotation may keep the norm of a block, a row or a column, but not how far its maximum stands out."""
     logs = [
@@ -75,10 +83,6 @@ def _scales_follow_the_maxima(tile: Tile) -> bool:
     offsets = median(np.where(known, logs[0] - logs[1], np.nan), 0)
     known &= np.abs(offsets - quantile(offsets)) < 0.3
     if np.count_nonzero(known) < 12:
-        return False
-    # Another tensor's codes have norms of their own. A rotation's codes have those of the original.
-    filled = [(table - 2 * logs[0])[known] for table in (logs[2], np.log(tile.by_block(np.square(tile.y))))]
-    if np.corrcoef(filled)[0, 1] > 0.7:
         return False
     tables = np.where(known, logs, 0)
     for axis in (axis for axis in (0, 1) if min(known.shape) >= 4):
@@ -108,22 +112,16 @@ def _keeps_norms(tile: Tile) -> bool:
     return bool(abs(energy(tile.y) / tile.x.size - 1) < 2 * noise + 6 * (noise / tile.x.size) ** 0.5)
 
 
-def _is_unlike_a_rotation(tile: Tile) -> bool:
-    """A rotation leaves a block's values around zero, and fewer at its ends than in its middle."""
-    if tile.x.size < 2**12 or not tile.element.is_integer:
+def _blocks_are_off_centre(tile: Tile) -> bool:
+    """Far more than the original's, and than chance leaves them. Only a zero point can do that."""
+    if tile.x.size < 2**12 or not tile.stored.shift.any():
         return False
     widths = np.diff(tile.column_starts, append=tile.x.shape[1])
-
-    def offset_and_flatness(values: Array) -> tuple[float, float]:
-        """Each is 1 at its most, for a constant block."""
-        sums, sizes, squares = map(tile.by_row, (values, np.abs(values), np.square(values)))
-        offset, flatness = (float(np.nanmean(part**2 / squares / widths)) for part in (sums, sizes))
-        return offset, flatness
-
-    (offset, flatness), (own_offset, own_flatness) = map(offset_and_flatness, (tile.y, tile.x))
-    return offset > 2.5 * max(own_offset, float(np.mean(1 / widths))) or flatness > max(
-        0.85, 1.2 * own_flatness
+    stored, original = (
+        np.nanmean(tile.by_row(values) ** 2 / tile.by_row(np.square(values)) / widths)
+        for values in (tile.y, tile.x)
     )
+    return bool(stored > 2.5 * max(original, np.mean(1 / widths)))
 
 
 def unrelated_damage(reading: Reading, tile: Tile, signs: Signs) -> str | None:
@@ -140,8 +138,9 @@ def unrelated_damage(reading: Reading, tile: Tile, signs: Signs) -> str | None:
         and len(np.unique(tile.made.scales[tile.row_starts][same])) > 11
     )
     few = same.mean() > 0.99 and not _keeps_norms(tile)
-    if many or few or _scales_are_the_maxima(tile) or _scales_follow_the_maxima(tile):
+    rotated = _blocks_keep_their_norms(tile)
+    if many or few or _scales_are_the_maxima(tile) or (not rotated and _scales_follow_the_maxima(tile)):
         return "the codes do not belong to the scales, which are the original's"
-    return (
-        "the values are neither the original's nor like a rotation's" if _is_unlike_a_rotation(tile) else None
-    )
+    if not rotated and _blocks_are_off_centre(tile):
+        return "the values are neither the original's nor like a rotation's"
+    return None
