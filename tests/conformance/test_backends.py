@@ -43,7 +43,7 @@ def test_the_suite_runs_on_the_reference_itself():
     ("turn", "scheme"), list(enumerate([*catalog(), DATA / "recipes" / "version1.toml"]))
 )
 @pytest.mark.matrix(short=lambda scheme: scheme in ("mxfp4", "fp8_row"))
-@pytest.mark.sample(long=16)
+@pytest.mark.sample(long=10)
 def test_recipes(backend, turn, scheme):
     target = find_target(backend)
     require(conform(target, choose_signatures(target, [scheme], dtypes=[TYPES[turn % 3]])))

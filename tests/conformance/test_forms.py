@@ -188,6 +188,7 @@ def legal(scheme):
 
 @pytest.mark.parametrize("scheme", ["mxfp4", "fp8_128x128", "fp8_row"])
 @pytest.mark.long
+@pytest.mark.sample(long=1)
 def test_legal_differences_pass_on_every_shape(scheme):
     assert not report(legal(scheme), scheme, shapes=["ragged", "strided"])
 

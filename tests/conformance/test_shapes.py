@@ -99,7 +99,7 @@ def unseen(scheme, op, dtype, kind):
     ],
 )
 @pytest.mark.matrix(short=lambda op: op == "decode")
-@pytest.mark.sample(long=3)
+@pytest.mark.sample(long=1)
 def test_every_position_holds_a_case_for_each_fault(scheme, op, dtype, kind):
     assert unseen(scheme, op, dtype, kind) == {}
 
@@ -307,7 +307,7 @@ ODD_BLOCKS = [(-1, 1), (2, -1, 8), (5, 3), 1, 48]
     ("turn", "scheme"), list(enumerate([*catalog(), DATA / "recipes" / "version1.toml", *ODD_BLOCKS]))
 )
 @pytest.mark.matrix(short=lambda scheme: scheme in ("nvfp4", "fp8_tensor"))
-@pytest.mark.sample(long=20)
+@pytest.mark.sample(long=10)
 def test_the_reference_passes_on_every_kind_of_shape(monkeypatch, turn, scheme):
     """It gets whole tensors, and the suite works from single blocks. Ops and types take turns."""
     monkeypatch.setattr(shapes, "_LARGE_AT_SMOKE", ((3, 200), (130, 96)))

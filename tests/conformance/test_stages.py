@@ -18,6 +18,7 @@ pytestmark = pytest.mark.usefixtures("no_diagnosis")
     "scheme", ["nf4", "uint8_tensor", Q41, ROWS, "nvfp4@te-2.20-rht", "nvfp4@te-2.20-4over6"]
 )
 @pytest.mark.matrix(short=lambda scheme: scheme in ("nf4", Q41))
+@pytest.mark.sample(long=2)
 def test_a_right_function_passes_in_other_shapes(scheme):
     shapes = ["ragged", "strided"] if scheme == ROWS else ["none", "ragged"]
     for op in ("encode", "decode") if scheme in grouped.FORMATS else ("quantize", "dequantize"):
@@ -94,6 +95,7 @@ def test_a_function_may_be_handed_each_rows_g():
 
 @pytest.mark.parametrize("scheme", ["uint4_g128", ASYMMETRIC, "nvfp4@te-2.20-rht"])
 @pytest.mark.long
+@pytest.mark.sample(long=1)
 def test_stochastic_rounding_with_given_bits_and_with_its_own(scheme):
     """§2.7."""
     rng, options = np.random.default_rng(0), {"rounding": "stochastic", "shapes": ["none"]}

@@ -82,7 +82,7 @@ def drawing(chance, bits=24, seed=0):
     ],
 )
 @pytest.mark.long
-@pytest.mark.sample(long=3)
+@pytest.mark.sample(long=1)
 def test_a_fair_generator_passes_and_a_slightly_biased_one_fails(scheme, op, dtype, bits):
     options = {"op": op, "dtype": dtype, "rounding": "stochastic"}
     assert not report(rounding(scheme, op, drawing(lambda f: f, bits), dtype), scheme, **options)

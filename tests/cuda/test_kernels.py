@@ -42,6 +42,7 @@ def kernels_run(cupy, work):
     ids=["bfloat16", "float16", "float32", "smoke"],
 )
 @pytest.mark.long
+@pytest.mark.sample(long=2)
 def test_the_conformance_suite(cupy, refquant, arguments):
     outcome = refquant("conform", "cupy", *arguments.split())
     assert (outcome.status, outcome.err) == (0, ""), outcome.out

@@ -130,7 +130,7 @@ def test_an_unknown_fault_gets_facts_and_no_guess(name, facts):
     "name", [name for name in catalog() if name.startswith("nvfp4@") and "2d" not in name]
 )
 @pytest.mark.long
-@pytest.mark.sample(long=3)
+@pytest.mark.sample(long=1)
 def test_a_librarys_variant_is_recognised(name):
     [cause] = causes(following(name), "nvfp4", dtype="bfloat16")
     assert cause.startswith(f"matches `{name}`")

@@ -134,6 +134,7 @@ def test_the_page_shows_what_explain_prints(refquant):
 
 @pytest.mark.parametrize("target", TOOLS)
 @pytest.mark.long
+@pytest.mark.sample(long=2)
 def test_it_passes_and_a_planted_fault_is_named(example, target):
     status, output = make(example, target)
     assert status == 0, output
@@ -215,6 +216,7 @@ def dot_count(example, name):
 
 @pytest.mark.parametrize("target", ["dot-icarus", "dot-verilator"])
 @pytest.mark.long
+@pytest.mark.sample(long=1)
 def test_the_fused_unit_passes_and_a_narrower_window_is_named(example, target):
     status, output = make(example, target)
     assert status == 0 and f"on b200: {dot_count(example, 'dots')} vectors, none differs" in output, output

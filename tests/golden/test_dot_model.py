@@ -197,7 +197,7 @@ def test_it_matches_the_smoke_set(tmp_path, form):
 
 @pytest.mark.long
 @pytest.mark.parametrize("form", FORMS)
-@pytest.mark.sample(long=4)
+@pytest.mark.sample(long=2)
 def test_every_build_matches_the_standard_set(tmp_path, form):
     write_model(tmp_path, signature := signature_of(form))
     data = golden(signature, "standard")

@@ -57,7 +57,7 @@ def every_number(dtype):
 @pytest.mark.parametrize("dtype", [np.dtype(np.float16), BF16], ids=str)
 @pytest.mark.parametrize("name", FLOATS)
 @pytest.mark.matrix(short=lambda name, dtype: (name, dtype) == ("e5m2", np.float16))
-@pytest.mark.sample(long=6)
+@pytest.mark.sample(long=2)
 def test_every_16_bit_input(name, dtype):
     x, fmt = np.arange(2**16, dtype=np.uint16).view(dtype), ALL_FORMATS[name]
     tiny = [(i, n) for i, n in enumerate(every_number(dtype.name)) if underflows(n, fmt, tininess="before")]

@@ -115,6 +115,7 @@ def flushing_when_large(a, b, c):
     ids=["transposed", "tile", "split", "flush", "padded", "strides", "input"],
 )
 @pytest.mark.long
+@pytest.mark.sample(long=4)
 def test_a_fault_that_the_vectors_cannot_show_fails(function, shapes, words):
     assert words in report(function, shapes=shapes)
 

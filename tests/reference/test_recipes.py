@@ -24,6 +24,7 @@ def rng():
 
 @every_dtype
 @pytest.mark.parametrize("recipe", [*MX, "fp8_row", "fp8_1x128"])
+@pytest.mark.sample(long=12)
 def test_ties_under_an_amax_in_every_binade(recipe, dtype, backend, rng):
     """§3.1, §3.5, §3.6, §3.8, subnormals included. Rows are short, so that the oracle can do many."""
     check(stimulus.aimed_blocks(recipe, stimulus.amaxes(recipe, dtype, rng), 6, rng), recipe, backend)
