@@ -68,7 +68,7 @@ peers: $(PEERS)/.ready
 	$(PEERS)/bin/python tools/field_report.py
 	$(PEERS)/bin/python benchmarks/peers/speed.py
 	$(PEERS)/bin/python benchmarks/peers/quantizers.py
-	$(PEERS)/bin/python benchmarks/peers/kernels.py
+	$(PEERS)/bin/python benchmarks/peers/compiled.py
 	$(PEERS)/bin/python benchmarks/peers/calibration.py
 	$(PEERS)/bin/python benchmarks/peers/golden.py
 	$(PEERS)/bin/python benchmarks/peers/serving.py
