@@ -84,7 +84,7 @@ def _calibrated(make, batches):
     return [quantizer.amax, *_with_gradient(quantizer, batches[::-1])]
 
 
-def _uses(rqt):
+def layer_uses(rqt):
     """By label, functions from some batches to a list of tensors."""
     names = [name for name in rqt.__all__ if name.endswith("Observer")]
     uses = {name: partial(_observed, getattr(rqt, name)) for name in names}
@@ -102,6 +102,8 @@ def _uses(rqt):
         ("mxfp8_e4m3", {"axis": 0}),
         ("nvfp4", {}),
         ("nvfp4", {"amax": 2.0}),
+        ("nvfp4", {"global_scale": 2.0**-10}),
+        ("int8_tensor", {"scales": [[2.0**-6]]}),
     ):
         function = partial(rqt.fake_quantize, recipe=recipe, **options)
         uses[f"fake_quantize {recipe} {options} and its gradient"] = partial(_with_gradient, function)
@@ -120,7 +122,7 @@ def compare_layer(torch, place):
         )
 
     host = torch.from_numpy(normal((3, 64, 256), FLOAT32) * np.float32([[[1]], [[0.5]], [[3]]]))
-    for label, use in _uses(importlib.import_module("refquant.torch")).items():
+    for label, use in layer_uses(importlib.import_module("refquant.torch")).items():
         right = True
         for dtype in (torch.float32, torch.bfloat16):
             found, expected = (use(list(host.to(dtype).to(each))) for each in (place, "cpu"))

@@ -1,7 +1,9 @@
 """`fake_quantize` as a custom op, and its straight-through gradient."""
 
 import math
+import re
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -9,17 +11,17 @@ import torch
 from torch import Tensor
 
 from .. import ops
-from ..arrays import as_float_dtype, to_host
+from ..arrays import as_float_dtype
 from ..errors import InvalidTypeError, check_integer, show
-from ..floats import Array
-from ..quantized import QuantizedTensor, as_global
+from ..quantized import QuantizedTensor, as_global, packed_shape
+from ..recipes import Recipe
 from ..recipes.catalog import RecipeLike
-from ..reference.blocks import Steps
+from ..recipes.expressions import Constant, unparse
 from ..reference.casts import code_values
 from ..reference.transform import hadamard
 from ..tiling import check_block
 from .calls import as_constant, call_core, fixed_when_traced, recipe_of, recipe_text
-from .tensors import check_floats, check_no_tangent, to_tensor
+from .tensors import check_floats, check_no_tangent, to_array, to_tensor
 
 
 def fake_quantize(
@@ -129,30 +131,33 @@ def transformed(x: Tensor, signs: str | None) -> Tensor:
     return _by_runs(x, _transform_matrix(signs, x.device)) if signs else x
 
 
-def _reach(q: QuantizedTensor, scales_are_fixed: bool) -> tuple[Array, Array]:
-    """For each block, the values half a step below its least and above its greatest.
-
-    Where a block chooses its own scale, only the largest scale that it could choose limits it.
-    """
-    recipe, scales = q.recipe, to_host(q.scales)
-    steps = Steps(recipe, global_scale=to_host(q.global_scale), amax=to_host(q.amax))
-    if not scales_are_fixed:
-        if recipe.narrow_scale is None:
-            return np.full(scales.shape, -np.inf), np.full(scales.shape, np.inf)
-        scales = np.full_like(scales, recipe.narrow_scale.max_code)
-    known = {"S": steps.scale_values(scales)}
-    if q.zero_points is not None:
-        known["z"] = steps.zero_point_values(to_host(q.zero_points))
+@lru_cache(maxsize=64)
+def _ends(recipe: Recipe) -> list[Recipe]:
+    """Two recipes that decode a finite code as half a step below the least, and above the greatest."""
     levels = code_values(recipe.element)
     levels = np.unique(levels[np.isfinite(levels)])
-    ends = [end + (end - inner) / 2 for end, inner in (levels[:2], levels[:-3:-1])]
-    first, last = (steps.value(recipe.decode, q=end, **known) for end in ends)
-    return np.minimum(first, last), np.maximum(first, last)
+    ends = [Constant(float(end + (end - inner) / 2)) for end, inner in (levels[:2], levels[:-3:-1])]
+    decodes = (re.sub(r"\bq\b", f"(q * 0 + {unparse(end)})", recipe.decode) for end in ends)
+    return [recipe.replace(decode=decode, transform=None) for decode in decodes]
 
 
-def _for_elements(values: Array, q: QuantizedTensor, device: torch.device) -> Tensor:
+def _reach(q: QuantizedTensor, scales: Tensor, backend: str) -> tuple[Tensor, Tensor]:
+    """For each block, the least and the greatest value that `scales` do not clip.
+
+    `dequantize` works them out, for a tensor with one element a block, so that they stay on their device.
+    """
+    shape = tuple(scales.shape)
+    codes = scales.new_zeros(packed_shape(shape, q.recipe), dtype=torch.uint8)
+    fields = {"shape": shape, "block": (1,) * len(shape), "data": to_array(codes), "scales": to_array(scales)}
+    first, last = (
+        to_tensor(ops.dequantize(QuantizedTensor(**vars(q) | fields | {"recipe": end}), backend=backend))
+        for end in _ends(q.recipe)
+    )
+    return torch.minimum(first, last), torch.maximum(first, last)
+
+
+def _for_elements(tensor: Tensor, q: QuantizedTensor) -> Tensor:
     """One value a block, shaped to broadcast against the elements."""
-    tensor = to_tensor(values, device)
     for axis, (extent, length) in enumerate(zip(q.block, q.shape, strict=True)):
         if extent > 1 and tensor.shape[axis] > 1:
             tensor = tensor.repeat_interleave(extent, axis).narrow(axis, 0, length)
@@ -180,7 +185,12 @@ def _clipped(
     record = record.with_cast("ties_even") if record.rounding == "stochastic" else record
     given = {"amax": amax, "global_scale": global_scale, "scales": scales, "zero_points": zero_points}
     q = call_core(ops.quantize, x.device, x, record, axis=axis, block=block, backend=backend, **given)
-    low, high = (_for_elements(end, q, x.device) for end in _reach(q, scales is not None))
+    limits = to_tensor(q.scales)
+    if scales is None:  # a block chooses its own scale, so only the largest that it could choose limits it
+        if record.narrow_scale is None:
+            return x.new_zeros(x.shape, dtype=torch.bool)
+        limits = torch.full_like(limits, record.narrow_scale.max_code)
+    low, high = (_for_elements(end.to(x.device), q) for end in _reach(q, limits, backend))
     return ((values < low) | (values > high)).contiguous()
 
 
