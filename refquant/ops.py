@@ -50,7 +50,10 @@ def with_noise(backend: Backend, noise: Noise | None) -> Backend:
     """`backend` with any random numbers, or the reference with them if it does not round stochastically."""
     if noise is None:
         return backend
-    return backend.with_noise(noise) if _offers_noise(backend) else StochasticBackend(noise)
+    is_offered = _offers_noise(backend)
+    if on_device(noise.bits) and not (is_offered and backend.takes_device_arrays):
+        noise = Noise(to_host(noise.bits), noise.width)
+    return backend.with_noise(noise) if is_offered else StochasticBackend(noise)
 
 
 def run_on(
@@ -64,7 +67,7 @@ def run_on(
     if noise is not None:
         if name not in ("auto", "numpy") and not _offers_noise(get_backend(name)):
             raise BackendError(f"backend {name!r} does not offer stochastic rounding; use numpy or auto")
-        x = to_host(x) if name == "auto" else x
+        x = to_host(x) if name == "auto" else x  # programs rely on getting numpy arrays from `auto` here
     return dispatch(
         name,
         lambda b: work(with_noise(b, noise), x if b.takes_device_arrays else to_host(x)),

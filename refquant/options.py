@@ -21,7 +21,7 @@ from .tiling import Shape, regions, scale_shape
 
 
 def check_noise(rounding: str, bits: object, width: object, shape: Shape) -> Noise | None:
-    """The random numbers of stochastic rounding (§2.7), or None for another mode."""
+    """The random numbers of stochastic rounding (§2.7), left where they lie, or None for another mode."""
     if rounding != "stochastic":
         if bits is not None or width is not None:
             raise InvalidValueError(f"random_bits and random_width have no use with rounding={rounding!r}")
@@ -29,7 +29,7 @@ def check_noise(rounding: str, bits: object, width: object, shape: Shape) -> Noi
     if bits is None or width is None:
         raise InvalidValueError("stochastic rounding needs random_bits and random_width, so that it repeats")
     count = check_integer("random_width", width, 1, 32)
-    numbers = to_host(as_unsigned(bits, count, "random_bits"))
+    numbers = as_unsigned(bits, count, "random_bits")
     if numbers.shape != shape:
         raise InvalidValueError(f"random_bits has shape {numbers.shape}, but x has shape {shape}")
     return Noise(numbers, count)

@@ -15,6 +15,7 @@ from pathlib import Path
 
 import refquant as rq
 from refquant import cli, registry
+from refquant.floats import FLOAT_TYPES
 from refquant.formats import FORMATS
 from refquant.recipes.catalog import catalog
 from refquant_backends.cuda import device
@@ -32,6 +33,7 @@ class Sizes:
     casts: tuple[tuple[str, str], ...]  # a format and a mode
     fused: tuple[tuple[str, str], ...]  # a recipe, and the type of its input and its values
     recipes: tuple[str, ...]  # that need more than §3.10
+    stochastic: tuple[tuple[str, str], ...]  # a format or a recipe, and the type of its input
     step: int  # sweeps try one batch in so many
     large: int  # elements
     shapes: tuple[tuple[int, int], ...]  # of the matrices that are timed; the first has the targets
@@ -71,6 +73,11 @@ FULL = Sizes(
         *itertools.product(("mxfp8_e5m2", "mxfp6_e2m3", "uint4_g128", "nf4_g64"), ("bfloat16",)),
     ),
     recipes=(*LATER_RECIPES, "int4_g128@compressed-tensors-0.21-asym", "nf4_g64"),
+    stochastic=(
+        *itertools.product(("e4m3", "nvfp4"), FLOAT_TYPES),
+        *itertools.product(("e2m1", "e5m2", "e8m0", "int8", "mxfp8_e4m3", "uint4_g128"), ("float32",)),
+        ("nvfp4@te-2.20-rht", "bfloat16"),
+    ),
     step=1,
     large=2**32 + 2**20,
     shapes=((16384, 32768), (4096, 4096), (128, 128)),
@@ -86,6 +93,7 @@ QUICK = Sizes(
     casts=(("e2m1", "ties_even"), ("nf4", "ties_even")),
     fused=(("nvfp4", "bfloat16"),),
     recipes=LATER_RECIPES[:2],
+    stochastic=(("e2m1", "bfloat16"), ("mxfp4", "bfloat16")),
     step=1021,
     large=2**18,
     shapes=((128, 256), (32, 32)),
@@ -114,6 +122,7 @@ PARTS = {
     "host-time": gpu_timing.report_host_time,
     "bandwidth": gpu_timing.report_bandwidth,
     "recipes": gpu_kernels.check_recipes,
+    "stochastic": gpu_kernels.check_stochastic,
     "large": gpu_kernels.check_large,
     "casts": gpu_kernels.check_casts,
     "matmul": lambda sizes: gpu_products.check(sizes.products),

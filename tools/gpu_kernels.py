@@ -6,6 +6,7 @@ import refquant as rq
 from refquant import registry
 from refquant.errors import BackendError
 from refquant.floats import FLOAT32, float_dtype, narrow
+from refquant.recipes.catalog import get_scheme
 from refquant.reference.statistics import Bins
 from refquant_backends.cuda import device, module, sources, sweeps
 from tools.gpu_helpers import BFLOAT16, count_wrong, is_repeat, launch, normal, repeated, same
@@ -83,6 +84,28 @@ def check_recipes(sizes):
         yield f"{name} in {len(blocks)} blocks, in a view and with scales given", right and same(*again)
 
 
+def _at_random(x, scheme, **options):
+    """What each function that takes this format or recipe gives under stochastic rounding."""
+    options["rounding"] = "stochastic"
+    if isinstance(scheme, rq.Format):
+        return [rq.encode(x, scheme, nan="zero", **options)]
+    return [rq.quantize(x, scheme, **options), rq.fake_quantize(x, scheme, dtype=x.dtype, **options)]
+
+
+def check_stochastic(sizes):
+    """Random bits in integers of each size: from the host, on the device, and in a view there."""
+    rng, ways = np.random.default_rng(2), ((8, np.uint8), (11, np.int16), (32, np.uint32), (24, np.int64))
+    for name, dtype in sizes.stochastic:
+        x, scheme, right = _hard_matrix(float_dtype(dtype)), get_scheme(name), True
+        for width, integer in ways:
+            bits = rng.integers(0, 2**width, x.shape, integer)
+            expected = _at_random(x, scheme, random_bits=bits, random_width=width, backend="numpy")
+            for given in (bits, device.upload(bits), device.upload(bits.T).transpose()):
+                options = {"random_bits": given, "random_width": width, "backend": "cupy"}
+                right &= all(map(same, _at_random(device.upload(x), scheme, **options), expected))
+        yield f"{name}, {dtype}: stochastic rounding with 8 to 32 random bits", right
+
+
 def _sweep(name, step):
     cases, wrong = sweeps.sweep(name, step)
     return f"fast path {name}: {wrong} of {cases} cases differ", wrong == 0
@@ -147,6 +170,14 @@ def _check_large_columns(times):
     return f"mxfp4 along columns, {x.size} elements", right
 
 
+def _check_large_noise(x, period):
+    bits = np.random.default_rng(3).integers(0, 256, period.shape, np.uint8)
+    options = {"rounding": "stochastic", "random_width": 8}
+    expected = rq.quantize(period, "mxfp4", random_bits=bits, backend="numpy", **options)
+    q = rq.quantize(x, "mxfp4", random_bits=repeated(bits, x.shape), backend="cupy", **options)
+    return f"stochastic mxfp4, {x.size} elements", is_repeat(q.data, expected.data)
+
+
 def check_large(sizes):
     """The tensor's period divides no power of two, so an index that wraps reads other values."""
     period = normal(32 * 1021, BFLOAT16)
@@ -168,6 +199,7 @@ def check_large(sizes):
         f"e4m3, {x.size} elements",
         is_repeat(rq.encode(x, "e4m3"), rq.encode(period, "e4m3", backend="numpy")),
     )
+    yield _check_large_noise(x, period)
     bins = Bins(3, np.float32(1), np.float32(4))
     counts = registry.get_backend("numpy").histogram(period, bins) * times
     yield f"a histogram of {x.size} elements", same(registry.get_backend("cupy").histogram(x, bins), counts)

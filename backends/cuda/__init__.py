@@ -1,5 +1,6 @@
 """The GPU backend: the recipe rendered to CUDA, compiled on first use and launched as CuPy RawKernels."""
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,14 @@ from refquant.formats import Cast, Format
 from refquant.product import Product
 from refquant.quantized import Job, QuantizedTensor
 from refquant.reference import statistics as reference
+from refquant.reference.casts import Noise
 from refquant.reference.statistics import Bins, Scaling
 from refquant.tiling import Shape
 
 from ..kernels.products import Form
 from . import device, kernels, operations, plans, products, reductions, statistics
 from .device import DeviceArray, upload
+from .noise import attach_noise
 
 
 def _beside(x: Array, result: DeviceArray) -> Any:
@@ -26,6 +29,12 @@ def _beside(x: Array, result: DeviceArray) -> Any:
 
 class CupyBackend(Backend):
     takes_device_arrays = True
+    _noise: Noise | None = None
+
+    def with_noise(self, noise: Noise) -> "CupyBackend":
+        other = copy.copy(self)
+        other._noise = noise
+        return other
 
     def unavailable(self) -> str | None:
         return device.why_unavailable()
@@ -34,30 +43,30 @@ class CupyBackend(Backend):
         return device.describe()
 
     def encode(self, x: Array, cast: Cast) -> Any:
-        with using_device(common_device(x)):
+        with using_device(common_device(x, self._noise and self._noise.bits)):
             module = kernels.encoder(cast, native_order(x.dtype))
-            return _beside(x, operations.encode(module, upload(x), cast))
+            return _beside(x, operations.encode(module, upload(x), cast, self._noise))
 
     def decode(self, codes: Array, fmt: Format) -> Any:
         with using_device(common_device(codes)):
             return _beside(codes, operations.decode(kernels.decoder(fmt), upload(codes)))
 
+    def _quantize(self, x: Array, job: Job, output: DType | None) -> Any:
+        """With the type of an `output`, it is fake_quantize."""
+        with using_device(common_device(x, job.scales, job.zero_points, self._noise and self._noise.bits)):
+            result = plans.quantize(upload(x), attach_noise(job, self._noise), output)
+            return result.to_host() if output is None and not on_device(x) else _beside(x, result)
+
     def quantize(self, x: Array, job: Job) -> QuantizedTensor:
-        with using_device(common_device(x, job.scales, job.zero_points)):
-            q: QuantizedTensor = (
-                plans.quantize(x, job) if on_device(x) else plans.quantize(upload(x), job).to_host()
-            )
-            return q
+        q: QuantizedTensor = self._quantize(x, job, None)
+        return q
 
     def dequantize(self, q: QuantizedTensor, dtype: DType) -> Any:
         with using_device(common_device(q.data, q.scales, q.zero_points, q.global_scale, q.amax)):
             return _beside(q.data, plans.dequantize(q, dtype))
 
     def fake_quantize(self, x: Array, job: Job, dtype: DType) -> Any:
-        with using_device(common_device(x, job.scales, job.zero_points)):
-            if on_device(x):
-                return plans.quantize(x, job, dtype)
-            return to_host(plans.quantize(upload(x), job, dtype))
+        return self._quantize(x, job, dtype)
 
     def matmul(self, job: Product) -> Array:
         with using_device(None):

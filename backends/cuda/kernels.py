@@ -12,18 +12,20 @@ from refquant.quantized import Job, QuantizedTensor
 from refquant.recipes import Recipe
 from refquant.reference import tensors
 from refquant.reference.blocks import magnitudes
+from refquant.reference.casts import Noise
 
 from ..kernels import selfcheck
 from . import operations, sources
 from .device import DeviceArray, upload
 from .geometry import Arrangement, dense_fusion, fusions
 from .module import Check, Module, checked, uploading
+from .noise import attach_noise
 
 
 @checked
 def encoder(cast: Cast, dtype: DType) -> tuple[str, Check]:
-    check = partial(selfcheck.check_encode, uploading(operations.encode), cast, dtype)
-    return sources.encoder(cast, dtype), check
+    check = selfcheck.check_stochastic_encode if cast.rounding == "stochastic" else selfcheck.check_encode
+    return sources.encoder(cast, dtype), partial(check, uploading(operations.encode), cast, dtype)
 
 
 @checked
@@ -79,10 +81,13 @@ def fused_quantizer(
 
 @checked
 def general_quantizer(recipe: Recipe, dtype: DType) -> tuple[str, Check]:
-    def quantize(module: Module, x: DeviceArray, job: Job) -> QuantizedTensor:
-        return operations.plan_general(module, operations.Task.of(x, job))(x, job)
+    def quantize(module: Module, x: DeviceArray, job: Job, noise: Noise | None = None) -> QuantizedTensor:
+        return operations.plan_general(module, operations.Task.of(x, job))(x, attach_noise(job, noise))
 
-    check = partial(selfcheck.check_quantize, uploading(quantize), recipe, dtype)
+    if recipe.rounding == "stochastic":
+        check = partial(selfcheck.check_every_job, uploading(quantize), recipe, dtype, None)
+    else:
+        check = partial(selfcheck.check_quantize, uploading(quantize), recipe, dtype)
     return sources.general_quantizer(recipe, dtype), check
 
 

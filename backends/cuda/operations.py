@@ -16,12 +16,14 @@ from refquant.formats import Cast
 from refquant.quantized import Job, QuantizedTensor, packed_shape
 from refquant.recipes import Recipe
 from refquant.reference.blocks import Steps
+from refquant.reference.casts import Noise
 from refquant.tiling import Shape, scale_shape
 
 from . import device, reductions, sources
 from .device import ALIGNMENT, THREADS, DeviceArray
 from .geometry import Arrangement, Fusion, MergedTensor, arrangement, merge
 from .module import Module
+from .noise import noise_arguments
 
 Arguments = tuple[object, ...]
 Quantizer = Callable[[DeviceArray, Job], QuantizedTensor]
@@ -74,13 +76,13 @@ def _globals(g: Any, amax: Any) -> Arguments:
     )
 
 
-def encode(module: Module, x: DeviceArray, cast: Cast) -> DeviceArray:
+def encode(module: Module, x: DeviceArray, cast: Cast, noise: Noise | None = None) -> DeviceArray:
     """If the cast refuses NaN, this waits to learn whether there was one."""
     codes = device.empty(x.shape, _BYTE)
     if x.size:
-        merged = merge(x)
+        merged, random = merge(x), noise_arguments(cast.rounding, noise)
         refused = device.cupy().zeros((), np.uint32) if cast.refuses_nan else None
-        module.launch("rq_encode_chunks", merged.chunks, x, merged.record(), codes, refused)
+        module.launch("rq_encode_chunks", merged.chunks, x, merged.record(), codes, refused, *random)
         if to_host(refused):
             raise cast.nan_error()
     return codes
@@ -233,7 +235,8 @@ def plan_general(module: Module, task: Task) -> Quantizer:
             module.launch("rq_search_blocks", blocks << team_bits, *searched, *known, choices)
         factors = device.empty((blocks, count), FLOAT32) if count else None
         scale((*measured, choices, scales, zeros, np.int64(blocks), *known, q.scales, q.zero_points, factors))
-        code((x, record, q.scales, factors, *known, q.data))
+        random = noise_arguments(recipe.rounding, getattr(job, "noise", None))
+        code((x, record, q.scales, factors, *known, q.data, *random))
         return q
 
     return run

@@ -26,6 +26,8 @@ _KEPT = 1024
 
 def _fusion(task: Task, output: DType | None) -> Fusion | None:
     """The best way to do it in one pass. A search needs each block along a row, in one thread."""
+    if task.recipe.rounding == "stochastic":
+        return None
     found = fusions(task.merge(), task.recipe.element.bits, output)
     return next((each for each in found if each.kernel == "runs" or not task.recipe.error), None)
 

@@ -79,9 +79,22 @@ def uses_reciprocal(recipe: Recipe, dtype: DType) -> bool:
     )
 
 
+def _noise(cast: Cast) -> str:
+    """What noise.cuh needs."""
+    if cast.rounding != "stochastic":
+        return "#define RQ_STOCHASTIC 0\n"
+    return f"#define RQ_STOCHASTIC 1\n#define RQ_FORMAT {render.render_format(cast.format)}\n"
+
+
+def _final_rounding(rounding: str) -> str:
+    """The mode of the cast that follows the step of noise.cuh."""
+    return "ties_even" if rounding == "stochastic" else rounding
+
+
 def encoder(cast: Cast, dtype: DType) -> str:
-    rendered = _input(dtype, for_cast=cast) + render.render_encode(cast)
-    return assemble(rendered, *_READING, "encode.cu", RQ_ENCODER=fast_encoder(cast))
+    final = dataclasses.replace(cast, rounding=_final_rounding(cast.rounding))
+    rendered = _input(dtype, for_cast=cast) + render.render_encode(final) + _noise(cast)
+    return assemble(rendered, *_READING, "noise.cuh", "encode.cu", RQ_ENCODER=fast_encoder(cast))
 
 
 def decoder(fmt: Format) -> str:
@@ -89,8 +102,9 @@ def decoder(fmt: Format) -> str:
 
 
 def _quantizer(recipe: Recipe, dtype: DType, *files: str, rendered: str = "", **defines: int) -> str:
+    final = recipe.with_cast(_final_rounding(recipe.rounding))
     return assemble(
-        _input(dtype) + render.render_recipe(recipe, dtype) + rendered,
+        _input(dtype) + render.render_recipe(final, dtype) + rendered,
         *_READING,
         *("globals.cuh", "elements.cuh", *files),
         RQ_ENCODER=element_encoder(recipe, dtype),
@@ -151,8 +165,8 @@ def stored_factors(recipe: Recipe) -> int:
 
 
 def general_quantizer(recipe: Recipe, dtype: DType) -> str:
-    files = "measured.cuh", "search.cuh", "general.cu"
-    return _quantizer(recipe, dtype, *files, RQ_EXTREMES=int(needs_extremes(recipe)))
+    files, noise = ("measured.cuh", "search.cuh", "noise.cuh", "general.cu"), _noise(recipe.element_cast)
+    return _quantizer(recipe, dtype, *files, rendered=noise, RQ_EXTREMES=int(needs_extremes(recipe)))
 
 
 def transformed_dtype(dtype: DType) -> DType:

@@ -70,8 +70,10 @@ def call_core(
     """Call a function of the core for tensors on `device`.
 
     A model repeats its calls, so `auto` takes `native` however small they are. Where that cannot run, the
-    core chooses.
+    core chooses. For CUDA it takes `cupy`, as the core's own choice for stochastic rounding is the host.
     """
+    if backend == "auto" and device.type == "cuda":
+        return function(*args, backend="cupy", **options)
     if backend == "auto" and device.type == "cpu":
         with suppress(BackendError):
             return function(*args, backend="native", **options)

@@ -43,6 +43,8 @@ SHAPES = {
     "dense": sources.dense_dequantizer(MXFP8, F16),
     "wide columns": sources.fused_quantizer(rq.get_recipe("mxfp6_e2m3"), BF16, "columns", 32),
     "fake": sources.fused_quantizer(NVFP4, BF16, "runs", 16, BF16),
+    "stochastic": sources.general_quantizer(NVFP4.with_cast("stochastic"), BF16),
+    "stochastic encode": sources.encoder(Cast(FORMATS["e4m3"], "stochastic"), F64),
     "fake columns": sources.fused_quantizer(NVFP4, F32, "columns", 16, F16),
 }
 # sm_100 is where the compiler finds float operations in the integer ones.

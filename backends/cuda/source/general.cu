@@ -34,9 +34,12 @@ RQ_FN rq_block_constants rq_read_constants(rq_known k, const rq_stored_scale *sc
 #endif
 }
 
+/* The code of element i of the chunk c, whose value is x. */
+#define RQ_CODE(x, i, f) rq_element_code(RQ_NEIGHBOUR(rq_element_input(x, f), rq_dense_offset(t, c) + i), f)
+
 RQ_KERNEL rq_code_chunks(
     const char *__restrict__ x, const __grid_constant__ rq_geometry t, const rq_stored_scale *__restrict__ scales,
-    const rq_u32 *__restrict__ factors, RQ_GLOBALS, rq_u8 *__restrict__ data) {
+    const rq_u32 *__restrict__ factors, RQ_GLOBALS, rq_u8 *__restrict__ data RQ_NOISE) {
   if (rq_thread() >= t.chunks) return;
   const rq_chunk c = rq_find_chunk(t, rq_thread());
   rq_cursor cursor = rq_find_block(t, c);
@@ -46,14 +49,21 @@ RQ_KERNEL rq_code_chunks(
   if (c.whole && cursor.left >= RQ_CHUNK) {
     const rq_run<rq_input, RQ_CHUNK> run = rq_fetch<rq_input>(t, x + c.offset, RQ_CHUNK);
     const rq_block_constants own = rq_read_constants(k, scales, factors, cursor.block);
+#if RQ_STOCHASTIC
+    rq_run<rq_u8, RQ_BITS> packed = {};
+#pragma unroll
+    for (int i = 0; i < RQ_CHUNK; i++) rq_set_field(packed, i, RQ_BITS, RQ_CODE(rq_widen(run, i), i, own.f));
+    return rq_write(to, packed);
+#else
     if (rq_is_ordinary(rq_amax(run), own.f)) return rq_write(to, rq_code_run(run, own.f));
+#endif
   }
   rq_u64 word = 0;
 #pragma unroll 1
   for (int i = 0; i < c.count; i++, rq_advance(t, cursor)) {
     if (RQ_ROW_GLOBAL) k = RQ_READ_GLOBALS(cursor.block);
     const rq_block_constants own = rq_read_constants(k, scales, factors, cursor.block);
-    word |= (rq_u64)rq_element(rq_load(rq_fetch_one<rq_input>(t, x + c.offset + i * t.axes[0].stride)), own.f) << (i * RQ_BITS);
+    word |= (rq_u64)RQ_CODE(rq_load(rq_fetch_one<rq_input>(t, x + c.offset + i * t.axes[0].stride)), i, own.f) << (i * RQ_BITS);
   }
   rq_store_codes(to, word, c.count);
 }
