@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -148,9 +149,9 @@ def _reach(q: QuantizedTensor, scales: Tensor, backend: str) -> tuple[Tensor, Te
     """
     shape = tuple(scales.shape)
     codes = scales.new_zeros(packed_shape(shape, q.recipe), dtype=torch.uint8)
-    fields = {"shape": shape, "block": (1,) * len(shape), "data": to_array(codes), "scales": to_array(scales)}
+    fields: dict[str, Any] = {"block": (1,) * len(shape), "data": to_array(codes), "scales": to_array(scales)}
     first, last = (
-        to_tensor(ops.dequantize(QuantizedTensor(**vars(q) | fields | {"recipe": end}), backend=backend))
+        to_tensor(ops.dequantize(replace(q, recipe=end, shape=shape, **fields), backend=backend))
         for end in _ends(q.recipe)
     )
     return torch.minimum(first, last), torch.maximum(first, last)
