@@ -39,6 +39,10 @@ class MemoryPointer:
     def __init__(self, array):
         self._array, self.ptr = array, array.host.ctypes.data
 
+    def __add__(self, offset):
+        whole = self._array.memory.bytes
+        return self._array._viewing(whole[self.ptr - whole.ctypes.data + offset :]).data
+
     def _bytes(self, size, writes):
         whole = self._array.memory.bytes
         start = self.ptr - whole.ctypes.data
@@ -62,12 +66,14 @@ class Array:
 
     machine: Machine
 
-    def __init__(self, shape, dtype):
+    def __init__(self, shape, dtype, memptr=None):
         dtype = np.dtype(dtype)
         if dtype.char not in "?bhilqBHILQefd" or not dtype.isnative:
             raise ValueError(f"CuPy may not know {dtype}")
-        memory = Memory(self.machine, math.prod(np.atleast_1d(shape).tolist()) * dtype.itemsize)
-        self._show(memory.bytes.view(dtype).reshape(shape), memory)
+        size = math.prod(np.atleast_1d(shape).tolist()) * dtype.itemsize
+        memory = memptr._array.memory if memptr else Memory(self.machine, size)
+        start = memptr.ptr - memory.bytes.ctypes.data if memptr else 0
+        self._show(memory.bytes[start : start + size].view(dtype).reshape(shape), memory)
 
     def _show(self, view, memory):
         self.host, self.memory = view, memory
@@ -157,7 +163,14 @@ class Array:
 
 class RawKernel:
     def __init__(self, machine, name, kernel):
-        self.machine, self.name, self.kernel = machine, name, kernel
+        self.machine, self.name, self.code, self.device = machine, name, kernel, None
+
+    @property
+    def kernel(self):
+        """The function of the current device, which no other may launch."""
+        function = RawKernel(self.machine, self.name, self.code)
+        function.device = self.machine.device
+        return function
 
     def _pointer(self, value, kind, size, what):
         if value is None:
@@ -171,7 +184,7 @@ class RawKernel:
         return np.array([value.data.ptr], np.uintp)
 
     def _argument(self, position, value):
-        parameter = self.kernel.parameters[position]
+        parameter = self.code.parameters[position]
         kind, what = chr(parameter.kind), f"argument {position} of {self.name}"
         if kind in "pP":
             return self._pointer(value, kind, parameter.size, what)
@@ -183,13 +196,14 @@ class RawKernel:
 
     def __call__(self, grid, block, args):
         require(all(type(part) is tuple for part in (grid, block, args)), "CuPy takes tuples only")
+        require(self.device in (None, self.machine.device), f"{self.name} belongs to device {self.device}")
         (groups,), (threads,) = grid, block
         require(0 < groups < 2**31, f"a grid of {groups} thread blocks")
-        require(0 < threads <= min(self.kernel.max_threads, 1024), f"{threads} threads in a thread block")
-        require(len(args) == self.kernel.count, f"{self.name} takes {self.kernel.count} arguments")
+        require(0 < threads <= min(self.code.max_threads, 1024), f"{threads} threads in a thread block")
+        require(len(args) == self.code.count, f"{self.name} takes {self.code.count} arguments")
         values = [self._argument(position, value) for position, value in enumerate(args)]
         require(sum(value.nbytes for value in values) <= 4096, "more than 4 KB of arguments")
-        failure = host.launch(self.kernel, values, groups, threads, self.machine.ends_only)
+        failure = host.launch(self.code, values, groups, threads, self.machine.ends_only)
         require(not failure, f"{self.name}: {failure}")
         arrays = [value for value in args if isinstance(value, Array)]
         require(all(array.memory.is_intact() for array in arrays), f"{self.name} wrote outside an array")
@@ -268,6 +282,7 @@ def create():
         Device=machine.Device,
         MemoryPointer=MemoryPointer,
         Stream=stream,
+        alloc=lambda size: cupy.ndarray((size,), np.uint8).data,
         get_current_stream=lambda: machine.streams.get(machine.device) or stream(null=True),
         get_elapsed_time=model.get_elapsed_time,
         compiler=SimpleNamespace(CompileException=host.CompileError),
