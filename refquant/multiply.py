@@ -4,6 +4,7 @@ import dataclasses
 import math
 import numbers
 from contextlib import nullcontext
+from fractions import Fraction
 
 import numpy as np
 
@@ -15,6 +16,8 @@ from .arrays import (
     as_float_dtype,
     as_floats,
     common_device,
+    namespace,
+    on_device,
     to_device,
     to_host,
     using_device,
@@ -38,7 +41,7 @@ from .reference.blocks import spread
 from .reference.dot import tensor_factor, zero_of
 from .reference.matmul import as_results
 from .reference.units import IEEE, Unit
-from .registry import check_backend, dispatch
+from .registry import check_backend, device_backend, dispatch
 
 # numpy takes about as long for this many products as to quantize one element.
 _PRODUCTS_AN_ELEMENT = 4
@@ -49,6 +52,7 @@ class Multiplicand:
     """An operand as it was given, with a row of scales for each row of elements.
 
     factors: those of §7.9, one for `length` elements along K; None if it needs no epilogue.
+    tensor: in place of `factors`, the operand itself if it lies on a GPU, where only a kernel may multiply.
     """
 
     input: Input
@@ -56,17 +60,39 @@ class Multiplicand:
     scales: Array | None = None
     factors: Array | None = None
     length: int | None = None
+    tensor: QuantizedTensor | None = None
+
+    @property
+    def needs_epilogue(self) -> bool:
+        return self.factors is not None or self.tensor is not None
 
     def stacked(self, run: int | None) -> Matrices:
         """With one leading axis, and a factor for each run."""
         factors, length = None, self.elements.shape[-1]
-        if run is not None:
+        if run is not None and self.tensor is None:
             given = (
                 np.ones((*self.elements.shape[:-1], 1), np.float32) if self.factors is None else self.factors
             )
             factors = given[..., np.arange(0, length, run) // (self.length or length)]
-        arrays = [None if x is None else x.reshape(-1, *x.shape[-2:]) for x in (self.scales, factors)]
-        return Matrices(self.input, self.elements.reshape(-1, *self.elements.shape[-2:]), *arrays)
+        scales, factors = (None if x is None else _stack(x) for x in (self.scales, factors))
+        return Matrices(self.input, _stack(self.elements), scales, factors, self.tensor)
+
+
+def _stack(x: Array) -> Array:
+    return x.reshape(-1, *x.shape[-2:])
+
+
+def _patterns(x: Array) -> Array:
+    """The bits of `x` in native byte order, where it lies. CuPy may flush floats, so it gets only these."""
+    bits = bits_of(x)
+    native = native_order(bits.dtype)
+    if not on_device(x):
+        return bits.astype(native, copy=False)
+    if bits.dtype.isnative and math.gcd(x.data.ptr, *x.strides) % x.itemsize == 0:  # type: ignore[attr-defined]
+        return bits
+    # CuPy's kernels ignore byte order, and fault on misaligned elements.
+    in_bytes = bits[..., None].view(np.uint8)[..., :: 1 if bits.dtype.isnative else -1]
+    return in_bytes.copy().view(native).reshape(x.shape)
 
 
 def element_of(dtype: DType) -> Element | None:
@@ -83,11 +109,37 @@ def _from_array(array: Array, name: str) -> Multiplicand:
             f"{name} must be a QuantizedTensor, or an array of float32, float16, bfloat16 or a small float "
             f"of ml_dtypes, not {array.dtype}"
         )
-    patterns = bits_of(to_host(array))
-    patterns = patterns.astype(native_order(patterns.dtype), copy=False)
+    patterns = _patterns(array)
     return Multiplicand(
         Input(element), patterns if isinstance(element, str) else as_codes(patterns, element, name)
     )
+
+
+def scales_by_row(q: QuantizedTensor) -> Array:
+    """The bits of the scales, with a row of them for each row of elements."""
+    shape = (*q.shape[:-1], q.scales.shape[-1])
+    repeated = spread(_patterns(q.scales), (*q.block[:-1], 1), shape)
+    scales: Array = namespace(repeated).broadcast_to(repeated, shape)
+    return scales
+
+
+def tensor_factors(q: QuantizedTensor) -> list[Fraction]:
+    """G (§6.3), or that of each row. Of a tensor on a GPU, only g and A come to the host."""
+    if on_device(q.global_scale) or on_device(q.amax):
+        q = dataclasses.replace(q, global_scale=to_host(q.global_scale), amax=to_host(q.amax))
+    rows = np.ndindex(q.shape[:-1]) if q.recipe.has_row_global else [None]
+    return [tensor_factor(q, row) for row in rows]
+
+
+def _factors(q: QuantizedTensor, exact: list[Fraction]) -> Array:
+    """Step 1 of §7.9, on the host."""
+    g = np.array([round_exact(factor) for factor in exact], np.float32)
+    g = g.reshape(*q.shape[:-1], 1) if q.recipe.has_row_global else g[0]
+    if q.recipe.narrow_scale:
+        return np.full((*q.shape[:-1], 1), g)
+    with np.errstate(all="ignore"):
+        factors: Array = widen(scales_by_row(q).view(native_order(q.scales.dtype))) * g
+        return factors
 
 
 def _from_quantized(q: QuantizedTensor, name: str) -> Multiplicand:
@@ -102,31 +154,30 @@ def _from_quantized(q: QuantizedTensor, name: str) -> Multiplicand:
         raise InvalidValueError(
             f"{name} is {show(recipe.name)}, and no unit takes {has}; dequantize it, or use exact_dot"
         )
-    shape = (*q.shape[:-1], q.scales.shape[-1])
-    scales = np.broadcast_to(spread(q.scales, (*q.block[:-1], 1), shape), shape)
     codes = q.data if recipe.element.bits == 8 else q.codes
-    rows = np.ndindex(q.shape[:-1]) if recipe.has_row_global else [None]
-    exact = [tensor_factor(q, row) for row in rows]
-    g = np.array([round_exact(factor) for factor in exact], np.float32)
-    g = g.reshape(*q.shape[:-1], 1) if recipe.has_row_global else g[0]
-    if recipe.narrow_scale is None:
-        with np.errstate(all="ignore"):
-            return Multiplicand(
-                Input(recipe.element), codes, None, widen(scales) * g, block if block < length else None
-            )
-    factors = np.full((*q.shape[:-1], 1), g) if recipe.global_scale or exact != [1] else None
-    scales = as_codes(scales, recipe.narrow_scale, f"{name}'s scales")
-    return Multiplicand(Input(recipe.element, recipe.narrow_scale, block), codes, scales, factors)
+    fmt, on_gpu, factors, tensor = recipe.narrow_scale, on_device(q.data), None, None
+    exact = [] if on_gpu and recipe.has_row_global else tensor_factors(q)  # the kernel checks those rows
+    if fmt is None or recipe.global_scale or exact != [1]:
+        factors, tensor = (None, q) if on_gpu else (_factors(q, exact), None)
+    if fmt is None:
+        run = block if block < length else None
+        return Multiplicand(Input(recipe.element), codes, None, factors, run, tensor)
+    scales = as_codes(scales_by_row(q), fmt, f"{name}'s scales")
+    return Multiplicand(Input(recipe.element, fmt, block), codes, scales, factors, None, tensor)
 
 
-def as_operand(x: QuantizedTensor | Array, name: str) -> Multiplicand:
-    return _from_quantized(x.to_host(), name) if isinstance(x, QuantizedTensor) else _from_array(x, name)
+def _operand(x: QuantizedTensor | Array, name: str, stays: bool) -> Multiplicand:
+    """It is moved to the host, unless what lies on a GPU `stays` there."""
+    if isinstance(x, QuantizedTensor):
+        return _from_quantized(x if stays and on_device(x.data) else x.to_host(), name)
+    return _from_array(x if stays else to_host(x), name)
 
 
-def _addend(addend: object, dtype: DType, shape: tuple[int, ...]) -> Array:
-    """Python's own numbers have no type, so they are rounded to `dtype`."""
+def _addend(addend: object, dtype: DType, shape: tuple[int, ...], device: int | None) -> Array:
+    """On the host, unless it lies on `device`. Python's own numbers have no type, and take `dtype`."""
     given = 0.0 if addend is None else addend
-    array = to_host(as_floats(given, "addend"))
+    array = as_floats(given, "addend")
+    array = array if common_device(array) == device else to_host(array)
     if not isinstance(given, np.generic) and isinstance(given, numbers.Real | list | tuple):
         values = array.astype(np.float64).reshape(-1)
         with np.errstate(all="ignore"):
@@ -135,7 +186,7 @@ def _addend(addend: object, dtype: DType, shape: tuple[int, ...]) -> Array:
     if float_name(array.dtype) != dtype.name:
         raise InvalidTypeError(f"addend must have the result's type, {dtype}, not {array.dtype}")
     try:
-        return np.broadcast_to(array.astype(dtype, copy=False), shape)
+        return namespace(array).broadcast_to(_patterns(array).view(dtype), shape)  # type: ignore[no-any-return]
     except ValueError:
         raise InvalidValueError(f"addend has shape {array.shape}, but the result has {shape}") from None
 
@@ -144,7 +195,7 @@ def choose_row(
     unit: Accumulator, a: Multiplicand, b: Multiplicand, output: str
 ) -> tuple[Accumulator, int | None]:
     """The unit's row for these operands, and the length of a run of the epilogue if there is one (§7.9)."""
-    if a.factors is None and b.factors is None:
+    if not (a.needs_epilogue or b.needs_epilogue):
         return unit.row_for(a.input, b.input, output), None
     row, lengths = unit.row_for(a.input, b.input, "float32"), sorted(filter(None, (a.length, b.length)))
     if lengths and (lengths[-1] % lengths[0] or lengths[0] % row.group):
@@ -160,7 +211,8 @@ def plan_product(unit: Accumulator, a: Multiplicand, b: Multiplicand, addend: Ar
     row, run = choose_row(unit, a, b, addend.dtype.name)
     stacks = [np.arange(math.prod(x.elements.shape[:-2])).reshape(x.elements.shape[:-2]) for x in (a, b)]
     pairs = np.stack(np.broadcast_arrays(*stacks), axis=-1).reshape(-1, 2).astype(np.int64)
-    return Product(row, a.stacked(run), b.stacked(run), pairs, addend.reshape(-1, *addend.shape[-2:]), run)
+    c = _stack(bits_of(addend)).view(addend.dtype) if on_device(addend) else _stack(addend)
+    return Product(row, a.stacked(run), b.stacked(run), pairs, c, run)
 
 
 def matmul(
@@ -185,20 +237,24 @@ def matmul(
     require_ieee_arithmetic()
     given = [x if isinstance(x, QuantizedTensor) else as_array(x, n) for x, n in ((a, "a"), (b, "b"))]
     shape = product_shape(given[0].shape, given[1].shape)
-    device = common_device(*(x.data if isinstance(x, QuantizedTensor) else x for x in given))
-    left, right, c = as_operand(given[0], "a"), as_operand(given[1], "b"), _addend(addend, out, shape)
-    size = c.size * given[0].shape[-1]
-    if size:
-        job = plan_product(record, left, right, c)
-        with using_device(device) if device is not None else nullcontext():
+    arrays = [x.data if isinstance(x, QuantizedTensor) else x for x in given]
+    device = common_device(*arrays)
+    stays = device is not None and any(device_backend(backend, x) for x in arrays)
+    with using_device(device) if device is not None else nullcontext():
+        left, right = _operand(given[0], "a", stays), _operand(given[1], "b", stays)
+        c = _addend(addend, out, shape, device if stays else None)
+        if size := c.size * given[0].shape[-1]:
+            job = plan_product(record, left, right, c)
             d = dispatch(
                 backend,
                 lambda on: on.matmul(job),
                 size=size // _PRODUCTS_AN_ELEMENT,
                 device=device is not None,
             )
-    else:
-        choose_row(record, left, right, out.name)
-        check_backend(backend)
-        d = c.copy()
-    return to_device(d.reshape(shape), device)
+        else:
+            for q in filter(None, (left.tensor, right.tensor)):
+                tensor_factors(q)  # no kernel will check them
+            choose_row(record, left, right, out.name)
+            check_backend(backend)
+            d = bits_of(c).copy().view(out)
+        return d.reshape(shape) if on_device(d) else to_device(d.reshape(shape), device)

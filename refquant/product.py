@@ -1,9 +1,16 @@
-"""What a backend is asked to multiply. Every field has been checked already, and lies on the host."""
+"""What a backend is asked to multiply. Every field has been checked already.
+
+Arrays lie on the host. Only for the backend `cupy` may some lie on the current GPU, aligned.
+"""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from .accumulators import Accumulator, Input
 from .floats import Array
+
+if TYPE_CHECKING:
+    from .quantized import QuantizedTensor
 
 
 @dataclass(frozen=True, eq=False)
@@ -13,12 +20,14 @@ class Matrices:
     elements: [count, rows, K] unsigned bit patterns in native byte order, one code in a byte.
     scales: [count, rows, blocks] uint8 codes of `input.scale_format`, or None if that is.
     factors: [count, rows, runs] float32 (§7.9), or None if there is no epilogue.
+    tensor: in place of `factors`, the operand on a GPU from which a kernel is to work them out.
     """
 
     input: Input
     elements: Array
     scales: Array | None = None
     factors: Array | None = None
+    tensor: "QuantizedTensor | None" = None
 
 
 @dataclass(frozen=True, eq=False)

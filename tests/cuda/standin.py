@@ -26,6 +26,7 @@ def _operation(function, in_place=False):
         for array in (self, *others):
             if isinstance(array, Array):
                 require(array.dtype.kind in "iub", f"CuPy's own {array.dtype} arithmetic may flush")
+                require(array.host.flags.aligned, "CuPy's kernels fault on misaligned elements")
                 array.touch(writes=in_place and array is self)
         result = function(self.host, *map(_plain, others))
         return self if in_place else self.holding(result)
@@ -117,6 +118,9 @@ class Array:
         view = self.host.reshape(*shape)
         shared = np.may_share_memory(view, self.host) or not view.size
         return self._viewing(view) if shared else self.copy().reshape(*shape)
+
+    def repeat(self, repeats, axis=None):
+        return _operation(lambda values: values.repeat(repeats, axis))(self)
 
     def __getitem__(self, index):
         index = index if isinstance(index, tuple) else (index,)
@@ -260,11 +264,14 @@ def _array_functions(ndarray):
     def asarray(a):
         return a if isinstance(a, Array) else ndarray.holding(a.view(f"u{a.itemsize}")).view(a.dtype)
 
+    def broadcast_to(array, shape):
+        return array._viewing(np.broadcast_to(array.host, shape))
+
     def from_dlpack(array):
         assert array.__dlpack_device__() == (2, ndarray.machine.device)
         return array.__dlpack__(stream=ndarray.machine.current_stream()[1] or 1, max_version=(1, 0))
 
-    return {function.__name__: function for function in (empty, zeros, asarray, from_dlpack)}
+    return {function.__name__: function for function in (empty, zeros, asarray, broadcast_to, from_dlpack)}
 
 
 def create():

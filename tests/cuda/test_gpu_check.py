@@ -76,7 +76,8 @@ def test_a_difference_fails_it(cupy, capfd):
 def test_every_product_is_compared_and_timed(cupy):
     extents = dataclasses.replace(gpu_check.QUICK.products, forms=len(gpu_products.FORMS))
     found = dict(gpu_products.check(extents))
-    assert all(found.values()) and len(found) == len(gpu_products.FORMS) + len(gpu_products.TIMED)
+    assert all(found.values())
+    assert len(found) == len(gpu_products.FORMS) + len(gpu_products.ON_DEVICE) + len(gpu_products.TIMED)
     assert sum("products/s" in label for label in found) == len(gpu_products.TIMED)
 
 
@@ -87,7 +88,7 @@ def test_every_product_is_compared_and_timed(cupy):
         # The first two are only at sizes that the check before first use does not have.
         ("count || (length == 43 && rq_thread() == 181)", ["1 of 182 results differ"]),
         ("count || rq_thread() == 48 * 48 - 1", ["1 of 25 sampled results differ"]),
-        ("count - 1", ["will not be used"] * 2),
+        ("count - 1", ["will not be used"] * 3),
     ],
 )
 def test_a_wrong_product_fails_it(cupy, capfd, new, failures):

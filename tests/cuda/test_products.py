@@ -12,7 +12,6 @@ import refquant as rq
 from refquant import registry
 from refquant.accumulators import OUTPUTS, Accumulator, Input
 from refquant.accumulators.accumulator import CHOICES, SWITCHES
-from refquant.arrays import on_device
 from refquant.errors import BackendError
 from refquant.formats import FORMATS
 from refquant.reference.matmul import matmul
@@ -152,7 +151,9 @@ def far_results(cupy):
     job = dataclasses.replace(job, addend=c, a=dataclasses.replace(job.a, elements=a))
     job = dataclasses.replace(job, b=dataclasses.replace(job.b, elements=b))
     module = products.multiplier(KINDS["window"])
-    found = products.some_results(module, products.arguments(job), c.size - 300, 300, c.dtype)
+    found = products.some_results(
+        module, products.arguments(job), c.size - 300, cupy.empty(300, c.dtype)
+    ).get()
     last = a[0, -1:].view(BF16), b[0, -300:].view(BF16)
     return found, rq.matmul(*last, "h100", addend=70_000, backend="numpy")[0]
 
@@ -175,8 +176,8 @@ def test_elements_beyond_32_bits(cupy):
     stack[:, -1] = upload(job.a.elements[0].T)
     given = products.arguments(dataclasses.replace(job, pairs=np.array([[count - 1, 0]])))
     given[0], given[3] = stack, np.int64(count * 5)
-    found = products.some_results(products.multiplier(KINDS["window"]), given, 0, 45, job.addend.dtype)
-    assert_same_bits(found, matmul(job).reshape(-1))
+    found = products.some_results(products.multiplier(KINDS["window"]), given, 0, cupy.empty(45, np.float32))
+    assert_same_bits(found.get(), matmul(job).reshape(-1))
 
 
 @pytest.mark.parametrize(
@@ -211,21 +212,6 @@ def test_the_result_lies_where_an_operand_does(cupy):
         assert_same_bits(empty.get(), D)
     with pytest.raises(rq.RefquantError, match="different GPUs, 0 and 1"):
         rq.matmul(upload(A), b, "h100")
-
-
-@pytest.mark.parametrize(("recipe", "unit"), [("nvfp4", "b200"), ("fp8_row", "h100_promote128")])
-@pytest.mark.matrix(short=lambda recipe: recipe == "fp8_row")
-def test_quantized_operands_on_the_device(cupy, recipe, unit):
-    a, b = (rq.quantize(x, recipe, backend="numpy") for x in (A, B))
-    names = [name for name in ("data", "scales", "global_scale") if getattr(a, name) is not None]
-    moved = [
-        dataclasses.replace(q, **{name: upload(np.asarray(getattr(q, name))) for name in names})
-        for q in (a, b)
-    ]
-    c = D.astype(BF16)
-    found = rq.matmul(*moved, unit, addend=upload(c), dtype=BF16)
-    assert on_device(found)
-    assert_same_bits(found.get(), rq.matmul(a, b, unit, addend=c, dtype=BF16, backend="numpy"))
 
 
 @pytest.mark.parametrize("dtype", [BF16, ml_dtypes.float8_e4m3fn])
