@@ -40,16 +40,16 @@ def _own_clause(recipe: Recipe) -> str:
     return "§3.5" if recipe.scale_rounding == "toward_zero" else "§3.6"
 
 
-def _operations(tree: Tree) -> list[Call]:
+def operations_of(tree: Tree) -> list[Call]:
     """The operations of an expression in the order that they are done, each once."""
     if not isinstance(tree, Call):
         return []
     if tree.function == "exact":
         return [tree]
-    return list(dict.fromkeys([*(call for part in tree.arguments for call in _operations(part)), tree]))
+    return list(dict.fromkeys([*(call for part in tree.arguments for call in operations_of(part)), tree]))
 
 
-def _stored_text(stored: Array, fmt: Format | None) -> str:
+def stored_text(stored: Array, fmt: Format | None) -> str:
     return f"{bits_of(stored)[0]:0{2 * stored.itemsize}X}" if fmt is None else code_text(stored[0], fmt)
 
 
@@ -107,7 +107,7 @@ class Block:
         """Each operation of an expression, or those that depend on the symbol `only`. The last is `name`."""
         tree, clause = parse(expression), clause or self.clause
         known = self._known(expression) | known
-        calls = [call for call in _operations(tree) if not only or only in symbols(call)]
+        calls = [call for call in operations_of(tree) if not only or only in symbols(call)]
         if not calls:
             return [Line(clause, name, f"{unparse(tree)} = {with_bits(self._value(tree, known))}")]
         return [self._operation(call, known, name if call == tree else "", clause) for call in calls]
@@ -200,7 +200,7 @@ class Block:
             yield from (
                 cast_steps(u, Cast(fmt), "u") if fmt else [_as_float(u, stored, "zero point", "u", "§3.15")]
             )
-        yield Line("", "zero point", _stored_text(stored, fmt))
+        yield Line("", "zero point", stored_text(stored, fmt))
         if recipe.adds_zero_point:
             use = "is added after y is rounded" if recipe.element.is_integer else "is added to y"
         elif "z" in names_in(recipe.element_input):
@@ -228,12 +228,12 @@ class Block:
         else:
             found.append(Line("§3.3", "decision", "a block with a NaN or an infinity gets the NaN scale"))
         power = f" = 2^{int(self.scale[0]) + fmt.emin}" if fmt and not fmt.has_zero and self.S[0] > 0 else ""
-        found.append(Line("", "scale", _stored_text(self.scale, fmt)))
+        found.append(Line("", "scale", stored_text(self.scale, fmt)))
         found.append(Line("§1.6" if fmt else "", "S", with_bits(self.S) + power))
         found += self._zero_point() if recipe.zero_point else ()
         if np.isnan(self.S[0]):
             return found
-        calls = (call for call in _operations(parse(recipe.element_input)) if "x" not in symbols(call))
+        calls = (call for call in operations_of(parse(recipe.element_input)) if "x" not in symbols(call))
         known = self._known(recipe.element_input)
         return found + [self._operation(call, known, "", self.clause) for call in calls]
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..errors import RefquantError, printable
+from ..explain.decoding import explain_decoding
 from ..explain.narration import explain
 from ..explain.products import explain_vector
 from ..golden.hex import format_lines, hex_strings
@@ -60,7 +61,7 @@ def _account(vector: Batch, lane: int | None) -> list[str]:
     if isinstance(signature, DotSignature):
         return explain_vector(signature, vector.data)
     if "input" not in vector.data:
-        raise signature.op.lacks("explanation")
+        return explain_decoding(signature.describe(), vector.trace(), lane or 0)
     words = {each.name: hex_strings(vector.data[each.name], each)[0] for each in signature.operands}
     options: dict[str, Any] = {"global_scale": f"0x{words['global']}"} if "global" in words else {}
     if "tensor_amax" in words:

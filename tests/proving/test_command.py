@@ -179,7 +179,11 @@ def test_a_casts_counterexample_is_in_the_lane_that_the_set_means(prove, golden,
 def test_a_counterexample_joins_a_golden_set(prove, refquant, tmp_path):
     saved, folder = tmp_path / "found.txt", tmp_path / "set"
     assert_verdict(
-        prove(WRONG_AT_5, "--save", saved), "REFUTED", "40400000 expected", "40400001 from the unit"
+        prove(WRONG_AT_5, "--save", saved),
+        "REFUTED",
+        "40400000 expected",
+        "40400001 from the unit",
+        "decodes to  3 (40400000)",
     )
     assert saved.read_text() == "5  # values\n"
     assert_refused(prove(WRONG_AT_5, "--save", saved), "exists already")
