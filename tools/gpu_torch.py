@@ -84,6 +84,13 @@ def _calibrated(make, batches):
     return [quantizer.amax, *_with_gradient(quantizer, batches[::-1])]
 
 
+def _through_a_unit(rqt, batches):
+    layer = importlib.import_module("torch").nn.Linear(256, 64).to(batches[0])
+    layer.load_state_dict({"weight": batches[1], "bias": batches[2][:, 0]})
+    rqt.quantize_model(layer, weights="nvfp4", activations="nvfp4", accumulator="b200")
+    return [layer(batches[0])]
+
+
 def layer_uses(rqt):
     """By label, functions from some batches to a list of tensors."""
     names = [name for name in rqt.__all__ if name.endswith("Observer")]
@@ -107,7 +114,14 @@ def layer_uses(rqt):
     ):
         function = partial(rqt.fake_quantize, recipe=recipe, **options)
         uses[f"fake_quantize {recipe} {options} and its gradient"] = partial(_with_gradient, function)
+    uses["stochastic fake_quantize"] = lambda batches: [
+        rqt.fake_quantize(
+            batches[0], "mxfp4", rounding="stochastic", random_bits=(batches[1] > 0).byte(), random_width=1
+        )
+    ]
     uses["quantize and dequantize"] = lambda batches: [rqt.dequantize(rqt.quantize(batches[0], "nvfp4"))]
+    uses["matmul"] = lambda batches: [rqt.matmul(batches[0].half(), batches[1].half(), "h100")]
+    uses["a Linear layer with an accumulator"] = partial(_through_a_unit, rqt)
     return uses
 
 

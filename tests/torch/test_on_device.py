@@ -7,8 +7,8 @@ import pytest
 import torch
 
 import refquant.torch as rqt
-from refquant import arrays, registry
-from refquant.torch import tensors
+from refquant import arrays
+from refquant.torch import calls, fake, operands, ops, tensors
 from refquant_backends.cuda.device import upload
 from tests.cuda import standin
 from tools.gpu_torch import layer_uses
@@ -16,6 +16,10 @@ from tools.gpu_torch import layer_uses
 # TensorQuantizer's gradient needs CuPy's own operators, for which test_placement.py has a stand-in.
 USES = {label: use for label, use in layer_uses(rqt).items() if "TensorQuantizer" not in label}
 ROWS, BINS = 64, 2048
+
+
+def as_on_a_gpu(function, device, *args, **options):
+    return calls.call_core(function, torch.device("cuda"), *args, **options)
 
 
 @contextmanager
@@ -26,7 +30,8 @@ def posing(cupy):
         patch.setitem(sys.modules, "cupy", cupy)
         patch.setattr(arrays, "_from_torch", lambda *tensor: upload(from_torch(*tensor)))
         patch.setattr(tensors, "from_dlpack", lambda array: torch.from_numpy(array.host.copy()))
-        patch.setattr(registry, "why_unavailable", lambda name: "unwanted" if name == "native" else None)
+        for module in (fake, operands, ops):
+            patch.setattr(module, "call_core", as_on_a_gpu)
         patch.setattr(cupy.ndarray, "get", lambda array: (read.append(array.size), get(array))[1])
         yield read
 
