@@ -148,6 +148,11 @@ def quantize(
     zero codes.
     """
     values = as_floats(x)
+    is_plain = block is scales is zero_points is rounding is random_bits is random_width is None
+    if is_plain and (gpu := device_backend(backend, values)):
+        q: QuantizedTensor = gpu.quantize_by_options(values, recipe, axis, amax, global_scale, None)  # type: ignore[attr-defined]
+        if q is not None:
+            return q
     job = check_job(
         values.shape, recipe, axis, block, amax, global_scale, scales, rounding, zero_points, values.dtype
     )
@@ -199,6 +204,11 @@ def fake_quantize(
 ) -> Array:
     """`dequantize(quantize(x, recipe, ...), dtype=dtype)`."""
     values, out = as_floats(x), as_float_dtype(dtype)
+    is_plain = block is scales is zero_points is rounding is random_bits is random_width is None
+    if is_plain and (gpu := device_backend(backend, values)):
+        result: Array = gpu.quantize_by_options(values, recipe, axis, amax, global_scale, out)  # type: ignore[attr-defined]
+        if result is not None:
+            return result
     job = check_job(
         values.shape, recipe, axis, block, amax, global_scale, scales, rounding, zero_points, values.dtype
     )

@@ -1,5 +1,6 @@
 """The parts of `make gpu-check` that take timings. They never change its exit status."""
 
+import itertools
 import statistics
 import time
 from functools import partial
@@ -92,6 +93,10 @@ def host_calls(x):
         calls[f"quantize {recipe}"] = partial(rq.quantize, x, recipe)
         calls[f"dequantize {recipe}"] = partial(rq.dequantize, rq.quantize(x, recipe), dtype=x.dtype)
         calls[f"fake_quantize {recipe}"] = partial(rq.fake_quantize, x, recipe, dtype=x.dtype)
+    for name, option in itertools.product(("quantize", "fake_quantize"), ("amax", "global_scale")):
+        calls[f"{name} nvfp4, {option}="] = partial(calls[f"{name} nvfp4"], **{option: 4.5})
+    amaxes = itertools.count(4.5)
+    calls["quantize nvfp4, a new amax="] = lambda: rq.quantize(x, "nvfp4", amax=next(amaxes))
     return calls
 
 
@@ -111,8 +116,8 @@ def report_host_time(sizes):
     """On the smallest matrix, so that no call waits for room in the device's queue."""
     x = device.upload(normal(sizes.shapes[-1], BFLOAT16))
     (_, copy), *others = host_seconds(host_calls(x), 5 * sizes.repeats).items()
-    print(f"bfloat16 {x.shape}, CPU time for one call\n{'x.copy()':24} {copy * 1e6:6.1f} us")
+    print(f"bfloat16 {x.shape}, CPU time for one call\n{'x.copy()':34} {copy * 1e6:6.1f} us")
     for name, seconds in others:
         verdict = f"{'meets' if seconds < HOST_TARGET * copy else 'MISSES'} {HOST_TARGET}"
-        print(f"{name:24} {seconds * 1e6:6.1f} us, {seconds / max(copy, 1e-9):.2f} times the copy, {verdict}")
+        print(f"{name:34} {seconds * 1e6:6.1f} us, {seconds / max(copy, 1e-9):.2f} times the copy, {verdict}")
     return ()

@@ -29,6 +29,8 @@ def _beside(x: Array, result: DeviceArray) -> Any:
 
 class CupyBackend(Backend):
     takes_device_arrays = True
+    # The public functions try this first, as checking the same options again is much of a call's time.
+    quantize_by_options = staticmethod(plans.quantize_by_options)
     _noise: Noise | None = None
 
     def with_noise(self, noise: Noise) -> "CupyBackend":
@@ -53,8 +55,9 @@ class CupyBackend(Backend):
 
     def _quantize(self, x: Array, job: Job, output: DType | None) -> Any:
         """With the type of an `output`, it is fake_quantize."""
-        with using_device(common_device(x, job.scales, job.zero_points, self._noise and self._noise.bits)):
-            result = plans.quantize(upload(x), attach_noise(job, self._noise), output)
+        noise = self._noise
+        with using_device(common_device(x, job.scales, job.zero_points, noise and noise.bits)):
+            result = plans.quantize(upload(x), attach_noise(job, noise), output)
             return result.to_host() if output is None and not on_device(x) else _beside(x, result)
 
     def quantize(self, x: Array, job: Job) -> QuantizedTensor:

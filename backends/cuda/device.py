@@ -1,6 +1,7 @@
 """Finding CuPy and a GPU, and moving arrays there. CuPy itself only allocates and copies."""
 
 import importlib
+import math
 import sys
 from collections.abc import Callable
 from functools import cache, partial
@@ -10,13 +11,14 @@ import numpy as np
 
 from refquant.arrays import on_device
 from refquant.errors import BackendError
-from refquant.floats import Array, DType, bits_of, native_order
+from refquant.floats import FLOAT32, Array, DType, bits_of, native_order
 from refquant.tiling import Shape
 
 DeviceArray: TypeAlias = Any
 
 ALIGNMENT = 16  # of the widest load
 THREADS = 256  # as RQ_THREADS
+_NEW_ALIGNMENT = 256  # of a new array, on which other libraries rely
 _NO_DEVICE = 100  # cudaErrorNoDevice
 
 
@@ -73,6 +75,19 @@ def allocator(shape: Shape, dtype: DType) -> Callable[[], DeviceArray]:
         except (TypeError, ValueError):
             return lambda: ndarray(shape, f"u{dtype.itemsize}").view(dtype)
     return partial(ndarray, shape, dtype)
+
+
+def pair_allocator(shape: Shape) -> Callable[[], tuple[DeviceArray, DeviceArray]]:
+    """What makes two new float32 arrays side by side, which takes less time than two allocations."""
+    ndarray, alloc = cupy().ndarray, cupy().cuda.alloc
+    size = math.prod(shape) * FLOAT32.itemsize
+    apart = size + -size % _NEW_ALIGNMENT
+
+    def allocate() -> tuple[DeviceArray, DeviceArray]:
+        memory = alloc(apart + size)
+        return ndarray(shape, FLOAT32, memory), ndarray(shape, FLOAT32, memory + apart)
+
+    return allocate
 
 
 def empty(shape: Shape, dtype: DType) -> DeviceArray:

@@ -34,7 +34,8 @@ class Module:
     def _kernel(self, name: str) -> Any:
         if name not in self._kernels:
             try:
-                self._kernels[name] = self._module.get_function(name)
+                # The RawKernel itself would look up this function, the current device's, at each launch.
+                self._kernels[name] = self._module.get_function(name).kernel
             except (device.cupy().cuda.compiler.CompileException, RuntimeError, OSError) as error:
                 raise BackendError(f"cannot build the kernel {name}: {device.first_line(error)}") from None
         return self._kernels[name]

@@ -6,6 +6,7 @@ out all that follows from shapes and types, and returns the function that does t
 
 import math
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,11 +27,13 @@ from .module import Module
 from .noise import noise_arguments
 
 Arguments = tuple[object, ...]
+Globals = tuple[Any, Any, Arguments]  # g, A, and the two as `_globals` gives them
 Quantizer = Callable[[DeviceArray, Job], QuantizedTensor]
 FakeQuantizer = Callable[[DeviceArray, Job], DeviceArray]
 Dequantizer = Callable[[QuantizedTensor], DeviceArray]
 
 _BYTE = np.dtype(np.uint8)
+_SCALARS = (np.float32, type(None))
 _UNUSED, _FALSE, _TRUE = np.uint32(0), np.int32(0), np.int32(1)
 
 
@@ -96,17 +99,31 @@ def decode(module: Module, codes: DeviceArray) -> DeviceArray:
     return values
 
 
-def _given_globals(task: Task, job: Job) -> tuple[Any, Any]:
-    """g and A where the device has nothing to measure. They lie on it if each row has its own."""
-    recipe, g, amax = job.recipe, job.global_scale, job.amax
+def _complete_globals(recipe: Recipe, dtype: DType, shape: Shape, g: Any, amax: Any) -> Globals:
+    """`shape` is that of g and A. They go to the device if each row has its own."""
     if recipe.global_scale and g is None:
         if amax is None:  # the tensor is empty
-            amax = np.zeros(task.global_shape, FLOAT32)[()]
-        g = Steps(recipe, task.x.dtype, amax=amax).g
-        g = (
-            np.broadcast_to(g, task.global_shape) if recipe.has_row_global else np.float32(g)
-        )  # it may ignore A
-    return (_dense(g), _dense(amax)) if recipe.has_row_global else (g, amax)
+            amax = np.zeros(shape, FLOAT32)[()]
+        g = Steps(recipe, dtype, amax=amax).g
+        g = np.broadcast_to(g, shape) if recipe.has_row_global else np.float32(g)  # it may ignore A
+    if recipe.has_row_global:
+        g, amax = _dense(g), _dense(amax)
+    return g, amax, _globals(g, amax)
+
+
+# A calibrated model gives the same few numbers again and again.
+_complete_scalars = lru_cache(maxsize=1024)(_complete_globals)
+
+
+def _plan_given(task: Task) -> Callable[[Any, Any], Globals]:
+    """From a job's g and A, where the device has nothing to measure."""
+    recipe, dtype, shape = task.recipe, task.x.dtype, task.global_shape
+
+    def run(g: Any, amax: Any) -> Globals:
+        is_scalar = not shape and type(g) in _SCALARS and type(amax) in _SCALARS
+        return (_complete_scalars if is_scalar else _complete_globals)(recipe, dtype, shape, g, amax)
+
+    return run
 
 
 def _plan_result(task: Task) -> Callable[[Recipe, Any, Any], QuantizedTensor]:
@@ -144,25 +161,29 @@ def _row_blocks(shape: Shape, block: Shape) -> np.int64:
 
 
 def plan_empty(task: Task) -> Quantizer:
-    start = _plan_result(task)
-    return lambda x, job: start(job.recipe, *_given_globals(task, job))
+    start, given = _plan_result(task), _plan_given(task)
+    return lambda x, job: start(job.recipe, *given(job.global_scale, job.amax)[:2])
 
 
 def plan_fused(module: Module, task: Task, fusion: Fusion) -> Quantizer:
     measure, start, sizes = _plan_amax(task), _plan_result(task), fusion.sizes
     launch = module.prepare(f"rq_quantize_{fusion.kernel}", fusion.threads, group=fusion.group)
-    new_g, row_blocks = device.allocator(task.global_shape, FLOAT32), _row_blocks(task.x.shape, task.block)
+    new_pair, given = device.pair_allocator(task.global_shape), _plan_given(task)
+    row_blocks = _row_blocks(task.x.shape, task.block)
 
     def run(x: DeviceArray, job: Job) -> QuantizedTensor:
-        amax, g = (measure(x), new_g()) if measure else (None, None)
+        amax = g = None
+        if measure:
+            amax, g = new_pair()
+            measure(x, amax)
         q = start(job.recipe, g, amax)
         launch((x, *sizes, amax, g, row_blocks, q.scales, q.zero_points, q.data))
         return q
 
     def run_given(x: DeviceArray, job: Job) -> QuantizedTensor:
-        g, amax = _given_globals(task, job)
+        g, amax, known = given(job.global_scale, job.amax)
         q = start(job.recipe, g, amax)
-        launch((x, *sizes, *_globals(g, amax), row_blocks, q.scales, q.zero_points, q.data))
+        launch((x, *sizes, *known, row_blocks, q.scales, q.zero_points, q.data))
         return q
 
     return run if task.lacks_globals else run_given
@@ -171,10 +192,10 @@ def plan_fused(module: Module, task: Task, fusion: Fusion) -> Quantizer:
 def plan_fake(module: Module, task: Task, fusion: Fusion, dtype: DType) -> FakeQuantizer:
     measure, new, sizes = _plan_amax(task), device.allocator(task.x.shape, dtype), fusion.sizes
     launch = module.prepare(f"rq_fake_{fusion.kernel}", fusion.threads, group=fusion.group)
-    row_blocks = _row_blocks(task.x.shape, task.block)
+    given, row_blocks = _plan_given(task), _row_blocks(task.x.shape, task.block)
 
     def run(x: DeviceArray, job: Job) -> DeviceArray:
-        known = (measure and measure(x), None) if task.lacks_globals else _globals(*_given_globals(task, job))
+        known = (measure and measure(x), None) if task.lacks_globals else given(job.global_scale, job.amax)[2]
         values = new()
         launch((x, *sizes, *known, row_blocks, values))
         return values
@@ -182,17 +203,18 @@ def plan_fake(module: Module, task: Task, fusion: Fusion, dtype: DType) -> FakeQ
     return run
 
 
-def _plan_globals(module: Module, task: Task) -> Callable[[DeviceArray, Job], tuple[Any, Any]]:
+def _plan_globals(module: Module, task: Task) -> Callable[[DeviceArray, Job], Globals]:
     """g and A for the general kernels."""
     if (measure := _plan_amax(task)) is None:
-        return lambda x, job: _given_globals(task, job)
+        given = _plan_given(task)
+        return lambda x, job: given(job.global_scale, job.amax)
     size, new_g = math.prod(task.global_shape), device.allocator(task.global_shape, FLOAT32)
     launch = module.prepare("rq_global_scale", size, group=min(size, THREADS))
 
-    def run(x: DeviceArray, job: Job) -> tuple[Any, Any]:
+    def run(x: DeviceArray, job: Job) -> Globals:
         amax, g = measure(x), new_g()
         launch((amax, np.int64(size), g))
-        return g, amax
+        return g, amax, _globals(g, amax)
 
     return run
 
@@ -226,8 +248,8 @@ def plan_general(module: Module, task: Task) -> Quantizer:
     scale, code = module.prepare("rq_scale_blocks", blocks), module.prepare("rq_code_chunks", merged.chunks)
 
     def run(x: DeviceArray, job: Job) -> QuantizedTensor:
-        g, amax = find_globals(x, job)
-        q, known, measured = start(job.recipe, g, amax), (*_globals(g, amax), row_blocks), measure(x)
+        g, amax, arguments = find_globals(x, job)
+        q, known, measured = start(job.recipe, g, amax), (*arguments, row_blocks), measure(x)
         scales, zeros, choices = _dense(job.scales), _dense(job.zero_points), None
         if recipe.error and scales is None:
             choices = device.empty((blocks,), _BYTE)

@@ -8,7 +8,12 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
-from refquant.floats import FLOAT32, DType
+import numpy as np
+
+from refquant.arrays import using_device
+from refquant.floats import FLOAT32, DType, require_ieee_arithmetic
+from refquant.formats.catalog import is_toml_path
+from refquant.options import check_job
 from refquant.quantized import Job, QuantizedTensor
 from refquant.recipes import Recipe
 from refquant.tiling import Shape
@@ -22,6 +27,8 @@ from .operations import Dequantizer, Task
 Plan = Callable[[DeviceArray, Job], Any]
 
 _KEPT = 1024
+# An A or a g of these types cannot change, so it may be part of a key.
+_NUMBERS = frozenset({type(None), int, float, np.float32, np.float64})
 
 
 def _fusion(task: Task, output: DType | None) -> Fusion | None:
@@ -82,6 +89,40 @@ def quantize(x: DeviceArray, job: Job, output: DType | None = None) -> Any:
         job.scales is job.zero_points is None,
         output,
     )(x, job)
+
+
+@lru_cache(maxsize=_KEPT, typed=True)
+def _checked_call(
+    cupy: Any,
+    number: int,
+    x: tuple[Shape, Shape, DType, int],
+    scheme: Recipe | str,
+    axis: int,
+    amax: object,
+    g: object,
+    output: DType | None,
+) -> tuple[Plan, Job] | None:
+    """None if each call has more to do: to read a file, to check x or random bits, or to make arrays."""
+    job, lacks_globals = check_job(x[0], scheme, axis, amax=amax, global_scale=g), amax is g is None
+    recipe = job.recipe
+    if is_toml_path(scheme) or not recipe.marks_not_finite or recipe.rounding == "stochastic":
+        return None
+    if recipe.has_row_global and not lacks_globals:
+        return None
+    return _quantizer(cupy, number, x, recipe, job.block, lacks_globals, True, output), job
+
+
+def quantize_by_options(
+    x: DeviceArray, scheme: Any, axis: Any, amax: Any, g: Any, output: DType | None
+) -> Any:
+    """`quantize` from a caller's own options, checked at their first use. None if that is not enough."""
+    if type(scheme) in (str, Recipe) and type(axis) is int and type(amax) in _NUMBERS and type(g) in _NUMBERS:
+        require_ieee_arithmetic()
+        number, arranged = x.device.id, (x.shape, x.strides, x.dtype, x.data.ptr % ALIGNMENT)
+        with using_device(number):
+            if found := _checked_call(device.cupy(), number, arranged, scheme, axis, amax, g, output):
+                return found[0](x, found[1])
+    return None
 
 
 @lru_cache(maxsize=_KEPT)

@@ -2,8 +2,8 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
 from functools import partial
+from typing import Protocol
 
 import numpy as np
 
@@ -20,11 +20,13 @@ from .geometry import CHUNK, Arrangement, MergedTensor, arrangement
 from .module import Check, Launch, Module, checked, uploading
 
 _SHORTEST_SPAN = THREADS * CHUNK  # a shorter one leaves threads of a thread block idle
-_PART = 16 * _SHORTEST_SPAN
+_PART = 16 * _SHORTEST_SPAN  # as RQ_PART
 _DEEPEST_STRIP = 32
 
-# From an array to its keys, in a new array on the device.
-Reduction = Callable[[DeviceArray], DeviceArray]
+
+class Reduction(Protocol):
+    def __call__(self, array: DeviceArray, results: DeviceArray = None) -> DeviceArray:
+        """The keys of an array, in `results` or else in a new array on the device."""
 
 
 def _plan_strips(module: Module, merged: MergedTensor) -> tuple[Launch, tuple[object, ...]]:
@@ -42,9 +44,7 @@ def _plan_launch(module: Module, x: Arrangement, block: Shape | None) -> tuple[L
     span = merged.axes[0].block
     whole_spans = blocks == 1 or (span % CHUNK == 0 and math.prod(x.shape) == blocks * span)
     if len(merged.axes) == 1 and merged.is_aligned_matrix and whole_spans and span >= _SHORTEST_SPAN:
-        parts = -(-span // _PART)
-        sizes = np.int64(span), np.uint32(parts), np.int64(_PART)
-        return module.prepare("rq_reduce_spans", blocks * parts * THREADS), sizes
+        return module.prepare("rq_reduce_spans", blocks * -(-span // _PART) * THREADS), (np.int64(span),)
     return _plan_strips(module, merged)
 
 
@@ -58,8 +58,8 @@ def _plan(module: Module, x: Arrangement, block: Shape, shape: Shape, dtype: DTy
         x = x._replace(shape=tuple(x.shape[i] for i in order), strides=tuple(x.strides[i] for i in order))
     launch, sizes = _plan_launch(module, x, None if is_whole else block)
 
-    def run(array: DeviceArray) -> DeviceArray:
-        results = new()
+    def run(array: DeviceArray, results: DeviceArray = None) -> DeviceArray:
+        results = new() if results is None else results
         results.data.memset_async(0, size)
         launch((array.transpose(order) if is_turned else array, *sizes, results))
         return results

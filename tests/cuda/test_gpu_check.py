@@ -25,7 +25,7 @@ def test_every_part_runs_at_reduced_sizes(cupy, capfd, monkeypatch):
     assert status == 0, out
     assert out.count("\n== ") == len(gpu_check.PARTS) and out.count("\nPASS ") >= 20
     assert "at reduced sizes" in out and "not run: torch tensors" in out and "of the copy" in out
-    assert out.count(" times the copy, ") == 6
+    assert out.count(" times the copy, ") == 11
 
 
 @pytest.mark.long

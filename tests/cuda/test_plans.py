@@ -10,6 +10,8 @@ import numpy as np
 import pytest
 
 import refquant as rq
+from refquant import floats
+from refquant.errors import BackendError
 from refquant_backends.cuda import module
 from refquant_backends.cuda.device import upload
 from tests.cuda.cases import misaligned
@@ -93,7 +95,10 @@ def test_other_options(cupy):
         {},
         {"amax": 3},
         {"amax": 5},
+        {"global_scale": 5},
+        {"amax": np.float32(5)},
         {"global_scale": 0.1},
+        {"axis": 0, "amax": 5},
         {"scales": scales},
         {"block": 8},
         {},
@@ -108,11 +113,59 @@ def test_another_recipe_of_the_same_name(cupy):
     assert_same_tensor(rq.quantize(upload(X), other).to_host(), rq.quantize(X, other, backend="numpy"))
 
 
+def test_a_number_that_is_changed_in_place(cupy):
+    amax = np.array(3.0)
+    for value in (3, 5):
+        amax[...] = value
+        compare(X, upload(X), amax=amax)
+
+
+def test_a_file_that_has_changed(cupy, tmp_path):
+    path = tmp_path / "mine.toml"
+    for block in (16, 8):
+        path.write_text(f'base = "nvfp4"\nblock = {block}\n')
+        assert rq.quantize(upload(X), str(path)).block == (1, block)
+
+
+@pytest.mark.parametrize("function", [rq.quantize, rq.fake_quantize])
+def test_a_repeated_call_refuses_what_the_reference_does(cupy, function, monkeypatch):
+    """Some of these options are equal to ones that have just passed."""
+    array = upload(X)
+    function(array, "nvfp4", axis=1, amax=1), function(array, "nvfp4", amax=0)
+    for options in (
+        {"axis": 1, "amax": True},
+        {"axis": 1.0, "amax": 1},
+        {"axis": 2},
+        {"amax": -1.0},
+        {"amax": np.nan},
+        {"amax": 1e39},
+        {"amax": "1"},
+        {"amax": 1, "global_scale": 1},
+        {"global_scale": 0},
+        {"global_scale": 1e38},
+        {"random_width": 8},
+        {"recipe": "mxfp4", "amax": 1},
+        {"recipe": "e2m1"},
+        {"recipe": ["nvfp4"]},
+        {"recipe": rq.get_recipe("nvfp4").with_cast("stochastic")},
+    ):
+        messages = set()
+        for x in (X, array, array):
+            with pytest.raises(rq.RefquantError) as error:
+                function(x, **{"recipe": "nvfp4"} | options)
+            messages.add((error.type, str(error.value)))
+        assert len(messages) == 1
+    monkeypatch.setattr(floats, "_PRODUCT", b"")  # as if this thread had begun to flush
+    with pytest.raises(BackendError, match="flush subnormals"):
+        function(array, "nvfp4", amax=0)
+
+
 def test_results_are_new_and_a_plan_keeps_no_array_alive(cupy):
     array = upload(X)
     first, second = rq.quantize(array, "nvfp4"), rq.quantize(array, "nvfp4")
     held = [array, first.data, first.scales, first.amax, first.global_scale, *compare(X, array)]
     assert not {each.data.ptr for each in held} & {second.data.data.ptr, second.amax.data.ptr}
+    assert first.amax.data.ptr % 256 == first.global_scale.data.ptr % 256 == 0  # as any new array
     held = [weakref.ref(each.memory) for each in held]
     del array, first
     gc.collect()

@@ -99,6 +99,7 @@ def test_a_thread_that_exits_too_early(cupy, unchecked, block, message):
 @pytest.mark.parametrize("wrong", [float, np.float32, int, np.int32])
 def test_a_wrong_scalar_type(cupy, monkeypatch, wrong):
     monkeypatch.setattr(operations, "word", wrong)
+    monkeypatch.setattr(operations, "_complete_scalars", operations._complete_globals)  # which keeps nothing
     with pytest.raises(Misuse, match=r"argument 3 of rq_quantize_runs is u4, not"):
         rq.quantize(upload(X), "nvfp4", amax=1)
 

@@ -86,13 +86,15 @@ RQ_FN void rq_reduce_part(const rq_input *x, int count, rq_key *largest) {
   }
 }
 
+#define RQ_PART (16 * RQ_THREADS * RQ_CHUNK)
+
 /* Dense input, in which each block is an aligned span of `span` elements. A thread block takes a part of one. */
-RQ_KERNEL rq_reduce_spans(
-    const rq_input *__restrict__ x, rq_i64 span, rq_u32 parts, rq_i64 part_size, rq_key *results) {
+RQ_KERNEL rq_reduce_spans(const rq_input *__restrict__ x, rq_i64 span, rq_key *results) {
   __shared__ rq_key by_warp[RQ_KEYS][RQ_THREADS / 32];
-  const rq_index block = blockIdx.x / parts, start = blockIdx.x % parts * part_size;
+  const rq_u32 parts = (rq_u32)((span + RQ_PART - 1) / RQ_PART);
+  const rq_index block = blockIdx.x / parts, start = (rq_index)(blockIdx.x % parts) * RQ_PART;
   rq_key largest[RQ_KEYS] = {};
-  rq_reduce_part(x + block * span + start, (int)rq_smaller<rq_index>(part_size, span - start), largest);
+  rq_reduce_part(x + block * span + start, (int)rq_smaller<rq_index>(RQ_PART, span - start), largest);
 #pragma unroll
   for (int key = 0; key < RQ_KEYS; key++) {
     const rq_key all = rq_team_max(largest[key], RQ_THREADS, by_warp[key]);
