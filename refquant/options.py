@@ -1,13 +1,14 @@
 """Checking the options of a quantization once, so that no backend has to."""
 
+import math
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from .arrays import as_unsigned, to_host
+from .arrays import as_unsigned, on_device, to_host, working_on
 from .errors import InvalidValueError, check_integer, show
-from .floats import FLOAT32, Array, DType, require_ieee_arithmetic, widen
+from .floats import FLOAT32, Array, DType, bits_of, require_ieee_arithmetic, widen
 from .formats import Format
 from .quantized import Job, as_global, as_scales, as_zero_points, place_blocks
 from .recipes import Recipe, get_recipe
@@ -50,20 +51,39 @@ def check_global_scale(value: object, recipe: Recipe, shape: Shape = (1,)) -> An
     return g
 
 
+def _is_bad(values: Array, signed: bool, nan: bool) -> Array:
+    bad: Array = np.isinf(values) | (np.signbit(values) & (not signed)) | (np.isnan(values) & (not nan))
+    return bad
+
+
+def _passes_on_device(stored: Array, bad_codes: Array | None, signed: bool) -> bool:
+    """Whether a CuPy array's greatest code or bit pattern, which is all that is fetched, clears it."""
+    array: Any = stored
+    if not array.size or math.gcd(array.data.ptr, *array.strides) % array.itemsize:  # CuPy would fault
+        return False
+    with working_on(array):
+        if bad_codes is not None:
+            return not bad_codes[: int(array.max()) + 1].any()
+        greatest = int((bits_of(array) << 1).max()) >> 1 if signed else int(bits_of(array).max())
+    return greatest < int(bits_of(np.array(np.inf, array.dtype)))
+
+
 def _check_stored(
     name: str, stored: Array, fmt: Format | None, shape: Shape, signed: bool, nan: bool
 ) -> Array:
     """Scales or zero points of the blocks' shape. None may be infinite; `signed` and `nan` allow more."""
     if stored.shape != shape:
         raise InvalidValueError(f"{name} has shape {stored.shape}, but the blocks need {shape}")
-    values = widen(to_host(stored)) if fmt is None else code_values(fmt)
-    bad = np.isinf(values) | (np.signbit(values) & (not signed)) | (np.isnan(values) & (not nan))
-    if bad.any():  # E8M0 has no bad code, so its scales need not come back from a GPU
-        host = to_host(stored)
-        for first in host[bad if fmt is None else bad[host]][:1]:
-            shown = first if fmt is None else f"code {first} (0x{first:02X})"
-            barred = "negative or " * (not signed) + "NaN or " * (not nan) + "infinite"
-            raise InvalidValueError(f"{name} must not be {barred}, but one is {shown}")
+    bad_codes = None if fmt is None else _is_bad(code_values(fmt), signed, nan)
+    if bad_codes is not None and not bad_codes.any():  # as in E8M0, so nothing need wait for a GPU
+        return stored
+    if on_device(stored) and _passes_on_device(stored, bad_codes, signed):
+        return stored
+    host = to_host(stored)
+    for first in host[_is_bad(widen(host), signed, nan) if bad_codes is None else bad_codes[host]][:1]:
+        shown = first if fmt is None else f"code {first} (0x{first:02X})"
+        barred = "negative or " * (not signed) + "NaN or " * (not nan) + "infinite"
+        raise InvalidValueError(f"{name} must not be {barred}, but one is {shown}")
     return stored
 
 

@@ -12,7 +12,9 @@ import refquant as rq
 from refquant import registry
 from refquant.arrays import on_device, to_host
 from refquant.errors import BackendError
+from refquant.options import check_job
 from refquant_backends.cuda.device import upload
+from tests.cuda.cases import misaligned
 from tests.cuda.machine import PER_THREAD, Misuse, catch_up
 from tests.helpers import BF16, assert_same_bits, assert_same_tensor
 from tests.oracle.layout import CODE_LAYOUTS, SCALE_LAYOUTS
@@ -160,6 +162,42 @@ def test_bad_input_gets_the_references_error(cupy, work):
     with pytest.raises(expected.type) as found:
         work(upload)
     assert str(found.value) == str(expected.value)
+
+
+@pytest.mark.parametrize(
+    ("recipe", "name", "dtype", "refusals"),
+    [
+        ("nvfp4", "scales", np.uint8, 2),
+        ("fp8_row", "scales", np.float32, 5),
+        ("q4_0@ggml-0.21", "scales", np.float16, 2),
+        (rq.get_recipe("q4_1@ggml-0.21").replace(element_input="(x - z) / S"), "zero_points", np.float16, 4),
+    ],
+)
+def test_given_scales_are_judged_as_on_the_host_and_good_ones_stay(
+    cupy, monkeypatch, recipe, name, dtype, refusals
+):
+    """§3.11."""
+    sizes, get = [], cupy.ndarray.get
+    monkeypatch.setattr(cupy.ndarray, "get", lambda array: (sizes.append(array.size), get(array))[1])
+
+    def refusal(stored):
+        try:
+            check_job(X.shape, recipe, block=16, **{name: stored})
+        except rq.RefquantError as error:
+            return str(error)
+
+    floats = [0, 65504, -0.0, -65504, np.inf, -np.inf, np.nan, -np.nan]
+    refused = 0
+    for value in (0, 0x7E, 0x7F, 0x80, 0xFF) if dtype is np.uint8 else floats:
+        stored = np.ones((6, 4), dtype)
+        stored[4, 2] = value
+        expected = refusal(stored)
+        refused += expected is not None
+        assert refusal(misaligned(stored, 1)) == expected
+        sizes.clear()
+        assert refusal(upload(stored.T).transpose()) == expected
+        assert sizes == [1] or expected or np.isnan(value)
+    assert refused == refusals
 
 
 def test_empty_and_scalar_arrays(cupy):
