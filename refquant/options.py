@@ -125,6 +125,10 @@ def check_finite(x: Array, recipe: Recipe, scales: Array | None = None) -> None:
             )
 
 
+# Making a recipe checks all of it, which takes longer than a small call's work.
+_with_rounding = lru_cache(maxsize=256)(Recipe.with_cast)
+
+
 @lru_cache(maxsize=1024)
 def _plain_job(recipe: Recipe, shape: Shape, axis: int) -> Job:
     return Job(recipe, place_blocks(recipe, shape, axis))
@@ -144,7 +148,9 @@ def check_job(
 ) -> Job:
     """The options of `quantize`, checked against the recipe and the input's shape and type."""
     require_ieee_arithmetic()
-    recipe = get_recipe(recipe).with_cast(rounding)
+    recipe = get_recipe(recipe)
+    if rounding is not None:
+        recipe = _with_rounding(recipe, rounding) if type(rounding) is str else recipe.with_cast(rounding)
     if type(axis) is int and block is amax is global_scale is scales is zero_points is None:
         return _plain_job(recipe, shape, axis)
     placed = place_blocks(recipe, shape, axis, block)
