@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from .errors import BackendError, InvalidTypeError, InvalidValueError, show
-from .floats import FLOAT32, FLOAT_TYPES, Array, DType, bits_of, float_dtype, float_name
+from .floats import FLOAT32, FLOAT_TYPES, Array, DType, bits_of, float_dtype, float_name, native_order
 from .formats import Format, find_format
 
 
@@ -26,17 +26,30 @@ def namespace(x: object) -> Any:
     return sys.modules["cupy"] if on_device(x) else np
 
 
+def is_misaligned(x: Any) -> bool:
+    """Whether a CuPy array has elements on which CuPy's own kernels would fault."""
+    return bool(math.gcd(x.data.ptr, *x.strides) % x.itemsize)
+
+
 def to_host(x: Any) -> Any:
     """A numpy copy of a CuPy array; anything else as it is."""
     if not on_device(x):
         return x
     with working_on(x):
-        # CuPy gathers a strided array with a kernel, which faults on misaligned elements.
-        if not x.flags.c_contiguous and math.gcd(x.data.ptr, *x.strides) % x.itemsize:
+        if not x.flags.c_contiguous and is_misaligned(x):  # CuPy gathers a strided array with a kernel
             return x[..., None].view(np.uint8).get().view(x.dtype).reshape(x.shape)
         # It may also lack that kernel for a type of ml_dtypes.
         raw: Any = bits_of(x) if x.itemsize <= 8 else x
         return raw.get().view(x.dtype)
+
+
+def plain_integers(x: Any) -> Any:
+    """CuPy integers, copied if they are misaligned or byte-swapped, as CuPy's kernels ignore byte order."""
+    if x.dtype.isnative and not is_misaligned(x):
+        return x
+    with working_on(x):
+        in_bytes = x[..., None].view(np.uint8)[..., :: 1 if x.dtype.isnative else -1]
+        return in_bytes.copy().view(native_order(x.dtype)).reshape(x.shape)
 
 
 def to_device(x: Array, device: int | None) -> Array:
@@ -224,6 +237,7 @@ def as_unsigned(x: object, bits: int, name: str) -> Array:
         return array.astype(np.uint8)
     if array.dtype.kind not in "iu":
         raise InvalidTypeError(f"{name} must be integers, not {array.dtype}")
+    array = plain_integers(array) if on_device(array) else array
     if array.size and (array.dtype.kind == "i" or array.itemsize * 8 > bits):
         with working_on(array):
             low = int(array.min()) if array.dtype.kind == "i" else 0

@@ -77,8 +77,8 @@ class Backend(Protocol):
     def with_noise(self, noise: Noise) -> "Backend":
         """This backend for one call of `encode`, `quantize` or `fake_quantize` that rounds stochastically.
 
-        `noise` has an integer for each element, in a numpy array of any strides (§2.7). A backend may leave
-        it out, and then never sees that mode.
+        `noise` has an integer for each element, in a numpy array of any strides (§2.7), or under
+        `takes_device_arrays` in a CuPy one. A backend may leave it out, and then never sees that mode.
         """
         raise self._lacks("stochastic rounding")
 

@@ -18,6 +18,7 @@ from .arrays import (
     common_device,
     namespace,
     on_device,
+    plain_integers,
     to_device,
     to_host,
     using_device,
@@ -85,14 +86,8 @@ def _stack(x: Array) -> Array:
 def _patterns(x: Array) -> Array:
     """The bits of `x` in native byte order, where it lies. CuPy may flush floats, so it gets only these."""
     bits = bits_of(x)
-    native = native_order(bits.dtype)
-    if not on_device(x):
-        return bits.astype(native, copy=False)
-    if bits.dtype.isnative and math.gcd(x.data.ptr, *x.strides) % x.itemsize == 0:  # type: ignore[attr-defined]
-        return bits
-    # CuPy's kernels ignore byte order, and fault on misaligned elements.
-    in_bytes = bits[..., None].view(np.uint8)[..., :: 1 if bits.dtype.isnative else -1]
-    return in_bytes.copy().view(native).reshape(x.shape)
+    found: Array = plain_integers(bits) if on_device(x) else bits.astype(native_order(bits.dtype), copy=False)
+    return found
 
 
 def element_of(dtype: DType) -> Element | None:

@@ -1,12 +1,11 @@
 """Checking the options of a quantization once, so that no backend has to."""
 
-import math
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from .arrays import as_unsigned, on_device, to_host, working_on
+from .arrays import as_unsigned, is_misaligned, on_device, to_host, working_on
 from .errors import InvalidValueError, check_integer, show
 from .floats import FLOAT32, Array, DType, bits_of, require_ieee_arithmetic, widen
 from .formats import Format
@@ -59,7 +58,7 @@ def _is_bad(values: Array, signed: bool, nan: bool) -> Array:
 def _passes_on_device(stored: Array, bad_codes: Array | None, signed: bool) -> bool:
     """Whether a CuPy array's greatest code or bit pattern, which is all that is fetched, clears it."""
     array: Any = stored
-    if not array.size or math.gcd(array.data.ptr, *array.strides) % array.itemsize:  # CuPy would fault
+    if not array.size or is_misaligned(array):
         return False
     with working_on(array):
         if bad_codes is not None:

@@ -23,7 +23,7 @@ from refquant.floats import FLOAT16, FLOAT32, FLOAT_TYPES, float_dtype
 from refquant.formats import DETERMINISTIC_ROUNDINGS, FORMATS, P3109_NAMES, Cast, get_format
 from refquant.recipes import get_recipe
 from refquant.recipes.catalog import catalog
-from refquant_backends.cuda import sources, sweeps
+from refquant_backends.cuda import factors, sources, sweeps
 from refquant_backends.cuda.geometry import DENSE_RUN, columns_a_thread, holds_columns, widest
 from refquant_backends.cuda.module import OPTIONS, blackwell_options
 from refquant_backends.kernels.products import Form
@@ -200,7 +200,7 @@ def cast_modules(full):
     """Every mode from float32, and the default one from the other types. `full` takes every pair."""
     for fmt in [*FORMATS.values(), *map(get_format, P3109_NAMES if full else SOME_P3109)]:
         yield f"decode {fmt.name}", sources.decoder(fmt)
-        modes = DETERMINISTIC_ROUNDINGS[: 1 if fmt.table else None]
+        modes = (*DETERMINISTIC_ROUNDINGS, "stochastic")[: 1 if fmt.table else None]
         for rounding, saturate, dtype in itertools.product(modes, (True, False), DTYPES):
             if full or dtype == FLOAT32 or (rounding == "ties_even" and saturate):
                 name = f"encode {fmt.name} {rounding} saturate={saturate} {dtype}"
@@ -240,6 +240,10 @@ def recipe_modules(full):
                     yield name, sources.fused_quantizer(recipe, dtype, *shape, output)
                     if recipe.global_scale and (full or dtype.name == "bfloat16"):
                         yield f"{name} given", sources.fused_quantizer(recipe, dtype, *shape, output, True)
+    for recipe in map(get_recipe, ("mxfp4", "mxfp8_e4m3", "nvfp4", "uint4_g128")):
+        for dtype in DTYPES:
+            noisy = recipe.with_cast("stochastic")
+            yield f"general {recipe.name} stochastic {dtype}", sources.general_quantizer(noisy, dtype)
     for size in (2, 8, 32, 256):
         yield f"transform of {size}", sources.transformer("+-" * (size // 2), FLOAT32)
 
@@ -256,6 +260,8 @@ def all_modules(full=False):
         outputs = {dtype, FLOAT32} if dtype.itemsize == 2 else {dtype}
         for options in itertools.product(outputs, ("none", "integer", "e4m3"), {False, dtype == FLOAT16}):
             yield f"scale {dtype} {options}", sources.scaler(dtype, *options)
+    for name, dtype in itertools.product(("fp8_row", "nvfp4", "nvfp4@te-2.20-row"), DTYPES[:3]):
+        yield f"factors {name} {dtype}", factors.factors_text(get_recipe(name), dtype)
     for form in product_forms():
         name = f"matmul {form.unit.name} {form.a.describe()} {form.result} epilogue={form.epilogue}"
         yield name, sources.multiplier(form)

@@ -353,6 +353,15 @@ def test_a_misaligned_strided_view_reaches_the_host(cupy):
     assert_same_bits(rq.encode(view, "e4m3", backend="numpy"), rq.encode(X[:, ::2], "e4m3"))
 
 
+@pytest.mark.parametrize("dtype", ["<u2", "<i4", ">u2", ">i8"])
+@pytest.mark.parametrize("offset", [0, 1])
+def test_codes_in_wide_integers_that_are_misaligned_or_byte_swapped(cupy, dtype, offset):
+    found = rq.decode(misaligned(np.array([[1, 15]], dtype), offset), "e2m1")
+    assert_same_bits(found.get(), np.float32([[0.5, -6]]))
+    with pytest.raises(rq.RefquantError, match="from 0 to 15, not 256"):
+        rq.decode(misaligned(np.array([1, 256], dtype), offset), "e2m1")
+
+
 def test_torchs_stream_waits_for_cupys_and_gives_it_back(cupy, monkeypatch):
     torch, own = Torch(cupy), cupy.cuda.Stream().use()
     monkeypatch.setitem(sys.modules, "torch", torch)
