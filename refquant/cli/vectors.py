@@ -124,7 +124,7 @@ def command(
         refuse_options(
             "with --out -", {"--reverse-lanes": reverse_lanes, "--element-per-line": element_per_line}
         )
-    if not operation.on_backends or random_width:
+    if not operation.on_backends or operation.multiplies or random_width:
         what = "stochastic rounding" if random_width else f"--op {operation.name}"
         elsewhere = backend not in ("numpy", "auto")
         refuse_options(f"with {what}, which only the reference offers", {"--backend": elsewhere})

@@ -272,6 +272,7 @@ def test_a_simulator_reads_the_set_and_its_dump_verifies(odd_set, tmp_path, refq
         (["mxfp4", "--from", "absent.npy", "--level", "smoke"], "--level"),
         (["mxfp4", "--backend", "nativ"], "did you mean native"),
         (["mxfp4", "--op", "dot", "--backend", "native"], "only the reference"),
+        (["mxfp4", "--op", "matmul", "--backend", "native"], "only the reference"),
         (["mxfp4", "--count", "-3"], "-3"),
     ],
 )
