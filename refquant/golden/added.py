@@ -57,12 +57,12 @@ def _lines(path: Path) -> Iterator[tuple[int, list[bytes]]]:
     with naming(path):
         text = to_text(read_limited(path, "a file of added vectors", MAX_BYTES))
     for number, line in enumerate(text.splitlines(), 1):
-        if words := line.partition("#")[0].encode().split():
+        if words := line.partition("#")[0].partition("//")[0].encode().split():
             yield number, words
 
 
 def read_added(paths: Sequence[Path], signature: Signature) -> list[Batch]:
-    """A vector for each line: a hex word for each operand, lane 0 lowest. A comment starts with #."""
+    """A vector for each line: a hex word for each operand, lane 0 lowest. A comment starts with # or //."""
     lines = []
     for path in paths:
         if not (found := [(path, number, words) for number, words in _lines(path)]):

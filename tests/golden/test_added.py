@@ -19,7 +19,7 @@ def add(refquant, tmp_path):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_added_vectors_follow_the_others_with_the_references_results(add, encoding):
     """§3.5: 12 and -5 have the scale 2, and the codes of 6 and -2."""
-    text = "# a comment\r\n\r\nC0A04140  # codes:1\r\n 0xc0a0_4140\r\n".encode(encoding)
+    text = "# a comment\r\n\r\nC0A04140  # codes:1\r\n 0xc0a0_4140 // as in Verilog\r\n".encode(encoding)
     assert add(text, "mxfp4", *SMALL).out.splitlines()[1:] == ["C0A04140 C7 80"] * 2
 
 
