@@ -82,6 +82,10 @@ def _check_cells(rows: Rows, skipped: int, *, headed: bool = True) -> None:
                 labels = "; or, if this is a header above row labels, use names that are not numbers"
                 hint = labels if not headed and (number, column) == (rows.numbers[0], 1) else ""
                 raise InvalidValueError(f"{place} is empty; write a number there, or nan{hint}")
+            if "\N{REPLACEMENT CHARACTER}" in cell:
+                raise InvalidValueError(
+                    f"{place}: {show(cell)} has a byte that is not UTF-8; save the file as UTF-8"
+                )
             if re.fullmatch(r"0x[0-9a-f]+|(?:[0-9a-f]{8}){1,2}", cell, re.IGNORECASE):
                 raise InvalidValueError(
                     f"{place}: {show(cell)} could be a number or its bits; write a hex float like 0x1.8p3, "

@@ -1,6 +1,7 @@
 """Reading a tensor that was typed, printed or saved by a spreadsheet. docs/files.md gives the rules."""
 
 import itertools
+import math
 import re
 import sys
 from pathlib import Path
@@ -23,6 +24,7 @@ MAX_TEXT_BYTES = 2**25
 
 _BATCH = 2**10  # numbers that are rounded together
 _INTEGER = re.compile(r"[-+]?[0-9]+")
+_INDEX_NAME = re.compile(r"index|idx|id|row|level_0", re.IGNORECASE)
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x19\x1c-\x1f\x7f]")
 
 
@@ -51,10 +53,34 @@ def _comma_readings(rows: Rows) -> _Readings | None:
     return [rows] if grouped else [rows, column], doubt
 
 
+def _are_fractions(values: Rows, counted: int) -> bool:
+    """Whether the values are unlike the `counted` integers beside them.
+
+    A spreadsheet writes 2.0 as 2, so a count that is too long for chance may have some integers beside it.
+    """
+    return sum(map(_is_integer, values.cells())) <= (values.count // 2 if counted > 3 else 0)
+
+
 def _may_number_columns(rows: Rows) -> bool:
     if len(rows) < 2 or rows[0].cells == ["1"] or not is_counting(rows[0].cells):
         return False
-    return not any(map(_is_integer, rows.below(1).cells()))
+    return _are_fractions(rows.below(1), rows.widths[0])
+
+
+def _may_state_size(rows: Rows) -> bool:
+    """Whether the first line is the count or the shape of the rest, as a C program writes it for fscanf."""
+    rest = rows.below(1)
+    if rest.count < 8 or rows.widths[0] > 4 or not all(map(str.isdigit, rows[0].cells)):
+        return False
+    sizes = list(map(int, rows[0].cells))
+    return math.prod(sizes) == rest.count and _are_fractions(rest, rest.count)
+
+
+def _has_named_index(header: Row | None, rows: Rows) -> bool:
+    names = list(filter(None, header.cells)) if header else []
+    if not 1 < len(names) == rows.widths[0] or not _INDEX_NAME.fullmatch(names[0]):
+        return False
+    return all(map(_is_integer, rows.column(0)))
 
 
 def _may_number_rows(table: Table) -> bool:
@@ -69,11 +95,13 @@ def _may_number_rows(table: Table) -> bool:
             return True
     # Two typed rows could start with 1 and 2 by chance.
     counts = len(rows) > (1 if header else 2) and is_counting(rows.column(0))
-    return counts and not any(map(_is_integer, rest.cells()))
+    return counts and _are_fractions(rest, len(rows))
 
 
 def _readings(text: str, table: Table) -> _Readings:
     header, rows, delimiter, labelled = table
+    if _has_named_index(header, rows):
+        return [rows, rows.right_of(1)], "the first named column may be values, or may number the rows"
     if labelled:
         return [rows], ""
     two_names = header is not None and len(header.cells) == 2
@@ -82,6 +110,8 @@ def _readings(text: str, table: Table) -> _Readings:
         return found
     if not header and _may_number_columns(rows):
         return [rows, rows.below(1)], f"line {rows.numbers[0]} may be values, or may number the columns"
+    if _may_state_size(rows):
+        return [rows, rows.below(1)], f"line {rows.numbers[0]} may be values, or the size of the rest"
     if _may_number_rows(table):
         return [rows, rows.right_of(1)], "column 1 may be values, or may number the rows"
     return [rows], ""

@@ -150,6 +150,13 @@ def test_every_decimal_gets_the_nearest_value(read, dtype):
         ("1,5;2.5", "may be a decimal mark or may group thousands"),
         ("0,1,2\n0.5,1.5,2.5", "line 1 may be values, or may number the columns"),
         ("0\n0.5\n1.5", "line 1 may be values, or may number the columns"),
+        ("0,1,2,3\n0.5,2,-1.5,0.25", "line 1 may be values, or may number the columns"),
+        ("0,0.5\n1,2\n2,1.5\n3,-0.25", "column 1 may be values, or may number the rows"),
+        ("index,a\n7,0.5\n3,1", "the first named column may be values, or may number the rows"),
+        (",index,a\n0,7,0.5\n1,3,1", "the first named column may be values, or may number the rows"),
+        ("8\n" + "0.5\n" * 8, "line 1 may be values, or the size of the rest"),
+        ("4 2\n" + "0.5 1\n" * 4, "line 1 may be values, or the size of the rest"),
+        (b"1,5\xa0;2,5", "has a byte that is not UTF-8"),
         ("1\n1e39", "line 2: '1e39' is too large for float32"),
         ("a,b\n5,1,2\n9,3,4", "column 1 may be values, or may number the rows"),
         ("    a    b\n5  0.5  1.5\n9  2.5  3.5", "column 1 may be values, or may number the rows"),
@@ -190,6 +197,11 @@ def test_a_shape_or_a_header_settles_the_doubt(read):
     assert read("0,1\n0.5,1.5", shape="1,2").tolist() == [[0.5, 1.5]]
     assert read("1,0.5\n2,1.5\n3,2.5", shape="3").tolist() == [0.5, 1.5, 2.5]
     assert read("1,0.5\n2,1.5\n3,2.5", shape="3,2").tolist() == [[1, 0.5], [2, 1.5], [3, 2.5]]
+    assert read("ID,a,b\n7,0.5,1\n3,2,4", shape="2,2").tolist() == [[0.5, 1], [2, 4]]
+    assert read("id,a\n0.5,1").tolist() == [0.5, 1]
+    assert read("2 4\n" + "0.5 1 1.5 2\n" * 2, shape="2,4").tolist() == [[0.5, 1, 1.5, 2]] * 2
+    assert read("9\n" + "0.5\n" * 8).tolist() == [9] + [0.5] * 8
+    assert read("0,1,2,3\n4,5,6,7.5").tolist() == [[0, 1, 2, 3], [4, 5, 6, 7.5]]
     assert read("1 2 3 4\n5 6", shape="-1x2").tolist() == [[1, 2], [3, 4], [5, 6]]
     with pytest.raises(RefquantError, match="pass a full --shape"):
         read("1,5\n2,25", shape="-1")
