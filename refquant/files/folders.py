@@ -1,6 +1,7 @@
 """Finding the shards of a model folder, by its index if it has one."""
 
 import re
+import warnings
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from ..errors import InvalidValueError, show
@@ -8,6 +9,7 @@ from ..records import parse_json, read_limited
 from .safetensors import MAX_HEADER_BYTES, is_unicode
 
 INDEX = "model.safetensors.index.json"
+SINGLE = "model.safetensors"  # transformers loads it, if it is there, whatever an index says
 
 _NUMBERED = re.compile(r"(.*-)([0-9]{1,6})(-of-([0-9]{1,6})\.safetensors)")
 
@@ -23,7 +25,29 @@ def find_index(folder: Path) -> Path | None:
     if len(found) > 1 and folder / INDEX not in found:
         names = ", ".join(path.name for path in found)
         raise InvalidValueError(f"it has several indexes ({names}); give the path of one")
-    return folder / INDEX if len(found) > 1 else next(iter(found), None)
+    if folder / INDEX not in found:
+        return next(iter(found), None)
+    return None if _is_left_over(folder / INDEX) else folder / INDEX
+
+
+def _is_left_over(index: Path) -> bool:
+    """Saving one file over shards, transformers leaves their index. Saving shards, it leaves the file."""
+    single = index.with_name(SINGLE)
+    if not (single.is_file() and index.is_file()):
+        return False
+    try:
+        names = set(_weight_map(index).values())
+        if not any((index.parent / name).exists() for name in names):
+            return True
+    except (InvalidValueError, OSError):  # reading it reports that
+        return False
+    if SINGLE not in names:
+        warnings.warn(
+            f"{single} is not read, since the index does not list it, but transformers would load it in "
+            "place of the shards; remove whichever is from an earlier save",
+            stacklevel=1,
+        )
+    return False
 
 
 def _shard_path(folder: Path, name: object) -> Path:
@@ -37,11 +61,16 @@ def _shard_path(folder: Path, name: object) -> Path:
     return folder / name
 
 
-def read_index(index: Path) -> dict[str, Path]:
-    """The shard that holds each tensor."""
+def _weight_map(index: Path) -> dict[str, str]:
     places = parse_json(read_limited(index, "an index", MAX_HEADER_BYTES), "the index").get("weight_map")
     if not isinstance(places, dict) or not all(isinstance(name, str) for name in places.values()):
         raise InvalidValueError("an index needs a weight_map, from tensor names to file names")
+    return places
+
+
+def read_index(index: Path) -> dict[str, Path]:
+    """The shard that holds each tensor."""
+    places = _weight_map(index)
     paths = {name: _shard_path(index.parent, name) for name in dict.fromkeys(places.values())}
     return {tensor: paths[name] for tensor, name in places.items()}
 

@@ -38,6 +38,19 @@ def test_a_folder_its_index_and_its_bare_shards_read_alike(model):
     assert contents(model) == expected
 
 
+def test_a_folder_that_transformers_saved_twice(model):
+    save_file({"a": np.full(2, 7, np.float32)}, model / "model.safetensors")
+    with pytest.warns(UserWarning, match="transformers would load it in place of the shards"):
+        assert contents(model) == {"a": [0, 0], "b": [1, 1]}
+    for name in PLACES.values():
+        (model / name).unlink()
+    assert contents(model) == {"a": [7, 7]}
+    with pytest.raises(RefquantError, match="is missing"):
+        open_tensors(model / INDEX)
+    (model / INDEX).write_text(json.dumps({"weight_map": {"a": "model.safetensors"}}))
+    assert open_tensors(model).index == model / INDEX
+
+
 def test_shards_may_be_links_as_in_a_download_cache(model):
     (model / PLACES["b"]).rename(model.parent / "blob")
     (model / PLACES["b"]).symlink_to("../blob")
