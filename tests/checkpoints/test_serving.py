@@ -173,7 +173,7 @@ def test_the_configuration_names_all_that_was_left(model):
 
 
 def test_tied_heads_and_tables_with_rare_names(tmp_path):
-    tables = ("transformer.w", "relative_attention_bias_layer.bias_values")
+    tables = ("transformer.w", "relative_attention_bias_layer.bias_values", "classifier.dense")
     model = save_model(
         tmp_path / "model", {f"{name}.weight": weights((2, 32)) for name in (*tables, "ffn.w")}
     )
@@ -187,6 +187,23 @@ def test_a_warning_for_what_transformers_gets_wrong(tmp_path):
     assert not serve(model, "mxfp4", force=True).warnings
     save_model(model, config={"dtype": "float32"})
     assert "dtype=torch.bfloat16" in serve(model, "mxfp4", force=True).warnings[0]
+    tower = {"vision_tower.fc1.weight": weights((2, 32)), "fc.weight": weights((2, 32))}
+    save_model(model, tower, config={"vision_config": {"model_type": "siglip_vision_model"}})
+    assert "SigLIP" in serve(model, "mxfp4", force=True).warnings[0]
+    assert not serve(model, "mxfp4", force=True, exclude=["*vision*"]).warnings
+    assert not serve(model, "fp8_row", force=True).warnings
+
+
+def test_every_file_of_a_tokenizer_is_copied_and_no_other_weights(model):
+    kept = ["source.spm", "bpe.codes", "tokenizer.model.v3", "templates/tools.jinja", "1_Pooling/config.json"]
+    left = ["pytorch_model.bin", "onnx/config.json", "onnx/model.onnx", ".cache/notes.json"]
+    for name in (*kept, *left):
+        (model / name).parent.mkdir(exist_ok=True)
+        (model / name).write_text(name)
+    for force in (False, True):
+        serve(model, force=force)
+        assert [(model.with_name("out") / name).read_text() for name in kept] == kept
+        assert not any((model.with_name("out") / name).exists() for name in left)
 
 
 @pytest.mark.long
@@ -334,5 +351,6 @@ def test_our_own_layout_stops_a_loader(model):
     assert stated(model).keys() == {"refquant", "source"} and stated(model)["source"] == earlier
     shutil.rmtree(model.with_name("out"))
     (model / "config.json").write_text("{")
-    serve(model, layout="refquant")
+    with pytest.warns(UserWarning, match="nothing in the copy stops a loader"):
+        serve(model, layout="refquant")
     assert (model.with_name("out") / "config.json").read_text() == "{"

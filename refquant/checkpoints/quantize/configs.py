@@ -1,6 +1,7 @@
 """A model folder's config.json, which tells a loader how the weights are stored. It is only ever data."""
 
 import json
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -61,7 +62,7 @@ def stopping_config(folder: Path) -> bytes | None:
     """The folder's configuration, made to stop a loader that would take our own layout's codes for weights.
 
     transformers skips a quant_method that it does not know, and raises only if there is none. A file that no
-    loader could read is kept as it is.
+    loader could read is kept as it is, with a warning.
     """
     if not (path := folder / CONFIG).is_file():
         return None
@@ -70,8 +71,13 @@ def stopping_config(folder: Path) -> bytes | None:
     try:
         config = json.loads(raw)
     except (ValueError, RecursionError):
-        return raw
+        config = None
     if not isinstance(config, dict):
+        warnings.warn(
+            f"{path} is not a valid JSON object, and is copied as it is; once it is mended, nothing in the "
+            "copy stops a loader from taking the codes for weights",
+            stacklevel=1,
+        )
         return raw
     earlier = config.get(QUANTIZATION)
     if not isinstance(earlier, dict) or "refquant" not in earlier:

@@ -1,4 +1,4 @@
-"""A model folder as the output: what may be in it already, and what a new model replaces."""
+"""A model folder as the output: what is copied to it, what may be in it already, and what is replaced."""
 
 from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager
@@ -12,6 +12,25 @@ from ...files.stored import KEY
 
 # The metadata entry that says how a shard in another tool's layout was made.
 SERVED_KEY = "refquant.served"
+
+# What is copied from a model folder beside the weights: its configuration, tokenizer, card and licence.
+_SETTINGS = (".json", ".jinja")
+_VOCABULARIES = (".txt", ".model", ".tiktoken", ".spm", ".codes", ".tokenizer")
+_COMPANIONS = (*_SETTINGS, *_VOCABULARIES, "", ".md", ".yaml", ".yml", ".py")
+
+
+def _is_companion(path: Path) -> bool:
+    known = path.suffix.lower() in _COMPANIONS or path.name.startswith("tokenizer.model.")  # Mistral's .v3
+    return known and path.is_file() and not path.name.endswith(".index.json")
+
+
+def find_companions(folder: Path) -> list[str]:
+    """The files to copy. A subfolder goes too if it has only settings, such as chat templates."""
+    paths = list(filter(_is_companion, visible(folder, "*")))
+    for inner in (visible(path, "*") for path in visible(folder, "*") if path.is_dir()):
+        if all(path.suffix.lower() in _SETTINGS and _is_companion(path) for path in inner):
+            paths += inner
+    return [path.relative_to(folder).as_posix() for path in paths]
 
 
 def _earlier_shards(out: Path) -> set[Path]:

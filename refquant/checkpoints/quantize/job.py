@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ...errors import InvalidValueError, check_choice, show
 from ...files import LazyTensor, Tensors
-from ...files.folders import INDEX, visible
+from ...files.folders import INDEX, SINGLE
 from ...files.reader import match_names, natural_order
 from ...files.safetensors import Slot
 from ...files.staging import check_output, clear_killed, copy_file, staged_file, staged_path
@@ -21,14 +21,11 @@ from ..layouts.packed import is_gguf_blocks, type_name
 from ..layouts.storing import SERVED_LAYOUT
 from ..progress import Progress, ignore, run_all
 from .configs import CONFIG, stopping_config
-from .folders import check_folder, staged_model
+from .folders import check_folder, find_companions, staged_model
 from .options import QuantizeOptions
 from .resume import finished, stage, write_staged
 from .serving import ServingPlanner
 from .shards import Contents, Conversion, Quantized, ShardTask, refusing, write_shard
-
-# What is copied from a model folder beside the weights: its configuration, tokenizer, card and licence.
-_COMPANIONS = ("", ".json", ".txt", ".md", ".model", ".tiktoken", ".jinja", ".yaml", ".yml", ".py")
 
 
 @dataclass(frozen=True)
@@ -137,11 +134,6 @@ def _write_file(task: ShardTask, settings: QuantizeOptions, progress: Progress) 
         return run_all(write_shard, [task], _sizes([task]), settings.scheduler, progress)[0]
 
 
-def _companions(folder: Path) -> list[Path]:
-    files = (path for path in visible(folder, "*") if path.is_file() and path.suffix.lower() in _COMPANIONS)
-    return [path for path in files if not path.name.endswith(".index.json")]
-
-
 def _write_index(path: Path, tasks: Mapping[str, ShardTask]) -> None:
     index = {
         "metadata": {"total_size": sum(task.plan.data_bytes for task in tasks.values())},
@@ -161,20 +153,20 @@ def _write_folder(
     assert source.folder is not None
     settings = planner.settings
     names = [shard.path.relative_to(source.folder).as_posix() for shard in source.shards]
-    companions = [path for path in _companions(source.folder) if path not in source.files]
+    companions = [name for name in find_companions(source.folder) if source.folder / name not in source.files]
     served = isinstance(planner, ServingPlanner)
     config = planner.new_config() if isinstance(planner, ServingPlanner) else stopping_config(source.folder)
     # A loader finds shards of any other name only through an index.
-    indexed = source.index is not None or (served and names != ["model.safetensors"])
-    files = [*names, *(path.name for path in companions), *([INDEX] if indexed else [])]
+    indexed = source.index is not None or (served and names != [SINGLE])
+    files = [*names, *companions, *([INDEX] if indexed else [])]
     check_folder(out, files, force=settings.force, inputs=source.files)
     with staged_model(out, files) as folder:
-        for path in companions:  # first, so that they are of the same save as the shards
-            if config is not None and path.name == CONFIG:
+        for name in companions:  # first, so that they are of the same save as the shards
+            if config is not None and name == CONFIG:
                 with staged_file(folder / CONFIG, force=True) as file:
                     file.write(config)
             else:
-                copy_file(path, folder / path.name)
+                copy_file(source.folder / name, folder / name)
         tasks = {
             name: planner.task(folder / name, contents, shard.metadata)
             for name, contents, shard in zip(names, shards, source.shards, strict=True)

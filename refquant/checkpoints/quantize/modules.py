@@ -16,7 +16,7 @@ _ROUTERS = "gate|router|shared_expert_gate|wg"
 _ALWAYS_LEFT = rf"(.*\.)?({_HEADS}|{_ROUTERS})$"
 _OTHER_HEADS = r".*head|classifier|score|qa_outputs"
 _TABLES = r".*(emb|norm|relative_attention_bias).*|wte|wpe|bias_values|shared|codebook|.*_tokens?|ln(_.*)?"
-_LEFT = re.compile(rf"{_ALWAYS_LEFT}|(.*\.)?(lm_head|cls|router)\.|transformer\.w$")
+_LEFT = re.compile(rf"{_ALWAYS_LEFT}|(.*\.)?(lm_head|cls|classifier|router)\.|transformer\.w$")
 _LEFT_LAST = re.compile(f"{_OTHER_HEADS}|{_TABLES}", re.IGNORECASE)
 # Projections of one input, which servers join into one matrix.
 _FUSED = (

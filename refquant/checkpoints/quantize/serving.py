@@ -184,6 +184,12 @@ class ServingPlanner:
                 f"transformers 5.27 refuses or misreads experts in {self.settings.recipe.name}; "
                 "for it, choose mxfp4, fp8_row or INT4 without zero points"
             )
+        vision = self.config.get("vision_config")
+        siglip = isinstance(vision, dict) and str(vision.get("model_type")).startswith("siglip")
+        if siglip and self.settings.recipe.element.bits < 8 and any("vision" in name for name in self.chosen):
+            lines.append(
+                "transformers 5.27 cannot load a SigLIP vision tower in 4 bits; pass --exclude '*vision*'"
+            )
         stated = self.config.get("dtype") or self.config.get("torch_dtype")
         if "scales" in self.storage.scheme.types and stated in ("float32", "float16"):
             lines.append(
