@@ -197,6 +197,8 @@ def test_no_layouts_scales_are_taken_for_data(tmp_path):
     stored |= {"gptq.qweight": np.zeros((4, 4), "i4"), "gptq.scales": floats.astype("f2")}
     stored |= {"mlx.weight": np.zeros((4, 4), "u4"), "mlx.scales": floats, "mlx.biases": floats}
     stored |= {"elsewhere.weight_scale_inv": floats, "a.input_global_scale": np.ones(1, "f4")}
+    for name in ("q_scale", "k_zero_point", "v_global_scale", "activation_scale"):  # one for each head
+        stored[f"attention.{name}"] = np.ones((2, 1, 1), "f4")
     data = {"norm.weight": floats.astype(BF16), "norm.scale": floats}
     rq.save(tmp_path / "in", stored | data)
     settings = QuantizeOptions(rq.get_recipe("mxfp4"), include=["*"], backend="numpy")

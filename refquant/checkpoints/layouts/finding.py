@@ -13,9 +13,10 @@ OWN_LAYOUT = "refquant"
 NO_SCALES = "its scales are missing"
 
 # The scales of activations and of the KV cache, which no layout of a weight lists.
-_OTHER_SCALES = (
-    *("input_scale", "input_global_scale", "input_zero_point", ".output_scale", "pre_quant_scale"),
-    *(".k_scale", ".v_scale", ".kv_scale"),
+_OTHER_SCALES = tuple(
+    f"{scaled}_{part}"
+    for scaled in ("input", "activation", "pre_quant", ".output", ".q", ".k", ".v", ".kv", ".prob")
+    for part in ("scale", "global_scale", "zero_point")
 )
 
 
