@@ -8,6 +8,7 @@ import typer
 from ..compare.verdicts import Rules
 from ..errors import InvalidValueError, printable, show
 from ..files.staging import check_output, staged_file
+from ..files.verilog import check_verilog
 from ..golden.manifest import read_manifest
 from ..golden.reader import set_files
 from ..proving.elaboration import Source
@@ -68,6 +69,7 @@ def command(
     manifest, rules = read_manifest(folder), Rules(tuple(accept or ()), standard)
     macros = _pairs("--define", define, needs_value=False)
     source = Source(files, top, _pairs("--parameter", parameter), macros, include or (), slang)
+    check_verilog(files, source.includes, ascii_only=not slang)
     ties = {name: _number(text) for name, text in _pairs("--tie", tie).items()}
     interface = Interface(_pairs("--port", port), latency, clock, reset, reset_n, in_valid, out_valid, ties)
     if save:
