@@ -38,7 +38,9 @@ def _beside(path: Path, table: Any) -> Any:
 def _read_file(path: Path) -> Accumulator:
     """`base` names a unit of the catalog, in each of whose rows the file's own fields replace the unit's."""
     with naming(path, keep_type=True):
-        table = _beside(path, {"name": path.stem} | read_toml(path, "an accumulator file", MAX_FILE_BYTES))
+        if not (given := read_toml(path, "an accumulator file", MAX_FILE_BYTES)):
+            raise InvalidValueError("it has no fields; `refquant accumulators h100` prints a file that has")
+        table = _beside(path, {"name": path.stem} | given)
         if table.keys() & {"element", "exponent_bits"}:
             raise InvalidValueError("it is a recipe or a format, not an accumulator")
         fields = record_fields(table, "accumulator", (*FIELDS, "base"), ())

@@ -116,6 +116,7 @@ def test_a_bad_field_is_refused_by_name(fields, message):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
+        ("# nothing yet", "it has no fields"),
         ("format_version = 2", "format_version 2"),
         ('base = "cdna4"', "unknown base accumulator"),
         ("round = 'rz'", "did you mean rounding"),
