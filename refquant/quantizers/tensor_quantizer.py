@@ -1,5 +1,6 @@
 """pytorch-quantization's `TensorQuantizer` (§5.15)."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -276,10 +277,23 @@ class TensorQuantizer:
         if self._clips:
             return np.asarray(np.maximum(-self.clip.clip_value_min, self.clip.clip_value_max))
         amax = extremes.amax(x, self.axis, self._backend) if self._amax is None else self._amax
+        if self.axis is not None and amax.size > 1 and amax.ndim < x.ndim:
+            self._warn_of_other_axes(amax, x)
         if self._desc.scale_amax is None:
             return amax
         with np.errstate(all="ignore"):
             return np.asarray(amax * self._desc.scale_amax)
+
+    def _warn_of_other_axes(self, amax: Array, x: Array) -> None:
+        """Broadcasting ignores `axis`, which goes unnoticed where lengths agree, as in a square weight."""
+        kept = {axis % x.ndim for axis in np.atleast_1d(np.array(self.axis, int))}
+        long = [x.ndim - amax.ndim + i for i, length in enumerate(amax.shape) if length > 1]
+        if not kept.issuperset(long) and all(x.shape[i] == amax.shape[i - x.ndim] for i in long):
+            warnings.warn(
+                f"an amax of shape {amax.shape} broadcasts along the last axes of an input of shape "
+                f"{x.shape}, and not along axis={self.axis}; give it the input's rank",
+                stacklevel=5,
+            )
 
     def _recipe_amax(self, x: Array) -> Array | None:
         """A for a recipe, or None to leave it to the recipe, which passes over NaN and infinity."""

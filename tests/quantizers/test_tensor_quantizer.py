@@ -266,3 +266,12 @@ def test_repr():
         repr(quantizer(4, amax=0.5, unsigned=True))
         == "TensorQuantizer(num_bits=4, amax=0.5, unsigned, fake, quant)"
     )
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_amax_that_broadcasts_along_another_axis_is_warned_of():
+    x, amax = np.full((2, 2), 200, np.float32), [127.0, 254.0]
+    with pytest.warns(UserWarning, match=r"shape \(2,\) broadcasts .* not along axis=0"):
+        assert quantizer(axis=0, amax=amax)(x).tolist() == [[127, 200]] * 2
+    for axis in (None, 1, -1, (0, 1)):
+        assert quantizer(axis=axis, amax=amax)(x).tolist() == [[127, 200]] * 2
