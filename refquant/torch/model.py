@@ -11,13 +11,14 @@ from functools import cache
 from types import CodeType
 from typing import TypeVar
 
+import numpy as np
 import torch
 from torch import nn
 
 from ..accumulators import AccumulatorLike, get_accumulator
 from ..errors import InvalidTypeError, InvalidValueError, check_flag, show
-from ..floats import Array, widen
-from ..observers import HistogramCalibrator, MinMaxObserver
+from ..floats import widen
+from ..observers import MinMaxObserver
 from ..observers.checks import check_real
 from ..recipes import Recipe, get_recipe
 from ..recipes.catalog import RecipeLike
@@ -253,21 +254,27 @@ def _quantizers(model: nn.Module) -> list[LayerQuantizer]:
 
 
 class _InputRange:
-    """The range of all that a layer has been given."""
+    """The range of all that a layer has been given.
+
+    For a percentile, each bfloat16 value has a bin, to which magnitudes are rounded up. With bins of one
+    width, an outlier thousands of times the rest, as language models have, would leave the rest in the first.
+    """
 
     def __init__(self, name: str, percentile: float | None) -> None:
         self.name, self.percentile = name, percentile
-        self.extremes, self.histogram = MinMaxObserver(), HistogramCalibrator(grid="binary")
+        self.extremes, self.counts = MinMaxObserver(), np.zeros(2**15, np.int64)
         self.has_data = False
 
-    def __call__(self, x: Array) -> None:
-        if x.size:
-            self.has_data = True
-            self.extremes(x)
-            if not all(map(math.isfinite, self._ends())):
-                raise InvalidValueError(f"the input of {self.name} holds a NaN or an infinity in float32")
-            if self.percentile is not None:
-                self.histogram.collect(x)
+    def __call__(self, x: torch.Tensor) -> None:
+        if not x.numel():
+            return
+        self.has_data = True
+        self.extremes(x)
+        if not all(map(math.isfinite, self._ends())):
+            raise InvalidValueError(f"the input of {self.name} holds a NaN or an infinity in float32")
+        if self.percentile is not None:
+            magnitudes = x.float().view(torch.int32).flatten() & 0x7FFFFFFF
+            self.counts += ((magnitudes + 0xFFFF) >> 16).bincount(minlength=2**15).cpu().numpy()
 
     def _ends(self) -> tuple[float, float]:
         return float(widen(self.extremes.min_val)), float(widen(self.extremes.max_val))
@@ -276,8 +283,15 @@ class _InputRange:
         low, high = self._ends()
         if self.percentile is None:
             return low, high
-        cut = float(self.histogram.compute_amax("percentile", percentile=self.percentile) or 0)
+        totals = np.cumsum(self.counts)
+        code = np.searchsorted(totals, max(int(totals[-1]) * self.percentile / 100, 1))
+        cut = float(np.uint32(code << 16).view(np.float32))
         return min(max(low, -cut), cut), min(max(high, -cut), cut)
+
+
+def _warn_of(problem: str, quantizers: list[LayerQuantizer]) -> None:
+    if names := list(dict.fromkeys(own.name for own in quantizers)):
+        warnings.warn(f"{problem} {', '.join(_first_few(names))}", stacklevel=3)
 
 
 def calibrate(model: _Model, batches: Iterable[object], *, percentile: float | None = None) -> _Model:
@@ -297,7 +311,7 @@ def calibrate(model: _Model, batches: Iterable[object], *, percentile: float | N
     if not ranges:
         raise InvalidValueError("the model has no static scales; pass static=True to quantize_model")
 
-    modes = {module: module.training for module in model.modules()}
+    modes = [(module, module.training) for _, module in model.named_modules(remove_duplicate=False)]
     try:
         for quantizer, observer in ranges.items():
             quantizer.observe = observer
@@ -311,15 +325,17 @@ def calibrate(model: _Model, batches: Iterable[object], *, percentile: float | N
     finally:
         for quantizer in ranges:
             quantizer.observe = None
-        for module, training in modes.items():
-            module.training = training
+        for module, training in modes:  # parents first, and by train(), in which a module may do more
+            if module.training != training:
+                module.train(training)
 
     found = {quantizer: observer.range() for quantizer, observer in ranges.items() if observer.has_data}
     if not found:
         raise InvalidValueError("batches is empty, or gave no static layer any data")
-    if missed := list(dict.fromkeys(own.name for own in ranges if own not in found)):
-        names = ", ".join(_first_few(missed))
-        warnings.warn(f"no batch reached, and so none calibrated, {names}", stacklevel=2)
+    _warn_of("no batch reached, and so none calibrated,", [own for own in ranges if own not in found])
+    _warn_of(
+        "the range is zero, which gives no useful scale, in", [own for own in found if not any(found[own])]
+    )
     for quantizer, (low, high) in found.items():
         quantizer.set_range(low, high)
     return model

@@ -21,7 +21,7 @@ from ..records import naming
 from .calls import call_core, recipe_of, record_text, unit_of
 from .fake import fake_quantize, transformed
 from .ops import WithProductGradient
-from .tensors import FLOAT_DTYPES, check_floats, check_no_tangent, to_array, to_tensor
+from .tensors import FLOAT_DTYPES, check_floats, check_no_tangent, to_tensor
 
 _ENDS = ("input_min", "input_max")
 
@@ -116,7 +116,7 @@ class LayerQuantizer(nn.Module):
         super().__init__()
         self.name, self.static = name, static
         self.weights, self.activations, self.unit = weights, activations, unit
-        self.observe: Callable[[Array], None] | None = None  # while it is set, the layer computes in floats
+        self.observe: Callable[[Tensor], None] | None = None  # while it is set, the layer computes in floats
         self.input_range: tuple[float, float] | None = None
         self._fixed: dict[torch.dtype, dict[str, Tensor]] = {}
         # A compiled graph is shared by layers whose texts are equal, but not by those whose records are.
@@ -157,7 +157,7 @@ class LayerQuantizer(nn.Module):
         if self.activations is None or self._activations is None:
             return x
         if self.observe is not None:
-            self.observe(to_array(transformed(x, self.activations.transform)))
+            self.observe(transformed(x, self.activations.transform))
             return x
         given = self._options(x)
         matrix = x.flatten(0, -2) if "scales" in given else x  # the fixed scale is that of a matrix

@@ -278,12 +278,34 @@ def test_calibration_sees_the_float_model_in_eval_mode():
     assert [module.training for module in model] == [False, True, True]
 
 
-def test_a_percentile_leaves_out_an_outlier():
-    x = torch.linspace(0, 1, 3200).view(100, 32)
-    x[-1, -1] = 10
+def test_calibration_gives_modes_back_through_train():
+    class Merging(nn.Sequential):
+        """As a LoRA layer does, it changes more than the flag."""
+
+        def train(self, mode=True):
+            self.merged = not mode
+            return super().train(mode)
+
+    shared = nn.Dropout()
+    model = nn.Sequential(Merging(nn.Linear(32, 32), shared), Merging(shared), Merging().eval())
+    shared.eval()
+    calibrate(quantize_model(model, **W4A4, static=True), [X])
+    assert [part.merged for part in model] == [False, False, True]
+    assert [part.training for part in (*model, shared)] == [True, True, False, False]
+
+
+@pytest.mark.parametrize("outlier", [10, 3e4, 3.4e38])
+@pytest.mark.parametrize(("percentile", "count"), [(0, 1), (50, 1600), (99, 3168), (100, 3200)])
+def test_a_percentile_is_rounded_up_to_bfloat16_however_large_an_outlier(outlier, percentile, count):
+    x = torch.linspace(-0.3, 1, 3200)
+    x[-1] = outlier
+    exact = x.abs().sort().values[count - 1]
+    cut = exact.bfloat16()
+    cut = cut if cut.float() >= exact else cut.nextafter(cut.new_tensor(torch.inf))
     layer = quantize_model(nn.Linear(32, 8), activations="uint8_tensor", static=True)
-    state = calibrate(layer, [x], percentile=99).state_dict()
-    assert (state["quantizer.input_min"], state["quantizer.input_max"]) == (0, pytest.approx(0.99, abs=0.01))
+    state = calibrate(layer, x.view(2, 50, 32).unbind(), percentile=percentile).state_dict()
+    same(state["quantizer.input_min"], x.min().maximum(-cut.float()))
+    same(state["quantizer.input_max"], x.max().minimum(cut.float()))
 
 
 def test_the_state_loads_into_a_fresh_model_and_survives_a_cast():
@@ -354,6 +376,9 @@ def test_calibration_names_what_it_could_not_do():
         calibrate(quantize_model(model, **W4A4, static=True), [X])
     with pytest.raises(RefquantError, match=r"'spare'.*never calibrated"):
         model.spare(X)
+    for x, percentile in ((0 * X, None), (X.relu(), 25)):
+        with pytest.warns(UserWarning, match="the range is zero.*'spare'"):
+            calibrate(model.spare, [x], percentile=percentile)
 
 
 class Doubled(nn.Linear):
