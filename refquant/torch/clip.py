@@ -39,8 +39,8 @@ class Clip(KeepsPrecision):
         bound = to_tensor(core.as_bound(value, name))
         if learnt:
             self.register_parameter(name, torch.nn.Parameter(bound))
-        else:  # upstream's state has no key for a fixed bound
-            self.register_buffer(name, bound, persistent=False)
+        else:  # upstream's state has no key for it, so as a buffer it would not survive to_empty()
+            setattr(self, name, bound)
 
     @never_compiled
     def forward(self, x: torch.Tensor) -> torch.Tensor:

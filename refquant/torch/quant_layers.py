@@ -1,13 +1,16 @@
 """pytorch-quantization's layers with quantizers of their own, and `calibrate_weights`."""
 
+import copy
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
 from ..errors import InvalidTypeError, InvalidValueError, RefquantError, check_flag, show
 from ..quantizers import QuantDescriptor
 from .calls import never_compiled
+from .quantizer_core import Core
 from .tensor_quantizer import TensorQuantizer
 from .tensors import check_floats, to_array
 
@@ -88,26 +91,31 @@ def calibrate_weights(
 ) -> None:
     """Set the amax of each module's `weight_quantizer` from its `weight`. After an error, none has changed.
 
-    `method` is "max", "percentile", "mse" or "entropy", whatever calibrator the quantizer has.
+    `method` is "max", "percentile", "mse" or "entropy", whatever calibrator the quantizer has. A quantizer
+    that several modules share gets the greatest of their amaxes.
     """
     if not isinstance(model, nn.Module):
         raise InvalidTypeError(f"model must be a torch.nn.Module, not {show(model)}")
     check_flag("perchannel", perchannel)
-    calibrated = []
+    calibrated: dict[TensorQuantizer, Core] = {}
     for name, module in model.named_modules():
         quantizer, weight = getattr(module, "weight_quantizer", None), getattr(module, "weight", None)
         if not isinstance(quantizer, TensorQuantizer) or weight is None:
             continue
         axis = int(isinstance(module, _CHANNELS_SECOND)) if perchannel else None
         try:
-            core, values = quantizer._current(), to_array(check_floats(weight, "the weight"))
+            earlier = calibrated.get(quantizer)
+            core = copy.copy(earlier) if earlier else quantizer._current()
+            values = to_array(check_floats(weight, "the weight"))
             core.calibrate_weight(values, axis, method, percentile, num_bins)
         except RefquantError as error:
             raise type(error)(f"{name or type(module).__name__}: {error}") from None
-        calibrated.append((quantizer, core.amax))
+        if earlier and earlier.amax is not None and core.amax is not None:
+            core.amax = np.maximum(earlier.amax, core.amax)
+        calibrated[quantizer] = core
     if not calibrated:
         raise InvalidValueError(
             f"no module of this {type(model).__name__} has a weight and a TensorQuantizer as weight_quantizer"
         )
-    for quantizer, amax in calibrated:
-        quantizer.amax = amax
+    for quantizer, core in calibrated.items():
+        quantizer.amax = core.amax

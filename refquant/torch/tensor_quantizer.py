@@ -30,6 +30,15 @@ def _setting(name: str) -> Any:
     )
 
 
+def _fixed(name: str) -> Any:
+    """An attribute of the descriptor. A Module would accept any assignment, to no effect."""
+
+    def refuse(self: Any, value: object) -> None:
+        raise InvalidValueError(f"{name} cannot be changed; make a quantizer from another QuantDescriptor")
+
+    return property(lambda self: getattr(self._core._desc, name), refuse)
+
+
 class TensorQuantizer(KeepsPrecision):
     """Quantizes tensors as `refquant.TensorQuantizer` does arrays, with straight-through gradients."""
 
@@ -37,17 +46,20 @@ class TensorQuantizer(KeepsPrecision):
     _pre_quant_scale: torch.Tensor | None
     _place: torch.Tensor  # empty; it moves with the model, and so shows where new state belongs
 
-    num_bits = _setting("num_bits")
-    unsigned = _setting("unsigned")
-    narrow_range = _setting("narrow_range")
-    axis = _setting("axis")
-    fake_quant = _setting("fake_quant")
+    # Upstream's own examples use the names with an underscore.
+    num_bits = _num_bits = _setting("num_bits")
+    unsigned = _unsigned = _setting("unsigned")
+    narrow_range = _narrow_range = _setting("narrow_range")
+    axis = _axis = _fixed("axis")
+    fake_quant = _fake_quant = _fixed("fake_quant")
+    learn_amax = _learn_amax = _fixed("learn_amax")
+    scale_amax = _scale_amax = _fixed("scale_amax")
     maxbound = _setting("maxbound")
     calibrator = _setting("calibrator")
-    # Upstream's own examples use these.
     _calibrator = _setting("_calibrator")
     _disabled = _setting("_disabled")
     _if_quant = _setting("_if_quant")
+    _if_clip = _setting("_if_clip")
     _if_calib = _setting("_if_calib")
 
     def __init__(

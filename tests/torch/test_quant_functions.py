@@ -104,6 +104,22 @@ def test_only_a_learnt_bound_trains_and_is_saved():
         rqt.Clip(torch.tensor(0.0), 1, learn_min=True)
 
 
+def test_a_fixed_bound_survives_the_meta_device():
+    clip = rqt.Clip(-1, 0, learn_max=True).to("meta").to_empty(device="cpu")
+    clip.load_state_dict({"clip_value_max": torch.tensor(2.0)})
+    assert clip(torch.tensor([-3.0, 0.5, 3])).tolist() == [-1, 0.5, 2]
+
+
+@each_function
+def test_a_second_derivative_is_refused_and_not_taken_for_zero(function):
+    x = torch.tensor([0.5, 3], requires_grad=True)
+    y = function(x)
+    (first,) = torch.autograd.grad((y * y + x * x).sum(), x, create_graph=True)
+    assert first.tolist() == [2 * y[0] + 1, 6]
+    with pytest.raises(rq.RefquantError, match="no second derivatives"):
+        torch.autograd.grad(first.sum(), x)
+
+
 @each_function
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
 def test_a_trace_is_refused_as_it_would_hold_one_result(function):

@@ -102,6 +102,17 @@ def test_an_error_names_the_layer_and_changes_none(model, method, cause):
     assert model[0].weight_quantizer.amax is None
 
 
+def test_a_shared_quantizer_covers_every_weight_or_is_left_alone():
+    layers = nn.Sequential(rqt.QuantLinear(1, 2), rqt.QuantLinear(1, 2), rqt.QuantLinear(1, 3))
+    shared = layers[1]._weight_quantizer = layers[2]._weight_quantizer = layers[0].weight_quantizer
+    layers[0].weight.data, layers[1].weight.data = torch.tensor([[[8.0], [1]], [[2], [-4]]])
+    with pytest.raises(rq.RefquantError, match=r"^2: amax has shape \(2, 1\)"):
+        rqt.calibrate_weights(layers, "max")
+    assert shared.amax is None
+    rqt.calibrate_weights(layers[:2], "max")
+    assert shared.amax.tolist() == [[8], [4]]
+
+
 def test_a_model_without_quantizers_is_refused():
     with pytest.raises(rq.RefquantError, match="no module of this Linear"):
         rqt.calibrate_weights(nn.Linear(2, 2))

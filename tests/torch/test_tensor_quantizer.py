@@ -190,6 +190,19 @@ def test_settings_and_the_calibrator_can_be_replaced():
     assert calibrated(target, torch.tensor([0.1, 0.3, 0.6, 1]), "percentile").amax == 0.75
 
 
+def test_an_assignment_to_upstreams_names_counts_or_raises():
+    target = quantizer(amax=3)
+    target._num_bits, target._narrow_range = 3, True
+    assert target(torch.tensor([-9, 1.6])).tolist() == [-3, 2]
+    target._num_bits, target._unsigned = 2, True
+    assert target(torch.tensor([0.4, 1.6, 9])).tolist() == [0, 2, 3]
+    for name in ("axis", "fake_quant", "learn_amax", "scale_amax"):
+        for attribute in (name, f"_{name}"):
+            with pytest.raises(rq.RefquantError, match=f"{name} cannot be changed"):
+                setattr(target, attribute, 0)
+            assert getattr(target, attribute) == getattr(rqt.QuantDescriptor(), name)
+
+
 def test_real_mode_with_a_recipe_is_refused():
     with pytest.raises(rq.RefquantError, match="'mxfp4' needs fake_quant=True"):
         quantizer(recipe="mxfp4", fake_quant=False)
