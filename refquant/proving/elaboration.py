@@ -16,7 +16,6 @@ LEAST_SECONDS = 600  # that Yosys gets, however little the solver does
 
 _NAME = re.compile(r"[A-Za-z_][\w$]*", re.ASCII)
 _VALUE = re.compile(r"[\w'+.-]+", re.ASCII)
-_ARRAY_INDEX = re.compile(r"\$mem2reg_(?:rd|wr)\$\\?([^$]+)\$")
 
 # Parameters are set on an instance, since Yosys's -chparam makes every number unsigned.
 _CHOOSE_TOP = """\
@@ -62,6 +61,10 @@ write_blif -noalias netlist.blif
 """
 _SLANG_OPTIONS = "-DSYNTHESIS --single-unit --no-implicit-memories --no-proc --timescale 1ns/1ps"
 _SLANG_OPTIONS += " -Werror=port-width-expand -Werror=port-width-trunc"
+_READER_LACKS = (
+    " (if your own tools take it, try --slang: Yosys's reader lacks much of SystemVerilog, such as `import`, "
+    "`return`, `inside` and unpacked ports)"
+)
 _DRIVER = "(* blackbox *) module refquant_prove_driver (input A, output Y); endmodule\n"
 
 
@@ -120,16 +123,6 @@ def _reading(source: Source, folder: Path, own: bool) -> tuple[str, dict[str, Pa
     return f"{trial}{read} --top {source.top}{values}\n", links
 
 
-def _check_arrays(listed: str) -> None:
-    """Yosys's own reader drops the high bits of an array's index, so that one out of range finds a word."""
-    if listed.strip():
-        name = match[1] if (match := _ARRAY_INDEX.search(listed)) else listed.split()[0]
-        raise InvalidValueError(
-            f"the unpacked array {show(name)} has an index that is not constant, which Yosys's reader "
-            "would wrap around if it were out of range; use a packed vector or a case statement, or --slang"
-        )
-
-
 def _check_widths(log: str) -> None:
     """Tools differ in whether the spare bits are 0 or z."""
     if match := re.search(r"Resizing cell port (\S+) from (\d+) bits to (\d+) bits", log):
@@ -144,7 +137,7 @@ def _check_names(log: str) -> None:
     if match := re.search(r"Identifier `\\(\S*(?:\.|::)\S*)' is implicitly declared", log):
         raise InvalidValueError(
             f"Yosys's reader cannot find {show(match[1])}; bring a signal of another module through a port, "
-            "or use --slang"
+            "keep structs out of functions and blocks, or use --slang"
         )
 
 
@@ -203,7 +196,6 @@ def elaborate(
         return (folder / name).read_text("utf-8", "replace") if (folder / name).exists() else ""
 
     log = TREE_DUMP.sub("", TEXT_DUMP.sub("", printed))
-    _check_arrays(written("arrays"))
     _check_widths(log)
     _check_names(log)
     if status < 0:
@@ -212,9 +204,13 @@ def elaborate(
         why = _failure(log, links)
         if source.parameters and "defparam" in why:
             why += " (each --parameter must be a parameter of that module, and not a localparam)"
+        if not (own or source.slang) and re.search("syntax error|resolve|Invalid nesting", why):
+            why += _READER_LACKS
+        if "$readmem" in why:
+            why += " (its path must be absolute, or start from the folder of the source file)"
         raise InvalidValueError(f"{source.top} does not elaborate: {why}")
     _check_problems(written("problems"))
-    if not (own or source.slang) and (fault := misreading(printed, written("headers"))):
+    if not (own or source.slang) and (fault := misreading(printed, written("headers"), written("arrays"))):
         raise InvalidValueError(_with_paths(fault, links))
     if simplify and "logic loop" in written("loops"):  # opt_expr can turn a loop into a constant
         return elaborate(source, programs, own=own, simplify=False)

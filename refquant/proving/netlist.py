@@ -71,6 +71,8 @@ def _ports(pins: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
 def _refusal(cell: str, net: str) -> InvalidValueError:
     if not cell.startswith("$") or cell.startswith("$paramod"):
         return InvalidValueError(f"{show(cell)} is a black box: give the source of that module")
+    if cell == "$pow":
+        return InvalidValueError("Yosys has no gates for `**`, but for unsigned powers of 2; use `*` or `<<`")
     if "LATCH" in cell:
         return InvalidValueError(f"{show(net)} is a latch, which a proof does not cover")
     if "DFF" in cell:

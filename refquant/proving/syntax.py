@@ -4,7 +4,7 @@ A range follows from the widths of variables, the bounds of loops and the values
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
@@ -17,11 +17,12 @@ TREE_DUMP = re.compile(r"^Dumping AST before simplification:\n(.*?)^--- END OF A
 _LINE = re.compile(r"^( *)(?:AST_(\w+) <(.*?:\d+)[^:>]*>(?: str='\\?(.*?)'(?!\S))?|ATTR )(.*)", re.MULTILINE)
 _HEADER = re.compile(r"^module [^\\]*\\([^\\\s]+).*\n+((?: +parameter .*\n)*)", re.MULTILINE)
 _PARAMETER = re.compile(r"parameter \\(\S+) (?:(\d+)'s?(?=0))?(\d+)$", re.MULTILINE)  # that is not negative
-_DECLARATIONS = ("WIRE", "MEMORY", "PARAMETER", "LOCALPARAM", "TYPEDEF")
+_DECLARATIONS = ("WIRE", "MEMORY", "PARAMETER", "LOCALPARAM", "TYPEDEF", "FUNCTION")
 _INTEGER = 31  # the bits of an integer that is not negative
+ASSIGNMENTS = ("ASSIGN", "ASSIGN_EQ", "ASSIGN_LE")
 
 
-@dataclass
+@dataclass(eq=False)
 class SyntaxNode:
     kind: str
     place: str
@@ -37,11 +38,19 @@ class SyntaxNode:
     def is_signed(self) -> bool:
         return " signed" in self.notes
 
+    @property
+    def short_name(self) -> str:
+        """Without its package or block."""
+        return re.split(r"::|\.", self.name)[-1]
+
     def walk(self) -> Iterator["SyntaxNode"]:
         waiting = [self]
         while waiting:
             yield (node := waiting.pop())
             waiting += node.children
+
+
+_GENVAR = SyntaxNode("GENVAR", "", "", " signed")
 
 
 def ranges(children: list[SyntaxNode]) -> list[SyntaxNode]:
@@ -62,8 +71,29 @@ class NotShown(Exception):
     """Nothing is known of some value or bound."""
 
 
-# For each name: a loop's or a parameter's values, or a declaration with the names that it sees.
-Names: TypeAlias = Mapping[str, "IndexSpan | tuple[SyntaxNode, Names]"]
+class Wraps(NotShown):
+    """A value is too large for the bits in which it is worked out."""
+
+
+class Binding(NamedTuple):
+    """What a name stands for. seen: the names at its declaration. values: a parameter's or a counter's."""
+
+    declared: SyntaxNode
+    seen: "Names"
+    values: IndexSpan | None = None
+    is_counter: bool = False
+
+
+Names: TypeAlias = Mapping[str, Binding]
+Nodes: TypeAlias = Sequence[tuple[SyntaxNode, Names]]
+
+
+def shown(show_it: Callable[..., object], *arguments: object) -> bool:
+    try:
+        show_it(*arguments)
+    except (NotShown, RecursionError):
+        return False
+    return True
 
 
 def _parse(dump: str) -> SyntaxNode:
@@ -79,9 +109,14 @@ def _parse(dump: str) -> SyntaxNode:
 
 
 def declaration(name: str, names: Names) -> tuple[SyntaxNode, Names]:
-    if (found := names.get(name)) is None or isinstance(found, IndexSpan):
+    if (found := names.get(name)) is None or found.is_counter:
         raise NotShown
-    return found
+    return found.declared, found.seen
+
+
+def unpacked_count(declared: SyntaxNode) -> int:
+    """How many unpacked dimensions it has."""
+    return len(ranges(declared.children[-1:])) if declared.kind == "MEMORY" else 0
 
 
 def _exact(node: SyntaxNode, names: Names) -> int:
@@ -107,9 +142,19 @@ def dimensions(declared: SyntaxNode, names: Names) -> Iterator[tuple[int, int]]:
             yield from dimensions(typedef.children[0], seen)
 
 
+def _selected_bits(index: SyntaxNode, names: Names) -> int:
+    """The tree has `[i +: N]` as `[SELFSZ(i) + N - 1 : SELFSZ(i) + 0]`."""
+    left, right = index.children[0], index.children[-1]
+    if left is right:
+        return 1
+    if (left.kind, right.kind) == ("SUB", "ADD") and right.children[0].kind == "SELFSZ":
+        return _exact(left.children[0].children[1], names)
+    return abs(_exact(left, names) - _exact(right, names)) + 1
+
+
 def _variable(node: SyntaxNode, names: Names) -> IndexSpan:
-    if isinstance(known := names.get(node.name), IndexSpan) and not node.children:
-        return known
+    if (known := names.get(node.name)) and known.values and not node.children:
+        return known.values
     declared, seen = declaration(node.name, names)
     sizes = [abs(left - right) + 1 for left, right in dimensions(declared, seen)]
     if declared.kind == "LOCALPARAM" and not node.children:
@@ -118,17 +163,22 @@ def _variable(node: SyntaxNode, names: Names) -> IndexSpan:
     if declared.kind != "WIRE" or len(sizes) > 1 or any(c.kind == "WIRETYPE" for c in declared.children):
         raise NotShown
     if node.children:
-        ends = [_exact(end, names) for end in ranges(node.children)[0].children]
-        sizes = [max(ends) - min(ends) + 1]
+        sizes = [_selected_bits(ranges(node.children)[0], names)]
     elif declared.is_signed:
         raise NotShown
     return IndexSpan(0, 2 ** max(sizes, default=1) - 1, max(sizes, default=1))
 
 
+def _signal_bits(node: SyntaxNode, names: Names) -> int:
+    if not declaration(node.name, names)[0].is_signal:
+        raise NotShown
+    return _variable(node, names).bits
+
+
 def _fitted(low: int, high: int, bits: int) -> IndexSpan:
     """Nothing is known of a value that may wrap around."""
     if low < 0 or high >> bits:
-        raise NotShown
+        raise NotShown if low < 0 else Wraps
     return IndexSpan(low, high, bits)
 
 
@@ -143,8 +193,13 @@ def span(node: SyntaxNode, names: Names) -> IndexSpan:
             return a
         case "FCALL", [a] if node.name == "$clog2":
             return IndexSpan(max(a.low - 1, 0).bit_length(), max(a.high - 1, 0).bit_length())
-        case "SHIFT_LEFT", [a, b] if b.high < a.bits:
-            return _fitted(a.low << b.low, a.high << b.high, a.bits)
+        case "SHIFT_LEFT" | "SHIFT_SLEFT", [a, b]:
+            return _fitted(a.low << min(b.low, a.bits), a.high << min(b.high, a.bits), a.bits)
+        case "POW", [a, b] if a.low:
+            return _fitted(a.low ** min(b.low, a.bits), a.high ** min(b.high, a.bits), a.bits)
+        case "CONCAT", _ if all(child.kind == "IDENTIFIER" for child in node.children):
+            bits = sum(_signal_bits(child, names) for child in node.children)
+            return IndexSpan(0, 2**bits - 1, bits)
         case "ADD", [a, b]:
             low, high = a.low + b.low, a.high + b.high
         case "SUB", [a, b]:
@@ -181,28 +236,29 @@ def _counter(loop: SyntaxNode, names: Names) -> IndexSpan:
     return IndexSpan(low, max(low, high))
 
 
-def _scoped(module: SyntaxNode, parameters: Names) -> Iterator[tuple[SyntaxNode, Names]]:
+def _scoped(module: SyntaxNode, parameters: Mapping[str, IndexSpan]) -> Iterator[tuple[SyntaxNode, Names]]:
     """Every node with the names that it sees, but for those of functions that nothing calls."""
-    called = {node.name.rpartition("::")[2] for node in module.walk() if node.kind in ("FCALL", "TCALL")}
+    called = {node.short_name for node in module.walk() if node.kind in ("FCALL", "TCALL")}
     waiting: list[tuple[SyntaxNode, Names]] = [(module, {})]
     while waiting:
         node, names = waiting.pop()
-        if node.kind in ("FUNCTION", "TASK") and node.name.rpartition("::")[2] not in called:
+        if node.kind in ("FUNCTION", "TASK") and node.short_name not in called:
             continue
         yield node, names
         if declared := [child for child in node.children if child.kind in _DECLARATIONS]:
             names = inner = dict(names)
-            inner |= {child.name: (child, inner) for child in declared}
-            inner |= parameters if node is module else {}
+            values = parameters if node is module else {}
+            inner |= {child.name: Binding(child, inner, values.get(child.name)) for child in declared}
         if node.kind in ("FOR", "GENFOR"):
             counter, outer = node.children[0].children[0].name, names
-            names = inner = {name: known for name, known in outer.items() if name != counter}
+            variable = outer[counter].declared if node.kind == "FOR" and counter in outer else _GENVAR
+            names = inner = {**outer, counter: Binding(variable, outer, is_counter=True)}
             with suppress(NotShown):  # it is then unknown, but still no signal, since loops are unrolled
-                inner[counter] = _counter(node, outer)
+                inner[counter] = inner[counter]._replace(values=_counter(node, outer))
         waiting += [(child, names) for child in reversed(node.children)]
 
 
-def used_modules(log: str, headers: str) -> Iterator[list[tuple[SyntaxNode, Names]]]:
+def used_modules(log: str, headers: str) -> Iterator[Nodes]:
     """The nodes of each module, once for each set of parameters that it is used with.
 
     log: that of `read_verilog -defer -dump_ast1`. headers: `dump -n` of the elaborated design.

@@ -69,9 +69,11 @@ REFUSED = {
     "a name in an instance": ("pass p (1'b1, ); assign wrong = p.y;", "cannot find 'p.y'"),
     "a driver from outside": ("pass p (1'b0, wrong); assign p.y = 1;", "cannot find 'p.y'"),
     "syntax": ("assign wrong = ;", "does not elaborate"),
+    "syntax that the reader lacks": ("import absent::*;", "try --slang"),
+    "a power": ("assign wrong = i_codes ** 2 == 3;", "no gates for `**`"),
     "memory": (
         "reg m [0:7]; always @* for (int i = 0; i < 8; i++) m[i] = 0; assign wrong = m[i_codes];",
-        "array 'm' has an index that is not constant",
+        "array 'm' has an index that cannot be shown to be in range",
     ),
 }
 TICK = "always @(posedge clk)"
@@ -145,7 +147,9 @@ def test_an_inout_port_is_refused(prove):
 @pytest.mark.long
 def test_an_input_with_no_role_is_free_until_it_is_tied(prove):
     text = decoder("assign wrong = mode != 2;", "input [1:0] mode, output spare")
-    assert_verdict(prove(text), "REFUTED", "Free in every cycle: mode", "Not checked: spare", "mode=")
+    assert_verdict(
+        prove(text), "REFUTED", "Free in every cycle: mode", "Not checked: spare", "mode=", "--tie"
+    )
     assert_verdict(prove(text, "--tie", "mode=0b10"), "PROVED", "Assumed: mode is always 2")
 
 

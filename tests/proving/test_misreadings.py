@@ -69,6 +69,9 @@ def test_each_instance_is_judged_with_its_own_parameters(prove):
     assert_verdict(prove(inner.replace("[two]", "[9]") + decoder()), "PROVED")
 
 
+WRITE = "logic [15:0] t; always @* begin t = 0; {}; end assign wrong = {};"
+INNER = "module inner #(parameter [7:0] K = 0) (output y); assign y = K[7]; endmodule"
+PICK = "function automatic f(input {}); {} endfunction "
 # By IEEE 1800 each sets `wrong` to 1 or x for some code. Yosys 0.23, 0.69 or both read each as 0.
 MISREAD = {
     "a member of a package's struct": "p::parts_t t = 0; assign wrong = t.part[i_codes];",
@@ -86,13 +89,43 @@ MISREAD = {
     " assign wrong = i_codes == 0 && t[0];",
     "a first value": "logic [3:0] t = i_codes; assign wrong = t != i_codes;",
     "an initial block": "logic [3:0] t; initial t = i_codes; assign wrong = t != i_codes;",
+    "an array of structs": "p::parts_t t [2]; assign t[0] = 2; assign wrong = t[0] != 0;",
+    "$bits of a member": "p::parts_t t; assign wrong = $bits(t.part) == 4;",
+    "$bits of a word": "wire [3:0] t [2]; assign wrong = $bits(t[0]) == 4;",
+    "'1 at an index": WRITE.format("t[i_codes +: 2] = '1", "i_codes == 0 && t[1]"),
+    "a signed value at an index": WRITE.format("t[i_codes +: 8] = $signed(i_codes)", "t[15] && i_codes == 8"),
+    "a shift at an index": WRITE.format("t[i_codes +: 4] = 4'(i_codes) + 4'd15 >> 1", "i_codes == 1 && !t"),
+    "an index in a concatenation": WRITE.format("{t[15], t[i_codes]} = 1", "t[0]"),
+    "'1 as a parameter": "localparam [7:0] K = '1; assign wrong = K[7];",
+    "'1 in a package": "assign wrong = p::ONES[7];",
+    "'1 for an instance": "inner #('1) u (wrong);",
+    "'1 as an argument": PICK.format("[7:0] x", "f = x[7];") + "assign wrong = f('1);",
+    "'1 beside a constant": "localparam [3:0] K = 15; assign wrong = K == '1;",
+    "a number with no size": "wire [39:0] t = 'h80000000; assign wrong = !t[39];",
+    "a signed parameter": "localparam signed K = 4'hC; assign wrong = K < 0;",
+    "a sum for an instance": "inner #(7'd127 + 7'd1) u (wrong);",
+    "a sum as an argument": PICK.format("[7:0] x", "f = x[7];") + "assign wrong = f(7'd127 + 7'd1);",
+    "casez on a constant": PICK.format("[1:0] x", "casez (x) 2'b1?: f = 1; default: f = 0; endcase")
+    + "assign wrong = f(2);",
+    "casez on a parameter": WRITE.format("casez (2'd2) 2'b1?: t = 1; endcase t = t", "t[0]"),
+    "a sum in a cast": "assign wrong = 5'(4'd15 + 4'd1) == 16;",
+    "a cast after an operator": "assign wrong = |4'(2);",
+    "a negative enum": "typedef enum {LESS = -1} e_t; e_t t; assign t = LESS; assign wrong = t < 0;",
+    "a first count": WRITE.format("for (int k = -4'd1; k < 0; k++) t = 1", "t[0]"),
+    "a select of an integer": PICK.format("integer x", "f = x[3:0] > 0;") + "assign wrong = f(15);",
+    "a narrow counter": WRITE.format("for (logic [2:0] k = 0; k < 2; k++) t = {1'b1, k}", "t[3]"),
+    "an unsigned counter": WRITE.format("for (int unsigned k = 0; k < 1; k++) t = k - 1 > 0", "t[0]"),
+    "a genvar": "for (genvar k = 4'd0; k < 1; k++) begin : g assign wrong = k - 1 < 0; end",
+    "a write to a counter": WRITE.format("for (int k = 0; k < 2; k++) begin t++; k = 2; end t = t", "t == 1"),
+    "an inout": "task up(inout [15:0] x); x++; endtask " + WRITE.format("t = 1; up(t)", "t == 2"),
 }
 
 
 def misread(name):
     package = "package p; typedef struct packed { logic [15:0] above; logic [3:0] part; } parts_t;"
-    package += "typedef parts_t [1:0] pair_t;" * ("pair_t" in MISREAD[name]) + "endpackage"
-    return package + decoder(MISREAD[name])
+    package += "typedef parts_t [1:0] pair_t;" * ("pair_t" in MISREAD[name])
+    package += "localparam [7:0] ONES = '1;" * ("ONES" in MISREAD[name]) + "endpackage\n"
+    return package + INNER + decoder(MISREAD[name])
 
 
 @pytest.mark.long
@@ -102,6 +135,58 @@ def test_a_unit_that_is_right_only_as_yosys_reads_it_is_refused(prove, name):
     outcome = prove(misread(name))
     lacks_syntax = "[3:0][3:0]" in MISREAD[name] and "syntax error" in outcome.err
     assert_refused(outcome, "syntax error" if lacks_syntax else "Yosys's reader")
+
+
+@pytest.mark.long
+def test_a_function_that_writes_another_variable_is_refused(prove):
+    """Both readers would run it where `?:` does not."""
+    body = "function f(input x); begin t = 1; f = x; end endfunction logic u;"
+    assert_refused(prove(decoder(WRITE.format("u = i_codes[0] ? f(u) : 0", "!t") + body)), "make it a task")
+
+
+USUAL = """
+localparam int unsigned N = 4; localparam [3:0] ONES = {4{1'b1}}; localparam LOW = -3;
+function automatic integer log2(input integer x); for (log2 = 0; x > 1; log2++) x = x >> 1; endfunction
+function automatic [1:0] lead(input [3:0] x, input integer spare);
+  casez (x) 4'b1???: lead = 3; default: lead = 0; endcase
+endfunction
+logic [3:0] same, all; logic [15:0] hot; wire [1:0] off;
+always @* begin
+  for (int unsigned k = 0; k < N; k++) same[N - 1 - k] = k < 4 && i_codes[3 - k];
+  all = i_codes == '1 ? '1 : '0;
+  hot = '0; hot[i_codes] = 1; hot[4 * i_codes[1:0] +: 4] = hot[4 * i_codes[1:0] +: 4] & ONES;
+end
+for (genvar k = 0; k < N / 2; k++) begin : g inner #(.K(k * N + LOW - $clog2(N) + 5)) u (off[k]); end
+assign wrong = same != i_codes || all[3] != &i_codes || hot != 1 << i_codes || log2(N * 2) != 3 || off
+  || lead(i_codes, -N) != {2{i_codes[3]}} || $bits(hot) != 16;
+"""
+
+
+@pytest.mark.long
+def test_the_usual_forms_of_these_are_proved(prove):
+    assert_verdict(prove(INNER + decoder(USUAL)), "PROVED")
+
+
+TABLE = """
+reg [3:0] squares [0:6]; initial $readmemh("squares.hex", squares);
+wire [1:0] doubles [1:2]; assign doubles[1] = 0, doubles[2] = 2; integer k; reg r;
+always @* begin r = doubles[i_codes[3] + 1] != {i_codes[3], 1'b0};
+  for (k = 0; k < 2; k = k + 1)
+    r = r | squares[i_codes[2 * k +: 2]] != i_codes[2 * k +: 2] * i_codes[2 * k +: 2];
+end
+assign wrong = r || squares[{i_codes[3], i_codes[1:0]}] == 15 && i_codes[3:0] != 11 && i_codes != 15;
+"""
+
+
+@pytest.mark.long
+def test_a_table_is_read_where_its_index_is_in_range(prove, tmp_path):
+    assert_refused(prove(decoder(TABLE)), "squares.hex", "the folder of the source file")
+    (tmp_path / "squares.hex").write_text("0 1 4 9 0 9 4\n")
+    assert_verdict(prove(decoder(TABLE)), "PROVED")
+    assert_verdict(prove(decoder(TABLE.replace("!= 15", "!= 14"))), "REFUTED", "codes        F", "undefined")
+    assert_refused(prove(decoder(TABLE.replace("[3] + 1]", "[3] + 2]"))), "unit.sv:", "array 'doubles'")
+    (tmp_path / "squares.hex").write_text("0 1 4 8 0 9 4\n")
+    assert_verdict(prove(decoder(TABLE)), "REFUTED")
 
 
 @pytest.mark.long
