@@ -2,7 +2,7 @@
 
 Each model must pass -Wall. It then gets the whole golden set of level standard, which for a cast from 16 bits
 holds every input, and random bit patterns. Flags and intermediates are compared too. Many models share one
-C++ build. It exits 1 on any difference.
+C++ build. Long dot products, which take too long to build, go through Icarus. It exits 1 on any difference.
 """
 
 import argparse
@@ -16,6 +16,7 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
@@ -32,8 +33,11 @@ from tests.golden.test_dot_model import golden
 from tests.reference.random_recipes import random_recipe
 from tests.rtl import dot_cases
 from tests.rtl.patterns import random_data
+from tests.rtl.simulate import check_patterns
 
 RANDOM_ELEMENTS = 2**16
+ICARUS_LANES = 128  # a dot product of this many lanes or more is not built
+ICARUS_VECTORS = 4096  # in one run
 
 PORT = """\
 #include "verilated.h"
@@ -195,6 +199,17 @@ class Builder:
         return None
 
 
+def difference_in_icarus(folder, signature, parts):
+    """As `Builder.difference`."""
+    data = {name: np.vstack([part[name] for part in parts]) for name in signature.fields}
+    for start in range(0, len(data["a_codes"]), ICARUS_VECTORS):
+        try:
+            check_patterns(folder, signature, {k: v[start : start + ICARUS_VECTORS] for k, v in data.items()})
+        except (AssertionError, pytest.fail.Exception) as error:
+            return str(error)
+    return None
+
+
 def golden_parts(group, signature, fields, level):
     """The golden set. Nobody has aimed one at the random recipes."""
     return [] if group == "users" else [batch.with_fields(fields).data for batch in batches(signature, level)]
@@ -213,14 +228,18 @@ def check(builder, group, signatures, level, counts):
     for number, signature in enumerate(signatures):
         fields = tuple(signature.fields.values())
         try:
-            built[number] = signature, fields, builder.translate(number, signature, fields)
+            if signature.op.multiplies and signature.lanes >= ICARUS_LANES:
+                sv_model_files(signature, fields, HexLayout())  # which may refuse it
+                built[number] = signature, fields, None
+            else:
+                built[number] = signature, fields, builder.translate(number, signature, fields)
         except (InvalidValueError, RuntimeError) as error:
             outcome = "refused" if isinstance(error, InvalidValueError) else "FAILED"
             counts[outcome] += 1
             print(f"{outcome}: {signature.describe()}: {error}", flush=True)
-    if built:
-        builder.link([statement for *_, statement in built.values()], group in ("quantize", "fake_quantize"))
-    for number, (signature, fields, _) in built.items():
+    if statements := [statement for *_, statement in built.values() if statement]:
+        builder.link(statements, group in ("quantize", "fake_quantize"))
+    for number, (signature, fields, statement) in built.items():
         parts = golden_parts(group, signature, fields, level)
         rows = RANDOM_ELEMENTS // max(signature.lanes, 4)
         counts.update({"models": 1, "golden vectors": sum(len(part[fields[0].name]) for part in parts)})
@@ -231,9 +250,14 @@ def check(builder, group, signatures, level, counts):
             beyond = dot_cases.beyond_the_set(signature, golden(signature, "smoke"), rows // 2)
         else:
             beyond = random_data(signature, fields, rows)
-        if words := builder.difference(number, signature, fields, [*parts, beyond]):
+        if statement:
+            words = builder.difference(number, signature, fields, [*parts, beyond])
+        else:
+            words = difference_in_icarus(builder.folder, signature, [*parts, beyond])
+        if words:
             counts["FAILED"] += 1
             print(f"FAILED: {signature.describe()}: {words}", flush=True)
+        print(f"{group}: {dict(counts)} after {signature.describe()}", file=sys.stderr, flush=True)
 
 
 def main(arguments=None):
@@ -249,7 +273,6 @@ def main(arguments=None):
             signatures = (s for s in GROUPS[group]() if re.search(options.only, s.describe()))
             while some := list(itertools.islice(signatures, 35)):
                 check(builder, group, some, options.level, counts)
-                print(f"{group}: {counts['models']} so far", file=sys.stderr, flush=True)
             print(f"{group}: {', '.join(f'{count} {what}' for what, count in counts.items())}", flush=True)
             total += counts
     return int(bool(total["FAILED"]) or not total["models"])
