@@ -110,7 +110,7 @@ class _Observer(Locked, KeepsPrecision, ao.UniformQuantizationObserverBase):
         self.reduce_range = check_flag("reduce_range", reduce_range)
         self.has_customized_qrange = quant_min is not None or quant_max is not None
         self._backend = check_backend(backend)
-        self._resolved = self._resolve(quant_min, quant_max)
+        self._first_dtype, self._resolved = dtype, self._resolve(quant_min, quant_max)
         self._refuse_foreign_dtype("torch.ao.quantization.fx.", "FX would leave its layer in floating point")
         ends: Any = (None, None) if isinstance(self._resolved, str) else ranges.ends_of(self._resolved)
         self.quant_min, self.quant_max = ends
@@ -151,8 +151,20 @@ class _Observer(Locked, KeepsPrecision, ao.UniformQuantizationObserverBase):
                     f"{consequence}; use refquant.torch.quantize_model or a TensorQuantizer"
                 )
 
+    def _check_settings(self) -> None:
+        """Refuse an assignment that had no effect. One among torch's integer dtypes acts as in torch.ao."""
+        names = {ranges.plain_name(dtype) for dtype in (self._first_dtype, self.dtype)}
+        if len(names) > 1 and not names <= ranges.TORCH_RANGES.keys():
+            change = f"dtype has changed from {show(self._first_dtype)} to {show(self.dtype)}"
+        elif ("per_channel" in str(self.qscheme)) != self._per_channel:
+            change = f"qscheme has changed to {self.qscheme}"
+        else:
+            return
+        raise InvalidValueError(f"the observer's {change}, which needs a new observer")
+
     def _target(self) -> ranges.IntegerRange | Format:
         """With `quant_min` and `quant_max` as they are now, since users of torch.ao assign to them."""
+        self._check_settings()
         if isinstance(self._resolved, str):
             raise InvalidValueError(self._resolved)
         if isinstance(self._resolved, Format):

@@ -98,12 +98,29 @@ def _no_op(module: nn.Module, inputs: object) -> None:
     """TransformerEncoderLayer skips its layers' forward, unless a module inside it has a hook."""
 
 
+def _range_end(index: int) -> Any:
+    """A key of the state as an attribute. A Module would accept any assignment, to no effect."""
+
+    def read(self: "LayerQuantizer") -> Tensor | None:
+        ends = self.input_range
+        return None if ends is None else torch.tensor(ends[index], dtype=torch.float32, device="cpu")
+
+    def refuse(self: "LayerQuantizer", value: object) -> None:
+        raise InvalidValueError(
+            f"the {_ENDS[index]} of {self.name} is set only by calibrate or load_state_dict"
+        )
+
+    return property(read, refuse)
+
+
 class LayerQuantizer(nn.Module):
     """The recipes of one product of an input and a weight, and for static scales the input's range.
 
     The range is in the `state_dict()`, but is no buffer: it stays float32, and on the host, where the core
     takes it, whatever the model is cast or moved to.
     """
+
+    input_min, input_max = _range_end(0), _range_end(1)
 
     def __init__(
         self,
@@ -194,8 +211,8 @@ class LayerQuantizer(nn.Module):
         return WithProductGradient.apply(result, a, b, bias).to(dtype)  # type: ignore[no-untyped-call, no-any-return]
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
-        for key, end in zip(_ENDS, self.input_range or (), strict=False):
-            destination[prefix + key] = torch.tensor(end, dtype=torch.float32, device="cpu")
+        if self.input_range:
+            destination.update({prefix + key: getattr(self, key) for key in _ENDS})
 
     def _load_from_state_dict(
         self, state: dict[str, Any], prefix: str, metadata: dict[str, Any], *reports: Any

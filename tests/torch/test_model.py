@@ -332,6 +332,15 @@ def stored(low=-1.5, high=0.5):
     }
 
 
+def test_a_range_reads_as_its_keys_and_an_assignment_is_not_ignored():
+    layer = calibrate(quantize_model(nn.Linear(32, 8), **W4A4, static=True), [X])
+    assert (layer.quantizer.input_min, layer.quantizer.input_max) == (X.min(), X.max())
+    with pytest.raises(RefquantError, match=r"input_max of the model .* load_state_dict"):
+        layer.quantizer.input_max = 1.0
+    with pytest.raises(RefquantError, match="input_min"):
+        torch.func.functional_call(layer, layer.state_dict(), X)
+
+
 def test_a_stored_range_opens_and_a_bad_one_changes_nothing():
     layer = quantize_model(nn.Linear(32, 32, bias=False), activations="nvfp4", static=True)
     layer.load_state_dict(stored())

@@ -257,6 +257,26 @@ def test_formats_of_dmx_compressor():
 
 
 @pytest.mark.parametrize(
+    ("dtype", "name", "value"),
+    [
+        (DmxFormat("XP[8,0](CSN)"), "dtype", DmxFormat("XP[4,0](CSN)")),  # as CastTo.set_format does
+        ("e4m3", "dtype", "e5m2"),
+        ("e4m3", "dtype", torch.qint8),
+        (torch.qint8, "dtype", torch.float8_e4m3fn),
+        (torch.qint8, "qscheme", torch.per_channel_symmetric),
+    ],
+)
+def test_a_setting_that_cannot_change_is_not_ignored(dtype, name, value):
+    observer = rqt.MinMaxObserver(dtype, torch.per_tensor_symmetric)
+    observer.dtype = copy.deepcopy(dtype)
+    observer(torch.ones(2, 2))
+    assert observer.calculate_qparams()[0] < 0.01
+    setattr(observer, name, value)
+    with pytest.raises(rq.RefquantError, match=f"{name} has changed"):
+        observer.calculate_qparams()
+
+
+@pytest.mark.parametrize(
     "make, cause",
     [
         (lambda: rqt.MinMaxObserver(torch.float16), "dtype 'float16'"),
