@@ -12,7 +12,7 @@ from ..quantizers import QuantDescriptor
 from .calibrators import HistogramCalibrator, MaxCalibrator
 from .clip import Clip
 from .fake import fake_quantize
-from .model import calibrate, quantize_model
+from .model import quantize_model
 from .observers import (
     HistogramObserver,
     MinMaxObserver,
@@ -23,6 +23,7 @@ from .observers import (
 from .ops import QuantizedTensor, dequantize, matmul, quantize
 from .quant_functions import fake_affine_tensor_quant, fake_tensor_quant, scaled_e4m3, tensor_quant
 from .quant_layers import QuantConv2d, QuantLinear, calibrate_weights
+from .static import calibrate
 from .tensor_quantizer import TensorQuantizer
 
 __all__ = [

@@ -191,9 +191,8 @@ def kind_of(module: nn.Module) -> type[QuantizedLayer] | None:
         is_conv1d = (base.__module__, base.__name__) == ("transformers.pytorch_utils", "Conv1D")
         if kind := QuantizedTransposedLinear if is_conv1d else _KINDS.get(base):
             for method in ("forward", "_conv_forward"):
-                if method in vars(module) or getattr(type(module), method, None) is not getattr(
-                    base, method, None
-                ):
+                own, usual = (getattr(owner, method, None) for owner in (type(module), base))
+                if method in vars(module) or own is not usual:
                     raise InvalidValueError(f"it has a {method} of its own, in place of {base.__name__}'s")
             return kind
     return None

@@ -1,33 +1,27 @@
-"""`quantize_model` and `calibrate`."""
+"""`quantize_model`: which of a model's layers change, and which it must refuse."""
 
 import difflib
 import dis
 import inspect
-import math
-import warnings
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from functools import cache
 from types import CodeType
 from typing import TypeVar
 
-import numpy as np
 import torch
 from torch import nn
 
 from ..accumulators import AccumulatorLike, get_accumulator
 from ..errors import InvalidTypeError, InvalidValueError, check_flag, show
-from ..floats import widen
-from ..observers import MinMaxObserver
-from ..observers.checks import check_real
 from ..recipes import Recipe, get_recipe
 from ..recipes.catalog import RecipeLike
 from ..records import naming
 from .layers import QuantizedLayer, class_for, kind_of
-from .operands import LayerQuantizer, check_static
-from .tensors import check_floats
+from .operands import LayerQuantizer, check_static, quantizers_in
+from .tensors import check_floats, check_model
 
-_Model = TypeVar("_Model", bound=nn.Module)
+Model = TypeVar("Model", bound=nn.Module)
 _Exclusion = str | nn.Module | type[nn.Module]
 
 # Their parameters may be matrices, but are in no product.
@@ -37,14 +31,14 @@ _METADATA = ("dtype", "device", "shape", "size", "ndim", "dim")
 
 
 def quantize_model(
-    model: _Model,
+    model: Model,
     *,
     weights: RecipeLike | None = None,
     activations: RecipeLike | None = None,
     exclude: _Exclusion | Iterable[_Exclusion] = (),
     accumulator: AccumulatorLike | None = None,
     static: bool = False,
-) -> _Model:
+) -> Model:
     """Fake-quantize the Linear, convolution and attention layers of `model` in place, and return it.
 
     `weights` and `activations` are recipes, whose blocks run along the axis that a layer sums over. `exclude`
@@ -52,7 +46,7 @@ def quantize_model(
     `accumulator`, Linear layers compute through `matmul`. With `static`, the activations' scale for a whole
     tensor comes from `calibrate`, and not from each batch. If this raises, the model is as it was.
     """
-    _check_model(model)
+    check_model(model)
     for_weights, for_inputs = _recipes(weights, activations, check_flag("static", static))
     unit = None if accumulator is None else get_accumulator(accumulator)
     if not (for_weights or for_inputs or unit):
@@ -75,7 +69,7 @@ def quantize_model(
         except (InvalidValueError, InvalidTypeError) as error:
             problems.append(type(error)(f"cannot quantize {label}: {error}"))
     if problems:
-        lines = [*_first_few(problems), "The model is unchanged. What `exclude` names stays float."]
+        lines = [*first_few(problems), "The model is unchanged. What `exclude` names stays float."]
         raise type(problems[0])("\n".join(lines))
     if unit and not any(new_class.takes_accumulator for _, new_class, _ in changes):
         raise InvalidValueError("accumulator has no use: the model has no Linear layer that is not excluded")
@@ -87,14 +81,9 @@ def quantize_model(
         for attribute, quantizer in quantizers.items():
             layer.add_module(attribute, quantizer.train(layer.training))
     for module in model.modules():
-        if isinstance(module, nn.TransformerEncoder) and _quantizers(module):
+        if isinstance(module, nn.TransformerEncoder) and quantizers_in(module):
             module.use_nested_tensor = False  # only its layers' fast path takes those
     return model
-
-
-def _check_model(model: object) -> None:
-    if not isinstance(model, nn.Module):
-        raise InvalidTypeError(f"model must be a torch.nn.Module, not {show(model)}")
 
 
 def _recipes(
@@ -125,7 +114,7 @@ def _label(name: str, module: nn.Module) -> str:
     return f"{f'layer {name!r}' if name else 'the model'} ({type(module).__name__})"
 
 
-def _first_few(items: Sequence[object]) -> list[str]:
+def first_few(items: Sequence[object]) -> list[str]:
     return [*map(str, items[:5]), *[f"and {len(items) - 5} more"] * (len(items) > 5)]
 
 
@@ -247,95 +236,3 @@ def _sample(layer: nn.Module) -> torch.Tensor:
             raise InvalidTypeError(f"its {name} is a {type(tensor).__name__}, and no plain tensor")
         check_floats(tensor, f"its {name}")
     return weights[0][1] if weights else check_floats(layer.weight, "its weight")
-
-
-def _quantizers(model: nn.Module) -> list[LayerQuantizer]:
-    return [module for module in model.modules() if isinstance(module, LayerQuantizer)]
-
-
-class _InputRange:
-    """The range of all that a layer has been given.
-
-    For a percentile, each bfloat16 value has a bin, to which magnitudes are rounded up. With bins of one
-    width, an outlier thousands of times the rest, as language models have, would leave the rest in the first.
-    """
-
-    def __init__(self, name: str, percentile: float | None) -> None:
-        self.name, self.percentile = name, percentile
-        self.extremes, self.counts = MinMaxObserver(), np.zeros(2**15, np.int64)
-        self.has_data = False
-
-    def __call__(self, x: torch.Tensor) -> None:
-        if not x.numel():
-            return
-        self.has_data = True
-        self.extremes(x)
-        if not all(map(math.isfinite, self._ends())):
-            raise InvalidValueError(f"the input of {self.name} holds a NaN or an infinity in float32")
-        if self.percentile is not None:
-            magnitudes = x.float().view(torch.int32).flatten() & 0x7FFFFFFF
-            self.counts += ((magnitudes + 0xFFFF) >> 16).bincount(minlength=2**15).cpu().numpy()
-
-    def _ends(self) -> tuple[float, float]:
-        return float(widen(self.extremes.min_val)), float(widen(self.extremes.max_val))
-
-    def range(self) -> tuple[float, float]:
-        low, high = self._ends()
-        if self.percentile is None:
-            return low, high
-        totals = np.cumsum(self.counts)
-        code = np.searchsorted(totals, max(int(totals[-1]) * self.percentile / 100, 1))
-        cut = float(np.uint32(code << 16).view(np.float32))
-        return min(max(low, -cut), cut), min(max(high, -cut), cut)
-
-
-def _warn_of(problem: str, quantizers: list[LayerQuantizer]) -> None:
-    if names := list(dict.fromkeys(own.name for own in quantizers)):
-        warnings.warn(f"{problem} {', '.join(_first_few(names))}", stacklevel=3)
-
-
-def calibrate(model: _Model, batches: Iterable[object], *, percentile: float | None = None) -> _Model:
-    """Fix the static scales of a quantized model from what its layers are given, and return it.
-
-    A batch is the model's argument, a tuple or list of its arguments, or a mapping of keywords. The model
-    runs in eval mode, and its static layers in floats. A range is that of all the batches, or is cut at a
-    `percentile` of the magnitudes. If this raises, the scales are as they were.
-    """
-    _check_model(model)
-    if isinstance(batches, torch.Tensor | Mapping | str) or not isinstance(batches, Iterable):
-        raise InvalidTypeError(
-            f"batches must be a list or a stream of batches, not a {type(batches).__name__}"
-        )
-    percentile = None if percentile is None else check_real("percentile", percentile, 0, 100)
-    ranges = {own: _InputRange(own.name, percentile) for own in _quantizers(model) if own.static}
-    if not ranges:
-        raise InvalidValueError("the model has no static scales; pass static=True to quantize_model")
-
-    modes = [(module, module.training) for _, module in model.named_modules(remove_duplicate=False)]
-    try:
-        for quantizer, observer in ranges.items():
-            quantizer.observe = observer
-        model.eval()
-        with torch.no_grad(), torch.compiler.set_stance("force_eager"):
-            for batch in batches:
-                if isinstance(batch, Mapping):
-                    model(**batch)
-                else:
-                    model(*batch if isinstance(batch, tuple | list) else [batch])
-    finally:
-        for quantizer in ranges:
-            quantizer.observe = None
-        for module, training in modes:  # parents first, and by train(), in which a module may do more
-            if module.training != training:
-                module.train(training)
-
-    found = {quantizer: observer.range() for quantizer, observer in ranges.items() if observer.has_data}
-    if not found:
-        raise InvalidValueError("batches is empty, or gave no static layer any data")
-    _warn_of("no batch reached, and so none calibrated,", [own for own in ranges if own not in found])
-    _warn_of(
-        "the range is zero, which gives no useful scale, in", [own for own in found if not any(found[own])]
-    )
-    for quantizer, (low, high) in found.items():
-        quantizer.set_range(low, high)
-    return model

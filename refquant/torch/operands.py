@@ -44,12 +44,8 @@ def _fixed_by(recipe: Recipe, low: float, high: float, dtype: torch.dtype) -> di
     limit = torch.finfo(dtype).max
     ends = torch.tensor([[low, high]], dtype=torch.float64, device="cpu").clamp(-limit, limit).to(dtype)
     q = ops.quantize(ends, recipe.replace(transform=None) if recipe.transform else recipe, backend="numpy")
-    found = (
-        {"amax": q.amax}
-        if recipe.block
-        else {"amax": q.amax, "scales": q.scales, "zero_points": q.zero_points}
-    )
-    return {name: to_tensor(value) for name, value in found.items() if value is not None}
+    names = ("amax",) if recipe.block else ("amax", "scales", "zero_points")
+    return {name: to_tensor(value) for name in names if (value := getattr(q, name)) is not None}
 
 
 def _unit_product(
@@ -241,3 +237,7 @@ class LayerQuantizer(nn.Module):
         records = {"weights": self.weights, "activations": self.activations, "accumulator": self.unit}
         words = [f"{role}={record.name!r}" for role, record in records.items() if record is not None]
         return ", ".join(words + [f"input_range={self.input_range}"] * self.static)
+
+
+def quantizers_in(model: nn.Module) -> list[LayerQuantizer]:
+    return [module for module in model.modules() if isinstance(module, LayerQuantizer)]

@@ -12,7 +12,7 @@ from ..quantizers import QuantDescriptor
 from .calls import never_compiled
 from .quantizer_core import Core
 from .tensor_quantizer import TensorQuantizer
-from .tensors import check_floats, to_array
+from .tensors import check_floats, check_model, to_array
 
 _CHANNELS_SECOND = (nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
 
@@ -94,8 +94,7 @@ def calibrate_weights(
     `method` is "max", "percentile", "mse" or "entropy", whatever calibrator the quantizer has. A quantizer
     that several modules share gets the greatest of their amaxes.
     """
-    if not isinstance(model, nn.Module):
-        raise InvalidTypeError(f"model must be a torch.nn.Module, not {show(model)}")
+    check_model(model)
     check_flag("perchannel", perchannel)
     calibrated: dict[TensorQuantizer, Core] = {}
     for name, module in model.named_modules():

@@ -35,6 +35,11 @@ def check_floats(x: object, name: str = "x") -> torch.Tensor:
     return tensor
 
 
+def check_model(model: object) -> None:
+    if not isinstance(model, torch.nn.Module):
+        raise InvalidTypeError(f"model must be a torch.nn.Module, not {show(model)}")
+
+
 def check_no_tangent(*operands: object) -> None:
     """Refuse forward-mode differentiation, in which torch gives a custom op the derivative 0."""
     if any(isinstance(x, torch.Tensor) and unpack_dual(x).tangent is not None for x in operands):  # type: ignore[no-untyped-call]
