@@ -21,7 +21,8 @@ class Counterexample:
 
     cycles: every input port in each cycle, if the operands alone do not force the failure; else empty.
     start: the cycle of the operands. resets: the first cycles, in which the unit was reset.
-    needs_state, needs_undefined: the failure may depend on the registers' first values, or on an x.
+    needs_state, needs_undefined, needs_free: the failure may depend on the registers' first values, on an x,
+    or on an input that has no role.
     ignores_operands: no path leads from the vector's operands to the results.
     """
 
@@ -32,6 +33,7 @@ class Counterexample:
     resets: int
     needs_state: bool
     needs_undefined: bool
+    needs_free: bool
     ignores_operands: bool
 
 
@@ -71,6 +73,7 @@ def confirm(run: Run, check: str, values: Mapping[int, int], rules: Rules) -> Co
     failure = circuit.cone(run.failures[check])
     own = [run.valid, *(bit for word in run.operands.values() for bit in word)]
     driven = [bit & ~1 for inputs in run.cycles for word in inputs.values() for bit in word]
+    free = [bit for inputs in run.cycles for name in run.problem.free_inputs for bit in inputs[name]]
     undefined = list(_without(values, [*driven, *run.first_state]))
     alone = vector and failure.is_forced_by({bit: values[bit] for bit in [*own, *undefined] if bit in values})
     clock = run.problem.interface.clock
@@ -83,5 +86,6 @@ def confirm(run: Run, check: str, values: Mapping[int, int], rules: Rules) -> Co
         run.resets,
         needs_state(run, failure, values),
         not failure.is_forced_by(_without(values, undefined)),
+        bool(free) and not failure.is_forced_by(_without(values, free)),
         run.ignores_operands,
     )

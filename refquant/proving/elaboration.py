@@ -1,5 +1,6 @@
 """From SystemVerilog to a netlist, by Yosys, with no value chosen for anything that is undefined."""
 
+import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -159,14 +160,16 @@ def _with_paths(text: str, links: Mapping[str, Path]) -> str:
     return re.sub(r"rq_(source|folder)_\d+(\.sv)?", lambda link: str(links.get(link[0], link[0])), text)
 
 
-def _failure(log: str, links: Mapping[str, Path]) -> str:
+def _failure(log: str, links: Mapping[str, Path], folder: Path) -> str:
     """slang's first error, or else Yosys's own, with the user's paths in it."""
     errors = [
         *re.findall(r".*\berror: .*", log),
         *re.findall(r".*ERROR: .*", log),
         log.strip().split("\n")[-1],
     ]
-    text = _with_paths(errors[0], links)
+    # slang follows the links, and then gives the way to a file from the folder that it ran in.
+    text = re.sub(r"^\.\./[^:]*", lambda way: os.path.normpath(folder.resolve() / way[0]), errors[0])
+    text = _with_paths(text, links)
     if "No such command: read_slang" in text:
         return "this Yosys has no read_slang, which --slang needs; conda-forge's has it"
     text = re.sub(r"^rq_instance.sv:\d+: | referenced in module .\\refquant_prove_instance.*unit'", "", text)
@@ -201,12 +204,12 @@ def elaborate(
     if status < 0:
         raise InvalidValueError(f"Yosys was ended by signal {-status}, while elaborating {source.top}")
     if status and not written("problems"):
-        why = _failure(log, links)
+        why = _failure(log, links, folder)
         if source.parameters and "defparam" in why:
             why += " (each --parameter must be a parameter of that module, and not a localparam)"
         if not (own or source.slang) and re.search("syntax error|resolve|Invalid nesting", why):
             why += _READER_LACKS
-        if "$readmem" in why:
+        if "$readmem" in why or "failed to open file" in why:
             why += " (its path must be absolute, or start from the folder of the source file)"
         raise InvalidValueError(f"{source.top} does not elaborate: {why}")
     _check_problems(written("problems"))
@@ -215,5 +218,5 @@ def elaborate(
     if simplify and "logic loop" in written("loops"):  # opt_expr can turn a loop into a constant
         return elaborate(source, programs, own=own, simplify=False)
     if status:
-        raise InvalidValueError(f"{source.top} cannot be turned into gates: {_failure(log, links)}")
+        raise InvalidValueError(f"{source.top} cannot be turned into gates: {_failure(log, links, folder)}")
     return read_blif(written("netlist.blif")), len(written("assumptions").splitlines())

@@ -18,6 +18,7 @@ from .expressions import (
     may_vary,
     named_type,
     operators,
+    sign,
     signals,
     targets,
 )
@@ -189,9 +190,17 @@ def _size_of_part(call: SyntaxNode) -> Iterator[str]:
             )
 
 
+def _cast(to: SyntaxNode, value: SyntaxNode, *, names: Names) -> Iterator[str]:
+    if to.kind.startswith("REDUCE_"):
+        yield "Yosys's reader takes `|8'(v)` for `(|8)'(v)`; put the cast in brackets"
+    signed = named_type(to, names).is_signed if shown(named_type, to, names) else None
+    if to.kind == "WIRE" and (signed is None or signed is not sign(value, names)):
+        yield "Yosys's reader does not give a cast its type's sign; write int'(v) as $signed(32'(v))"
+
+
 def _array_of_structs(array: SyntaxNode, names: Names) -> Iterator[str]:
     if not shown(named_type, array, names) or named_type(array, names).kind in _MEMBERS:
-        yield f"Yosys's reader gives each struct in the array {show(array.name)} one bit; use plain vectors"
+        yield f"Yosys's reader gives a struct in an array one bit; make the words of {show(array.name)} plain"
 
 
 def _misreadings(nodes: Nodes) -> Iterator[tuple[SyntaxNode, str]]:
@@ -208,8 +217,8 @@ def _misreadings(nodes: Nodes) -> Iterator[tuple[SyntaxNode, str]]:
             found += _side_effects(node, nodes)
         elif node.kind == "FCALL" and node.name in _SIZES:
             found += _size_of_part(node)
-        elif node.kind == "CAST_SIZE" and node.children[0].kind.startswith("REDUCE_"):
-            found.append("Yosys's reader takes `|8'(v)` for `(|8)'(v)`; put the cast in brackets")
+        elif node.kind == "CAST_SIZE":
+            found += _cast(*node.children, names=names)
         elif node.kind == "MEMORY":
             found += _array_of_structs(node, names)
         yield from ((node, text) for text in found)

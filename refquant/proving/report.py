@@ -28,11 +28,6 @@ def _assumed(proof: Proof) -> Iterator[str]:
     yield from (f"--accept {kind}, under {proof.rules.standard}" for kind in proof.rules.accept)
 
 
-def _free_inputs(proof: Proof) -> list[str]:
-    named = proof.problem.interface.named(proof.problem.signature)
-    return [name for name in proof.problem.unit.inputs if name not in named]
-
-
 def _scope(proof: Proof) -> Iterator[str]:
     problem, unit = proof.problem, proof.problem.unit
     lanes = problem.signature.lanes
@@ -41,7 +36,7 @@ def _scope(proof: Proof) -> Iterator[str]:
         yield f"Latency {problem.interface.latency}, from any state of its {len(unit.state)} register bits"
     yield from (f"Assumed: {text}" for text in _assumed(proof))
     named = problem.interface.named(problem.signature)
-    if free := _free_inputs(proof):
+    if free := problem.free_inputs:
         yield f"Free in every cycle: {', '.join(free)}"
     if others := [name for name in unit.outputs if name not in named]:
         yield f"Not checked: {', '.join(others)}"
@@ -95,8 +90,8 @@ def _conditions(proof: Proof, found: Counterexample) -> Iterator[str]:
     if found.cycles:
         if found.vector:
             yield "It may depend on more than the operands, so the vector alone may pass. Check --latency."
-        if free := _free_inputs(proof):
-            yield f"Nothing holds {', '.join(free)}. Give an enable or a mode its value with --tie."
+        if found.needs_free:
+            yield "It may depend on a free input. Give an enable or a mode its value with --tie."
         last = len(found.cycles) - 1
         yield f"The unit's inputs, with the operands in cycle {found.start} and the results in cycle {last}:"
         for cycle, inputs in enumerate(found.cycles):

@@ -34,6 +34,12 @@ class Problem:
     assumptions: Netlist
     reverse_lanes: bool
 
+    @property
+    def free_inputs(self) -> list[str]:
+        """The unit's inputs that have no role."""
+        named = self.interface.named(self.signature)
+        return [name for name in self.unit.inputs if name not in named]
+
     def allows(self, circuit: Circuit, operands: Mapping[str, Word]) -> int:
         outputs, _ = self.assumptions.cycle(circuit, {f"i_{name}": word for name, word in operands.items()})
         return circuit.all(outputs["holds"])

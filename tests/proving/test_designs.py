@@ -150,6 +150,7 @@ def test_an_input_with_no_role_is_free_until_it_is_tied(prove):
     assert_verdict(
         prove(text), "REFUTED", "Free in every cycle: mode", "Not checked: spare", "mode=", "--tie"
     )
+    assert "--tie" not in prove(decoder("assign wrong = 1;", "input mode")).out
     assert_verdict(prove(text, "--tie", "mode=0b10"), "PROVED", "Assumed: mode is always 2")
 
 

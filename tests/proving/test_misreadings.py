@@ -110,6 +110,7 @@ MISREAD = {
     "casez on a parameter": WRITE.format("casez (2'd2) 2'b1?: t = 1; endcase t = t", "t[0]"),
     "a sum in a cast": "assign wrong = 5'(4'd15 + 4'd1) == 16;",
     "a cast after an operator": "assign wrong = |4'(2);",
+    "a cast to a type": "assign wrong = int'(i_codes) - 1 < 0;",
     "a negative enum": "typedef enum {LESS = -1} e_t; e_t t; assign t = LESS; assign wrong = t < 0;",
     "a first count": WRITE.format("for (int k = -4'd1; k < 0; k++) t = 1", "t[0]"),
     "a select of an integer": PICK.format("integer x", "f = x[3:0] > 0;") + "assign wrong = f(15);",
@@ -131,9 +132,11 @@ def misread(name):
 @pytest.mark.long
 @pytest.mark.parametrize("name", MISREAD)
 def test_a_unit_that_is_right_only_as_yosys_reads_it_is_refused(prove, name):
-    """Yosys 0.23 has no syntax for two packed dimensions."""
+    """Yosys 0.23 has no syntax for two packed dimensions, or for a cast to a type."""
     outcome = prove(misread(name))
-    lacks_syntax = "[3:0][3:0]" in MISREAD[name] and "syntax error" in outcome.err
+    lacks_syntax = (
+        "[3:0][3:0]" in MISREAD[name] or "int'" in MISREAD[name]
+    ) and "syntax error" in outcome.err
     assert_refused(outcome, "syntax error" if lacks_syntax else "Yosys's reader")
 
 
@@ -195,6 +198,7 @@ def test_none_of_them_is_proved_through_slang(prove):
     """This needs conda-forge's Yosys."""
     if "has no read_slang" in prove(decoder(), "--slang").err:
         pytest.skip("this Yosys has no read_slang")
+    assert "elaborate: /" in prove(decoder("assign wrong = ;"), "--slang").err
     assert [name for name in MISREAD if not prove(misread(name), "--slang").status] == []
     assert_verdict(prove(misread("an inner packed dimension"), "--slang"), "REFUTED", "an undefined value")
     assert_verdict(prove(misread("a packed array of structs"), "--slang"), "REFUTED")
