@@ -12,6 +12,7 @@ from tests.checkpoints.support import ORIGINAL, PEERS, peer
 UP, ATTENTION = "model.layers.0.mlp.up_proj", "model.layers.0.self_attn"
 NVFP4 = {"num_bits": 4, "type": "float", "strategy": "tensor_group", "group_size": 16}
 STATIC = {"num_bits": 8, "type": "float", "dynamic": False}
+DERIVED = {"quant_algo": "W4A16_NVFP4", "config_groups": {"group_0": {"weights": {"group_size": 32}}}}
 
 
 def compressed(weights=NVFP4, targets=("Linear",), inputs=None, **more):
@@ -82,6 +83,8 @@ def test_a_configuration_that_agrees(run, tensors, files):
         (CT, in_config(None), "has no quantization_config"),
         (CT, compressed(NVFP4 | {"group_size": 32}), "says blocks of 32, and the file has blocks of 16"),
         (CT, compressed(NVFP4 | {"type": "int"}), "says INT4, and the file has FP4"),
+        (CT, compressed(format="pack-quantized"), "says INT4, and the file has FP4"),
+        (MODELOPT, in_config(DERIVED), "says blocks of 32, and the file has blocks of 16"),
         (MODELOPT, compressed(), "another tool's names"),
         (FP8, in_config({"quant_method": "fp8", "weight_block_size": [32, 32]}), "has a scale for each row"),
         (CT, compressed(quantization_status=None), "takes the codes for weights"),
@@ -121,6 +124,13 @@ def test_scales_of_inputs_and_of_the_kv_cache(run):
     assert result.status == 1
     assert "positive: it is 0.0" in result.out and "positive: it is nan" in result.out
     assert "Finite and positive: 1 scale " in result.out
+
+
+def test_a_scale_that_the_original_has_too(audit):
+    before = {"a.k_scale": np.float32([1]), "a.output_scale": np.float32([-1])}
+    after = before | {"a.k_scale": np.float32([0])}
+    findings = audit(peer(CT) | after, peer("original") | before, include=["a.*"]).findings
+    assert [finding.verdict for finding in findings] == ["damaged", "copied"]
 
 
 def test_a_pattern_cannot_hang_the_audit(run, monkeypatch):

@@ -14,6 +14,7 @@ from ..layouts import OWN_LAYOUT, Packed
 from ..measure import Error
 from ..progress import Advance
 from .candidates import Candidate, Origin, gives_arrays, recipes_to_try
+from .damage.tiles import TILE
 from .damage.unusable import count_unusable
 from .damage.verdict import Conclusion, find_damage
 from .findings import DAMAGED, DIFFERS, MATCH, NO_MATCH, Finding
@@ -24,6 +25,8 @@ from .reading import Reading, best_reading
 _UNRELATED = 0.9
 # Up to this one, what looks like a wrong scale may be a recipe that rounds one way.
 _BIASED = 0.5
+# Up to this many elements, numpy tries a recipe sooner than a kernel is compiled for it.
+_NOT_WORTH_A_KERNEL = 2**23
 
 
 @dataclass(frozen=True)
@@ -151,6 +154,8 @@ def _exact_test(
         small.insert(0, (region, source.tensor.read(region)))
     uncompiled = replace(source, backend="numpy")
     probes = [(uncompiled, region, x, reading.stored(region)) for region, x in small]
+    if source.tensor.size <= _NOT_WORTH_A_KERNEL:  # hundreds of recipes may agree on zeros or on a few values
+        source = replace(uncompiled, limit=min(source.limit, TILE))
 
     def reproduces(recipe: Recipe) -> bool:
         if not source.suits(recipe) or not gives_arrays(

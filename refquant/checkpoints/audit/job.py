@@ -143,8 +143,12 @@ class _Pairing:
             return self._absent(name)
         if isinstance(entry, Found):
             return self._packed(entry, original)
+        # A model's own parameter may have such a name, and any sign.
+        is_scale = is_activation_scale(name) and (original is None or not check_scale(original))
+        if is_scale and (finding := check_scale(entry)):
+            return finding
         if original is None:
-            return check_scale(entry) if is_activation_scale(name) else None
+            return None
         if _is_bare_fp4(entry, original):
             return Finding(name, DAMAGED, "unknown", notes=(NO_SCALES,))
         if entry.shape != original.shape:

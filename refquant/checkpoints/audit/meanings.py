@@ -35,6 +35,10 @@ def _with_padding(finding: Finding, task: PackedTask) -> Finding:
     return replace(finding, notes=notes)
 
 
+def _is_nearer(ours: Finding, theirs: Finding) -> bool:
+    return ours.codes is not None and (theirs.codes is None or ours.codes < theirs.codes)
+
+
 def audit_stored(task: PackedTask, advance: Advance) -> Finding:
     """The audit of the meaning that comes nearest to the original."""
     if task.others:
@@ -48,9 +52,11 @@ def audit_stored(task: PackedTask, advance: Advance) -> Finding:
     finding = audit_packed(task, advance)
     if finding.verdict != MATCH and task.packed.twin:
         twin = replace(task, packed=task.packed.twin)
-        # A twin counts only if a recipe gives all of it, and the sample shows whether it has the same values.
-        if _error(twin) == _error(task) and (other := audit_packed(twin, ignore)).verdict == MATCH:
-            finding = other
+        if _error(twin) == _error(task):  # the sample shows whether it has the same values
+            other = audit_packed(twin, ignore)
+            # Damage shows best beside the nearest recipe, which may be the twin's.
+            shows_damage = other.verdict == DAMAGED != finding.verdict and _is_nearer(other, finding)
+            finding = other if other.verdict == MATCH or shows_damage else finding
     if task.packed.turned:
         note = "blocks run down the columns, so shapes and indices are those of the transposed original"
         finding = replace(finding, notes=(*finding.notes, note))

@@ -59,12 +59,13 @@ def make_cases(scheme, x, rng, methods=sound.SOUND, bases=BASES):
     return cases
 
 
-def audit(cases, x, folder):
+def audit(cases, x, folder, **options):
     """The finding for each case."""
     names = [f"layers.{number}.proj.weight" for number in range(len(cases))]
     arrays = {n + end: a for n, c in zip(names, cases, strict=True) for end, a in c.stored.arrays().items()}
     paths = folder / "original.safetensors", folder / "quantized.safetensors"
     rq.save(paths[0], dict.fromkeys(names, x.astype(BFLOAT16)))
     rq.save(paths[1], arrays)
-    findings = {f.name: f for f in audit_checkpoint(*map(open_tensors, paths), AuditOptions()).findings}
+    result = audit_checkpoint(*map(open_tensors, paths), AuditOptions(**options))
+    findings = {finding.name: finding for finding in result.findings}
     return [findings[name] for name in names]

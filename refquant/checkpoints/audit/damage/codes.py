@@ -44,6 +44,17 @@ def lost_bits(tile: Tile) -> str | None:
     return None
 
 
+def is_a_rounding(tile: Tile) -> bool:
+    """Whether each code is the nearest under its stored scale, which leaves no doubt that it was made for it.
+
+    A halved scale gives that too if all its codes are at the ends, so clipping counts only short of a half.
+    """
+    far = np.abs(tile.y - tile.x) > np.float32(2 / 3) * tile.step  # the wider of a code's two gaps is 4/3
+    if (far & ~(tile.clipped & (np.abs(tile.y) > np.float32(0.55) * np.abs(tile.x)))).any():
+        return False
+    return not ((tile.by_row(~tile.zero) == 0) & ~tile.kept).any()  # any scale that is large enough gives 0
+
+
 def _runs(values: Array) -> Array:
     return values.reshape(-1)[: values.size // _RUN * _RUN].reshape(-1, _RUN)
 
@@ -83,7 +94,9 @@ def zeroed(tile: Tile, expected: Array) -> str | None:
     sizes = np.abs(tile.x)
     large = np.minimum(np.abs(expected), MOST_RESCALED * sizes) > 2 * tile.step
     large &= (
-        (sizes > quantile(sizes[~tile.zero], 0.1)) & (np.abs(tile.rounded) > sizes / 2) & ~_pruned_lines(tile)
+        (sizes >= quantile(sizes[~tile.zero], 0.1))
+        & (np.abs(tile.rounded) > sizes / 2)
+        & ~_pruned_lines(tile)
     )
     counts, lost = (_runs(flags).sum(axis=1) for flags in (large, large & tile.zero))
     rate = (lost[~empty].sum() + 1) / (counts[~empty].sum() + 2)
@@ -104,11 +117,21 @@ def _row_noise(fit: Fit) -> Array:
 
 def has_far_values(fit: Fit) -> bool:
     """Whether values far beyond the noise of their row and column hold most of the error."""
-    tile, noise, errors = fit.tile, _row_noise(fit), np.abs(fit.residual)
-    changed = errors * tile.spread(~tile.intact) if tile.intact.mean() >= 0.5 else errors
+    tile, noise = fit.tile, _row_noise(fit)
+    errors = np.minimum(np.abs(fit.residual), np.abs(tile.y - tile.x))  # a few rows may mislead the fit
+    margin = tile.step
+    if tile.intact.mean() >= 0.5:
+        changed, least = errors * tile.spread(~tile.intact), 0.0
+    else:  # tuning spreads an outlier's rounding error, and may put it all in a few places
+        rounding = (tile.rounded - tile.x) * fit.columns.values * fit.rows.values[:, None]
+        changed, least = errors, 2 * energy(rounding)
+        margin = np.maximum(margin, 2 * np.abs(rounding).max(axis=1, keepdims=True))
+    if not fit.good_columns.all():  # one that was pruned before the tuning holds nothing but noise
+        stored, expected = (np.einsum("ij,ij->j", values, values) for values in (tile.y, fit.expected))
+        changed = changed * (fit.good_columns | (16 * stored > expected))
 
     def are_most(allowed: Array) -> bool:
-        return 2 * energy(changed * (changed > _FAR * allowed + tile.step)) > energy(changed)
+        return energy(changed * (changed > _FAR * allowed + margin)) > max(energy(changed) / 2, least)
 
     if not are_most(noise):
         return False

@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from ....floats import Array
+from ..candidates import TOLERANCE
 from .tiles import Tile, energy, median, quantile
 
 # A clipped weight is stored as more than this part of the largest value near it, however that rounds.
@@ -90,6 +91,14 @@ def _factors_may_help(tile: Tile) -> bool:
     x, error = tile.x, tile.y - tile.x
     sums = ((np.einsum(axes, x, error), np.einsum(axes, x, x)) for axes in ("ij,ij->i", "ij,ij->j"))
     return not 8 * sum(float(np.nansum(xe * xe / xx)) for xe, xx in sums) < energy(error)
+
+
+def left_by_rescaling(x: Array, y: Array, axes: tuple[int, ...]) -> float:
+    """The energy of y - x, after least squares has scaled each line of y along each of these axes in turn."""
+    for axis in axes:
+        factors = (x * y).sum(axis, keepdims=True) / (y * y).sum(axis, keepdims=True)
+        y = y * np.nan_to_num(factors, posinf=0, neginf=0)
+    return energy(y - x)
 
 
 class Fit:
@@ -187,15 +196,24 @@ class Fit:
         steps = self.tile.step * self.used
         return energy(steps) * self.variance + float(steps.max()) ** 2
 
+    def _rows_explain_it(self) -> bool:
+        """Whether several values agree on a factor for each row, as nearly as tuning leaves them."""
+        tile = self.tile
+        least = energy(tile.rounded - tile.x) + tile.x.size * TOLERANCE**2
+        return left_by_rescaling(tile.x, tile.y, (1,)) <= 4 * least and np.count_nonzero(~tile.zero) >= 4
+
     @property
     def has_rescaled_columns(self) -> bool:
         """Whether too few columns are left, or rounded too coarsely, to show a factor of the whole."""
+        if not self.has_evidence and not self._rows_explain_it():
+            return True
         known = np.isfinite(self.columns.tolerance)
         logs, tolerance = np.abs(np.log(np.abs(self.columns.values[known]))), self.columns.tolerance[known]
         coarse = quantile(tolerance) * len(self.rows.values) ** 0.5 > 3 and logs.max() > 1
         return quantile(logs / np.maximum(tolerance, 0.01), 0.75) > 1 or bool(coarse)
 
-    @property
+    @cached_property
     def has_evidence(self) -> bool:
-        """Whether there are many more values than the fit has factors."""
-        return min(self.residual.shape) >= 8 and int(self.used.sum()) >= 128 + 3 * sum(self.residual.shape)
+        """Whether there are many more values than the fit has factors. A zero that stays one fits any."""
+        count = int(np.count_nonzero(self.used & ((self.tile.x != 0) | ~self.tile.zero)))
+        return min(self.residual.shape) >= 8 and count >= 128 + 3 * sum(self.residual.shape)

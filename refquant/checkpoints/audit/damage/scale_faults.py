@@ -21,6 +21,7 @@ from .tiles import Tile
 # Of a tensor with more scales than this, the first rows are taken.
 _MOST_BLOCKS = 2**20
 _BAND = 128  # rows of scales that swizzling mixes
+_MANY = 16  # scales, which no model gives by chance
 _EXACT = 2.0**-20
 _FACTORS = {2.0: "doubled", 0.5: "halved"}
 
@@ -78,15 +79,17 @@ class _Tables:
 
     def _models(self, off: Array, floats: bool, any_factor: bool) -> Iterator[_Model]:
         values = self.stored[off]
-        if values.min() == values.max() and (values[0] in (0, 1) or values.size > 3):
+        # If the implied scales are all alike as well, one value says no more than a factor does.
+        varied = any_factor or np.ptp(np.log(np.abs(self.implied[off]))) > 0.1
+        if values.min() == values.max() and (values[0] in (0, 1) or (values.size > 3 and varied)):
             yield _Model(f"all {values[0]:.6g}", lambda s: s * 0 + values[0])
-        yield _Model("inverted", np.reciprocal)
         factor = float(np.median(values / self.implied[off]))
         power = float(np.exp2(np.round(np.log2(abs(factor)))))
         yield _Model(
             _FACTORS.get(power, f"{power:.6g} times those that the codes imply"), lambda s: s * power
         )
-        if floats and (np.frexp(values)[0] == 0.5).all():
+        yield _Model("inverted", np.reciprocal)  # which a lone power of two may be by chance
+        if floats and (np.frexp(values)[0] == 0.5).all() and (any_factor or values.size > 3):
             for words, rounding in (
                 ("rounded up", np.ceil),
                 ("rounded down", np.floor),
@@ -158,12 +161,13 @@ def narrowed_type(tiles: Iterable[Tile]) -> str | None:
 
 
 def name_scale_fault(
-    packed: Packed, tiles: Iterable[Tile], *, known_wrong: bool, in_part: bool
+    packed: Packed, tiles: Iterable[Tile], *, known_wrong: bool, in_part: bool, restorable: bool
 ) -> str | None:
     """What was done to the scales, if a model of it is confirmed.
 
     Unless they are `known_wrong`, a factor with any value is no model: rows may be rescaled much alike.
     in_part: a model may hold for only some rows or blocks. Pruned rows would pass for those.
+    restorable: the codes are known to suit the recipe's scales, though few blocks may show it by themselves.
     """
     shape = scale_shape(packed.shape, packed.block)
     width, all_rows = shape[-1], math.prod(shape[:-1])
@@ -190,7 +194,7 @@ def name_scale_fault(
     )
     # Codes that were tuned under the recipe's scales imply those too.
     told = (changed == 0) | np.isfinite(fitted)
-    if (
+    if (restorable and made.size >= _MANY) or (
         told.mean() > 0.4
         and ((changed == 0) | (np.abs(np.log(made / fitted)) <= tolerance))[told].mean() >= 0.97
     ):

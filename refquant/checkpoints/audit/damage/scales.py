@@ -7,7 +7,7 @@ import numpy as np
 from ....floats import Array
 from ...layouts import Packed
 from ..candidates import TOLERANCE
-from .fitting import MOST_RESCALED, Factors, Fit
+from .fitting import MOST_RESCALED, Factors, Fit, left_by_rescaling
 from .tiles import Tile, energy, median, quantile
 
 _FEW_ROWS = 16
@@ -26,7 +26,7 @@ def follows_in_blocks(tile: Tile) -> bool:
     x, levels = _centred(tile, tile.x), _centred(tile, np.nan_to_num(tile.levels(tile.stored)))
     weights = np.sqrt(np.abs(x))
     agreement = tile.by_row(np.copysign(weights, x) * np.sign(levels)) / tile.by_row(weights)
-    if (tile.made.scales < 0).any():  # the scale's sign is part of the question
+    if tile.signed:
         agreement = np.abs(agreement)
     return quantile(agreement, 0.5) > 0.6 and tile.kept.size >= 4
 
@@ -59,11 +59,13 @@ def wrong_blocks(fit: Fit) -> bool:
     If it removes little more than a factor for each row does, that is for `RowFactors` to judge.
     """
     tile = fit.tile
+    if tile.kept.shape[1] == 1 and len(tile.row_starts) == len(tile.x) and fit.good_rows.all():
+        return False  # the blocks are the rows
     base = tile.spread(tile.stored.base / np.float32(tile.unit)) if tile.stored.base.any() else np.float32(0)
     used = fit.used & _suspect_rows(fit)[:, None]
     x, y = (fit.expected - base) * used, (tile.y - base) * used
     n, xx, xy, yy = map(tile.by_block, (used & ~tile.zero, x * x, x * y, y * y))
-    follows = (n >= 4) & (xy * xy > 0.7 * xx * yy) & ((xy > 0) | (tile.made.scales < 0).any())
+    follows = (n >= 4) & (xy * xy > 0.7 * xx * yy) & ((xy > 0) | tile.signed)
     ratio = np.where(follows, xy / xx, 1)
     # In the units of the smaller scale, so that one enormous block does not count as noise.
     shrink = np.minimum(1 / np.abs(ratio), 1)
@@ -90,6 +92,54 @@ def wrong_blocks(fit: Fit) -> bool:
     return bool(gain + by_rows > max(left.sum(), rounding.sum()) and 3 * gain > rounding.sum())
 
 
+def restoring_helps(tile: Tile) -> bool:
+    """Whether the recipe's scales remove most of the error, beside what clipping accounts for."""
+    counted = ~tile.clipped
+    return 3 * energy((tile.restored - tile.x) * counted) < energy((tile.y - tile.x) * counted)
+
+
+def suit_the_recipes_scales(fit: Fit) -> bool:
+    """Whether the codes come nearer to the original under the recipe's scales than any rescaling brings them.
+
+    It fits no scale, so it also holds where an outlier leaves a block too few codes for `wrong_blocks`.
+    """
+    tile = fit.tile
+    if not restoring_helps(tile):
+        return False
+    x, rescaled = tile.x * fit.used, fit.residual / fit.columns.values / fit.rows.values[:, None]
+    if 2 * energy(tile.restored * fit.used - x) > energy(rescaled):
+        return False
+    # The fit may have failed, so plain least squares must agree.
+    restored, stored = (left_by_rescaling(x, y * fit.used, (1, 0) * 6) for y in (tile.restored, tile.y))
+    return 1.25 * restored + x.size * TOLERANCE**2 < stored
+
+
+def were_not_rounded_anew(tile: Tile) -> bool:
+    """Whether far fewer codes differ from the recipe's than rounding for the stored scales would change.
+
+    Rescaling changes scales without their codes too, but only by a factor for each row or column of blocks.
+    """
+    changed = np.count_nonzero(tile.stored.codes != tile.made.codes)
+    if 4 * changed > tile.x.size or min(tile.kept.shape) < 2:
+        return False
+    logs = np.log(np.abs(tile.stored.scales / tile.made.scales))
+    logs[~np.isfinite(logs)] = np.nan
+    for axis in (1, 0, 1):
+        logs -= np.expand_dims(median(logs, axis), axis)
+    if not (moves := np.nan_to_num(np.abs(logs) - TOLERANCE).clip(0)).any():
+        return False
+    expected = np.minimum(tile.spread(moves) * np.abs(tile.y) / tile.step, 1)[_inner(tile)].sum()
+    return bool(expected > 4 * changed + 16)
+
+
+def _inner(tile: Tile) -> Array:
+    """The recipe's codes that are neither 0 nor their block's largest, which many scales give alike."""
+    sizes = np.abs(tile.levels(tile.made))
+    largest = tile.spread(np.maximum.reduceat(sizes, tile.column_starts, 1))
+    inner: Array = (sizes > 0) & (sizes < largest) & ~tile.clipped
+    return inner
+
+
 def exact_factors(tile: Tile) -> tuple[Factors, bool] | None:
     """If the blocks with other scales than the recipe's kept its codes: the factor of each row's scales.
 
@@ -100,11 +150,11 @@ def exact_factors(tile: Tile) -> tuple[Factors, bool] | None:
     ratios = tile.stored.scales / tile.made.scales
     usable = np.isfinite(ratios) & (tile.by_row(tile.rounded != 0) > 0)
     other = usable & (np.abs(ratios - 1) > TOLERANCE)
-    if np.count_nonzero(other & tile.kept) < max(0.98 * np.count_nonzero(other), 8):
+    # A few blocks may keep their codes by chance, but not under a scale that is far off.
+    least = 1 if (other & tile.kept & (np.abs(ratios - 1) > 0.2)).any() else 8
+    if np.count_nonzero(other & tile.kept) < max(0.98 * np.count_nonzero(other), least):
         return None
-    sizes = np.abs(tile.levels(tile.made))
-    inner = (sizes > 0) & (sizes < tile.spread(np.maximum.reduceat(sizes, tile.column_starts, 1)))
-    usable &= tile.kept & (tile.by_row(inner) >= 3)  # a block of equal values has its codes under any scale
+    usable &= tile.kept & (tile.by_row(_inner(tile)) >= 3)
     if not (usable & other).any():
         return None
     rows = median(np.where(usable, ratios, np.float32("nan")), 1)
@@ -119,9 +169,11 @@ def jumps_between_blocks(factors: Factors, blocks: Array) -> bool:
     starts = np.flatnonzero(np.diff(blocks[known])) + 1
     if not starts.size or 4 * starts.size > logs.size:
         return False
-    jumps = np.abs(np.diff(logs))
+    jumps, parts = np.abs(np.diff(logs)), np.split(logs, starts)
+    levels = [np.median(part) for part in parts if len(part) >= _FEW_ROWS]
+    if levels and np.ptp(levels) > np.log(MOST_RESCALED):
+        return True
     least = max(4 * quantile(np.delete(jumps, starts - 1), 0.75), quantile(tolerance), TOLERANCE)
-    parts = np.split(logs, starts)
     for number in np.flatnonzero(jumps[starts - 1] > least):
         before, after = parts[number], parts[number + 1]
         spread = max(quantile(np.abs(part - np.median(part)), 0.75) for part in (before, after))
@@ -219,5 +271,6 @@ class RowFactors:
             and not self.rescaled_columns
         ):
             return True
-        usable = scales > 0
-        return self._are_independent((scales / np.abs(values))[usable], scales[usable]) or None
+        implied, usable = scales / np.abs(values), scales > 0
+        groups = [usable, usable & off] if off.mean() <= 0.6 else [usable]
+        return any(self._are_independent(implied[rows], scales[rows]) for rows in groups) or None

@@ -25,6 +25,8 @@ from .fitting import CLIPPED
 
 # Strays are isolated if they are no more than one in this many. Tuning moves far more.
 RARE = 1000
+# Fewer weights than this do not show that the rest were left as they were.
+_FEW = 8
 
 _NUDGES = (np.float32(1 - TOLERANCE), np.float32(1 + TOLERANCE))
 
@@ -76,6 +78,7 @@ class _Strays:
     stray_scales: int = 0
     stray_zero_points: int = 0
     rounded_anew: int = 0  # blocks with another scale and other codes
+    weights: int = 0  # those of the original that are not 0
 
     def _add_stray_codes(
         self, region: Region, x: Array, stored: Piece, made: Piece, blocks: Trace, values: Array
@@ -146,6 +149,7 @@ class _Strays:
 
     def add(self, region: Region, original: Array) -> None:
         reading, source = self.reading, self.reading.source
+        self.weights += int(np.count_nonzero(original)) if self.weights < _FEW else 0
         stored = reading.repaired(reading.stored(region))
         job = self.nearest.job_for(stored)
         made = source.quantize(job, region, original)
@@ -173,6 +177,8 @@ def has_isolated_strays(reading: Reading, nearest: Candidate) -> bool:
         found.add(region, x)
     codes, in_blocks = found.stray_columns.total(), (found.stray_scales, found.stray_zero_points)
     if codes > most_codes or max(in_blocks) > most_blocks or nearest.codes - codes > size // NEAR:
+        return False
+    if 0 < found.weights < min(_FEW, size):
         return False
     # A column in which several codes differ may have been rescaled, and with it the scales of its blocks.
     several = 2 + 8 * (nearest.codes - codes) // reading.packed.shape[-1]

@@ -54,6 +54,14 @@ def _gaps(fmt: Format) -> Array:
     return np.asarray(np.interp(np.nan_to_num(values), ordered, np.gradient(ordered)), np.float32)
 
 
+@cache
+def _ends(fmt: Format) -> Array:
+    """For each code, whether it is one that tools saturate to. Some leave the lowest integer unused."""
+    values = code_values(fmt)
+    found: Array = (values >= fmt.max) | (values <= max(-fmt.max, np.nanmin(values)))
+    return found
+
+
 @dataclass
 class TileArrays:
     """A tile's codes, and tables for each row's blocks. A value is base + S * (gain * q + shift)."""
@@ -161,6 +169,22 @@ class Tile:
     def zero(self) -> Array:
         """Where y is as near to zero as its block can get."""
         return np.abs(self.y) <= np.float32(0.55) * self.step
+
+    @cached_property
+    def clipped(self) -> Array:
+        """Where the code is at an end of its format, and the original lies beyond it."""
+        found: Array = _ends(self.element).take(self.stored.codes) & ((self.x - self.y) * self.y > 0)
+        return found
+
+    @cached_property
+    def signed(self) -> bool:
+        """Whether a scale's sign is part of the question."""
+        return bool((self.made.scales < 0).any() or (self.stored.scales < 0).any())
+
+    @cached_property
+    def restored(self) -> Array:
+        """The stored codes under the recipe's scales and zero points."""
+        return self._decoded(replace(self.made, codes=self.stored.codes))
 
     @cached_property
     def kept(self) -> Array:

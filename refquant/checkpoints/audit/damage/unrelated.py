@@ -35,7 +35,8 @@ def _find_lines(stored: Array, originals: Iterable[Array]) -> Array | None:
     return np.array([probes[found], places[found]])
 
 
-def _moved(reading: Reading, tile: Tile) -> str | None:
+def moved(reading: Reading, tile: Tile) -> str | None:
+    """Where the stored signs are found in the original, if elsewhere."""
     stored, columns = np.sign(tile.y) * ~tile.zero, tile.region[-1]
     if (pairs := _find_lines(stored.T, [tile.x.T])) is not None:
         swapped = tile.element.bits == 4 and (pairs[0] ^ 1 == pairs[1]).all()
@@ -128,8 +129,8 @@ def unrelated_damage(reading: Reading, tile: Tile, signs: Signs) -> str | None:
     """What shows that a tile which does not follow from the original was not rotated."""
     if signs.overall < -0.5:
         return "the signs are the opposite of the original's"
-    if moved := _moved(reading, tile):
-        return moved
+    if place := moved(reading, tile):
+        return place
     same = np.abs(tile.stored.scales / tile.made.scales - 1)[tile.row_starts] < 2.0**-20
     # Scales of a few bits may agree by chance. Many different floats do not.
     many = (

@@ -13,6 +13,21 @@ from ..candidates import differing, is_usable_global
 from ..reading import Reading
 
 
+def _may_use_signs(reading: Reading, region: Region, x: Array, piece: Piece, negative: Array) -> bool:
+    """Whether negative scales are a tool's choice, as AutoRound's, to give an amax the lowest integer code.
+
+    Their blocks then decode to the original's signs. After a rotation, about half of the scales are negative.
+    """
+    source, recipe = reading.source, reading.packed.recipe
+    if not negative.any() or not recipe.element.is_integer or recipe.zero_point:
+        return False
+    piece = piece._replace(scales=np.where(negative, piece.scales, 0))
+    y = source.values(source.as_tensor(recipe, region, piece))
+    votes = np.nan_to_num(y * widen(transformed(x, reading.transform)), copy=False)
+    agreement = votes.sum(dtype=np.float64) / np.abs(votes).sum(dtype=np.float64)
+    return not agreement < (-0.9 if 0.25 < negative.mean() < 0.75 else 0.5)
+
+
 def count_unusable(reading: Reading, region: Region, x: Array, piece: Piece) -> dict[str, int]:
     """How many stored values of each kind no recipe would give to an original that is finite there."""
     source, recipe, valid = reading.source, reading.packed.recipe, reading.in_range(piece)
@@ -26,7 +41,7 @@ def count_unusable(reading: Reading, region: Region, x: Array, piece: Piece) -> 
     def count_out_of_range(stored: Array, masked: Array) -> int:
         return int(np.count_nonzero(differing(stored, masked)[source.first_seen(region)]))
 
-    if recipe.has_signed_scales:
+    if recipe.has_signed_scales or _may_use_signs(reading, region, x, valid, run["S"] < 0):
         counts = {"NaN or infinite scales": count_blocks(~np.isfinite(run["S"]))}
     else:
         counts = {"NaN, infinite or negative scales": count_blocks(~np.isfinite(run["S"]) | (run["S"] < 0))}

@@ -7,8 +7,9 @@ import numpy as np
 
 from ..candidates import Candidate, Origin
 from ..reading import Reading
-from .codes import has_far_values, lost_bits, zeroed
+from .codes import has_far_values, is_a_rounding, lost_bits, zeroed
 from .fitting import Factors, Fit, Signs
+from .places import are_shuffled, oppose_the_original, reordered
 from .scale_faults import name_scale_fault, narrowed_type
 from .scales import (
     RowFactors,
@@ -16,12 +17,15 @@ from .scales import (
     exact_factors,
     follows_in_blocks,
     jumps_between_blocks,
+    restoring_helps,
+    suit_the_recipes_scales,
+    were_not_rounded_anew,
     wrong_blocks,
     wrong_zero_points,
 )
-from .strays import has_isolated_strays
+from .strays import RARE, has_isolated_strays
 from .tiles import Tile, energy, quantile, tiles
-from .unrelated import has_the_same_norm, unrelated_damage
+from .unrelated import has_the_same_norm, moved, unrelated_damage
 
 WRONG_SCALES = "the scales do not belong to the codes"
 _WRONG_BLOCKS = "the scales or the zero points do not belong to the codes"
@@ -30,6 +34,7 @@ _RESCALED = "columns are rescaled"
 OWN_FACTORS = "each row has a factor of its own: it was rescaled, or its scale is wrong"
 # A tile whose error has no more than this many times the energy of the recipe's is not fitted.
 _AS_GOOD = 2
+_FEW_SCALES = 8
 
 
 @dataclass(frozen=True)
@@ -48,7 +53,8 @@ class _Inquiry:
     nearest: Candidate
     close: int = 0  # tiles that follow the original closely
     unrelated: int = 0
-    doubled: bool = False  # some tile has twice the recipe's error
+    doubled: bool = False  # some tile has twice the recipe's error, and not through pruning
+    restorable: bool = True  # in each such tile, the codes follow closely under the recipe's scales
     notes: dict[str, None] = field(default_factory=dict)
 
     def _is_as_good(self, tile: Tile) -> bool:
@@ -68,9 +74,13 @@ class _Inquiry:
             and has_the_same_norm(tile)
         ):
             return None  # rotated, though its signs cannot show that
+        if signs.overall < 0.8 and (order := reordered(tile)):
+            return order
         fit = Fit(tile, signs)
         if stretch := zeroed(tile, fit.expected):
-            return "it decodes to nothing but zeros" if self._is_all(tile) and tile.zero.all() else stretch
+            if self._is_all(tile) and tile.zero.all():
+                return "it decodes to nothing but zeros"
+            return (None if signs.related else moved(self.reading, tile)) or stretch  # zeros may have moved
         if tile.element.is_integer and fit.has_evidence and wrong_zero_points(fit):
             if self.reading.packed.zero_points is None:
                 return "the codes have an offset"
@@ -83,7 +93,7 @@ class _Inquiry:
         if not signs.related:
             self.unrelated += 1
             return unrelated_damage(self.reading, tile, signs) if self.unrelated == 1 else None
-        if fit.has_evidence and wrong_blocks(fit):
+        if fit.has_evidence and (wrong_blocks(fit) or suit_the_recipes_scales(fit)):
             return WRONG_SCALES
         if fit.has_evidence and has_far_values(fit):
             return _WRONG_CODES
@@ -105,6 +115,21 @@ class _Inquiry:
         rows.add(tile, fit.rows, np.einsum("ij,ij->i", counted, counted) / np.square(fit.rows.values), noise)
         return None
 
+    def _doubled_damage(self, tile: Tile) -> str | None:
+        """What the recipe's own codes show, in a tile with twice their error that a fit lets pass."""
+        least = energy(tile.rounded - tile.x)
+        if energy((tile.y - tile.x) * ~tile.zero) <= 3 * least:
+            return None
+        if were_not_rounded_anew(tile):
+            return WRONG_SCALES
+        if are_shuffled(tile):
+            return "the codes are the right ones in another order"
+        if oppose_the_original(tile):
+            return _WRONG_CODES
+        self.doubled = True
+        self.restorable &= energy(tile.restored - tile.x) < 4 * least and restoring_helps(tile)
+        return None
+
     def _is_all(self, tile: Tile) -> bool:
         return tile.x.size == self.reading.source.tensor.size
 
@@ -119,13 +144,15 @@ class _Inquiry:
                 return Conclusion(WRONG_SCALES, in_scales=True)
             if tile.kept.all():
                 return None
-        if self._is_as_good(tile):
+        if self._is_as_good(tile) or is_a_rounding(tile):
             self.close += bool(weights.any())
             rows.add(tile, Factors(np.ones(len(weights)), np.where(weights > 0, 0, np.inf)), weights, 0)
         elif damage := self._fitted_damage(tile, RowFactors(rows.packed) if exact else rows):
+            if damage == WRONG_SCALES and not tile.signed and oppose_the_original(tile):
+                damage = _WRONG_CODES  # no scale gives a code the other sign
             return Conclusion(damage, in_scales=damage in (WRONG_SCALES, _WRONG_BLOCKS), fitted=True)
-        else:
-            self.doubled |= energy(tile.y - tile.x) > 4 * energy(tile.rounded - tile.x)
+        elif damage := self._doubled_damage(tile):
+            return Conclusion(damage, in_scales=damage == WRONG_SCALES, fitted=True)
         if self.close and self.unrelated:
             return Conclusion(_WRONG_CODES, fitted=True)
         return None
@@ -148,21 +175,34 @@ class _Inquiry:
     @property
     def has_unexplained_error(self) -> bool:
         """Where most codes are near zero, the fit can hide wrong scales. A model of them may still hold."""
-        return self.doubled and not self.unrelated and _RESCALED not in self.notes
+        return self.doubled and self.nearest.scales > 0 and not (self.unrelated or _RESCALED in self.notes)
+
+
+def _may_be_a_choice(reading: Reading, nearest: Candidate) -> bool:
+    """Whether what looks like strays may be all that tuning or clipping changed, as there are so few."""
+    if nearest.codes and reading.source.tensor.size < RARE:
+        return all((np.abs(t.y - t.x) <= 1.5 * t.step).all() for t in tiles(reading, nearest))
+    clipped = ((t.zero | t.clipped).all() and is_a_rounding(t) for t in tiles(reading, nearest))
+    return reading.packed.scales.size < _FEW_SCALES and all(clipped)
 
 
 def find_damage(reading: Reading, nearest: Candidate) -> Conclusion:
     """What is wrong with a tensor that `nearest` does not reproduce, if anything."""
     inquiry = _Inquiry(reading, nearest)
-    if has_isolated_strays(reading, nearest):
+    if has_isolated_strays(reading, nearest) and not _may_be_a_choice(reading, nearest):
         # One of very few scales is not isolated, but may well have a cause.
-        in_scales = nearest.scales > 0 and reading.packed.scales.size < 8
+        in_scales = nearest.scales > 0 and reading.packed.scales.size < _FEW_SCALES
         found = Conclusion("isolated values that no rounding gives", in_scales=in_scales)
     else:
         found = inquiry.verdict()
     if found.in_scales or (not found.damage and inquiry.has_unexplained_error):
+        restorable = inquiry.doubled and inquiry.restorable
         cause = name_scale_fault(
-            reading.packed, tiles(reading, nearest), known_wrong=bool(found.damage), in_part=found.in_scales
+            reading.packed,
+            tiles(reading, nearest),
+            known_wrong=bool(found.damage),
+            in_part=found.in_scales or restorable,
+            restorable=restorable,
         )
         return Conclusion(cause, in_scales=True, fitted=found.fitted) if cause else found
     only_scales = nearest.scales and not nearest.codes and reading.packed.scales.is_float

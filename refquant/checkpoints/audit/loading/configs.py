@@ -53,6 +53,8 @@ _FORMATS = {
     "mxfp4-pack-quantized": _MXFP4,
     "mxfp8-quantized": _MXFP8,
     "float-quantized": Weights("FP8"),
+    "pack-quantized": Weights("INT4"),  # no other width is decoded
+    "int-quantized": Weights("INT8"),
 }
 _ALGORITHMS = {
     "FP8": Weights("FP8", (), input_scales=_INPUT),
@@ -133,11 +135,19 @@ def _compressed_tensors(table: Mapping[str, Any]) -> Claims:
     return Claims("compressed-tensors", tuple(groups), _names(table, "ignore"), kv_cache, problem)
 
 
+def _group_size(table: Mapping[str, Any]) -> int | None:
+    """In config.json, ModelOpt states it as compressed-tensors does."""
+    groups = _field(table, "config_groups", dict) or {}
+    if "group_size" not in table and len(groups) == 1:
+        table = _field(_field(groups, next(iter(groups)), dict) or {}, "weights", dict) or {}
+    return _field(table, "group_size", int)
+
+
 def _algorithm(table: Mapping[str, Any]) -> tuple[Weights, ...]:
     weights = _ALGORITHMS.get((_field(table, "quant_algo", str) or "").upper())
     if weights is None:
         raise UnknownMethodError(f"its quant_algo {show(table.get('quant_algo'))} is not known here")
-    size = _field(table, "group_size", int)
+    size = _group_size(table)
     if size and size > 0 and weights.block and weights.block[0] > 0:
         weights = replace(weights, block=(size,) * len(weights.block))
     return (weights,)
