@@ -119,19 +119,17 @@ def has_far_values(fit: Fit) -> bool:
     """Whether values far beyond the noise of their row and column hold most of the error."""
     tile, noise = fit.tile, _row_noise(fit)
     errors = np.minimum(np.abs(fit.residual), np.abs(tile.y - tile.x))  # a few rows may mislead the fit
-    margin = tile.step
     if tile.intact.mean() >= 0.5:
-        changed, least = errors * tile.spread(~tile.intact), 0.0
-    else:  # tuning spreads an outlier's rounding error, and may put it all in a few places
-        rounding = (tile.rounded - tile.x) * fit.columns.values * fit.rows.values[:, None]
-        changed, least = errors, 2 * energy(rounding)
-        margin = np.maximum(margin, 2 * np.abs(rounding).max(axis=1, keepdims=True))
+        changed, margin = errors * tile.spread(~tile.intact), tile.step
+    else:  # tuning spreads an outlier's rounding error over its row
+        rounding = np.minimum(np.abs(tile.y - fit.expected), tile.step / 2).max(axis=1, keepdims=True)
+        changed, margin = errors, np.maximum(tile.step, 2 * rounding * (rounding > _FAR * quantile(rounding)))
     if not fit.good_columns.all():  # one that was pruned before the tuning holds nothing but noise
         stored, expected = (np.einsum("ij,ij->j", values, values) for values in (tile.y, fit.expected))
         changed = changed * (fit.good_columns | (16 * stored > expected))
 
     def are_most(allowed: Array) -> bool:
-        return energy(changed * (changed > _FAR * allowed + margin)) > max(energy(changed) / 2, least)
+        return 2 * energy(changed * (changed > _FAR * allowed + margin)) > energy(changed)
 
     if not are_most(noise):
         return False

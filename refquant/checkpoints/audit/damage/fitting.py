@@ -200,7 +200,7 @@ class Fit:
         """Whether several values agree on a factor for each row, as nearly as tuning leaves them."""
         tile = self.tile
         least = energy(tile.rounded - tile.x) + tile.x.size * TOLERANCE**2
-        return left_by_rescaling(tile.x, tile.y, (1,)) <= 4 * least and np.count_nonzero(~tile.zero) >= 4
+        return left_by_rescaling(tile.x, tile.y, (1,)) <= 4 * least and int((~tile.zero).sum()) >= 4
 
     @property
     def has_rescaled_columns(self) -> bool:

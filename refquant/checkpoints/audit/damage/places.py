@@ -36,7 +36,7 @@ def are_shuffled(tile: Tile) -> bool:
     stored, made = tile.stored.codes, tile.made.codes
     if np.count_nonzero((stored != made) & ~tile.zero) < 12:
         return False
-    return np.array_equal(*(np.bincount(codes.reshape(-1)) for codes in (stored, made)))
+    return np.array_equal(np.bincount(stored.reshape(-1)), np.bincount(made.reshape(-1)))
 
 
 def oppose_the_original(tile: Tile) -> bool:
@@ -46,7 +46,8 @@ def oppose_the_original(tile: Tile) -> bool:
     """
     errors = tile.y - tile.x
     same = np.abs(np.abs(tile.y) - np.abs(tile.rounded)) < tile.step / 4
-    if 2 * np.count_nonzero(same & ~tile.zero) < max(np.count_nonzero(~tile.zero), 16):
+    agree = int(np.count_nonzero(same & ~tile.zero))
+    if 2 * agree < max(int(np.count_nonzero(~tile.zero)), 16):
         return False
     typical = np.sqrt(np.square(tile.x).mean(axis=1, keepdims=True))
     far = (tile.x * tile.y < 0) & (np.minimum(np.abs(tile.x), np.abs(tile.y)) > typical / 2)
@@ -55,5 +56,5 @@ def oppose_the_original(tile: Tile) -> bool:
         return False
     # A coarse format has so few sizes that many agree by chance.
     by_chance = np.abs(np.abs(tile.y) - np.abs(np.roll(tile.rounded, 1))) < tile.step / 4
-    agree, chance = (np.count_nonzero(flags & ~tile.zero) for flags in (same, by_chance))
+    chance = np.count_nonzero(by_chance & ~tile.zero)
     return bool(agree > chance + 3 * np.sqrt(chance + 1) or tile.intact.mean() >= 0.5)

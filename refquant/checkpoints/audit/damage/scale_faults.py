@@ -68,6 +68,7 @@ class _Tables:
     stored: Array
     implied: Array
     tolerance: Array
+    matters: Array  # a block of zeros may have any scale
     shape: Shape
     share: float  # of the blocks, that a model must give
 
@@ -103,7 +104,7 @@ class _Tables:
 
     def name(self, floats: bool, any_factor: bool, in_part: bool) -> str | None:
         right, known = self._gives(_Model("", lambda s: s))
-        off = known & ~right
+        off = known & ~right & self.matters
         rows, count = np.asarray(off.any(axis=1)), int(np.count_nonzero(off))
         if count <= (1 - self.share) * np.count_nonzero(known):
             return None
@@ -143,7 +144,7 @@ def _sums(tile: Tile) -> Array:
         )
     x, levels, unit = x * used, levels * used, tile.unit / side.gain.astype(np.float64)
     n, xx, xq, qq = map(tile.by_row, (used, x * x, x * levels, levels * levels))
-    return np.array([n, xx * unit**2, xq * unit, qq, ~tile.kept])
+    return np.array([n, xx * unit**2, xq * unit, qq, ~tile.kept, tile.by_row(tile.x != 0)])
 
 
 def narrowed_type(tiles: Iterable[Tile]) -> str | None:
@@ -174,7 +175,7 @@ def name_scale_fault(
     height = min(all_rows, max(_MOST_BLOCKS // width // _BAND * _BAND, _MOST_BLOCKS // width // 8))
     if not height:
         return None
-    sums, (stored, made) = np.zeros((5, height, width)), np.full((2, height, width), np.nan, np.float32)
+    sums, (stored, made) = np.zeros((6, height, width)), np.full((2, height, width), np.nan, np.float32)
     for tile in tiles:
         if not (inside := tile.row_blocks < height).any():
             break
@@ -182,25 +183,24 @@ def name_scale_fault(
         starts = np.flatnonzero(np.diff(rows, prepend=-1))
         sums[:, rows[starts], columns] += np.add.reduceat(_sums(tile)[:, inside], starts, 1)
         stored[rows, columns], made[rows, columns] = tile.stored.scales[inside], tile.made.scales[inside]
-    n, xx, xq, qq, changed = sums
+    n, xx, xq, qq, changed, weights = sums
     fitted = np.where(n >= 6, xx / xq, np.nan)
     tolerance = 4 * np.sqrt(np.maximum(xx * qq / xq**2 - 1, 0) / (n - 1)) + (xx * qq / xq**2 - 1) + TOLERANCE
     fitted[~(tolerance < 0.3)] = np.nan
     shape, extent = (shape, "") if height == all_rows else ((height, width), f" (in the first {stored.size})")
     guesses = (
-        [_Tables(stored, fitted, tolerance, shape, 0.97)]
+        [_Tables(stored, fitted, tolerance, weights > 0, shape, 0.97)]
         if changed.any() and np.isfinite(fitted).mean() > 0.4
         else []
     )
     # Codes that were tuned under the recipe's scales imply those too.
-    told = (changed == 0) | np.isfinite(fitted)
-    if (restorable and made.size >= _MANY) or (
-        told.mean() > 0.4
-        and ((changed == 0) | (np.abs(np.log(made / fitted)) <= tolerance))[told].mean() >= 0.97
-    ):
-        guesses[:0] = (
-            _Tables(stored, made.astype(float), np.array(t), shape, 1) for t in (_EXACT, TOLERANCE)
-        )
+    told, made = (changed == 0) | np.isfinite(fitted), made.astype(float)
+    exact = [_Tables(stored, made, np.array(t), weights > 0, shape, 1) for t in (_EXACT, TOLERANCE)]
+    agree = (changed == 0) | (np.abs(np.log(made / fitted)) <= tolerance)
+    if told.mean() > 0.4 and agree[told].mean() >= 0.97:
+        guesses = exact + guesses
+    elif restorable and made.size >= _MANY:
+        guesses += exact
     found = next(
         filter(None, (guess.name(packed.scales.is_float, known_wrong, in_part) for guess in guesses)), None
     )

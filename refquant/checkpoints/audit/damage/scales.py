@@ -111,7 +111,7 @@ def suit_the_recipes_scales(fit: Fit) -> bool:
         return False
     # The fit may have failed, so plain least squares must agree.
     restored, stored = (left_by_rescaling(x, y * fit.used, (1, 0) * 6) for y in (tile.restored, tile.y))
-    return 1.25 * restored + x.size * TOLERANCE**2 < stored
+    return bool(1.25 * restored + x.size * TOLERANCE**2 < stored)
 
 
 def were_not_rounded_anew(tile: Tile) -> bool:
