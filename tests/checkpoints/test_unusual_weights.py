@@ -128,3 +128,18 @@ def test_zeros_that_moved_and_a_lone_scale_get_no_false_cause(blamed, rng):
     scales = q.scales.copy()
     scales[tuple(np.argwhere(scales == 2**-4)[0])] = 2**4
     assert "inverted" not in blamed(x, replace(q, scales=scales))[0]
+
+
+def test_a_rotation_from_the_left_keeps_the_columns_outliers(blamed, rng):
+    x = random_weights("normal", (64, 384), rng)
+    x[:, 5] *= 32
+    x[:, 128:256] *= 4
+    assert blamed(x, sound.rotated_from_the_left(SCHEMES["int4"], x, rng)) == [None]
+
+
+def test_narrow_scales_in_another_order(blamed, rng):
+    x = rounded(random_weights("normal", (64, 128), rng) * np.linspace(1, 4, 64)[:, None], BFLOAT16)
+    q = sound.plain(ROWS, x)
+    assert blamed(x, replace(q, scales=np.sort(q.scales, 0))) == [
+        "the scales are the right ones in another order"
+    ]

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ....floats import Array, bits_of
+from ....floats import Array, DType, bits_of
 from ....layout import get_layout, swizzle
 from ....tiling import Shape, scale_shape
 from ...layouts import Packed
@@ -30,6 +30,12 @@ class _Model(NamedTuple):
     words: str
     apply: Callable[[Array], Array]
     moves: bool = False  # it gives other blocks' scales, which may fit a few blocks by chance
+
+
+def _narrow_types() -> list[DType]:
+    from ml_dtypes import bfloat16
+
+    return [np.dtype(bfloat16), np.dtype(np.float16)]
 
 
 def _power_of_two(rounding: Callable[[Array], Array], scales: Array) -> Array:
@@ -124,7 +130,9 @@ class _Tables:
             return None
         if partly or self.share < 1:
             return partly
-        if count >= 8 and np.allclose(np.sort(self.stored[known]), np.sort(self.implied[known]), _EXACT, 0):
+        stored, implied = np.sort(self.stored[known]), np.sort(self.implied[known])
+        types = (np.dtype(float), *_narrow_types())  # a file may hold them narrower than a recipe does
+        if count >= 8 and any(np.allclose(stored, implied.astype(t).astype(float), _EXACT, 0) for t in types):
             return "the scales are the right ones in another order"
         flips = bits_of(self.stored[off].astype(np.float32)) ^ bits_of(self.implied[off].astype(np.float32))
         if floats and count == 1 and np.bitwise_count(flips)[0] == 1:
@@ -149,9 +157,7 @@ def _sums(tile: Tile) -> Array:
 
 def narrowed_type(tiles: Iterable[Tile]) -> str | None:
     """The 16-bit type to which the recipe's scales were rounded, if every stored scale is such."""
-    from ml_dtypes import bfloat16
-
-    types = [np.dtype(bfloat16), np.dtype(np.float16)]
+    types = _narrow_types()
     for tile in tiles:
         types = [
             t for t in types if np.array_equal(tile.made.scales.astype(t), tile.stored.scales, equal_nan=True)

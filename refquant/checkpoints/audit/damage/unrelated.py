@@ -86,7 +86,8 @@ def _scales_follow_the_maxima(tile: Tile) -> bool:
     if np.count_nonzero(known) < 12:
         return False
     tables = np.where(known, logs, 0)
-    for axis in (axis for axis in (0, 1) if min(known.shape) >= 4):
+    # A rotation from the left keeps what stands out in a column, however few blocks a row has.
+    for axis in (0, 1) if min(known.shape) >= 4 else (0,) if len(known) >= 4 else ():
         tables -= known * tables.sum(axis + 1, keepdims=True) / np.maximum(known.sum(axis, keepdims=True), 1)
     stored, made, norms = (table[known] - table[known].mean() for table in tables)
     stored, made = (values - norms * (values @ norms) / (norms @ norms) for values in (stored, made))
