@@ -49,6 +49,9 @@ def is_a_rounding(tile: Tile) -> bool:
 
     A halved scale gives that too if all its codes are at the ends, so clipping counts only short of a half.
     """
+    y, x = tile.y[0], tile.x[0]
+    if ((np.abs(y - x) > tile.step[0]) & (np.abs(y) > np.abs(x))).any():
+        return False  # mostly, one row tells
     far = np.abs(tile.y - tile.x) > np.float32(2 / 3) * tile.step  # the wider of a code's two gaps is 4/3
     if (far & ~(tile.clipped & (np.abs(tile.y) > np.float32(0.55) * np.abs(tile.x)))).any():
         return False

@@ -45,6 +45,8 @@ def oppose_the_original(tile: Tile) -> bool:
     Only a rotation or strong tuning gives a large weight the other sign, and either changes most sizes.
     """
     errors = tile.y - tile.x
+    if 3 * energy(errors * (tile.x * tile.y < 0)) < energy(errors):
+        return False  # as below, but sooner
     same = np.abs(np.abs(tile.y) - np.abs(tile.rounded)) < tile.step / 4
     agree = int(np.count_nonzero(same & ~tile.zero))
     if 2 * agree < max(int(np.count_nonzero(~tile.zero)), 16):

@@ -117,8 +117,8 @@ class _Inquiry:
 
     def _doubled_damage(self, tile: Tile) -> str | None:
         """What the recipe's own codes show, in a tile with twice their error that a fit lets pass."""
-        least = energy(tile.rounded - tile.x)
-        if energy((tile.y - tile.x) * ~tile.zero) <= 3 * least:
+        least, error = energy(tile.rounded - tile.x), energy((tile.y - tile.x) * ~tile.zero)
+        if error <= 3 * least:
             return None
         if were_not_rounded_anew(tile):
             return WRONG_SCALES
@@ -126,8 +126,9 @@ class _Inquiry:
             return "the codes are the right ones in another order"
         if oppose_the_original(tile):
             return _WRONG_CODES
-        self.doubled = True
-        self.restorable &= energy(tile.restored - tile.x) < 4 * least and restoring_helps(tile)
+        if self.restorable:
+            self.restorable = energy(tile.restored - tile.x) < 4 * least and restoring_helps(tile)
+        self.doubled |= error > 4 * least or self.restorable
         return None
 
     def _is_all(self, tile: Tile) -> bool:
