@@ -108,9 +108,7 @@ def every_checker(folder, signature, layout):
     (folder / "checker.sv").write_text(sv_checker_files(signature, layout)["checker.sv"])
     (folder / "all.sv").write_text("\n".join([*lines, "endmodule\n"]))
     with programs(60) as tools:
-        return elaborate(
-            Source([folder / "checker.sv", folder / "all.sv"], "all_rules"), tools, flatten=False
-        )[0]
+        return elaborate(Source([folder / "checker.sv", folder / "all.sv"], "all_rules"), tools, own=True)[0]
 
 
 def other_results(batch, draws):
@@ -160,7 +158,7 @@ def test_it_is_proved_that_all_checks_pass_only_the_models_results(tmp_path, nam
         sv_model_files(signature, signature.chosen_fields(), HexLayout())["model.sv"]
     )
     with programs(600) as tools:
-        model, _ = elaborate(Source([tmp_path / "model.sv"], "rq_model"), tools, flatten=False)
+        model, _ = elaborate(Source([tmp_path / "model.sv"], "rq_model"), tools, own=True)
         checker = checker_netlist(tools, signature, HexLayout(), Rules())
         ports = {port: circuit.free(len(word)) for port, word in checker.inputs.items()}
         expected, _ = model.cycle(circuit, {"i_input": ports["i_input"]})
