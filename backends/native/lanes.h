@@ -15,10 +15,24 @@ RQ_FN int rq_padded(int count) { return (count + RQ_GROUP - 1) & -RQ_GROUP; }
 RQ_FN int rq_padded_bytes(int count) { return (count + RQ_BYTE_GROUP - 1) & -RQ_BYTE_GROUP; }
 RQ_FN int rq_whole_runs(int count) { return (count + RQ_RUN - 1) & -RQ_RUN; }
 
+/* Only AMD's processors have SSE4a. They want their input asked for in another order than Intel's. */
+#ifdef __SSE4A__
+#define RQ_READS_IN_ORDER 1
+#else
+#define RQ_READS_IN_ORDER 0
+#endif
+
 /* Goes with the run at column `at` of a tile, and asks for as much of the next tile, whose elements have `size` bytes.
- * That is taken in `size` parts at once: a processor has more reads in flight when they are in several pages. */
+ * Other processors have more reads in flight when those are in several pages, and so take it in `size` parts at once. */
 RQ_FN void rq_prefetch_run(const char *next, int at, int count, const int size) {
-  RQ_UNROLL for (int part = 0; part < size; part++) rq_prefetch(next, part * rq_whole_runs(count) + at, RQ_RUN);
+  RQ_UNROLL for (int part = 0; part < size; part++)
+    rq_prefetch(next, RQ_READS_IN_ORDER ? at * size + part * RQ_RUN : part * rq_whole_runs(count) + at, RQ_RUN);
+}
+
+/* Keeps memory busy while `bytes` of a tile are measured: every other line, a float32 tile ahead, into the second cache. */
+RQ_FN void rq_prefetch_beyond(const char *from, const int bytes) {
+  for (int i = 0; RQ_READS_IN_ORDER && i < bytes; i += 128)
+    __builtin_prefetch((const void *)((__UINTPTR_TYPE__)from + 4 * RQ_MAX_TILE + i), 0, 2);
 }
 
 #define RQ_ROLLED _Pragma("GCC unroll 1")

@@ -48,6 +48,7 @@ RQ_FN void rq_fold_short(const char *from, const int kind, rq_i32 *keys, int cou
   for (int i = 0; i < count; i += RQ_N, from += vectors * bytes) {
     rq_vi v[RQ_N];
     _Pragma("GCC unroll 16") for (int j = 0; j < vectors; j++) v[j] = rq_fold_lanes(from + j * bytes, 1, kind, width, bytes);
+    rq_prefetch_beyond(from, vectors * bytes);
     rq_put(keys + i, rq_group_maxima(v, vectors, width));
   }
 }
