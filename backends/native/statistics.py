@@ -22,7 +22,7 @@ from .library import Library, load, local_source
 from .threads import share_out
 
 # From this many elements on, finding the extremes is worth more than one thread.
-_SHARED = 2**20
+_SHARED = 2**22
 
 
 def _values(keys: Array, dtype: DType) -> Array:

@@ -70,10 +70,10 @@ def test_min_max_finds_one_odd_element_anywhere_in_a_large_tensor(backend, dtype
         (0.0, -0.0, 0),
         (-0.0, 0.0, 77777),
         (-1, -3, -1),
-        (2, 1, 2**20 + 1),
+        (2, 1, 2**21 + 1),
         (1, -math.nan, -2),
     ):
-        x = np.full(2**21 + 37, rest, dtype)
+        x = np.full(2**22 + 37, rest, dtype)
         x[at] = odd
         wanted = np.array(extremes([rest, odd]), working(dtype))
         assert_same_bits(np.concatenate(registry.get_backend(backend).min_max(x, ())), wanted)
