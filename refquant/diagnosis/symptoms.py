@@ -53,7 +53,10 @@ def _dependence(stage: Stage, wrong: Array) -> Iterator[str]:
     cases = (
         f"{number(numbers[i])} gives {as_hex(field, given[i])}, not {as_hex(field, due[i])}" for i in picks
     )
-    yield f"in these vectors the result follows from {name} alone, as in: {', and '.join(cases)}"
+    # Where no wrong value comes up twice, any results would be a function of it.
+    is_tested = len(np.unique(keys[wrong])) < wrong.sum()
+    claim = f"in these vectors the result follows from {name} alone, as in" if is_tested else f"by {name}"
+    yield f"{claim}: {', and '.join(cases)}"
 
 
 def takes_a_candidate(stage: Stage) -> Array:

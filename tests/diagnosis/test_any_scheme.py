@@ -79,3 +79,20 @@ def test_every_fault_can_be_tried(scheme, op):
 @pytest.mark.long
 def test_noise_gets_no_cause():
     assert not study(noisy(RECIPES[0], "quantize", 16), True, None, None).explained
+
+
+@pytest.mark.parametrize(("repeats", "claimed"), [(1, False), (2, True)])
+def test_a_result_is_said_to_follow_from_a_number_only_if_that_came_twice(repeats, claimed):
+    signature = make_signature("e4m3", lanes=1)
+    inputs = np.float32([1.1, 2.3] * repeats + [3, 5, 7]).view(np.uint32)[:, None]
+    batch, tally = (
+        next(batches(signature, "smoke")).with_operands({"input": inputs}),
+        Tally(signature, Rules()),
+    )
+    tally.add(batch, {"codes": batch.data["codes"] ^ np.uint8(0x50) * (inputs % 2**16 != 0)}, {})
+    with np.errstate(all="ignore"):
+        sample = take_sample(tally.evidence, [], tally.rules, True, None)
+        stage = with_hooks(sample, signature.results[0])
+        *_, last = symptoms(stage, stage.reference[1], stage.wrong)
+    assert "1.1 gives 69, not 39" in last
+    assert ("follows from the input alone" in last) == claimed
