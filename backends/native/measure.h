@@ -37,8 +37,10 @@ RQ_LOOP void rq_widen_keys(rq_i32 *keys, int count) {
 /* Lanes whose maximum is that of `bytes` of elements. The last vector may overlap the one before. */
 RQ_FN rq_vi rq_fold_lanes(const char *from, const int raw, const int kind, const int width, const int bytes) {
   rq_vi largest = rq_key_lanes(from + rq_imax(bytes - RQ_BYTES, 0), raw, kind, width);
-  for (int at = 0; at < bytes - RQ_BYTES; at += RQ_BYTES)
+  for (int at = 0; at < bytes - RQ_BYTES; at += RQ_BYTES) {
+    if (raw && bytes > 128) rq_prefetch_beyond(from + at, 1); /* a long block does better to ask for every line */
     largest = rq_max_lanes(largest, rq_key_lanes(from + at, raw, kind, width), width);
+  }
   return largest;
 }
 
