@@ -35,3 +35,21 @@ def test_the_damage_is_found_and_nothing_sound_is_blamed(scheme, base, damage, k
         if found.verdict == "damaged"
     ]
     assert blamed == [case.damage for case in cases if case.damage] != []
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_zero_points_are_blamed_under_rescaled_columns_only_if_they_are_wrong(seed, tmp_path):
+    rng = np.random.default_rng(seed)
+    x = random_weights("uneven", (128, 256), rng)
+
+    def rescaled(scheme, x, rng):
+        return sound.plain(scheme, x * rng.lognormal(0, 0.3, x.shape[1]))
+
+    wrong = ("zero points zero", "zero points of a neighbour", "zero points transposed")
+    cases = make_cases(SCHEMES["int4-zero-point"], x, rng, [rescaled], [rescaled])
+    cases = [case for case in cases if case.damage in (None, "codes negated", *wrong)]
+    found = dict(zip((case.damage for case in cases), audit(cases, x, tmp_path), strict=True))
+    assert found.pop(None).verdict != "damaged"
+    assert {finding.verdict for finding in found.values()} == {"damaged"}
+    blamed = {damage for damage, finding in found.items() if "zero points do not" in finding.notes[0]}
+    assert blamed == found.keys() - {"codes negated"} != set()

@@ -31,10 +31,22 @@ def follows_in_blocks(tile: Tile) -> bool:
     return quantile(agreement, 0.5) > 0.6 and tile.kept.size >= 4
 
 
-def wrong_zero_points(fit: Fit) -> bool:
-    """Whether an offset for each block removes most of the error, and more than any scale does."""
+def _refitted(fit: Fit) -> Array:
+    """`expected`, with the columns' factors fitted beside an offset for each block. Offsets mislead `Fit`."""
     tile = fit.tile
-    x, e = fit.expected * fit.used, fit.residual
+    x, y, n = np.copysign(fit.expected, tile.x) * fit.used, tile.y * fit.used, tile.by_row(fit.used)
+    for _ in range(4):
+        error = y - x
+        error -= tile.spread((tile.by_row(error) / np.maximum(n, 1)).astype(np.float32))
+        change = np.einsum("ij,ij->j", x, error) / np.einsum("ij,ij->j", x, x)
+        x *= np.maximum(1 + np.nan_to_num(change, posinf=0, neginf=0), 0.5)  # no rescaling changes a sign
+    refitted: Array = x
+    return refitted
+
+
+def _offsets_explain(fit: Fit, x: Array) -> bool:
+    tile = fit.tile
+    e = tile.y * fit.used - x
     pivoted = x - tile.spread(tile.stored.base / np.float32(tile.unit)) * fit.used
     n, sx, se, xx, ee, pe, pp = map(tile.by_block, (fit.used, x, e, x * x, e * e, pivoted * e, pivoted**2))
     scaled, shifted = ee - np.nan_to_num(pe * pe / pp), ee - np.nan_to_num(se * se / n)
@@ -43,6 +55,14 @@ def wrong_zero_points(fit: Fit) -> bool:
     fitted = (n >= 8) & (shifted < little)
     gain, left = (ee - shifted)[fitted].sum(), np.where(fitted, shifted, ee).sum()
     return bool(gain > max(left, fit.rounding) and scaled.sum() > 1.1 * left)
+
+
+def wrong_zero_points(fit: Fit) -> bool:
+    """Whether an offset for each block removes most of the error, and more than any scale does."""
+    n, sums = map(fit.tile.by_block, (fit.used, fit.residual))
+    if 2 * (sums * sums / np.maximum(n, 1)).sum() <= energy(fit.residual):
+        return False
+    return _offsets_explain(fit, fit.expected * fit.used) or _offsets_explain(fit, _refitted(fit))
 
 
 def _suspect_rows(fit: Fit) -> Array:
