@@ -13,13 +13,13 @@ from ...files.reader import match_names, natural_order
 from ...files.stored import LazyQuantized, read_contents
 from ...recipes import Recipe
 from ...registry import check_backend
-from ..layouts import NO_SCALES, Found, find_foreign, own_layout
+from ..layouts import NO_SCALES, Found, find_foreign, is_activation_scale, own_layout
 from ..layouts.table import checkpoint_layouts
 from ..progress import Advance, Progress, ignore, run_all
 from .comparing import PackedTask
 from .copies import PlainTask, audit_plain
 from .findings import DAMAGED, DIFFERS, MISCONFIGURED, MISSING, UNCHECKED, Finding
-from .loading.checks import CONFIGS, check_configuration, check_scale, is_activation_scale
+from .loading.checks import CONFIGS, check_configuration, check_scale
 from .meanings import audit_stored
 from .neighbours import with_neighbours
 

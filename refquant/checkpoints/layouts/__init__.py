@@ -1,6 +1,15 @@
 """How each tool lays a quantized tensor out in a checkpoint: one table, for reading and for writing."""
 
-from .finding import NO_SCALES, OWN_LAYOUT, Found, find_foreign, own_layout, quantized_keys, select_data
+from .finding import (
+    NO_SCALES,
+    OWN_LAYOUT,
+    Found,
+    find_foreign,
+    is_activation_scale,
+    own_layout,
+    quantized_keys,
+    select_data,
+)
 from .packed import Packed
 
 __all__ = [
@@ -9,6 +18,7 @@ __all__ = [
     "Found",
     "Packed",
     "find_foreign",
+    "is_activation_scale",
     "own_layout",
     "quantized_keys",
     "select_data",

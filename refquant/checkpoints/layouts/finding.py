@@ -13,11 +13,9 @@ OWN_LAYOUT = "refquant"
 NO_SCALES = "its scales are missing"
 
 # The scales of activations and of the KV cache, which no layout of a weight lists.
-_OTHER_SCALES = tuple(
-    f"{scaled}_{part}"
-    for scaled in ("input", "activation", "pre_quant", ".output", ".q", ".k", ".v", ".kv", ".prob")
-    for part in ("scale", "global_scale", "zero_point")
-)
+_SCALED = ("input", "activation", "pre_quant", ".output", ".q", ".k", ".v", ".kv", ".prob")
+_OTHER_SCALES = tuple(f"{scaled}_{part}" for scaled in _SCALED for part in ("scale", "global_scale"))
+_OTHER_ZERO_POINTS = tuple(f"{scaled}_zero_point" for scaled in _SCALED)
 
 
 @dataclass(frozen=True)
@@ -98,9 +96,13 @@ def weight_keys(tensors: Tensors) -> set[str]:
     return keys
 
 
+def is_activation_scale(name: str) -> bool:
+    return name.endswith(_OTHER_SCALES)
+
+
 def quantized_keys(tensors: Tensors) -> set[str]:
     """The arrays that are codes or scales, of weights or of activations, and so are not data."""
-    return weight_keys(tensors) | {key for key in tensors if key.endswith(_OTHER_SCALES)}
+    return weight_keys(tensors) | {key for key in tensors if key.endswith(_OTHER_SCALES + _OTHER_ZERO_POINTS)}
 
 
 def select_data(tensors: Tensors, patterns: Sequence[str] | None) -> list[LazyTensor]:

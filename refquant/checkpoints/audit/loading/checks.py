@@ -17,14 +17,6 @@ from .patterns import SlowPatternError
 
 CONFIG, MODELOPT_CONFIG = CONFIGS = ("config.json", "hf_quant_config.json")
 _MAX_BYTES = 2**26
-_SCALES = (
-    *("input_scale", "input_global_scale", "activation_scale", ".output_scale", "pre_quant_scale"),
-    *(".k_scale", ".v_scale", ".kv_scale", ".q_scale", ".prob_scale"),
-)
-
-
-def is_activation_scale(name: str) -> bool:
-    return name.endswith(_SCALES)
 
 
 def check_scale(tensor: LazyTensor) -> Finding | None:
