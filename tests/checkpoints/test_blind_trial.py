@@ -5,7 +5,7 @@ import pytest
 
 from .blind import sound
 from .blind.running import audit, make_cases, random_weights
-from .blind.schemes import SCHEMES
+from .blind.schemes import BFLOAT16, SCHEMES, rounded
 
 
 @pytest.mark.parametrize(
@@ -53,3 +53,29 @@ def test_zero_points_are_blamed_under_rescaled_columns_only_if_they_are_wrong(se
     assert {finding.verdict for finding in found.values()} == {"damaged"}
     blamed = {damage for damage, finding in found.items() if "zero points do not" in finding.notes[0]}
     assert blamed == found.keys() - {"codes negated"} != set()
+
+
+def test_one_factor_is_found_where_it_saturates_the_scales_of_some_rows(tmp_path):
+    rng = np.random.default_rng(0)
+    x = random_weights("normal", (128, 384), rng)
+    x[0, 0] = 1
+    x = rounded((x * np.linspace(0.6, 1, len(x))[:, None]).clip(-0.09, 0.09), BFLOAT16)
+    cases = make_cases(SCHEMES["nvfp4"], x, rng, [sound.searched], [sound.searched])
+    cases = [case for case in cases if case.damage in (None, "scales for 240, not 448")]
+    assert [found.verdict == "damaged" for found in audit(cases, x, tmp_path)] == [False, True]
+
+
+@pytest.mark.parametrize("scheme", ["fp8-row", "mxfp4"])
+def test_moved_rows_are_found_though_some_are_like_those_in_their_places(scheme, tmp_path):
+    rng = np.random.default_rng(0)
+    x = random_weights("normal", (128, 256), rng)
+    x[64:80] = rounded(x[:16] + x[64:80] / 4, BFLOAT16)
+    methods = (sound.plain, sound.trained_on, sound.rotated_from_the_left)
+    cases = make_cases(SCHEMES[scheme], x, rng, methods, [sound.plain])
+    cases = [case for case in cases if case.damage in (None, "codes with halves exchanged")]
+    blamed = {
+        case.damage: found.notes[0]
+        for case, found in zip(cases, audit(cases, x, tmp_path), strict=True)
+        if found.verdict == "damaged"
+    }
+    assert blamed == {"codes with halves exchanged": "the codes are those of other rows"}

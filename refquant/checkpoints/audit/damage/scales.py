@@ -225,6 +225,7 @@ class RowFactors:
     noise: float = 0.0  # the energy that no factor accounts for
     exact: bool = False  # the factors are those of scales whose codes are the recipe's
     rescaled_columns: bool = False
+    saturated: bool = False  # under a global scale, many blocks have the largest scale
 
     def add(self, tile: Tile, factors: Factors, weights: Array, noise: float) -> None:
         """weights: the energy of each row without its factor."""
@@ -232,6 +233,15 @@ class RowFactors:
         columns = factors.values, factors.tolerance, weights * tile.unit**2, tile.kept.all(axis=1), scales
         self.parts.append(np.array([*columns, tile.row_blocks], np.float64))
         self.noise += noise * tile.unit**2
+        if self.packed.global_scale is not None and (narrow := self.packed.recipe.narrow_scale):
+            self.saturated |= bool(np.mean(tile.stored.scales >= narrow.max) > 0.05)
+
+    def _are_one_factor(self, logs: Array, tolerance: Array) -> bool:
+        """Scales that saturate do not get all of a factor, so it may then vary by a tenth."""
+        middle = np.median(logs)
+        if self.saturated and len(logs) >= _FEW_ROWS:
+            tolerance = np.maximum(tolerance, abs(middle) / 10)
+        return bool(np.mean(np.abs(logs - middle) <= tolerance) >= 0.9)
 
     @staticmethod
     def _are_independent(implied: Array, stored: Array) -> bool:
@@ -267,7 +277,7 @@ class RowFactors:
         common = effect @ (np.abs(logs - typical) <= tolerance) >= 0.9 * effect.sum()
         # A doubled scale may saturate, and a factor is seldom a power of two by chance.
         powers = bool(effect @ _are_powers_of_two(logs, tolerance) >= 0.6 * effect.sum())
-        if np.mean(np.abs(logs - np.median(logs)) <= tolerance) >= 0.9 and off.mean() > 0.5:
+        if self._are_one_factor(logs, tolerance) and off.mean() > 0.5:
             return any_factor or self.packed.global_scale is not None or powers
         if len(logs) < _FEW_ROWS and not self.packed.recipe.has_row_global:
             return None if self.exact else False  # so few factors may fall in any pattern

@@ -19,8 +19,11 @@ _PROBES = 16
 _LENGTH = 512
 
 
-def _find_lines(stored: Array, originals: Iterable[Array]) -> Array | None:
-    """A few rows of stored signs, paired with the original's rows that have them, if most are found."""
+def _find_lines(stored: Array, own: Array, originals: Iterable[Array], least: float) -> Array | None:
+    """A few rows of stored signs, paired with the original's rows that have them, if most are found.
+
+    They must agree with those to `least`, and far better than with `own`, the rows in their places.
+    """
     probes = np.unique(np.linspace(0, len(stored) - 1, _PROBES).astype(int))
     signs = stored[probes, :_LENGTH]
     counts = np.abs(signs).sum(axis=1)
@@ -29,23 +32,33 @@ def _find_lines(stored: Array, originals: Iterable[Array]) -> Array | None:
         votes = signs @ np.sign(rows[:, :_LENGTH]).T
         places = np.where(votes.max(axis=1) > best, votes.argmax(axis=1) + seen, places)
         best, seen = np.maximum(best, votes.max(axis=1)), seen + len(rows)
-    found = (best > 0.7 * counts) & (best > 4.5 * np.sqrt(counts))
+    found = (best > least * counts) & (best > 4.5 * np.sqrt(counts))
     if len(np.unique(places[found])) < max(0.7 * np.count_nonzero(counts), 2):
+        return None
+    in_place = (signs * np.sign(own[probes, :_LENGTH])).sum(axis=1)
+    if (best - in_place)[found].sum() < 0.2 * counts[found].sum():
         return None
     return np.array([probes[found], places[found]])
 
 
-def moved(reading: Reading, tile: Tile) -> str | None:
-    """Where the stored signs are found in the original, if elsewhere."""
-    stored, columns = np.sign(tile.y) * ~tile.zero, tile.region[-1]
-    if (pairs := _find_lines(stored.T, [tile.x.T])) is not None:
-        swapped = tile.element.bits == 4 and (pairs[0] ^ 1 == pairs[1]).all()
-        return "nibbles are swapped" if swapped else "the codes are those of other columns"
+def other_rows(reading: Reading, tile: Tile, least: float) -> str | None:
+    """Whether the stored rows have the signs of rows elsewhere in the original."""
+    columns = tile.region[-1]
     chunks = reading.source.tensor.chunks((*(1,) * (len(tile.region) - 1), columns.stop), TILE)
     rows = (x[..., columns] for region, x in chunks if region[-1].start == 0)
     originals = (widen(transformed(x, reading.transform)).reshape(-1, x.shape[-1]) for x in rows)
-    if _find_lines(stored, map(np.nan_to_num, originals)) is not None:
-        return "the codes are those of other rows"
+    pairs = _find_lines(np.sign(tile.y) * ~tile.zero, tile.x, map(np.nan_to_num, originals), least)
+    return None if pairs is None else "the codes are those of other rows"
+
+
+def moved(reading: Reading, tile: Tile) -> str | None:
+    """Where the stored signs are found in the original, if elsewhere."""
+    stored = np.sign(tile.y) * ~tile.zero
+    if (pairs := _find_lines(stored.T, tile.x.T, [tile.x.T], 0.7)) is not None:
+        swapped = tile.element.bits == 4 and (pairs[0] ^ 1 == pairs[1]).all()
+        return "nibbles are swapped" if swapped else "the codes are those of other columns"
+    if rows := other_rows(reading, tile, 0.7):
+        return rows
     for turned in (stored.reshape(stored.shape[::-1]).T, stored.T.reshape(stored.shape)):
         if (turned * np.sign(tile.x)).sum() > 0.7 * max(np.abs(stored).sum(), 64):
             return "the codes are transposed"

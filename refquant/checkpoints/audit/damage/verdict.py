@@ -25,7 +25,7 @@ from .scales import (
 )
 from .strays import RARE, has_isolated_strays
 from .tiles import Tile, energy, quantile, tiles
-from .unrelated import has_the_same_norm, moved, unrelated_damage
+from .unrelated import has_the_same_norm, moved, other_rows, unrelated_damage
 
 WRONG_SCALES = "the scales do not belong to the codes"
 _WRONG_BLOCKS = "the scales or the zero points do not belong to the codes"
@@ -53,6 +53,7 @@ class _Inquiry:
     nearest: Candidate
     close: int = 0  # tiles that follow the original closely
     unrelated: int = 0
+    sought: bool = False  # a tile's rows were sought elsewhere, which reads the whole original
     doubled: bool = False  # some tile has twice the recipe's error, and not through pruning
     restorable: bool = True  # in each such tile, the codes follow closely under the recipe's scales
     notes: dict[str, None] = field(default_factory=dict)
@@ -76,6 +77,11 @@ class _Inquiry:
             return None  # rotated, though its signs cannot show that
         if signs.overall < 0.8 and (order := reordered(tile)):
             return order
+        if signs.overall < 0.8 and signs.related and signs.telling and not self.sought:
+            # Where some rows are alike, as in two attention heads, moved ones seem to be in place.
+            self.sought = True
+            if elsewhere := other_rows(self.reading, tile, 0.9):
+                return elsewhere
         fit = Fit(tile, signs)
         if stretch := zeroed(tile, fit.expected):
             if self._is_all(tile) and tile.zero.all():
