@@ -47,12 +47,13 @@ def test_zero_points_are_blamed_under_rescaled_columns_only_if_they_are_wrong(se
 
     wrong = ("zero points zero", "zero points of a neighbour", "zero points transposed")
     cases = make_cases(SCHEMES["int4-zero-point"], x, rng, [rescaled], [rescaled])
-    cases = [case for case in cases if case.damage in (None, "codes negated", *wrong)]
+    others = {"codes negated", "codes without signs"}
+    cases = [case for case in cases if case.damage in (None, *others, *wrong)]
     found = dict(zip((case.damage for case in cases), audit(cases, x, tmp_path), strict=True))
     assert found.pop(None).verdict != "damaged"
     assert {finding.verdict for finding in found.values()} == {"damaged"}
     blamed = {damage for damage, finding in found.items() if "zero points do not" in finding.notes[0]}
-    assert blamed == found.keys() - {"codes negated"} != set()
+    assert blamed == found.keys() - others != set()
 
 
 def test_one_factor_is_found_where_it_saturates_the_scales_of_some_rows(tmp_path):

@@ -7,6 +7,7 @@ import numpy as np
 from ....floats import Array
 from ...layouts import Packed
 from ..candidates import TOLERANCE
+from .codes import lost_bits
 from .fitting import MOST_RESCALED, Factors, Fit, left_by_rescaling
 from .tiles import Tile, energy, median, quantile
 
@@ -62,7 +63,10 @@ def wrong_zero_points(fit: Fit) -> bool:
     n, sums = map(fit.tile.by_block, (fit.used, fit.residual))
     if 2 * (sums * sums / np.maximum(n, 1)).sum() <= energy(fit.residual):
         return False
-    return _offsets_explain(fit, fit.expected * fit.used) or _offsets_explain(fit, _refitted(fit))
+    if _offsets_explain(fit, fit.expected * fit.used):
+        return True
+    # A lost bit moves most codes of a block alike, and is the surer cause.
+    return not lost_bits(fit.tile) and _offsets_explain(fit, _refitted(fit))
 
 
 def _suspect_rows(fit: Fit) -> Array:
