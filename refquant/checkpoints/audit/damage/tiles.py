@@ -181,7 +181,7 @@ class Tile:
         """Whether a scale's sign is part of the question."""
         return bool((self.made.scales < 0).any() or (self.stored.scales < 0).any())
 
-    @property
+    @cached_property
     def restored(self) -> Array:
         """The stored codes under the recipe's scales and zero points."""
         return self._decoded(replace(self.made, codes=self.stored.codes))
