@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+from functools import partial
 
 import ml_dtypes
 import numpy as np
@@ -15,6 +16,7 @@ from refquant.floats import FLOAT32, round_exact
 from refquant.reference.dot import tensor_factor
 from refquant_backends.cuda import factors, products
 from refquant_backends.cuda.device import upload
+from tests.cuda.cases import misaligned
 from tests.cuda.test_products import A, B, D
 from tests.helpers import BF16, assert_same_bits
 from tools import cuda_matrix
@@ -47,10 +49,6 @@ def compare_on_device(cupy, given, host, unit, **options):
     return len(sizes)
 
 
-def misaligned(x):
-    return upload(np.frombuffer(b"-" + x.tobytes(), np.uint8))[1:].view(x.dtype).reshape(x.shape)
-
-
 def swapped(x):
     return upload(x.byteswap()).view(x.dtype.newbyteorder())
 
@@ -65,13 +63,13 @@ def test_arrays_stay_on_the_device_however_they_lie(cupy, monkeypatch):
     a, b = np.stack([A, A[::-1]])[:, None], np.stack([B, B[:, ::-1], -B])
     for shape in ((), (5, 1), (3, 1, 9), (2, 3, 5, 9)):
         c = np.array(np.random.default_rng(0).standard_normal(shape, np.float32))
-        for put in (upload, misaligned, reversed_in_memory):
+        for put in (upload, partial(misaligned, offset=1), reversed_in_memory):
             assert compare_on_device(cupy, [put(a), put(b), put(c)], [a, b, c], "h100") == 0
     for given in ([upload(a), b, c], [a, upload(b), swapped(c)]):
         assert compare_on_device(cupy, given, [a, b, c], "h100") == 0
     tiny = np.float32([1e-45, -1e-40, 0, -0.0, np.inf])[:, None]
     for x, y in ((A[:, :0], B[:, :0]), (A, B[:0])):
-        assert compare_on_device(cupy, [upload(x), upload(y), misaligned(tiny)], [x, y, tiny], "h100") == 0
+        assert compare_on_device(cupy, [upload(x), upload(y), misaligned(tiny, 1)], [x, y, tiny], "h100") == 0
 
 
 ROWS = rq.get_recipe("nvfp4@te-2.20-row")
@@ -107,7 +105,7 @@ def test_quantized_operands_stay_on_the_device(cupy, case):
     c = (rng.standard_normal(130) * (np.arange(130) % 2)).astype(dtype)
     assert compare_on_device(cupy, [moved(a), moved(b), moved(c)], [a, b, c], unit, dtype=dtype) == scalars
     if a.scales.itemsize > 1:
-        odd = dataclasses.replace(moved(a), data=reversed_in_memory(a.data), scales=misaligned(a.scales))
+        odd = dataclasses.replace(moved(a), data=reversed_in_memory(a.data), scales=misaligned(a.scales, 1))
         compare_on_device(cupy, [odd, b, c], [a, b, c], unit, dtype=dtype)
     compare_on_device(cupy, [moved(a, ["data"]), b, c], [a, b, c], unit, dtype=dtype)
 
